@@ -1,0 +1,228 @@
+"""Convolution."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from math import prod, sqrt
+
+import numpy as np
+
+from benchpy.drivers.problem import (
+    UNIT_ROUNDOFF,
+    Alternatives,
+    DataSet,
+    Expectation,
+    Problem,
+    Shape,
+    Tensors,
+    attribute_options,
+    batch_chunks,
+    batch_option,
+    tag_option,
+)
+from benchpy.drivers.window import (
+    AXIS_HELP,
+    AXIS_KEYS,
+    DEFAULT_BATCH,
+    WindowProblem,
+    WindowShape,
+    read_axes,
+)
+from benchpy.errors import InputError
+from benchpy.reference import conv as reference
+from benchpy.syntax.attributes import Attributes
+from benchpy.syntax.descriptor import read_keyed, require_positive
+from benchpy.syntax.options import option
+from benchpy.syntax.values import DATA_TYPE, OPTIONAL_DATA_TYPE, STRIDES, choice, per_tensor
+from benchpy.tensors import fills, tags
+from benchpy.tensors.dtypes import Array
+from benchpy.tensors.spec import Role, TensorSpec
+
+# On dense data one missing term moves a sum by at least 1/4, and the bound is about 2e-6 per
+# term. From here on the margin is under four, so a second, exact data set counts the terms.
+_LONGEST_SHARP_SUM = 1 << 15
+
+
+@dataclass(frozen=True, kw_only=True)
+class Conv(WindowProblem):
+    """Convolution in 1D to 3D, with groups, dilation and uneven padding."""
+
+    driver = "conv"
+    descriptor_help = f"g groups, mb batch (2), ic and oc channels over all groups. {AXIS_HELP}"
+    examples = (
+        "mb8ic3ih227oc96kh11sh4",
+        "--dir=BWD_D,BWD_WB --stag=axb --dtag=axb g32ic32ih56oc32kh3ph1",
+        "--backend=native,onednn --csv=perf.csv resnet50",
+    )
+
+    dir: str = option(
+        choice("FWD_B", "FWD_D", "FWD_I", "BWD_D", "BWD_W", "BWD_WB"), "FWD_B", "The pass."
+    )
+    dt: tuple[str, ...] = option(
+        per_tensor(DATA_TYPE, "SRC", "WEI", "DST"), ("f32",) * 3, "Data types; one stands for all."
+    )
+    bia_dt: str = option(OPTIONAL_DATA_TYPE, "undef", "Adds a bias; FWD_B and BWD_WB have one.")
+    stag: str = tag_option("any", "the source")
+    wtag: str = tag_option("any", "the weights")
+    dtag: str = tag_option("any", "the destination")
+    tensor_strides: tuple[tuple[int, ...], ...] = option(
+        per_tensor(STRIDES, "SRC", "WEI", "DST"), ((),) * 3, "AxBx.. in place of a tag.", "strides"
+    )
+    alg: str = option(
+        choice("direct", "wino", "auto", prefix="convolution_"), "direct", "The algorithm."
+    )
+    attributes: Attributes = attribute_options()
+    mb_override: int = batch_option()
+
+    @classmethod
+    def read_shape(cls, descriptor: str) -> WindowShape:
+        numbers, name = read_keyed(descriptor, ("g", "mb", "ic", "oc", *AXIS_KEYS))
+        ic = require_positive(numbers, "ic", "the number of input channels")
+        oc = require_positive(numbers, "oc", "the number of output channels")
+        groups = require_positive(numbers, "g", "the number of groups") if "g" in numbers else None
+        for key in ("ic", "oc"):
+            if groups and numbers[key] % groups:
+                raise InputError(f"channels {key}{numbers[key]} are not divisible by g{groups} groups")
+        mb = numbers.get("mb", DEFAULT_BATCH)
+        return WindowShape(mb, ic, read_axes(numbers), oc, groups, name)
+
+    @classmethod
+    def validate(cls, shape: Shape, alternatives: Alternatives) -> None:
+        super().validate(shape, alternatives)
+        if "strides" in alternatives:
+            related = ("stag", "wtag", "dtag", "strides", "mb")
+            problem: Problem
+            for problem in cls.expand(shape, {k: v for k, v in alternatives.items() if k in related}):
+                for name, spec in problem.tensors().items():
+                    if spec.strides and spec.layout and spec.tag != tags.ANY:
+                        raise InputError(f"{name} has both --strides and the tag {spec.tag}")
+
+    @property
+    def groups(self) -> int:
+        return self.shape.groups or 1
+
+    @property
+    def bias_type(self) -> str | None:
+        if self.dir in ("FWD_B", "BWD_WB"):
+            return "f32"
+        return None if self.dir == "BWD_D" or self.bia_dt == "undef" else self.bia_dt
+
+    @property
+    def weights_shape(self) -> tuple[int, ...]:
+        channels = (self.shape.dst[1] // self.groups, self.shape.ic // self.groups)
+        return (*([self.groups] if self.shape.groups else []), *channels, *self.kernel)
+
+    def tensors(self) -> dict[str, TensorSpec]:
+        shapes = (self.shape.src, self.weights_shape, self.shape.dst)
+        layouts = zip(shapes, self.dt, (self.stag, self.wtag, self.dtag), self.tensor_strides, strict=True)
+        if self.dir == "BWD_D":
+            names, output, bias = ("diff_src", "weights", "diff_dst"), "diff_src", ""
+        elif self.dir.startswith("BWD"):
+            names, output, bias = ("src", "diff_weights", "diff_dst"), "diff_weights", "diff_bias"
+        else:
+            names, output, bias = ("src", "weights", "dst"), "dst", "bias"
+        specs = {
+            name: TensorSpec(Role.OUTPUT if name == output else Role.INPUT, *layout)
+            for name, layout in zip(names, layouts, strict=True)
+        }
+        if self.bias_type:
+            role = Role.INPUT if bias == "bias" else Role.OUTPUT
+            specs[bias] = TensorSpec(role, self.shape.dst[1:2], self.bias_type)
+        return specs
+
+    def ops(self) -> int:
+        """A multiplication and an addition for each term inside the input, as in benchdnn."""
+        mb, oc = self.shape.dst[:2]
+        return 2 * mb * oc * (self.shape.ic // self.groups) * self.shape.links
+
+    def perf_columns(self) -> dict[str, str]:
+        rank = len(self.shape.src)
+        return {
+            "dir": self.dir,
+            "sdt": ":".join(self.dt),
+            "stag": tags.expand(self.stag, rank),
+            "wtag": tags.expand(self.wtag, len(self.weights_shape)),
+            "dtag": tags.expand(self.dtag, rank),
+            "alg": self.alg,
+        }
+
+    def data_sets(self) -> list[DataSet]:
+        if self._terms() < _LONGEST_SHARP_SUM:
+            return [DataSet()]
+        return [DataSet(), DataSet(fills.signs, exact=self._terms() < 2**24)]
+
+    def expect(self, inputs: Tensors, exact: bool) -> Iterator[Expectation]:
+        if self.dir == "BWD_D":
+            sums = self._backward_data(inputs["diff_dst"], inputs["weights"])
+        elif self.dir.startswith("BWD"):
+            sums = self._backward_weights(inputs["src"], inputs["diff_dst"])
+        else:
+            sums = self._forward(inputs["src"], inputs["weights"], inputs.get("bias"))
+        for output, values, magnitude, first in sums:
+            bound = 0.0 if exact else sum_bound(values, magnitude, self._terms())
+            yield Expectation(output, values, bound, first)
+
+    # Each pass yields its sums with an upper bound on the sum of their terms' magnitudes. That
+    # is the same pass on one plane of the largest activation and the other operand's summed
+    # magnitudes, which costs next to nothing and still knows which taps fall on padding.
+
+    def _forward(self, src: Array, weights: Array, bias: Array | None) -> "_Sums":
+        axes, weights = self.shape.axes, weights.astype(np.float64)
+        summed = np.abs(weights).sum(axis=-len(axes) - 1, keepdims=True)
+        offset = None if bias is None else np.abs(bias)
+        magnitude = reference.forward(self._largest(src), summed, offset, axes)
+        for images in self._chunks():
+            yield "dst", reference.forward(src[images], weights, bias, axes), magnitude, images.start
+
+    def _backward_data(self, diff_dst: Array, weights: Array) -> "_Sums":
+        axes, weights = self.shape.axes, weights.astype(np.float64)
+        summed = np.abs(weights).sum(axis=-len(axes) - 2, keepdims=True)
+        magnitude = reference.backward_data(self._largest(diff_dst), summed, axes)
+        for images in self._chunks():
+            values = reference.backward_data(diff_dst[images], weights, axes)
+            yield "diff_src", values, magnitude, images.start
+
+    def _backward_weights(self, src: Array, diff_dst: Array) -> "_Sums":
+        axes, groups = self.shape.axes, self.shape.groups
+        values = np.zeros(self.weights_shape)
+        summed = np.zeros((1, *diff_dst.shape[1:]))
+        for images in self._chunks():
+            values += reference.backward_weights(src[images], diff_dst[images], axes, groups)
+            summed += np.abs(diff_dst[images]).sum(axis=0, dtype=np.float64)
+        magnitude = reference.backward_weights(self._largest(src), summed, axes, groups)
+        yield "diff_weights", values, magnitude, 0
+        if self.bias_type:
+            yield "diff_bias", reference.backward_bias(diff_dst), reference.backward_bias(summed), 0
+
+    def _largest(self, tensor: Array) -> Array:
+        """One image with a plane per group, holding the tensor's largest magnitude."""
+        largest = max(tensor.max(initial=0), -tensor.min(initial=0))
+        return np.broadcast_to(largest, (1, self.groups, *tensor.shape[2:]))
+
+    def _chunks(self) -> Iterator[slice]:
+        return batch_chunks(self.shape.mb, max(prod(self.shape.src[1:]), prod(self.shape.dst[1:])))
+
+    def _terms(self) -> int:
+        """The most terms in one output element."""
+        mb, oc, *outputs = self.shape.dst
+        if self.dir in ("BWD_W", "BWD_WB"):
+            return mb * prod(outputs)
+        return (oc if self.dir == "BWD_D" else self.shape.ic) // self.groups * prod(self.kernel) + 1
+
+
+# An output's name, its sums, the magnitudes of their terms, and the index of the first.
+_Sums = Iterator[tuple[str, Array, Array, int]]
+
+
+def sum_bound(values: Array, magnitude: Array, terms: int) -> Array:
+    """The error allowed in an f32 sum of products: u * (16 * S + 4 * sqrt(K) * |sum|).
+
+    S is the sum of the K terms' magnitudes. Each addition errs by at most u times its partial
+    sum, and the errors add like a random walk. With mixed signs partial sums grow like sqrt(k),
+    which gives a deviation of about u * S / 3 for the worst order, one long chain. With a drift
+    they grow linearly to the sum, which gives about u * sqrt(K) * |sum| / 4. The worst case,
+    K * u * S, would pass inputs cut to f16. docs/checking.md has the measured margins.
+    """
+    bound: Array = np.abs(values)
+    bound *= 4 * sqrt(terms) * UNIT_ROUNDOFF
+    bound += 16 * UNIT_ROUNDOFF * magnitude
+    return bound

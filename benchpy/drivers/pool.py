@@ -1,0 +1,157 @@
+"""Pooling."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from math import prod
+
+import numpy as np
+
+from benchpy.drivers.problem import (
+    UNIT_ROUNDOFF,
+    Alternatives,
+    DataSet,
+    Expectation,
+    Shape,
+    Tensors,
+    attribute_options,
+    batch_chunks,
+    batch_option,
+    tag_option,
+)
+from benchpy.drivers.window import (
+    AXIS_HELP,
+    AXIS_KEYS,
+    DEFAULT_BATCH,
+    WindowProblem,
+    WindowShape,
+    read_axes,
+)
+from benchpy.errors import InputError
+from benchpy.reference import pool as reference
+from benchpy.reference.window import Axis
+from benchpy.syntax.attributes import Attributes
+from benchpy.syntax.descriptor import read_keyed, require_positive
+from benchpy.syntax.options import option
+from benchpy.syntax.values import DATA_TYPE, choice, per_tensor
+from benchpy.tensors import fills, tags
+from benchpy.tensors.dtypes import Array
+from benchpy.tensors.spec import Role, TensorSpec
+
+_DIRECTIONS = choice(
+    "FWD_D",
+    "FWD_I",
+    "BWD_D",
+    aliases={"fwd_b": "FWD_D", "bwd_w": "BWD_D", "bwd_wb": "BWD_D", "bwd_dw": "BWD_D"},
+)
+_ALGORITHMS = choice(
+    "max",
+    "avg_np",
+    "avg_p",
+    aliases={"avg_exclude_padding": "avg_np", "avg_include_padding": "avg_p"},
+    prefix="pooling_",
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pool(WindowProblem):
+    """Max and average pooling in 1D to 3D, with dilation and uneven padding."""
+
+    driver = "pool"
+    descriptor_help = f"mb batch (2), ic channels. {AXIS_HELP}"
+    examples = (
+        "--dir=FWD_D inputs/pool/alexnet",
+        "--dir=FWD_D,BWD_D --alg=max,avg_np --tag=abx,axb,aBx16b mb8ic64ih112kh3sh2ph1",
+    )
+
+    dir: str = option(_DIRECTIONS, "FWD_D", "The pass.")
+    dt: tuple[str, ...] = option(
+        per_tensor(DATA_TYPE, "SRC", "DST"), ("f32",) * 2, "Data types; one stands for both."
+    )
+    tag: str = tag_option("abx", "every tensor")
+    alg: str = option(_ALGORITHMS, "max", "avg_p counts padding in the divisor; avg_np does not.")
+    mb_override: int = batch_option()
+    attributes: Attributes = attribute_options()
+
+    @classmethod
+    def read_shape(cls, descriptor: str) -> WindowShape:
+        numbers, name = read_keyed(descriptor, ("mb", "ic", *AXIS_KEYS))
+        ic = require_positive(numbers, "ic", "the number of channels")
+        axes = read_axes(numbers, may_drop_a_window=True)
+        return WindowShape(numbers.get("mb", DEFAULT_BATCH), ic, axes, name=name)
+
+    @classmethod
+    def validate(cls, shape: Shape, alternatives: Alternatives) -> None:
+        super().validate(shape, alternatives)
+        if tags.ANY in alternatives.get("tag", ()):
+            raise InputError("--tag=any: pooling needs a layout, such as abx, axb or aBx16b")
+
+    def is_valid(self) -> bool:
+        return self.alg != "avg_np" or all(map(_has_divisors, self.shape.axes))
+
+    def tensors(self) -> dict[str, TensorSpec]:
+        src = TensorSpec(Role.INPUT, self.shape.src, self.dt[0], self.tag)
+        dst = TensorSpec(Role.OUTPUT, self.shape.dst, self.dt[1], self.tag)
+        if self.dir != "BWD_D":
+            return {"src": src, "dst": dst}
+        forward = {"src": src._replace(role=Role.FORWARD_INPUT)} if self.alg == "max" else {}
+        return forward | {
+            "diff_dst": dst._replace(role=Role.INPUT),
+            "diff_src": src._replace(role=Role.OUTPUT),
+        }
+
+    def ops(self) -> int:
+        """One comparison or addition for each tap inside the input."""
+        return self.shape.mb * self.shape.ic * self.shape.links
+
+    def perf_columns(self) -> dict[str, str]:
+        tag = tags.expand(self.tag, len(self.shape.src))
+        return {"dir": self.dir, "sdt": ":".join(self.dt), "tag": tag, "alg": self.alg}
+
+    def data_sets(self) -> list[DataSet]:
+        if self.alg == "max":
+            return [DataSet(), DataSet(special_fills={"src": fills.negative_ties})]
+        return [DataSet()]
+
+    def expect(self, inputs: Tensors, exact: bool) -> Iterator[Expectation]:
+        backward = self.dir == "BWD_D"
+        image = max(prod(self.shape.src[1:]), prod(self.shape.dst[1:]))
+        for images in batch_chunks(self.shape.mb, image):
+            src = inputs["src"][images] if "src" in inputs else None
+            operand = inputs["diff_dst" if backward else "src"][images]
+            values = self._pool(operand, src)
+            if self.alg == "max" and not backward:
+                bound: Array | float = 0.0  # A maximum is one of the inputs.
+            else:
+                bound = self._roundings() * UNIT_ROUNDOFF * self._pool(np.abs(operand), src)
+            yield Expectation("diff_src" if backward else "dst", values, bound, images.start)
+
+    def _pool(self, operand: Array, src: Array | None) -> Array:
+        axes, count_padding = self.shape.axes, self.alg == "avg_p"
+        if self.alg != "max":
+            average = reference.average_backward if self.dir == "BWD_D" else reference.average_forward
+            return average(operand, axes, count_padding)
+        if self.dir == "BWD_D":
+            assert src is not None
+            return reference.max_backward(src, operand, axes)
+        return reference.max_forward(operand, axes)
+
+    def _roundings(self) -> float:
+        """How many roundings, each of at most u * sum(|term|), may add up in one output.
+
+        A sum of K terms has K - 1, and scaling by a rounded reciprocal per axis adds up to 6.
+        That worst case holds up to K = 16. Beyond it the errors add like a random walk over
+        partial sums that grow like sqrt(k), whose deviation stays near u * sum(|term|) / 3.
+        """
+        terms = prod(self.kernel)
+        if self.dir == "BWD_D":
+            terms = prod(min(a.kernel, a.output, -(-a.extent // a.stride)) for a in self.shape.axes)
+        return min(terms, 16) - 1 + (0 if self.alg == "max" else 6)
+
+
+def _has_divisors(axis: Axis) -> bool:
+    """Whether avg_np is defined: benchdnn's rule, and no window that steps over the input."""
+    if max(axis.padding, axis.right_padding) >= axis.kernel:
+        return False
+    if axis.dilation < axis.input:
+        return True
+    return sum(len(axis.reach(tap)[0]) for tap in range(axis.kernel)) == axis.output

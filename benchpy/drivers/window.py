@@ -1,0 +1,158 @@
+"""The descriptor of a primitive with a sliding window: deduction, promotion and printing."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+from math import prod
+from typing import Self
+
+from benchpy.drivers.problem import Problem
+from benchpy.errors import InputError
+from benchpy.reference.window import Axis, input_shape, kernel_shape, output_shape
+from benchpy.syntax.descriptor import require_positive
+
+DEFAULT_BATCH = 2
+MOST_TAPS = 1 << 20
+AXIS_KEYS = tuple(key + letter for key in "iokspd" for letter in "dhw")
+
+AXIS_HELP = (
+    "For each axis X of d, h, w: iX input, oX output, kX kernel, sX stride (1), pX left padding, "
+    "dX dilation (0 is dense). Of oX and pX, the missing one is deduced. w alone is 1D, h alone "
+    "a square, d alone a cube. nNAME ends the descriptor with a name."
+)
+
+
+@dataclass(frozen=True)
+class WindowShape:
+    """`oc` is None where the channels pass through; `groups` is None unless `g` was written."""
+
+    mb: int
+    ic: int
+    axes: tuple[Axis, ...]
+    oc: int | None = None
+    groups: int | None = None
+    name: str = ""
+
+    def with_batch(self, mb: int) -> Self:
+        return _with_batch(self, mb)  # type: ignore[return-value]
+
+    @property
+    def src(self) -> tuple[int, ...]:
+        return (self.mb, self.ic, *input_shape(self.axes))
+
+    @property
+    def dst(self) -> tuple[int, ...]:
+        return (self.mb, self.oc or self.ic, *output_shape(self.axes))
+
+    @cached_property
+    def links(self) -> int:
+        """The (output, tap) pairs of one plane that fall inside the input."""
+        return prod(
+            sum(len(axis.reach(tap)[0]) for tap in range(axis.kernel)) for axis in self.axes
+        )
+
+    def __str__(self) -> str:
+        return self._text
+
+    @cached_property
+    def _text(self) -> str:
+        letters = "dhw"[-len(self.axes) :]
+        shown = self.axes[:1] if len(set(self.axes)) == 1 else self.axes
+
+        def each_axis(key: str, field: str, default: int | None = None) -> str:
+            values = [getattr(axis, field) for axis in shown]
+            pairs = (f"{key}{c}{value}" for c, value in zip(letters, values, strict=False))
+            return "" if set(values) == {default} else "".join(pairs)
+
+        return "".join(
+            [
+                f"g{self.groups}" if self.groups else "",
+                f"mb{self.mb}" if self.mb != DEFAULT_BATCH else "",
+                f"ic{self.ic}",
+                each_axis("i", "input"),
+                f"oc{self.oc}" if self.oc else "",
+                each_axis("o", "output"),
+                each_axis("k", "kernel"),
+                each_axis("s", "stride", 1),
+                each_axis("p", "padding"),
+                each_axis("d", "dilation", 0),
+                f"n{self.name}" if self.name else "",
+            ]
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class WindowProblem(Problem):
+    """The geometry under the names that a user's kernel reads; one value per spatial axis."""
+
+    shape: WindowShape
+
+    @property
+    def kernel(self) -> tuple[int, ...]:
+        return kernel_shape(self.shape.axes)
+
+    @property
+    def strides(self) -> tuple[int, ...]:
+        return tuple(axis.stride for axis in self.shape.axes)
+
+    @property
+    def padding(self) -> tuple[int, ...]:
+        return tuple(axis.padding for axis in self.shape.axes)
+
+    @property
+    def right_padding(self) -> tuple[int, ...]:
+        return tuple(axis.right_padding for axis in self.shape.axes)
+
+    @property
+    def dilation(self) -> tuple[int, ...]:
+        return tuple(axis.dilation for axis in self.shape.axes)
+
+
+def read_axes(numbers: dict[str, int], may_drop_a_window: bool = False) -> tuple[Axis, ...]:
+    """Deduce each axis that the descriptor mentions, then promote a lone h or d."""
+    letters = "".join(c for c in "dhw" if _is_mentioned(numbers, c))
+    if not letters:
+        raise InputError("no spatial axis; give at least iw and kw, or ih and kh")
+    if letters in ("dh", "dw"):
+        raise InputError("d goes with both h and w, or with neither")
+    axes = tuple(_deduce(numbers, letter, may_drop_a_window) for letter in letters)
+    axes *= {"d": 3, "h": 2}.get(letters, 1)
+    if prod(kernel_shape(axes)) > MOST_TAPS:
+        raise InputError(f"the kernel has more taps than the limit of {MOST_TAPS:,}")
+    return axes
+
+
+def _is_mentioned(numbers: dict[str, int], letter: str) -> bool:
+    return any(numbers.get(key + letter) for key in "iokpd") or numbers.get("s" + letter, 1) != 1
+
+
+def _deduce(numbers: dict[str, int], x: str, may_drop_a_window: bool) -> Axis:
+    stride = require_positive({f"s{x}": 1} | numbers, f"s{x}", "the stride")
+    size = require_positive(numbers, f"i{x}", "the input size")
+    kernel = require_positive(numbers, f"k{x}", "the kernel size")
+    axis = Axis(
+        size, numbers.get(f"o{x}", 0), kernel, stride, numbers.get(f"p{x}", 0), numbers.get(f"d{x}", 0)
+    )
+    fitting = _divide_toward_zero(size + 2 * axis.padding - axis.extent, stride) + 1
+    if not axis.output:
+        if fitting <= 0:
+            raise InputError(
+                f"the kernel is larger than the input: k{x}{kernel} covers {axis.extent}, "
+                f"and i{x}{size} with its padding has {size + 2 * axis.padding}"
+            )
+        return axis._replace(output=fitting)
+    if f"p{x}" not in numbers:
+        axis = axis._replace(padding=_divide_toward_zero(axis.right_padding, 2))
+    # oneDNN refuses these, and they are nearly always typing errors.
+    if axis.padding < 0 or axis.right_padding <= -stride - may_drop_a_window:
+        raise InputError(f"o{x}{axis.output} is too small: i{x}{size} has room for {fitting} windows")
+    return axis
+
+
+def _divide_toward_zero(dividend: int, divisor: int) -> int:
+    return dividend // divisor if dividend >= 0 else -(-dividend // divisor)
+
+
+@lru_cache(maxsize=256)
+def _with_batch(shape: WindowShape, mb: int) -> WindowShape:
+    """Cached, so that the cases of one descriptor share its text and its count of links."""
+    return replace(shape, mb=mb)

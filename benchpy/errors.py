@@ -1,0 +1,27 @@
+"""The two ways in which benchpy says no, and the wording they share."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+_LONGEST_QUOTE = 120
+
+
+class InputError(ValueError):
+    """A mistake in what the user typed or named. The command exits with 2."""
+
+
+class Unsupported(Exception):
+    """A valid problem that a back end does not run. The case is skipped with this reason."""
+
+
+def quoted(text: object) -> str:
+    """Quote a user's text for a message: on one line, and cut if it is very long."""
+    text = str(text)
+    return repr(text if len(text) <= _LONGEST_QUOTE else text[:_LONGEST_QUOTE] + "...")
+
+
+def suggestion(word: str, candidates: Iterable[str]) -> str:
+    """Return "; did you mean X?" for the nearest candidate, or nothing if none is near."""
+    spellings = {candidate.lower(): candidate for candidate in candidates}
+    nearest = get_close_matches(word[:_LONGEST_QUOTE].lower(), spellings, n=1)
+    return f"; did you mean {spellings[nearest[0]]}?" if nearest else ""

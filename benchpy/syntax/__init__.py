@@ -1,0 +1,1 @@
+"""benchdnn's language: from words to problems, and back."""

@@ -1,0 +1,109 @@
+"""Finding batch files and splitting them into words."""
+
+import os
+import sys
+from collections.abc import Iterable, Iterator
+from importlib.util import find_spec
+from io import StringIO
+from pathlib import Path
+from typing import NamedTuple
+
+from benchpy.errors import InputError, quoted
+
+STANDARD_INPUT = "-"
+LARGEST_FILE = 128 << 20
+
+_spec = find_spec("benchpy.inputs")
+assert _spec and _spec.origin
+BUNDLED = Path(_spec.origin).parent
+
+
+class Word(NamedTuple):
+    """A word with its place: a file and line, or on the command line no file and its number."""
+
+    text: str
+    file: str
+    line: int
+
+    def error(self, cause: object) -> InputError:
+        place = f"{self.file}:{self.line}" if self.file else f"argument {self.line}"
+        return InputError(f"{place}: {quoted(self.text)}: {cause}")
+
+
+class BatchFile(NamedTuple):
+    path: str
+    identity: str
+    text: str
+
+    def words(self) -> Iterator[Word]:
+        """Split at white space, drop comments, and glue what a backslash joins."""
+        name = "<stdin>" if self.path == STANDARD_INPUT else self.path
+        pieces: list[str] = []
+        start = 0
+        for number, line in enumerate(StringIO(self.text, newline=None), 1):
+            parts = line.split()
+            for part, following in zip(parts, [*parts[1:], ""], strict=False):
+                if part.startswith("#"):
+                    break
+                start = start if pieces else number
+                pieces.append(part.removesuffix("\\"))
+                if not part.endswith("\\") and following != "\\":
+                    yield Word("".join(pieces), name, start)
+                    pieces = []
+        if any(pieces):
+            raise Word("".join(pieces), name, start).error("the file ends after a backslash")
+
+
+class BatchFiles:
+    """Reads each file once, so that a pipe or an edited file is the same on the second pass."""
+
+    def __init__(self) -> None:
+        self._read: dict[str, BatchFile] = {}
+
+    def find(self, name: str, folders: Iterable[str], driver: str) -> str | None:
+        """Look for a name as given, then in `folders`, then among the bundled files."""
+        if name == STANDARD_INPUT:
+            return name
+        for folder in ("", *folders, *([str(BUNDLED / driver)] if driver else [])):
+            if path := self._find_in(folder, name):
+                return path
+        inside = name.removeprefix("inputs/")
+        return self._find_in(str(BUNDLED), inside) if "/" in inside else None
+
+    def read(self, path: str) -> BatchFile:
+        if path not in self._read:
+            self._read[path] = BatchFile(path, os.path.realpath(path), _read_text(path))
+        return self._read[path]
+
+    def paths(self) -> list[str]:
+        return [path for path in self._read if path != STANDARD_INPUT]
+
+    def _find_in(self, folder: str, name: str) -> str | None:
+        # os.path, unlike pathlib, answers no for a word too long to be a file name.
+        path = os.path.join(folder, name)  # noqa: PTH118
+        exists = os.path.exists(path) and not os.path.isdir(path)  # noqa: PTH110, PTH112
+        return path if path in self._read or exists else None
+
+
+def bundled_names(driver: str) -> list[str]:
+    return sorted(path.name for path in (BUNDLED / driver).glob("*"))
+
+
+def _read_text(path: str) -> str:
+    try:
+        if path == STANDARD_INPUT:
+            data = sys.stdin.buffer.read(LARGEST_FILE + 1)
+        else:
+            with Path(path).open("rb") as file:
+                data = file.read(LARGEST_FILE + 1)
+    except OSError as error:
+        raise InputError(f"cannot read the batch file: {error.strerror}") from error
+    if len(data) > LARGEST_FILE:
+        raise InputError(f"the batch file is larger than the limit of {LARGEST_FILE >> 20} MiB")
+    if b"\0" in data:
+        raise InputError("the batch file is binary or UTF-16; save it as UTF-8 text")
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise InputError(f"line {line} of the batch file is not UTF-8 text") from error

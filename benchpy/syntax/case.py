@@ -1,0 +1,61 @@
+"""A problem together with the settings in force where it stood, and its REPRO text."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+from typing import NamedTuple
+
+from benchpy.drivers.problem import Problem
+from benchpy.syntax.options import option_words
+from benchpy.syntax.settings import Globals, Measurement, Selection
+
+
+class Settings(NamedTuple):
+    measurement: Measurement = Measurement()
+    globals: Globals = Globals()
+    selection: Selection = Selection()
+
+    def impl_filter(self) -> tuple[str, tuple[str, ...]]:
+        """The option that filters implementations, and its names; no names if there is none."""
+        filters = {
+            "global-impl": self.globals.global_impl,
+            "global-skip-impl": self.globals.global_skip_impl,
+            "impl": self.selection.impl,
+            "skip-impl": self.selection.skip_impl,
+        }
+        return next((each for each in filters.items() if each[1]), ("skip-impl", ()))
+
+
+@dataclass(frozen=True)
+class Case:
+    number: int
+    problem: Problem
+    settings: Settings
+    # The share of the input that is done once this case is.
+    progress: float = 0.0
+
+    @cached_property
+    def words(self) -> list[str]:
+        """REPRO text from the driver on."""
+        settings = self.settings.globals
+        *options, descriptor = self.problem.words(settings.canonical)
+        name, parts = self.settings.impl_filter()
+        impl = [f"--{name}={','.join(parts)}"] if parts else []
+        return [options[0], *_words(settings), *options[1:], *impl, descriptor]
+
+    @property
+    def mode_words(self) -> tuple[str, ...]:
+        """REPRO text before the driver. As in benchdnn, mode C goes without saying."""
+        return tuple(word for word in _words(self.settings.measurement) if word != "--mode=C")
+
+    @property
+    def key(self) -> str:
+        """What joins runs. It is the same with `--canonical`."""
+        if self.settings.globals.canonical:
+            brief = replace(self.settings.globals, canonical=False)
+            return replace(self, settings=self.settings._replace(globals=brief)).key
+        return " ".join(self.words).removeprefix("--")
+
+
+@lru_cache(maxsize=16)
+def _words(settings: Globals | Measurement) -> tuple[str, ...]:
+    return tuple(option_words(settings))

@@ -1,0 +1,66 @@
+"""A whole command line: checked in one pass, then expanded case by case in a second."""
+
+import re
+from collections.abc import Iterator, Sequence
+from itertools import count
+
+from benchpy.drivers.problem import Problem
+from benchpy.errors import InputError
+from benchpy.syntax.batch import BatchFiles
+from benchpy.syntax.case import Case
+from benchpy.syntax.reader import Reader
+
+MOST_CASES = 20_000_000
+
+
+class Job:
+    """Creating one finds every mistake in the input. It holds text, never a list of cases."""
+
+    def __init__(self, arguments: Sequence[str]) -> None:
+        self._arguments = arguments
+        self.files = BatchFiles()
+        self.only_lists = True
+        self._size = 0
+        reader = Reader(self.files)
+        for group in reader.groups(arguments):
+            self._size += group.size
+            self.only_lists &= group.settings.measurement.mode == "L"
+            try:
+                if self._size > MOST_CASES:
+                    raise InputError(f"the input expands past the limit of {MOST_CASES:,} cases")
+                group.driver.validate(group.shape, group.alternatives)
+            except InputError as error:
+                raise group.word.error(error) from None
+        if not self._size:
+            raise InputError("the input names no problem; see benchpy --help")
+        self.options = reader.run_options
+
+    def cases(self) -> Iterator[Case]:
+        """The cases that `--match` and `--shard` keep. A shard keeps the whole run's numbers."""
+        part, parts = self.options.shard
+        positions = count(1)
+        number = 0
+        for group in Reader(self.files).groups(self._arguments):
+            pattern = group.settings.selection.match
+            for problem in group.driver.expand(group.shape, group.alternatives):
+                for _ in range(group.settings.globals.repeats_per_prb):
+                    case = Case(number, problem, group.settings, next(positions) / self._size)
+                    if pattern and not re.search(pattern, " ".join([*case.mode_words, *case.words])):
+                        continue
+                    if number % parts == part - 1:
+                        yield case
+                    number += 1
+
+
+def read_problem(words: Sequence[str]) -> Problem:
+    """The inverse of `Problem.words`."""
+    (group,) = Reader(_NoFiles()).groups(words)
+    (problem,) = group.driver.expand(group.shape, group.alternatives)
+    return problem
+
+
+class _NoFiles(BatchFiles):
+    """A printed descriptor stays a descriptor, whatever the current directory holds."""
+
+    def find(self, *_: object) -> None:  # type: ignore[override]
+        return None

@@ -1,0 +1,173 @@
+"""The options that belong to no driver."""
+
+import re
+from dataclasses import dataclass
+
+from benchpy.errors import InputError, quoted
+from benchpy.kernels.isa import ISAS
+from benchpy.syntax import perf_template
+from benchpy.syntax.options import option
+from benchpy.syntax.values import BOOLEAN, NAMES, TEXT, Grammar, T, choice, integer, real
+
+MOST_THREADS = 1024
+_SUMMARY_PART = choice(*(no + p for p in ("failures", "impl", "impl-csv") for no in ("", "no-")))
+
+
+def _distinct_list(grammar: Grammar[T]) -> Grammar[tuple[T, ...]]:
+    def read(text: str) -> tuple[T, ...]:
+        values = tuple(map(grammar.read, text.split(",")))
+        if len(set(values)) < len(values):
+            raise InputError("a value is listed twice")
+        return values
+
+    return Grammar(f"{grammar.form},..", read, lambda values: ",".join(map(grammar.show, values)))
+
+
+def _read_shard(text: str) -> tuple[int, int]:
+    part, slash, parts = text.partition("/")
+    if not slash:
+        raise InputError(f"{quoted(text)} does not have the form I/N")
+    count = integer(1).read(parts)
+    return integer(1, count).read(part), count
+
+
+def _read_summary(text: str) -> str:
+    return "+".join(map(_SUMMARY_PART.read, text.split("+")))
+
+
+def _read_modifier(text: str) -> str:
+    return "".join(sorted({choice("P", "M").read(letter) for letter in text}, reverse=True))
+
+
+def _read_engine(text: str) -> str:
+    if choice("cpu", "gpu").read(text.partition(":")[0]) == "gpu":
+        raise InputError("no back end here runs on a GPU; use --engine=cpu")
+    return "cpu"
+
+
+def _read_pattern(text: str) -> str:
+    try:
+        re.compile(text)
+    except (re.error, OverflowError, RecursionError) as error:
+        raise InputError(f"not a Python regular expression: {error}") from error
+    return text
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    """benchpy's own options, which hold for the whole run wherever they stand."""
+
+    backend: tuple[str, ...] = option(
+        _distinct_list(Grammar("NAME", str)),
+        ("native",),
+        "native, onednn, onednn@PATH or FILE.py. Several are timed in alternation.",
+    )
+    threads: tuple[int, ...] = option(
+        _distinct_list(integer(1, MOST_THREADS)),
+        (),
+        "Thread counts; by default OMP_NUM_THREADS, or the CPUs at hand.",
+    )
+    isa: tuple[str, ...] = option(
+        _distinct_list(choice(*ISAS)), (), "Instruction sets; by default the CPU's best."
+    )
+    seed: int = option(integer(0, 2**63 - 1), 0, "Seeds the data.")
+    fill: tuple[str, ...] = option(_distinct_list(choice("default")), ("default",), "The data.")
+    timeout: float = option(
+        Grammar("SECONDS", real(0.001).read),
+        0.0,
+        "Fail a case that is silent this long; by default a minute, more for large cases.",
+    )
+    shard: tuple[int, int] = option(
+        Grammar("I/N", _read_shard, lambda shard: f"{shard[0]}/{shard[1]}"),
+        (1, 1),
+        "Run the I-th of N disjoint parts.",
+    )
+    strict: bool = option(BOOLEAN, False, "A skipped or mistrusted case fails the run.")
+    csv: str = option(Grammar("FILE", str), "", "Write one row per case and back end.")
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """The global options that REPRO text shows before the driver."""
+
+    mode: str = option(
+        choice("C", "P", "CP", "F", "S", "L", "I", "R", "B", aliases={"pc": "CP"}),
+        "",
+        "C checks, P times, F times briefly, S times one call, L lists, I only prepares, R only "
+        "runs, B compares two calls bit by bit. By default: check, then time for 20 ms.",
+    )
+    mode_modifier: str = option(Grammar("PM", _read_modifier), "", "Accepted; no effect.")
+    max_ms_per_prb: float = option(
+        Grammar("MS", real(0.001).read, real().show), 0.0, "Timing budget per case, 10 to 60000."
+    )
+    fix_times_per_prb: int = option(integer(), 0, "Time exactly this many calls instead.")
+
+    @property
+    def checks(self) -> bool:
+        return self.mode in ("", "C", "CP")
+
+    @property
+    def times(self) -> bool:
+        return self.mode in ("", "P", "CP", "F", "S")
+
+    @property
+    def is_brief(self) -> bool:
+        """Whether this is the default mode, whose status line holds the speed."""
+        return not self.mode and not self.max_ms_per_prb
+
+
+@dataclass(frozen=True)
+class Globals:
+    """benchdnn's other global options: they hold for later problems and survive `--reset`."""
+
+    engine: str = option(Grammar("cpu", _read_engine), "cpu", "The device.")
+    canonical: bool = option(BOOLEAN, False, "REPRO text shows defaults too.")
+    mem_check: bool = option(BOOLEAN, True, "Skip cases too large for the free memory.")
+    check_ref_impl: bool = option(BOOLEAN, False, "Fail an implementation named ref.")
+    allow_enum_tags_only: bool = option(BOOLEAN, True, "Accepted; every tag is allowed.")
+    fast_ref: bool = option(BOOLEAN, True, "Accepted; no effect.")
+    attr_same_pd_check: bool = option(BOOLEAN, False, "Accepted; no effect.")
+    buffer_prefix: str = option(TEXT, "", "Accepted; no effect.")
+    cold_cache: str = option(TEXT, "none", "Other values skip timed cases.")
+    cpu_isa_hints: str = option(
+        choice("none", "no_hints", "prefer_ymm"), "none", "prefer_ymm skips cases; see --isa."
+    )
+    num_streams: int = option(integer(1), 1, "Other values skip timed cases.")
+    start: int = option(integer(), 0, "Skip the cases numbered below this.", printed=False)
+    repeats_per_prb: int = option(integer(1), 1, "Run each case this often.", printed=False)
+    verbose: int = option(
+        integer(),
+        0,
+        "Also -vN. 1 announces each case, 5 names its kernel, 6 gives its worst error.",
+        printed=False,
+    )
+    summary: str = option(
+        Grammar("PARTS", _read_summary),
+        "failures+impl",
+        "The closing tables: failures, impl, impl-csv, joined by +; no- turns one off.",
+        printed=False,
+    )
+    perf_template: str = option(
+        Grammar("def|csv|TEXT", perf_template.validate),
+        "def",
+        "The line that a timed case prints.",
+        printed=False,
+    )
+    global_impl: tuple[str, ...] = option(NAMES, (), "Overrides --impl.", printed=False)
+    global_skip_impl: tuple[str, ...] = option(NAMES, (), "Overrides --skip-impl.", printed=False)
+
+    def summarises(self, part: str) -> bool:
+        """Whether a closing table is wanted. The last mention wins."""
+        mentions = [p for p in f"failures+impl+{self.summary}".split("+") if p.endswith(part)]
+        return mentions[-1:] == [part]
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The filters that `--reset` clears."""
+
+    match: str = option(
+        Grammar("REGEX", _read_pattern), "", "Keep the cases whose REPRO text it finds."
+    )
+    impl: tuple[str, ...] = option(NAMES, (), "Use only a kernel whose name has one of these.")
+    skip_impl: tuple[str, ...] = option(NAMES, (), "Use no kernel whose name has one of these.")

@@ -1,0 +1,138 @@
+"""Where each logical element of a tensor lies in a flat buffer."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import prod
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from benchpy.errors import InputError
+from benchpy.tensors import tags
+from benchpy.tensors.dtypes import Array
+
+
+class Digit(NamedTuple):
+    """One digit of a dimension's index: `index // unit % size` steps of `stride` elements."""
+
+    size: int
+    unit: int
+    stride: int
+
+
+@dataclass(frozen=True)
+class Layout:
+    """A dimension has one digit, and one more for each of its blocks; outermost first."""
+
+    shape: tuple[int, ...]
+    digits: tuple[tuple[Digit, ...], ...]
+
+    @classmethod
+    def blocked(
+        cls, shape: Sequence[int], strides: Sequence[int], blocks: Sequence[tuple[int, int]] = ()
+    ) -> Self:
+        """Build from the outer strides and the (size, dimension) of each inner block."""
+        inner: list[list[Digit]] = [[] for _ in shape]
+        stride = 1
+        for size, dim in reversed(blocks):
+            inner[dim].insert(0, Digit(size, prod(digit.size for digit in inner[dim]), stride))
+            stride *= size
+        digits = []
+        for length, outer_stride, rest in zip(shape, strides, inner, strict=True):
+            unit = prod(digit.size for digit in rest)
+            digits.append((Digit(-(-length // unit), unit, outer_stride), *rest))
+        return cls(tuple(shape), tuple(digits))
+
+    @classmethod
+    def from_tag(cls, tag: str, shape: Sequence[int]) -> Self:
+        order, lettered = tags.resolve(tag, len(shape))
+        blocks = [(size, tags.LETTERS.index(letter)) for size, letter in lettered]
+        strides = [0] * len(shape)
+        stride = prod(size for size, _ in blocks)
+        for dim in map(tags.LETTERS.index, reversed(order.lower())):
+            strides[dim] = stride
+            stride *= -(-shape[dim] // prod(size for size, owner in blocks if owner == dim))
+        return cls.blocked(shape, strides, blocks)
+
+    @classmethod
+    def from_strides(cls, strides: Sequence[int], shape: Sequence[int]) -> Self:
+        """A view, which may leave gaps but never gives two elements one place."""
+        text = "x".join(map(str, strides))
+        if len(strides) != len(shape):
+            raise InputError(f"strides {text} are for {len(strides)} dimensions, not {len(shape)}")
+        covered = 1
+        for stride, length in sorted(zip(strides, shape, strict=True)):
+            if length > 1 and stride < covered:
+                raise InputError(f"strides {text} make elements overlap")
+            covered += stride * max(0, length - 1)
+        return cls.blocked(shape, strides)
+
+    @property
+    def padded_shape(self) -> tuple[int, ...]:
+        return tuple(outer.size * outer.unit for outer, *_ in self.digits)
+
+    @property
+    def size(self) -> int:
+        """The length of the buffer in elements, with padding and gaps."""
+        if 0 in self.shape:
+            return 0
+        return 1 + sum((digit.size - 1) * digit.stride for dim in self.digits for digit in dim)
+
+    @property
+    def is_blocked(self) -> bool:
+        return any(len(dim) > 1 for dim in self.digits)
+
+    def offset(self, dim: int, index: int) -> int:
+        """What one index adds to an element's place in the buffer."""
+        return sum(index // digit.unit % digit.size * digit.stride for digit in self.digits[dim])
+
+    def same_places(self, other: "Layout") -> bool:
+        """Whether the two describe one buffer, as abx and axb do for a single channel."""
+        return self._essence() == other._essence()
+
+    def view(self, flat: Array) -> Array:
+        """The buffer with one axis per digit. Without blocks, that is the logical tensor."""
+        digits = [digit for dim in self.digits for digit in dim]
+        strides = [digit.stride * flat.itemsize for digit in digits]
+        return np.ndarray([digit.size for digit in digits], flat.dtype, flat.data, 0, strides)
+
+    def write(self, flat: Array, tensor: Array) -> None:
+        """Store a logical tensor, with zeros in the block padding."""
+        if self.padded_shape != self.shape:
+            padded = np.zeros(self.padded_shape, tensor.dtype)
+            padded[tuple(map(slice, self.shape))] = tensor
+            tensor = padded
+        view = self.view(flat)
+        view[...] = tensor.reshape(view.shape)
+
+    def read(self, flat: Array) -> Array:
+        """The logical tensor: a view where the layout allows one."""
+        return self.view(flat).reshape(self.padded_shape)[tuple(map(slice, self.shape))]
+
+    def padding(self, flat: Array) -> list[Array]:
+        """The elements that only round a blocked dimension up, one slab per dimension."""
+        if self.padded_shape == self.shape:
+            return []
+        padded = self.view(flat).reshape(self.padded_shape)
+        return [padded.swapaxes(0, dim)[length:] for dim, length in enumerate(self.shape)]
+
+    def gaps(self, flat: Array) -> Array:
+        """The elements that a strided view steps over."""
+        if self.size == prod(self.padded_shape):
+            return flat[:0]
+        unused = np.ones(self.size, bool)
+        self.view(unused)[...] = False
+        return np.asarray(flat[unused])
+
+    def _essence(self) -> list[list[Digit]]:
+        """The digits without those of size 1, and with contiguous neighbours joined."""
+        essence = []
+        for dim in self.digits:
+            joined: list[Digit] = []
+            for digit in dim:
+                if joined and joined[-1].stride == digit.size * digit.stride:
+                    joined[-1] = digit._replace(size=joined[-1].size * digit.size)
+                elif digit.size != 1:
+                    joined.append(digit)
+            essence.append(joined)
+        return essence

@@ -1,0 +1,1 @@
+"""Bundled batch files, one folder per driver."""

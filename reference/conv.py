@@ -1,0 +1,93 @@
+"""Convolution: dst[n, oc, o] = bias[oc] + sum of src[n, ic, i] * weights[oc, ic, j].
+
+Tap j links output o with input i (see `Axis`), and taps outside the input are dropped. Weights
+are [G,] OC/G, IC/G, kernel. Each pass is a matrix product per group, over (ic, tap) pairs.
+"""
+
+from collections.abc import Iterator, Sequence
+from math import prod
+
+import numpy as np
+
+from .window import Array, Axis, Float64Array, Tap, input_shape, kernel_shape, output_shape, taps
+
+# Taps are taken a few at a time, so that the matrix of their values stays about this small.
+_MATRIX_ELEMENTS = 1 << 21
+
+
+def forward(src: Array, weights: Array, bias: Array | None, axes: Sequence[Axis]) -> Float64Array:
+    filters = _filters(weights, axes)
+    groups, group_outputs = filters.shape[:2]
+    dst = np.zeros((groups, group_outputs, len(src) * prod(output_shape(axes))))
+    for some in _tap_sets(len(src) * src.shape[1], axes):
+        dst += _filter_matrix(filters, some) @ _tap_values(src, groups, some, axes)
+    if bias is not None:
+        dst += bias.reshape(groups, group_outputs, 1)
+    return dst.reshape(groups * group_outputs, len(src), *output_shape(axes)).swapaxes(0, 1)
+
+
+def backward_data(diff_dst: Array, weights: Array, axes: Sequence[Axis]) -> Float64Array:
+    filters = _filters(weights, axes)
+    groups, _, group_inputs, _ = filters.shape
+    batch, channels = len(diff_dst), groups * group_inputs
+    gradients = _channel_rows(diff_dst, groups)
+    diff_src = np.zeros((channels, batch, *input_shape(axes)))
+    for some in _tap_sets(batch * channels, axes):
+        shares = _filter_matrix(filters, some).mT @ gradients
+        shares = shares.reshape(channels, len(some), batch, *output_shape(axes))
+        for row, tap in enumerate(some):
+            diff_src[tap.inputs] += shares[:, row][tap.outputs]
+    return diff_src.swapaxes(0, 1)
+
+
+def backward_weights(
+    src: Array, diff_dst: Array, axes: Sequence[Axis], groups: int | None = None
+) -> Float64Array:
+    """The gradient of the weights, with a leading group dimension if `groups` is given."""
+    count = groups or 1
+    gradients = _channel_rows(diff_dst, count)
+    channels = (count, diff_dst.shape[1] // count, src.shape[1] // count)
+    diff_weights = np.zeros((*channels, prod(kernel_shape(axes))))
+    for some in _tap_sets(len(src) * src.shape[1], axes):
+        sums = gradients @ _tap_values(src, count, some, axes).mT
+        diff_weights[..., [tap.number for tap in some]] = sums.reshape(*channels, len(some))
+    return diff_weights.reshape(*(channels if groups else channels[1:]), *kernel_shape(axes))
+
+
+def backward_bias(diff_dst: Array) -> Float64Array:
+    return np.asarray(diff_dst.sum(axis=(0, *range(2, diff_dst.ndim)), dtype=np.float64))
+
+
+def _filters(weights: Array, axes: Sequence[Axis]) -> Float64Array:
+    """The weights as [group, oc, ic, tap]."""
+    channels = weights.shape[: -len(axes)][-2:]
+    return np.asarray(weights, np.float64).reshape(-1, *channels, prod(kernel_shape(axes)))
+
+
+def _filter_matrix(filters: Float64Array, some: Sequence[Tap]) -> Float64Array:
+    """[group, oc, (ic, tap)]"""
+    if len(some) < filters.shape[-1]:
+        filters = filters.take([tap.number for tap in some], axis=-1)
+    return filters.reshape(*filters.shape[:2], -1)
+
+
+def _tap_values(src: Array, groups: int, some: Sequence[Tap], axes: Sequence[Axis]) -> Float64Array:
+    """[group, (ic, tap), (n, output)]: the input under each tap, or zero outside it."""
+    batch, channels = src.shape[:2]
+    values = np.zeros((channels, len(some), batch, *output_shape(axes)))
+    for row, tap in enumerate(some):
+        values[:, row][tap.outputs] = src.swapaxes(0, 1)[tap.inputs]
+    return values.reshape(groups, channels // groups * len(some), batch * prod(output_shape(axes)))
+
+
+def _channel_rows(tensor: Array, groups: int) -> Float64Array:
+    """[group, channel, (n, position)]"""
+    batch, channels, *spatial = tensor.shape
+    rows = np.ascontiguousarray(tensor.swapaxes(0, 1), np.float64)
+    return rows.reshape(groups, channels // groups, batch * prod(spatial))
+
+
+def _tap_sets(planes: int, axes: Sequence[Axis]) -> Iterator[list[Tap]]:
+    every = list(taps(axes))
+    step = max(1, _MATRIX_ELEMENTS // max(1, planes * prod(output_shape(axes))))
+    return (every[first : first + step] for first in range(0, len(every), step))
