@@ -134,6 +134,9 @@ class Conv(WindowProblem):
         mb, oc = self.shape.dst[:2]
         return 2 * mb * oc * (self.shape.ic // self.groups) * self.shape.links
 
+    def reference_bytes(self) -> int:
+        return super().reference_bytes() + 3 * 8 * prod(self.weights_shape)
+
     def perf_columns(self) -> dict[str, str]:
         rank = len(self.shape.src)
         return {

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import product
+from math import prod
 from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
 from benchpy.errors import InputError
@@ -124,6 +125,17 @@ class Problem(ABC):
     def bytes_moved(self, *roles: Role) -> int:
         roles = roles or (Role.INPUT, Role.OUTPUT)
         return sum(spec.nbytes for spec in self.tensors().values() if spec.role in roles)
+
+    def memory_needed(self, timed_copies: int) -> int:
+        """An upper estimate in bytes: the data, the buffers of each plan, and the reference."""
+        specs = self.tensors().values()
+        buffers = sum(spec.padded_bytes for spec in specs)
+        return (3 + 2 * timed_copies) * buffers + self.reference_bytes()
+
+    def reference_bytes(self) -> int:
+        """A reference holds about six float64 arrays of one image, or of one chunk of them."""
+        images = (prod(spec.shape[1:]) for spec in self.tensors().values())
+        return 6 * 8 * max(_CHUNK_ELEMENTS, *images)
 
     def words(self, defaults_too: bool = False) -> list[str]:
         """The driver word, the options and the descriptor."""

@@ -156,6 +156,14 @@ class Globals:
     global_impl: tuple[str, ...] = option(NAMES, (), "Overrides --impl.", printed=False)
     global_skip_impl: tuple[str, ...] = option(NAMES, (), "Overrides --skip-impl.", printed=False)
 
+    def skip_reason(self, timed: bool) -> str:
+        """Why a case cannot run as these options ask, if so."""
+        if self.cpu_isa_hints == "prefer_ymm":
+            return "Case not supported: --cpu-isa-hints"
+        if timed and self.cold_cache != "none":
+            return "Case not supported: --cold-cache"
+        return "Case not supported: --num-streams" if timed and self.num_streams > 1 else ""
+
     def summarises(self, part: str) -> bool:
         """Whether a closing table is wanted. The last mention wins."""
         mentions = [p for p in f"failures+impl+{self.summary}".split("+") if p.endswith(part)]

@@ -27,45 +27,54 @@ class Placement(Enum):
     TIMING = auto()
 
 
-def allocate(nbytes: int, placement: Placement) -> Array:
-    """Return poisoned bytes, on pages of their own between two that fault on any access."""
-    pages = _round_up(nbytes, mmap.PAGESIZE)
-    huge = nbytes >= (_HUGE_PAGE // 8 if placement is Placement.TIMING else _HUGE_PAGE)
-    alignment = _HUGE_PAGE if huge else mmap.PAGESIZE
-    if placement is Placement.TIMING:
-        pages = _round_up(nbytes, alignment)
+class Buffer:
+    """Poisoned `bytes`, on pages of their own between two that fault on any access."""
+
+    def __init__(self, nbytes: int, placement: Placement) -> None:
+        timing = placement is Placement.TIMING
+        huge = nbytes >= (_HUGE_PAGE // 8 if timing else _HUGE_PAGE)
+        alignment = _HUGE_PAGE if huge else mmap.PAGESIZE
+        length = _round_up(nbytes, alignment if timing else mmap.PAGESIZE)
+        self._pages = _guarded_pages(length, alignment)
+        self._pages.fill(POISON)
+        self._first = length - nbytes if placement is Placement.FLUSH_END else 0
+        self.bytes = self._pages[self._first : self._first + nbytes]
+
+    def freeze(self) -> None:
+        """Make the buffer read-only, for C code too."""
+        _protect(self._pages, mmap.PROT_READ)
+
+    def is_overrun(self) -> bool:
+        """Whether something wrote between the buffer and the guard page that it does not touch."""
+        before, after = self._pages[: self._first], self._pages[self._first + len(self.bytes) :]
+        return not is_poison(before if self._first else after[: mmap.PAGESIZE])
+
+
+def is_poison(values: Array) -> bool:
+    return not values.tobytes().strip(bytes([POISON]))
+
+
+def address(array: Array) -> int:
+    return int(array.__array_interface__["data"][0])
+
+
+def _guarded_pages(length: int, alignment: int) -> Array:
     try:
-        mapping = mmap.mmap(-1, pages + alignment + mmap.PAGESIZE, flags=mmap.MAP_PRIVATE)
+        mapping = mmap.mmap(-1, length + alignment + mmap.PAGESIZE, flags=mmap.MAP_PRIVATE)
     except (OSError, OverflowError) as error:
-        raise MemoryError(f"cannot map {nbytes} bytes") from error
-    if huge:
+        raise MemoryError(f"cannot map {length} bytes") from error
+    if alignment == _HUGE_PAGE:
         with suppress(OSError):  # Linux may be built without huge pages.
             mapping.madvise(mmap.MADV_HUGEPAGE)
     whole = np.frombuffer(mapping, np.uint8)
     first = _round_up(address(whole) + 1, alignment) - address(whole)
-    _protect(address(whole) + first - mmap.PAGESIZE, mmap.PAGESIZE, _PROT_NONE)
-    _protect(address(whole) + first + pages, mmap.PAGESIZE, _PROT_NONE)
-    if placement is Placement.FLUSH_END:
-        first += pages - nbytes
-    buffer = whole[first : first + nbytes]
-    buffer.fill(POISON)
-    return buffer
+    for guard in (first - mmap.PAGESIZE, first + length):
+        _protect(whole[guard : guard + mmap.PAGESIZE], _PROT_NONE)
+    return whole[first : first + length]
 
 
-def freeze(buffer: Array) -> None:
-    """Make a buffer from `allocate` read-only, for C code too."""
-    if buffer.size:
-        lead = address(buffer) % mmap.PAGESIZE
-        _protect(address(buffer) - lead, lead + buffer.nbytes, mmap.PROT_READ)
-    buffer.flags.writeable = False
-
-
-def address(buffer: Array) -> int:
-    return int(buffer.__array_interface__["data"][0])
-
-
-def _protect(start: int, nbytes: int, access: int) -> None:
-    if _libc.mprotect(start, nbytes, access):
+def _protect(pages: Array, access: int) -> None:
+    if pages.size and _libc.mprotect(address(pages), pages.size, access):
         raise MemoryError(f"mprotect: {os.strerror(ctypes.get_errno())}")
 
 

@@ -30,6 +30,11 @@ class TensorSpec(NamedTuple):
         return prod(self.shape) * BITS[self.dtype] // 8
 
     @property
+    def padded_bytes(self) -> int:
+        layout = self.layout
+        return layout.size * BITS[self.dtype] // 8 if layout else self.nbytes
+
+    @property
     def layout(self) -> Layout | None:
         """The layout that the problem asks for, or None where the back end may choose."""
         if self.strides:

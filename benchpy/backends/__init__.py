@@ -1,0 +1,24 @@
+"""Whose kernels run. Nothing here may import numpy: oneDNN has to be loaded before it."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from benchpy.errors import InputError, quoted, suggestion
+
+if TYPE_CHECKING:
+    from benchpy.backends.protocol import Backend
+
+BUNDLED = ("native", "onednn")
+
+
+def load(name: str, isa: str) -> "Backend":
+    """Load `NAME`, `NAME@ARGUMENT` or `FILE.py`. `isa` is empty unless the user chose one."""
+    package, _, argument = name.partition("@")
+    if name.endswith(".py"):
+        package, argument = "user", name
+    elif package not in BUNDLED:
+        raise InputError(
+            f"{quoted(name)} is not {', '.join(BUNDLED)} or a FILE.py{suggestion(package, BUNDLED)}"
+        )
+    backend: Backend = import_module(f"{__name__}.{package}").load(argument, isa)
+    return backend

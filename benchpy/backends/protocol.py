@@ -1,0 +1,61 @@
+"""What the harness and a back end say to each other."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol
+
+from benchpy.drivers.problem import Tensors
+from benchpy.tensors.dtypes import Array
+from benchpy.tensors.layout import Layout
+
+
+class Tensor(NamedTuple):
+    """A tensor as a kernel sees it: a flat buffer, and where each element lies in it."""
+
+    layout: Layout
+    data: Array
+
+    def logical(self) -> Array:
+        """The values in logical order; a view unless the layout is blocked."""
+        return self.layout.read(self.data)
+
+
+class Context(Protocol):
+    """The harness allocates all memory, so that it can guard it."""
+
+    @property
+    def threads(self) -> int: ...
+
+    @property
+    def isa(self) -> str: ...
+
+    def tensor(self, name: str, preferred: Layout | str = "abx") -> Tensor:
+        """Place a tensor: filled if it is an input, poisoned if not.
+
+        `preferred`, a layout or a tag, counts only where the problem's tag is `any`.
+        """
+
+    def scratch(self, nbytes: int) -> Array:
+        """Bytes to work in, aligned to 64."""
+
+    def accepts(self, impl: str) -> bool:
+        """Whether `--impl` and `--skip-impl` allow a kernel of this name."""
+
+    def outputs(self) -> Tensors:
+        """The outputs that `tensor` placed, in logical order."""
+
+
+class Plan(NamedTuple):
+    """A kernel with its arguments bound. Only `run` is timed."""
+
+    impl: str
+    run: Callable[[], object]
+    outputs: Callable[[], Tensors]
+
+
+# Takes the driver's problem, the inputs in logical order and a context. May raise Unsupported.
+Prepare = Callable[[Any, Tensors, Context], Plan]
+
+
+class Backend(NamedTuple):
+    description: str
+    prepare: Prepare

@@ -1,0 +1,1 @@
+"""Checking and timing. `runner` decides, `supervisor` keeps workers alive, `worker` computes."""

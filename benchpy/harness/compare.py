@@ -1,0 +1,87 @@
+"""Element by element: is each output within its own bound of the reference?"""
+
+from dataclasses import dataclass, field
+from math import inf, prod
+from typing import NamedTuple
+
+import numpy as np
+
+from benchpy.drivers.problem import Expectation
+from benchpy.tensors.dtypes import Array
+
+MOST_SHOWN = 10
+
+
+class Mismatch(NamedTuple):
+    ratio: float
+    output: str
+    flat_index: int
+    position: tuple[int, ...]
+    expected: float
+    got: float
+    bound: float
+
+    def __str__(self) -> str:
+        """benchdnn's line, with the bound added."""
+        difference = abs(self.got - self.expected)
+        return (
+            f"[{self.flat_index:4}][{self.output.upper()}][{':'.join(map(str, self.position))}] "
+            f"exp_f32:{self.expected:12.9g} exp:{self.expected:12.9g} got:{self.got:12.9g} "
+            f"diff:{difference:8g} rdiff:{difference / (abs(self.expected) or 1):8g} "
+            f"bound:{self.bound:8g}"
+        )
+
+
+@dataclass
+class Comparison:
+    """The tally over all the pieces that `add` has seen."""
+
+    total: int = 0
+    errors: int = 0
+    # The worst error as a share of its bound.
+    error_ratio: float = 0.0
+    worst: list[Mismatch] = field(default_factory=list)
+    # The outputs that zeros would not have passed for.
+    telling: set[str] = field(default_factory=set)
+
+    def add(self, expected: Expectation, output: Array) -> None:
+        values, bound = expected.values, expected.bound
+        got = output[expected.first : expected.first + len(values)]
+        assert got.shape == values.shape
+        self.total += values.size
+        if not values.size:
+            return
+        if expected.output not in self.telling and not np.all(np.abs(values) <= bound):
+            self.telling.add(expected.output)
+        ratios = _error_ratios(got, values, bound)
+        largest = float(ratios.max())
+        if not largest <= 1:
+            # 0/0 and inf - inf are no errors. Any other NaN is the worst of them.
+            ratios[np.isnan(ratios)] = inf
+            ratios[(got == values) | (np.isnan(got) & np.isnan(values))] = 0
+            largest = float(ratios.max())
+        if largest > 1:
+            self._record(expected, got, ratios)
+        self.error_ratio = max(self.error_ratio, largest)
+
+    def _record(self, expected: Expectation, got: Array, ratios: Array) -> None:
+        flat = ratios.ravel()
+        wrong = np.flatnonzero(flat > 1)
+        self.errors += len(wrong)
+        bounds = np.broadcast_to(expected.bound, got.shape)
+        for index in wrong[np.argsort(-flat[wrong], kind="stable")[:MOST_SHOWN]].tolist():
+            at = tuple(map(int, np.unravel_index(index, got.shape)))
+            place = index + expected.first * prod(got.shape[1:]), (at[0] + expected.first, *at[1:])
+            numbers = float(expected.values[at]), float(got[at]), float(bounds[at])
+            self.worst.append(Mismatch(float(flat[index]), expected.output, *place, *numbers))
+        self.worst = sorted(self.worst, key=lambda each: -each.ratio)[:MOST_SHOWN]
+
+
+def _error_ratios(got: Array, values: Array, bound: Array | float) -> Array:
+    ratios = np.empty_like(values, np.float64)
+    with np.errstate(all="ignore"):
+        ratios[...] = got
+        ratios -= values
+        np.abs(ratios, out=ratios)
+        ratios /= bound
+    return ratios

@@ -1,0 +1,96 @@
+"""What a run yields: one record per case and back end, which feeds every report."""
+
+import shlex
+from dataclasses import dataclass, field
+from statistics import fmean, quantiles
+from typing import TYPE_CHECKING, NamedTuple, Self
+
+if TYPE_CHECKING:
+    from benchpy.syntax.case import Case
+
+PASSED, FAILED, SKIPPED, MISTRUSTED = "PASSED", "FAILED", "SKIPPED", "MISTRUSTED"
+LISTED, INITIALIZED, EXECUTED = "LISTED", "INITIALIZED", "EXECUTED"
+NOT_ENOUGH_RAM = "Not enough RAM"
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """What a worker found. It crosses a pipe as JSON."""
+
+    status: str
+    reason: str = ""
+    impl: str = ""
+    errors: int = 0
+    total: int = 0
+    error_ratio: float | None = None
+    # Mismatches or a traceback.
+    details: str = ""
+    setup_ms: float | None = None
+    # Seconds per phase, under benchdnn's names.
+    phases: dict[str, float] = field(default_factory=dict)
+
+    @property
+    def is_sound(self) -> bool:
+        """Whether the kernel is there, and nothing speaks against timing it."""
+        return self.status not in (FAILED, SKIPPED, LISTED)
+
+
+class Timing(NamedTuple):
+    """Milliseconds per call."""
+
+    minimum: float
+    median: float
+    mean: float
+    maximum: float
+    # The interquartile range as a share of the median.
+    spread: float
+    samples: int
+
+    @classmethod
+    def of(cls, samples: list[float]) -> Self:
+        low, median, high = quantiles(samples, method="inclusive") if samples[1:] else samples * 3
+        spread = (high - low) / median
+        return cls(min(samples), median, fmean(samples), max(samples), spread, len(samples))
+
+
+class Target(NamedTuple):
+    """A back end at one thread count and instruction set."""
+
+    backend: str
+    threads: int
+    isa: str
+    # The options that select it, without those left at their default.
+    words: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Result:
+    case: "Case"
+    target: Target
+    verdict: Verdict
+    timing: Timing | None = None
+    elapsed_ms: float = 0.0
+
+    @property
+    def words(self) -> list[str]:
+        return [*self.target.words, *self.case.mode_words, *self.case.words]
+
+    @property
+    def repro(self) -> str:
+        """benchdnn's REPRO text, which a batch file reads back."""
+        return " ".join(self.words)
+
+    @property
+    def command(self) -> str:
+        return shlex.join(["benchpy", *self.words])
+
+    @property
+    def gflops(self) -> float | None:
+        return self._per_nanosecond(self.case.problem.ops())
+
+    @property
+    def gbps(self) -> float | None:
+        return self._per_nanosecond(self.case.problem.bytes_moved())
+
+    def _per_nanosecond(self, count: int) -> float | None:
+        return count / self.timing.minimum / 1e6 if self.timing else None

@@ -1,0 +1,20 @@
+"""The instruction sets, and which of them this CPU runs."""
+
+from importlib import import_module
+from typing import Any
+
+# Best first.
+ISAS = ("avx512", "avx2", "neon", "generic")
+
+
+def load(isa: str) -> Any:
+    """The cffi module, with its `ffi` and `lib`.
+
+    Only workers call this: with OMP_PROC_BIND set, OpenMP pins the process that loads it.
+    """
+    return import_module(f"benchpy.kernels._{isa}")
+
+
+def supported() -> list[str]:
+    probe = load("generic").lib
+    return [isa for isa in ISAS if probe.cpu_runs(isa.encode())]
