@@ -1,9 +1,10 @@
 """What the harness and a back end say to each other."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, Protocol, Self
 
 from benchpy.drivers.problem import Tensors
+from benchpy.errors import Unsupported
 from benchpy.tensors.dtypes import Array
 from benchpy.tensors.layout import Layout
 
@@ -59,3 +60,14 @@ Prepare = Callable[[Any, Tensors, Context], Plan]
 class Backend(NamedTuple):
     description: str
     prepare: Prepare
+
+    @classmethod
+    def of(cls, description: str, drivers: Mapping[str, Prepare]) -> Self:
+        """A back end with one `prepare` for each driver that it knows."""
+
+        def prepare(problem: Any, inputs: Tensors, context: Context) -> Plan:
+            if problem.driver not in drivers:
+                raise Unsupported("Case not supported")
+            return drivers[problem.driver](problem, inputs, context)
+
+        return cls(description, prepare)

@@ -66,7 +66,7 @@ class Runner:
 
     def __exit__(self, *_: object) -> None:
         for worker in self._workers:
-            worker.stop()
+            worker.close()
 
     def run(self, case: Case) -> list[Result]:
         if verdict := self._verdict_without_running(case):

@@ -61,7 +61,7 @@ class Worker:
             except WorkerLost as error:
                 raise InputError(f"--backend={self.backend}: while loading, {error}") from None
             if "error" in greeting:
-                self.stop()
+                self.close()
                 raise InputError(greeting["error"])
             self._greeting = greeting
         return self._greeting
@@ -76,7 +76,7 @@ class Worker:
             self._process.stdin.write(json.dumps([method, arguments]).encode() + b"\n")
         return self._receive(timeout)
 
-    def stop(self) -> int:
+    def close(self) -> int:
         """Kill the worker and whatever it started; return its exit status."""
         if not self._process:
             return 0
@@ -98,11 +98,11 @@ class Worker:
                     continue
                 with suppress(subprocess.TimeoutExpired):
                     self._process.wait(1)
-                raise WorkerLost(_cause_of_death(self.stop()))
+                raise WorkerLost(_cause_of_death(self.close()))
             if self._process.poll() is not None:
-                raise WorkerLost(_cause_of_death(self.stop()))
+                raise WorkerLost(_cause_of_death(self.close()))
             if monotonic() >= deadline:
-                self.stop()
+                self.close()
                 raise WorkerLost(f"timed out after {timeout:.3g} s")
         reply: dict[str, Any] = json.loads(line)
         return reply

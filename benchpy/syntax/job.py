@@ -35,6 +35,9 @@ class Job:
             raise InputError("the input names no problem; see benchpy --help")
         self.options = reader.run_options
 
+    def input_files(self) -> list[str]:
+        return [*self.files.paths(), *(each for each in self.options.backend if each.endswith(".py"))]
+
     def cases(self) -> Iterator[Case]:
         """The cases that `--match` and `--shard` keep. A shard keeps the whole run's numbers."""
         part, parts = self.options.shard

@@ -112,8 +112,12 @@ class Measurement:
 
     @property
     def is_brief(self) -> bool:
-        """Whether this is the default mode, whose status line holds the speed."""
+        """Whether this is the default mode with its default budget."""
         return not self.mode and not self.max_ms_per_prb
+
+    @property
+    def prints_perf(self) -> bool:
+        return self.times and not self.is_brief
 
 
 @dataclass(frozen=True)

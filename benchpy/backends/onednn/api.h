@@ -1,0 +1,57 @@
+/* The part of oneDNN 3.x's C interface that benchpy calls, for cffi's ABI mode.
+   Enumerations are ints, and handles are opaque pointers. */
+
+typedef int64_t dim;
+typedef void *handle;
+typedef struct { int major, minor, patch; const char *hash; unsigned cpu, gpu; } version;
+typedef struct { int arg; handle memory; } argument;
+
+const version *dnnl_version(void);
+const char *dnnl_status2str(int status);
+const char *dnnl_fmt_tag2str(int tag);
+
+int dnnl_engine_create(handle *engine, int kind, size_t index);
+int dnnl_stream_create(handle *stream, handle engine, unsigned flags);
+
+int dnnl_memory_desc_create_with_tag(handle *desc, int rank, const dim *shape, int type, int tag);
+int dnnl_memory_desc_create_with_strides(handle *desc, int rank, const dim *shape, int type,
+                                         const dim *strides);
+int dnnl_memory_desc_query(handle desc, int what, void *result);
+size_t dnnl_memory_desc_get_size(handle desc);
+int dnnl_memory_desc_destroy(handle desc);
+int dnnl_memory_create(handle *memory, handle desc, handle engine, void *data);
+int dnnl_memory_destroy(handle memory);
+
+int dnnl_primitive_attr_create(handle *attributes);
+int dnnl_primitive_attr_set_scratchpad_mode(handle attributes, int mode);
+int dnnl_primitive_attr_destroy(handle attributes);
+
+int dnnl_primitive_desc_next_impl(handle desc);
+int dnnl_primitive_desc_query(handle desc, int what, int index, void *result);
+handle dnnl_primitive_desc_query_md(handle desc, int what, int index);
+int dnnl_primitive_desc_destroy(handle desc);
+int dnnl_primitive_create(handle *primitive, handle desc);
+int dnnl_primitive_execute(handle primitive, handle stream, int count, const argument *arguments);
+int dnnl_primitive_destroy(handle primitive);
+
+int dnnl_convolution_forward_primitive_desc_create(
+    handle *desc, handle engine, int pass, int algorithm, handle src, handle weights, handle bias,
+    handle dst, const dim *strides, const dim *dilation, const dim *left, const dim *right,
+    handle attributes);
+int dnnl_convolution_backward_data_primitive_desc_create(
+    handle *desc, handle engine, int algorithm, handle diff_src, handle weights, handle diff_dst,
+    const dim *strides, const dim *dilation, const dim *left, const dim *right, handle forward,
+    handle attributes);
+int dnnl_convolution_backward_weights_primitive_desc_create(
+    handle *desc, handle engine, int algorithm, handle src, handle diff_weights, handle diff_bias,
+    handle diff_dst, const dim *strides, const dim *dilation, const dim *left, const dim *right,
+    handle forward, handle attributes);
+
+int dnnl_pooling_forward_primitive_desc_create(
+    handle *desc, handle engine, int pass, int algorithm, handle src, handle dst,
+    const dim *strides, const dim *kernel, const dim *dilation, const dim *left, const dim *right,
+    handle attributes);
+int dnnl_pooling_backward_primitive_desc_create(
+    handle *desc, handle engine, int algorithm, handle diff_src, handle diff_dst,
+    const dim *strides, const dim *kernel, const dim *dilation, const dim *left, const dim *right,
+    handle forward, handle attributes);

@@ -1,0 +1,73 @@
+"""The line that `--perf-template` describes."""
+
+import re
+
+from benchpy.harness.result import Result
+from benchpy.syntax.case import Case
+from benchpy.syntax.perf_template import NUMBERS, TOKEN, resolve
+from benchpy.tensors.spec import Role
+
+_UNITS = {"": 1, "K": 1e3, "M": 1e6, "G": 1e9}
+_STATISTICS = {"": "", "-": "min_", "0": "avg_", "+": "max_"}
+
+
+def template_of(case: Case) -> str:
+    return resolve(case.settings.globals.perf_template, list(case.problem.perf_columns()))
+
+
+def header(template: str) -> str:
+    return TOKEN.sub(lambda t: _STATISTICS[t["statistic"]] + t["unit"] + t["name"], template)
+
+
+def perf_line(result: Result) -> str:
+    template, texts = template_of(result.case), _texts(result)
+
+    def fill_in(token: re.Match[str]) -> str:
+        if token["name"] in NUMBERS:
+            number = _numbers(result, token["statistic"])[token["name"]]
+            return f"{number / _UNITS[token['unit']]:g}"
+        text = texts.get(token["name"], "")
+        # Between commas, a name with a comma of its own must not become two fields.
+        if "," in text and "," in template:
+            return '"' + text.replace('"', '""') + '"'
+        return text
+
+    return TOKEN.sub(fill_in, template)
+
+
+def _numbers(result: Result, statistic: str) -> dict[str, float]:
+    problem, timing = result.case.problem, result.timing
+    ms = {"0": timing.mean, "+": timing.maximum}.get(statistic, timing.minimum) if timing else 0.0
+    per_second = 1000 / ms if ms else 0.0
+    setup = result.verdict.setup_ms or 0.0
+    return {
+        "time": ms,
+        # The clock ticks in nanoseconds.
+        "clocks": ms * 1e6,
+        "freq": 1e9 if ms else 0,
+        "ops": problem.ops(),
+        "flops": problem.ops() * per_second,
+        "ibytes": problem.bytes_moved(Role.INPUT),
+        "obytes": problem.bytes_moved(Role.OUTPUT),
+        "iobytes": problem.bytes_moved(),
+        "bw": problem.bytes_moved() * per_second,
+        # Set-up is one step here.
+        "cpdtime": 0,
+        "cptime": setup,
+        "ctime": setup,
+    }
+
+
+def _texts(result: Result) -> dict[str, str]:
+    problem = result.case.problem
+    return problem.perf_columns() | {
+        "prb": result.repro,
+        "desc": str(problem.shape),
+        "name": problem.shape.name,
+        "attr": "".join(f"{word} " for word in problem.attribute_words()),
+        "driver": problem.driver,
+        "engine": result.case.settings.globals.engine,
+        "impl": result.verdict.impl,
+        "mb": problem.option_text("mb"),
+        "idx": str(result.case.number),
+    }
