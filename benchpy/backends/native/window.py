@@ -1,0 +1,126 @@
+"""Plans a sliding window for the kernels: its spans (see api.h) and its boxes."""
+
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from math import gcd
+from typing import NamedTuple
+
+import numpy as np
+
+from benchpy.backends.native.kernels import Fields, ceil_div, even_piece
+from benchpy.drivers.window import WindowProblem
+
+
+class Span(NamedTuple):
+    out: int
+    outputs: int
+    tap: int
+    taps: int
+    first_input: int
+
+
+class Axis(NamedTuple):
+    """As in api.h. The default is the axis that a 1D or 2D problem lacks."""
+
+    in_size: int = 1
+    out_size: int = 1
+    kernel: int = 1
+    out_step: int = 1
+    in_step: int = 1
+    tap_step: int = 1
+    tap_in_step: int = 1
+    spans: Sequence[Span] = (Span(0, 1, 0, 1, 0),)
+
+
+class Geometry(NamedTuple):
+    """One axis of a problem. Tap j of dst o lies on src o * stride - padding + j * gap."""
+
+    src: int
+    dst: int
+    kernel: int
+    stride: int
+    padding: int
+    gap: int
+
+    def forward(self) -> Axis:
+        """Each dst element gathers from src."""
+        axis = Axis(self.src, self.dst, self.kernel, 1, self.stride, 1, self.gap)
+        return axis._replace(spans=list(_spans(axis, 0, range(self.kernel), -self.padding)))
+
+    def backward(self) -> Axis:
+        """Each src element gathers from dst. Those a stride apart use the same taps."""
+        common = gcd(self.stride, self.gap)
+        period = self.stride // common
+        # Taps are taken last first, so that dst is read in ascending order.
+        axis = Axis(self.dst, self.src, self.kernel, self.stride, 1, -period, self.gap // common)
+        last_taps = range(self.kernel)[-period:]
+        last_tap_of = {(tap * self.gap - self.padding) % self.stride: tap for tap in last_taps}
+        spans: list[Span] = []
+        for phase in range(min(self.stride, self.src)):
+            last = last_tap_of.get(phase, -1)
+            start = (phase + self.padding - last * self.gap) // self.stride
+            spans += _spans(axis, phase, range(last, -1, -period), start)
+        return axis._replace(spans=spans)
+
+    def tap_by_tap(self) -> Axis:
+        """One span for each tap, with every dst element that it contributes to."""
+        axis = Axis(self.src, self.dst, self.kernel, 1, self.stride, 1, self.gap)
+        starts = ((tap, tap * self.gap - self.padding) for tap in range(self.kernel))
+        spans = (s for tap, start in starts for s in _spans(axis, 0, range(tap, tap + 1), start))
+        return axis._replace(spans=[span for span in spans if span.taps])
+
+
+def geometry(problem: WindowProblem) -> list[Geometry]:
+    """Depth, height and width; the outer ones have size 1 where the problem has none."""
+    given = [
+        Geometry(a.input, a.output, a.kernel, a.stride, a.padding, a.dilation + 1)
+        for a in problem.shape.axes
+    ]
+    return [Geometry(1, 1, 1, 1, 0, 1)] * (3 - len(given)) + given
+
+
+def box_of(images: int, axes: Sequence[Axis], pixels: int) -> list[int]:
+    """A box of at most `pixels` consecutive outputs: whole along the inner axes, cut along one."""
+    box = []
+    for size in reversed([images, *(axis.out_size for axis in axes)]):
+        box.append(even_piece(size, pixels))
+        pixels //= max(1, size)
+    return box[::-1]
+
+
+def box_count(images: int, axes: Sequence[Axis], box: Sequence[int]) -> int:
+    count = ceil_div(images, box[0])
+    for axis, size in zip(axes, box[1:], strict=True):
+        count *= ceil_div(axis.out_size, size)
+    return count
+
+
+def window_fields(images: int, axes: Sequence[Axis], box: list[int]) -> Fields:
+    def axis_fields(axis: Axis) -> Fields:
+        # The interior first: it reads memory in order, and leaves the edges' inputs in cache.
+        spans = sorted(axis.spans, key=lambda span: -span.outputs)
+        return axis._asdict() | {"span_count": len(spans), "spans": np.array(spans, np.int64)}
+
+    return {"images": images, "axes": [axis_fields(axis) for axis in axes], "box": box}
+
+
+def _spans(axis: Axis, first_output: int, taps: range, start: int) -> Iterator[Span]:
+    """Split the outputs from `first_output` on wherever one of `taps` enters or leaves the input.
+
+    The m-th tap of the q-th of these outputs reads `start + q * in_step + m * tap_in_step`.
+    """
+    count = ceil_div(axis.out_size - first_output, axis.out_step)
+    crossings = (
+        ceil_div(edge - start - m * axis.tap_in_step, axis.in_step)
+        for m in range(len(taps))
+        for edge in (0, axis.in_size)
+    )
+    for first, stop in pairwise(sorted({0, count, *(q for q in crossings if 0 < q < count)})):
+        place = start + first * axis.in_step
+        skipped = max(0, ceil_div(-place, axis.tap_in_step))
+        inside = taps[skipped : max(0, ceil_div(axis.in_size - place, axis.tap_in_step))]
+        out = first_output + first * axis.out_step
+        if inside:
+            yield Span(out, stop - first, inside[0], len(inside), place + skipped * axis.tap_in_step)
+        else:
+            yield Span(out, stop - first, 0, 0, 0)

@@ -1,0 +1,70 @@
+"""The cffi builds, one per instruction set. setup.py runs this file; it imports no benchpy."""
+
+import os
+import platform
+import shlex
+import subprocess
+import sysconfig
+from functools import cache, partial
+from pathlib import Path
+from typing import NamedTuple
+
+from cffi import FFI
+
+SOURCES = Path("benchpy/kernels/src")
+
+
+class Build(NamedTuple):
+    machine: str  # Empty for any.
+    lanes: int
+    registers: int
+    flags: tuple[str, ...] = ()
+
+    @property
+    def options(self) -> list[str]:
+        # ISO C mode forbids fusing a multiplication with an addition unless asked.
+        common = ["-std=c11", "-O2", "-g1", "-ffp-contract=fast", "-Wno-psabi"]
+        return [*common, f"-DLANES={self.lanes}", f"-DREGISTERS={self.registers}", *self.flags]
+
+
+_AVX2 = ("-mavx2", "-mfma")
+BUILDS = {
+    "avx512": Build("x86_64", 16, 32, (*_AVX2, *(f"-mavx512{x}" for x in ("f", "vl", "bw", "dq")))),
+    "avx2": Build("x86_64", 8, 16, _AVX2),
+    "neon": Build("aarch64", 4, 32),
+    "generic": Build("", 4, 16),
+}
+
+
+def buildable() -> list[str]:
+    return [isa for isa, build in BUILDS.items() if build.machine in ("", platform.machine())]
+
+
+def module(isa: str) -> FFI:
+    ffi = FFI()
+    ffi.cdef((SOURCES / "api.h").read_text())
+    ffi.set_source(
+        f"benchpy.kernels._{isa}",
+        '#include <stdint.h>\n#include "api.h"',
+        sources=sorted(map(str, SOURCES.glob("*.c"))),
+        depends=sorted(map(str, SOURCES.glob("*.h"))),
+        include_dirs=[str(SOURCES)],
+        # Hidden, because every module has the same symbols.
+        extra_compile_args=[*BUILDS[isa].options, "-fvisibility=hidden", *_openmp()],
+        extra_link_args=_openmp(),
+    )
+    return ffi
+
+
+@cache
+def _openmp() -> list[str]:
+    """The flag for OpenMP; without it the kernels run on one thread."""
+    compiler = shlex.split(os.environ.get("CC") or sysconfig.get_config_var("CC"))
+    program = b"#include <omp.h>\nint main(void) { return omp_get_max_threads(); }"
+    command = [*compiler, "-fopenmp", "-xc", "-", "-o", os.devnull]
+    works = subprocess.run(command, input=program, capture_output=True).returncode == 0
+    return ["-fopenmp"] if works else []
+
+
+# cffi's setuptools hook asks for each module by the name of a global.
+globals().update({isa: partial(module, isa) for isa in BUILDS})

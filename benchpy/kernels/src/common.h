@@ -1,0 +1,27 @@
+/* What every kernel file starts from. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "api.h"
+
+/* A function whose constant arguments must fold into its caller. */
+#define INLINE static inline __attribute__((always_inline))
+/* Before a short loop with a constant bound, so that its arrays live in registers. */
+#define UNROLLED _Pragma("GCC unroll 32")
+
+INLINE int64_t min(int64_t a, int64_t b) { return a < b ? a : b; }
+INLINE int64_t max(int64_t a, int64_t b) { return a > b ? a : b; }
+INLINE int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
+
+/* Where the part-th of `parts` near-equal parts of `count` starts. */
+INLINE int64_t part_start(int64_t count, int64_t parts, int64_t part) {
+    return count / parts * part + min(part, count % parts);
+}
+
+/* The address may lie outside any buffer, so it is not formed as a pointer. */
+INLINE void prefetch(const float *base, int64_t ahead) {
+    __builtin_prefetch((const void *)((uintptr_t)base + (uintptr_t)ahead * sizeof(float)));
+}

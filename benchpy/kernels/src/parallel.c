@@ -1,0 +1,45 @@
+#include "parallel.h"
+
+#ifdef _OPENMP
+#include <omp.h>
+#include <stdatomic.h>
+
+typedef struct {
+    _Alignas(64) _Atomic int64_t next;
+    int64_t stop;
+} Share;
+
+/* A thread starts on its own run of neighbouring tasks, which suits its caches and prefetchers,
+ * and then helps the others, which evens out a core that something else has slowed down. */
+static void run_threaded(int threads, int64_t tasks, Task *run, const void *job) {
+    Share shares[threads];
+    for (int i = 0; i < threads; i++) {
+        atomic_init(&shares[i].next, part_start(tasks, threads, i));
+        shares[i].stop = part_start(tasks, threads, i + 1);
+    }
+#pragma omp parallel num_threads(threads)
+    {
+        int thread = omp_get_thread_num();
+        for (int i = 0; i < threads; i++) {
+            Share *share = &shares[(thread + i) % threads];
+            while (atomic_load_explicit(&share->next, memory_order_relaxed) < share->stop) {
+                int64_t task = atomic_fetch_add_explicit(&share->next, 1, memory_order_relaxed);
+                if (task < share->stop)
+                    run(job, task, thread);
+            }
+        }
+    }
+}
+#endif
+
+void parallel_for(int threads, int64_t tasks, Task *run, const void *job) {
+#ifdef _OPENMP
+    if (threads > 1 && tasks > 1) {
+        run_threaded(threads, tasks, run, job);
+        return;
+    }
+#endif
+    (void)threads;
+    for (int64_t task = 0; task < tasks; task++)
+        run(job, task, 0);
+}

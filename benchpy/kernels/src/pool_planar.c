@@ -1,0 +1,29 @@
+/* Pooling of separate planes (abx).
+ *
+ * A band of LANES planes is transposed into scratch memory, pooled there with a plane in each
+ * lane, and transposed back. So every lane works whatever the width, stride and padding are. */
+#include "parallel.h"
+#include "pool.h"
+#include "transpose.h"
+
+static void run_task(const void *job, int64_t task, int thread) {
+    const PlanarPool *planar = job;
+    const Pool *pool = &planar->pool;
+    const Axis *axes = pool->window.axes;
+    int64_t in_plane = axes[0].in_size * axes[1].in_size * axes[2].in_size;
+    int64_t out_plane = axes[0].out_size * axes[1].out_size * axes[2].out_size;
+
+    Box box = box_at(&pool->window, task);
+    Band band = planar->bands[task % planar->band_count];
+    int64_t image = box.first[0], first = image * LANES, planes = min(LANES, planar->planes - first);
+    float *in = planar->scratch + thread * planar->scratch_size, *out = in + band.inputs * LANES;
+    if (planes < LANES)
+        memset(in, 0, (size_t)band.inputs * sizeof(Vec));
+    transpose(pool->in + first * in_plane + band.in, in_plane, in, LANES, planes, band.inputs);
+    pool_box(pool, &box, in, image * in_plane + band.in, out, image * out_plane + band.out);
+    transpose(out, LANES, pool->out + first * out_plane + band.out, out_plane, band.outputs, planes);
+}
+
+void planar_pool_run(const PlanarPool *planar) {
+    parallel_for(planar->pool.threads, box_count(&planar->pool.window), run_task, planar);
+}

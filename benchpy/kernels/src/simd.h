@@ -1,0 +1,140 @@
+/* A vector of LANES floats. The build sets LANES and REGISTERS.
+ *
+ * Every operation has a portable form, so any width builds for any CPU; intrinsics stand in only
+ * where compilers do badly with that form. */
+#pragma once
+
+#include <string.h>
+
+#include "common.h"
+
+#if LANES == 16 && defined(__AVX512F__)
+#define USE_AVX512
+#include <immintrin.h>
+#elif LANES == 8 && defined(__AVX2__)
+#define USE_AVX2
+#include <immintrin.h>
+#endif
+
+typedef float Vec __attribute__((vector_size(4 * LANES)));
+typedef int32_t Ints __attribute__((vector_size(4 * LANES)));
+typedef uint8_t Bytes __attribute__((vector_size(LANES)));
+/* Only for memory access: accumulators of such a type would not stay in registers. */
+typedef float LooseVec __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
+
+INLINE Vec splat(float value) { return value - (Vec){0}; }
+INLINE Ints splat_int(int32_t value) { return value + (Ints){0}; }
+INLINE Vec load(const float *from) { return *(const LooseVec *)from; }
+INLINE void store(float *to, Vec value) { *(LooseVec *)to = value; }
+
+INLINE Ints lane_numbers(void) {
+    Ints numbers;
+    UNROLLED for (int lane = 0; lane < LANES; lane++) numbers[lane] = lane;
+    return numbers;
+}
+
+INLINE Ints blend(Ints mask, Ints yes, Ints no) { return (mask & yes) | (~mask & no); }
+
+/* The first `count` lanes, and zeros after them. No other memory is touched. */
+INLINE Vec load_some(const float *from, int count) {
+#if defined(USE_AVX512)
+    return _mm512_maskz_loadu_ps((__mmask16)((1u << count) - 1), from);
+#elif defined(USE_AVX2)
+    return _mm256_maskload_ps(from, (__m256i)(lane_numbers() < count));
+#else
+    if (count == LANES)
+        return load(from);
+    float lanes[LANES] = {0};
+    for (int lane = 0; lane < count; lane++)
+        lanes[lane] = from[lane];
+    return load(lanes);
+#endif
+}
+
+INLINE void store_some(float *to, Vec value, int count) {
+#if defined(USE_AVX512)
+    _mm512_mask_storeu_ps(to, (__mmask16)((1u << count) - 1), value);
+#else
+    if (count == LANES) {
+        store(to, value);
+        return;
+    }
+#if defined(USE_AVX2)
+    _mm256_maskstore_ps(to, (__m256i)(lane_numbers() < count), value);
+#else
+    float lanes[LANES];
+    store(lanes, value);
+    for (int lane = 0; lane < count; lane++)
+        to[lane] = lanes[lane];
+#endif
+#endif
+}
+
+INLINE Ints load_bytes(const uint8_t *from) {
+#if defined(USE_AVX512)
+    return (Ints)_mm512_cvtepu8_epi32(_mm_loadu_si128((const __m128i *)from));
+#elif defined(USE_AVX2)
+    return (Ints)_mm256_cvtepu8_epi32(_mm_loadl_epi64((const __m128i *)from));
+#else
+    Bytes bytes;
+    memcpy(&bytes, from, LANES);
+    return __builtin_convertvector(bytes, Ints);
+#endif
+}
+
+/* Each lane must be in 0..255. */
+INLINE void store_bytes(uint8_t *to, Ints value) {
+#if defined(USE_AVX2)
+    __m128i words = _mm_packs_epi32(_mm256_castsi256_si128((__m256i)value),
+                                    _mm256_extracti128_si256((__m256i)value, 1));
+    _mm_storel_epi64((__m128i *)to, _mm_packus_epi16(words, words));
+#else
+    Bytes bytes = __builtin_convertvector(value, Bytes);
+    memcpy(to, &bytes, LANES);
+#endif
+}
+
+/* a > b ? yes : no */
+INLINE Ints where_greater(Vec a, Vec b, Ints yes, Ints no) {
+#if defined(USE_AVX512)
+    __mmask16 greater = _mm512_cmp_ps_mask(a, b, _CMP_GT_OQ);
+    return (Ints)_mm512_mask_blend_epi32(greater, (__m512i)no, (__m512i)yes);
+#elif defined(USE_AVX2)
+    return (Ints)_mm256_blendv_ps((Vec)no, (Vec)yes, _mm256_cmp_ps(a, b, _CMP_GT_OQ));
+#else
+    return blend(a > b, yes, no);
+#endif
+}
+
+/* a > b ? a : b, so b if either is NaN. */
+INLINE Vec larger(Vec a, Vec b) {
+#if defined(USE_AVX512)
+    return _mm512_max_ps(a, b);
+#elif defined(USE_AVX2)
+    return _mm256_max_ps(a, b);
+#else
+    return (Vec)blend(a > b, (Ints)a, (Ints)b);
+#endif
+}
+
+/* sum + (a == b ? term : 0) */
+INLINE Vec add_where_equal(Vec sum, Vec term, Ints a, Ints b) {
+#if defined(USE_AVX512)
+    return _mm512_mask_add_ps(sum, _mm512_cmpeq_epi32_mask((__m512i)a, (__m512i)b), sum, term);
+#else
+    return sum + (Vec)((a == b) & (Ints)term);
+#endif
+}
+
+INLINE bool any_nan(Vec value) {
+#if defined(USE_AVX512)
+    return _mm512_cmp_ps_mask(value, value, _CMP_UNORD_Q);
+#elif defined(USE_AVX2)
+    return _mm256_movemask_ps(_mm256_cmp_ps(value, value, _CMP_UNORD_Q));
+#else
+    Ints is_nan = value != value;
+    int32_t any = 0;
+    UNROLLED for (int lane = 0; lane < LANES; lane++) any |= is_nan[lane];
+    return any;
+#endif
+}

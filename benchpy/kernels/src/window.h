@@ -1,0 +1,40 @@
+/* Walking a window's outputs in regions whose pixels all use the same taps.
+ *
+ * Inside a region nothing is padding, so kernels test no bounds and multiply no zeros. */
+#pragma once
+
+#include "common.h"
+
+/* Ranges of images, slices, rows and columns of the output. */
+typedef struct {
+    int64_t first[4], count[4];
+} Box;
+
+/* Places and steps count pixels. In `taps`, `out_step` steps through the kernel's flat taps. */
+typedef struct {
+    int64_t in, out, tap;
+    int64_t corner[4]; /* where `out` is, counted from the corner of the box */
+    Loop pixels[4];
+    Loop taps[3];
+} Region;
+
+typedef void RegionVisitor(const void *job, const Region *region);
+
+int64_t box_count(const Window *window);
+Box box_at(const Window *window, int64_t number);
+void for_each_region(const Window *window, const Box *box, RegionVisitor *visit, const void *job);
+
+/* Drops loops of one turn and joins loops that continue each other, so that the innermost (the
+ * last) is as long as it can be. The order of the turns stays. */
+void tighten(Loop *loops, int count);
+
+INLINE int64_t turns(const Loop *loops, int count) {
+    int64_t product = 1;
+    for (int i = 0; i < count; i++)
+        product *= loops[i].count;
+    return product;
+}
+
+INLINE int64_t tap_count(const Window *window) {
+    return window->axes[0].kernel * window->axes[1].kernel * window->axes[2].kernel;
+}
