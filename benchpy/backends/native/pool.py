@@ -53,9 +53,9 @@ class _Planner:
         self.winners = context.scratch(winners * self.winner_bytes)
 
     def bind(self, backward: bool, source: Array | None, target: Array | None) -> Call:
-        axes = [each.backward() if backward else each.forward() for each in self.geometry]
-        box = self._band_box(axes) if self.name == "planar" else self._box(axes, _BOX_FLOATS)
         is_max = self.problem.alg == "max"
+        axes = [each.backward(is_max) if backward else each.forward() for each in self.geometry]
+        box = self._band_box(axes) if self.name == "planar" else self._box(axes, _BOX_FLOATS)
         kind = f"POOL_{'MAX' if is_max else 'AVERAGE'}{'_BACKWARD' if backward else ''}"
         fields: Fields = {
             "window": window.window_fields(self.images, axes, box),
@@ -71,7 +71,7 @@ class _Planner:
         if self.name != "planar":
             return self.kernels.bind("pool_run", fields)
         bands = _bands(axes, box)
-        size = max(inputs + outputs for _, inputs, _, outputs in bands) * self.channels
+        size = max(inputs + outputs for _, inputs, _, outputs in bands) * box[0] * self.channels
         fields = {
             "pool": fields,
             "planes": prod(self.problem.shape.src[:2]),
@@ -102,11 +102,12 @@ class _Planner:
         """A box cut only along the outermost axis, so that its inputs are consecutive too."""
         cut = _outermost(axes)
         axis = axes[cut]
-        box = [1, *(each.out_size for each in axes)]
+        box = self._box(axes, _BAND_FLOATS)
+        box[cut + 2 :] = [each.out_size for each in axes[cut + 1 :]]
         # Neighbouring bands overlap by nearly a window, which should be a small part of each.
         overlap = max(0, (max(span.taps for span in axis.spans) - 1) * axis.tap_in_step + 1 - axis.in_step)
-        least = ceil_div(8 * overlap, axis.in_step) * axis.out_step
-        box[cut + 1] = min(axis.out_size, max(self._box(axes, _BAND_FLOATS)[cut + 1], least))
+        least = ceil_div(8 * overlap, max(1, axis.in_step)) * axis.out_step
+        box[cut + 1] = min(axis.out_size, max(box[cut + 1], least))
         return box
 
     def _scales(self) -> Array:

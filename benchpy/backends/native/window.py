@@ -47,8 +47,11 @@ class Geometry(NamedTuple):
         axis = Axis(self.src, self.dst, self.kernel, 1, self.stride, 1, self.gap)
         return axis._replace(spans=list(_spans(axis, 0, range(self.kernel), -self.padding)))
 
-    def backward(self) -> Axis:
+    def backward(self, taps_differ: bool = True) -> Axis:
         """Each src element gathers from dst. Those a stride apart use the same taps."""
+        if not taps_differ and self.dst == self.gap == 1 and self.kernel >= self.src + self.padding:
+            # One window covers everything, as in global pooling.
+            return Axis(1, self.src, self.kernel, in_step=0, spans=[Span(0, self.src, 0, 1, 0)])
         common = gcd(self.stride, self.gap)
         period = self.stride // common
         # Taps are taken last first, so that dst is read in ascending order.

@@ -19,9 +19,11 @@
 typedef struct {
     PoolPass pass;
     int winner_bytes;
-    int tap_rows, tap_columns; /* 0 if not known */
-    int slots;
+    int pixel_slots, channel_slots; /* at least one of them is 1 */
     bool narrow;
+    int tap_rows, tap_columns; /* 0 if not known */
+    /* If not 0, a pixel is one vector, taps are neighbours, and windows are this far apart. */
+    int dense_stride;
 } Form;
 
 /* Offsets into `in` and `out`, and into the tables that belong to dst: `scales` or `winners`. */
@@ -56,7 +58,13 @@ INLINE Place moved(Place place, Place step, int64_t times) {
                    place.table + times * step.table};
 }
 
+INLINE int slots(Form form) { return form.pixel_slots * form.channel_slots; }
+
 INLINE bool is_max(PoolPass pass) { return pass == POOL_MAX || pass == POOL_MAX_BACKWARD; }
+
+INLINE bool is_backward(PoolPass pass) {
+    return pass == POOL_MAX_BACKWARD || pass == POOL_AVERAGE_BACKWARD;
+}
 
 INLINE Vec load_input(Form form, const Work *work, Place at) {
     return form.narrow ? load_some(work->in + at.in, (int)work->channels) : load(work->in + at.in);
@@ -83,7 +91,7 @@ INLINE void store_result(Form form, const Work *work, Place at, Vec value, Ints 
 INLINE void take_tap(Form form, const Work *work, State *state, Place at, Place slot_step,
                      int32_t tap, bool is_first) {
     Vec inputs[SLOTS];
-    UNROLLED for (int s = 0; s < form.slots; s++) {
+    UNROLLED for (int s = 0; s < slots(form); s++) {
         Place here = moved(at, slot_step, s);
         Vec input = inputs[s] = load_input(form, work, here), *value = &state->values[s];
         switch (form.pass) {
@@ -104,7 +112,7 @@ INLINE void take_tap(Form form, const Work *work, State *state, Place at, Place 
         }
     }
     /* One multiply-add notices a NaN in either of two vectors. A false alarm only costs time. */
-    if (form.slots == SLOTS)
+    if (slots(form) == SLOTS)
         state->nan_probe += inputs[0] * inputs[1] + inputs[2] * inputs[3];
     else
         state->nan_probe += inputs[0];
@@ -133,7 +141,7 @@ static void max_with_nan(const Work *work, Place at, int winner_bytes) {
 
 INLINE void pool_slots(Form form, const Work *work, const Work *in_memory, Place at, Place slot_step) {
     State state = {.nan_probe = splat(0)};
-    UNROLLED for (int s = 0; s < form.slots; s++) {
+    UNROLLED for (int s = 0; s < slots(form); s++) {
         state.values[s] = splat(form.pass == POOL_MAX ? -FLT_MAX : 0);
     }
     const Stride *taps = work->taps;
@@ -156,11 +164,11 @@ INLINE void pool_slots(Form form, const Work *work, const Work *in_memory, Place
             }
         }
     }
-    UNROLLED for (int s = 0; s < form.slots; s++) {
+    UNROLLED for (int s = 0; s < slots(form); s++) {
         store_result(form, work, moved(at, slot_step, s), state.values[s], state.winners[s]);
     }
     if (form.pass == POOL_MAX && __builtin_expect(any_nan(state.nan_probe), 0))
-        for (int s = 0; s < form.slots; s++)
+        for (int s = 0; s < slots(form); s++)
             max_with_nan(in_memory, moved(at, slot_step, s), form.winner_bytes);
 }
 
@@ -168,20 +176,27 @@ INLINE void pool_slots(Form form, const Work *work, const Work *in_memory, Place
 INLINE void pool_line(Form form, const Work *work, const Work *in_memory, Place start) {
     Stride line = work->pixels[3];
     Place channel = {1, 1, is_max(form.pass)};
-    int64_t channels = form.narrow ? LANES : work->channels;
-    bool across_channels = form.slots == 1 || channels >= SLOTS * LANES;
-    int pixel_run = across_channels ? 1 : form.slots;
-    int channel_run = (across_channels ? form.slots : 1) * LANES;
-    Place slot_step = across_channels ? moved((Place){0}, channel, LANES) : line.step;
-    for (int64_t p = 0; p < line.count; p += pixel_run) {
-        Place pixel = moved(start, line.step, min(p, line.count - pixel_run));
-        for (int64_t c = 0; c < channels; c += channel_run)
-            pool_slots(form, work, in_memory, moved(pixel, channel, min(c, channels - channel_run)), slot_step);
+    int64_t channels = form.narrow || form.dense_stride ? LANES : work->channels;
+    int channel_run = form.channel_slots * LANES;
+    Place slot_step = form.pixel_slots > 1 ? line.step : moved((Place){0}, channel, LANES);
+    for (int64_t p = 0; p < line.count; p += form.pixel_slots) {
+        Place pixel = moved(start, line.step, min(p, line.count - form.pixel_slots));
+        for (int64_t c = 0; c < channels; c += channel_run) {
+            Place at = moved(pixel, channel, min(c, channels - channel_run));
+            pool_slots(form, work, in_memory, at, slot_step);
+        }
     }
 }
 
 INLINE void pool_lines(Form form, const Work *in_memory) {
-    const Work work = *in_memory;
+    Work work = *in_memory;
+    if (form.dense_stride) {
+        /* The same values as constants: addresses get cheap, and windows share their loads. */
+        int64_t table_step = is_max(form.pass) ? LANES : 1;
+        work.taps[2].step = (Place){LANES, 0, is_backward(form.pass) ? table_step : 0};
+        work.pixels[3].step.in = form.dense_stride * LANES;
+        work.pixels[3].step.table = table_step;
+    }
     const Stride *pixels = work.pixels;
     for (int64_t i = 0; i < pixels[0].count; i++) {
         for (int64_t j = 0; j < pixels[1].count; j++) {
@@ -192,27 +207,64 @@ INLINE void pool_lines(Form form, const Work *in_memory) {
     }
 }
 
-/* Picks the instance. The common windows are unrolled. */
-INLINE void pool_work(PoolPass pass, int winner_bytes, const Work *work) {
-    bool fills_slots = work->channels >= SLOTS * LANES || work->pixels[3].count >= SLOTS;
-    bool is_flat = work->taps[0].count == 1 && winner_bytes < 4;
-    int64_t rows = is_flat ? work->taps[1].count : 0, columns = work->taps[2].count;
-    if (work->channels < LANES && fills_slots)
-        pool_lines((Form){pass, winner_bytes, 0, 0, SLOTS, true}, work);
-    else if (work->channels < LANES)
-        pool_lines((Form){pass, winner_bytes, 0, 0, 1, true}, work);
-    else if (!fills_slots)
-        pool_lines((Form){pass, winner_bytes, 0, 0, 1, false}, work);
-    else if (rows == 3 && columns == 3)
-        pool_lines((Form){pass, winner_bytes, 3, 3, SLOTS, false}, work);
-    else if (rows == 2 && columns == 2)
-        pool_lines((Form){pass, winner_bytes, 2, 2, SLOTS, false}, work);
-    else if (rows == 1 && columns == 2)
-        pool_lines((Form){pass, winner_bytes, 1, 2, SLOTS, false}, work);
-    else if (rows == 1 && columns == 1)
-        pool_lines((Form){pass, winner_bytes, 1, 1, SLOTS, false}, work);
-    else
-        pool_lines((Form){pass, winner_bytes, 0, 0, SLOTS, false}, work);
+INLINE bool fits(Form form, const Work *work) {
+    const Stride *taps = work->taps, *line = &work->pixels[3];
+    if (form.narrow ? work->channels >= LANES : work->channels < form.channel_slots * LANES)
+        return false;
+    if (form.tap_rows && (form.winner_bytes == 4 || taps[0].count != 1 ||
+                          taps[1].count != form.tap_rows || taps[2].count != form.tap_columns))
+        return false;
+    if (form.dense_stride &&
+        (work->channels != LANES || line->step.in != form.dense_stride * LANES ||
+         line->step.table != (is_max(form.pass) ? LANES : 1) ||
+         (form.tap_columns > 1 && taps[2].step.in != LANES)))
+        return false;
+    return line->count >= form.pixel_slots;
+}
+
+/* Runs the region in this form if it can. */
+INLINE bool attempt(Form form, const Work *work) {
+    if (!fits(form, work))
+        return false;
+    pool_lines(form, work);
+    return true;
+}
+
+/* Tries a window of known size. A stride of 0 stands for any. */
+INLINE bool attempt_window(Form form, const Work *work, int rows, int columns, int stride) {
+    form.tap_rows = rows;
+    form.tap_columns = columns;
+    form.dense_stride = stride;
+    form.pixel_slots = stride ? SLOTS : 1;
+    form.channel_slots = stride ? 1 : SLOTS;
+    return attempt(form, work);
+}
+
+INLINE bool attempt_any_window(Form form, const Work *work, int pixels, int channels, bool narrow) {
+    form.pixel_slots = pixels;
+    form.channel_slots = channels;
+    form.narrow = narrow;
+    return attempt(form, work);
+}
+
+/* Picks the instance. The usual windows are unrolled, and backward their phases at stride 2. */
+INLINE bool pool_work(PoolPass pass, int winner_bytes, const Work *work) {
+    Form form = {.pass = pass, .winner_bytes = winner_bytes};
+    if (attempt_window(form, work, 3, 3, 0) || attempt_window(form, work, 3, 3, 1) ||
+        attempt_window(form, work, 2, 2, 0) || attempt_window(form, work, 2, 3, 1))
+        return true;
+    if (is_backward(pass)
+            ? attempt_window(form, work, 1, 1, 0) || attempt_window(form, work, 1, 1, 1) ||
+                  attempt_window(form, work, 1, 2, 0) || attempt_window(form, work, 1, 2, 1) ||
+                  attempt_window(form, work, 2, 1, 0) || attempt_window(form, work, 2, 1, 1) ||
+                  attempt_window(form, work, 2, 2, 1)
+            : attempt_window(form, work, 3, 3, 2) || attempt_window(form, work, 2, 2, 2))
+        return true;
+    return attempt_any_window(form, work, 1, SLOTS, false) ||
+           attempt_any_window(form, work, SLOTS, 1, false) ||
+           attempt_any_window(form, work, 1, 1, false) ||
+           attempt_any_window(form, work, SLOTS, 1, true) ||
+           attempt_any_window(form, work, 1, 1, true);
 }
 
 static void pool_pass(PoolPass pass, int winner_bytes, const Work *work) {
@@ -239,14 +291,10 @@ typedef struct {
     Place origin;
 } Buffers;
 
-static bool is_backward(const Pool *pool) {
-    return pool->pass == POOL_MAX_BACKWARD || pool->pass == POOL_AVERAGE_BACKWARD;
-}
-
 static Place place_of(const Pool *pool, int64_t in_pixel, int64_t out_pixel) {
     int64_t table_step = is_max(pool->pass) ? max(pool->channels, LANES) : 1;
     return (Place){in_pixel * pool->channels, out_pixel * pool->channels,
-                   (is_backward(pool) ? in_pixel : out_pixel) * table_step};
+                   (is_backward(pool->pass) ? in_pixel : out_pixel) * table_step};
 }
 
 static void pool_region(const void *job, const Region *untightened) {
@@ -254,7 +302,6 @@ static void pool_region(const void *job, const Region *untightened) {
     const Pool *pool = buffers->pool;
     Region region = *untightened;
     tighten(region.pixels, 4);
-    tighten(region.taps, 3);
     Work work;
     work.in = buffers->in;
     work.out = buffers->out;
@@ -279,7 +326,7 @@ void pool_box(const Pool *pool, const Box *box, const float *in, int64_t in_orig
     /* Winners cover the whole tensor, but scales start again at each box's first image. */
     int64_t table_origin = is_max(pool->pass) ? 0 : box->first[0];
     for (const Axis *axis = pool->window.axes; axis < pool->window.axes + 3; axis++)
-        table_origin *= is_backward(pool) ? axis->in_size : axis->out_size;
+        table_origin *= is_backward(pool->pass) ? axis->in_size : axis->out_size;
     Place origin = {in_origin * pool->channels, out_origin * pool->channels, table_origin};
     for_each_region(&pool->window, box, pool_region, &(Buffers){pool, in, out, origin});
 }

@@ -15,13 +15,21 @@ static void run_task(const void *job, int64_t task, int thread) {
 
     Box box = box_at(&pool->window, task);
     Band band = planar->bands[task % planar->band_count];
-    int64_t image = box.first[0], first = image * LANES, planes = min(LANES, planar->planes - first);
-    float *in = planar->scratch + thread * planar->scratch_size, *out = in + band.inputs * LANES;
-    if (planes < LANES)
-        memset(in, 0, (size_t)band.inputs * sizeof(Vec));
-    transpose(pool->in + first * in_plane + band.in, in_plane, in, LANES, planes, band.inputs);
-    pool_box(pool, &box, in, image * in_plane + band.in, out, image * out_plane + band.out);
-    transpose(out, LANES, pool->out + first * out_plane + band.out, out_plane, band.outputs, planes);
+    float *in = planar->scratch + thread * planar->scratch_size;
+    float *out = in + box.count[0] * band.inputs * LANES;
+    for (int64_t i = 0; i < box.count[0]; i++) {
+        int64_t first = (box.first[0] + i) * LANES, planes = min(LANES, planar->planes - first);
+        float *to = in + i * band.inputs * LANES;
+        if (planes < LANES)
+            memset(to, 0, (size_t)band.inputs * sizeof(Vec));
+        transpose(pool->in + first * in_plane + band.in, in_plane, to, LANES, planes, band.inputs);
+    }
+    pool_box(pool, &box, in, box.first[0] * in_plane + band.in, out, box.first[0] * out_plane + band.out);
+    for (int64_t i = 0; i < box.count[0]; i++) {
+        int64_t first = (box.first[0] + i) * LANES, planes = min(LANES, planar->planes - first);
+        transpose(out + i * band.outputs * LANES, LANES, pool->out + first * out_plane + band.out,
+                  out_plane, band.outputs, planes);
+    }
 }
 
 void planar_pool_run(const PlanarPool *planar) {

@@ -38,18 +38,25 @@ INLINE void transpose_quads(Vec *rows) {
     }
 }
 
+#if LANES > 4
+/* Deals the 128-bit parts of each pair of vectors `distance` apart into even and odd ones. */
+INLINE void deal_quads(Vec rows[LANES], int distance) {
+    UNROLLED for (int pair = 0; pair < LANES / 2; pair++) {
+        int i = pair / distance * 2 * distance + pair % distance;
+        Vec a = rows[i], b = rows[i + distance];
+        rows[i] = SHUFFLE(a, b, EVEN_QUADS);
+        rows[i + distance] = SHUFFLE(a, b, ODD_QUADS);
+    }
+}
+#endif
+
 INLINE void transpose_square(Vec rows[LANES]) {
     UNROLLED for (int i = 0; i < LANES; i += 4) transpose_quads(rows + i);
-#if LANES > 4
-    UNROLLED for (int distance = 4; distance < LANES; distance *= 2) {
-        UNROLLED for (int i = 0; i < LANES; i++) {
-            if (i & distance)
-                continue;
-            Vec a = rows[i], b = rows[i + distance];
-            rows[i] = SHUFFLE(a, b, EVEN_QUADS);
-            rows[i + distance] = SHUFFLE(a, b, ODD_QUADS);
-        }
-    }
+#if LANES >= 8
+    deal_quads(rows, 4);
+#endif
+#if LANES == 16
+    deal_quads(rows, 8);
 #endif
 }
 
