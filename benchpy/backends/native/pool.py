@@ -6,7 +6,7 @@ from math import prod
 import numpy as np
 
 from benchpy.backends.native import window
-from benchpy.backends.native.kernels import FLOAT_BYTES, Call, Fields, ceil_div, kernels_for
+from benchpy.backends.native.kernels import FLOAT_BYTES, Call, Fields, ceil_div, kernels_for, l2_floats
 from benchpy.backends.native.program import Program
 from benchpy.backends.protocol import Context, Plan
 from benchpy.drivers.pool import Pool
@@ -14,10 +14,11 @@ from benchpy.drivers.problem import Tensors
 from benchpy.tensors.dtypes import Array
 from benchpy.tensors.layout import Layout
 
-# The floats that a box reads and writes: its edges are pooled last, and find them still in L2.
-_BOX_FLOATS = 1 << 15
-# A transposed band stays in or near L1.
-_BAND_FLOATS = 1 << 13
+_BOXES_PER_THREAD = 8
+# Setting up a box costs about as much as moving a tenth of this.
+_FEWEST_BOX_FLOATS = 1 << 14
+# Prefetching gains up to 40% on tensors in memory, and loses up to 20% on those in cache.
+_CACHED_BYTES = 16 << 20
 
 
 def prepare(problem: Pool, _: Tensors, context: Context) -> Plan:
@@ -53,14 +54,17 @@ class _Planner:
         self.winners = context.scratch(winners * self.winner_bytes)
 
     def bind(self, backward: bool, source: Array | None, target: Array | None) -> Call:
+        if self.name == "global":
+            return self._bind_global(backward, source, target)
         is_max = self.problem.alg == "max"
         axes = [each.backward(is_max) if backward else each.forward() for each in self.geometry]
-        box = self._band_box(axes) if self.name == "planar" else self._box(axes, _BOX_FLOATS)
+        box = self._band_box(axes) if self.name == "planar" else self._box(axes)
         kind = f"POOL_{'MAX' if is_max else 'AVERAGE'}{'_BACKWARD' if backward else ''}"
         fields: Fields = {
             "window": window.window_fields(self.images, axes, box),
             "threads": self.context.threads,
             "pass": getattr(self.kernels.lib, kind),
+            "prefetches": self.name != "planar" and self.problem.bytes_moved() > _CACHED_BYTES,
             "channels": self.channels,
             "in": source,
             "out": target,
@@ -82,19 +86,39 @@ class _Planner:
         }
         return self.kernels.bind("planar_pool_run", fields)
 
+    def _bind_global(self, backward: bool, source: Array | None, target: Array | None) -> Call:
+        size, lanes = prod(self.problem.shape.src[2:]), self.kernels.lanes
+        fields = {
+            "threads": self.context.threads,
+            "backward": backward,
+            "planes": prod(self.problem.shape.src[:2]),
+            "size": size,
+            "task_planes": ceil_div(2 * _FEWEST_BOX_FLOATS, size * lanes) * lanes,
+            "scale": self._scales()[0],
+            "in": source,
+            "out": target,
+        }
+        return self.kernels.bind("global_pool_run", fields)
+
     def _choose_kernel(self) -> tuple[str, str, int]:
         """Its name, the tag that it reads, and the channels in a pixel as it sees them."""
         shape = self.problem.shape
         given = [Layout.from_tag(self.problem.tag, each) for each in (shape.src, shape.dst)]
         block = given[0].digits[1][0].unit
         last = ("channels_last", "axb", shape.ic)
-        for choice in (("planar", "abx", self.kernels.lanes), last, ("blocked", f"aBx{block}b", block)):
+        is_global = self.problem.alg != "max" and all(each.is_global for each in self.geometry)
+        planar = ("global" if is_global else "planar", "abx", self.kernels.lanes)
+        for choice in (planar, last, ("blocked", f"aBx{block}b", block)):
             if all(each.same_places(Layout.from_tag(choice[1], each.shape)) for each in given):
                 return choice
         return last
 
-    def _box(self, axes: list[window.Axis], floats: int) -> list[int]:
+    def _box(self, axes: list[window.Axis]) -> list[int]:
+        """A box's edges are pooled last, and should find their inputs still in L2."""
         inputs, outputs = prod(a.in_size for a in axes), prod(a.out_size for a in axes)
+        total = self.images * (inputs + outputs) * self.channels
+        share = total // (self.context.threads * _BOXES_PER_THREAD)
+        floats = max(_FEWEST_BOX_FLOATS, min(share, l2_floats() // 2))
         pixels = floats * outputs // ((inputs + outputs) * self.channels)
         return window.box_of(self.images, axes, max(pixels, 4))
 
@@ -102,7 +126,7 @@ class _Planner:
         """A box cut only along the outermost axis, so that its inputs are consecutive too."""
         cut = _outermost(axes)
         axis = axes[cut]
-        box = self._box(axes, _BAND_FLOATS)
+        box = self._box(axes)
         box[cut + 2 :] = [each.out_size for each in axes[cut + 1 :]]
         # Neighbouring bands overlap by nearly a window, which should be a small part of each.
         overlap = max(0, (max(span.taps for span in axis.spans) - 1) * axis.tap_in_step + 1 - axis.in_step)

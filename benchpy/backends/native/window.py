@@ -42,6 +42,11 @@ class Geometry(NamedTuple):
     padding: int
     gap: int
 
+    @property
+    def is_global(self) -> bool:
+        """Whether one window covers everything."""
+        return self.dst == self.gap == 1 and self.kernel >= self.src + self.padding
+
     def forward(self) -> Axis:
         """Each dst element gathers from src."""
         axis = Axis(self.src, self.dst, self.kernel, 1, self.stride, 1, self.gap)
@@ -49,8 +54,7 @@ class Geometry(NamedTuple):
 
     def backward(self, taps_differ: bool = True) -> Axis:
         """Each src element gathers from dst. Those a stride apart use the same taps."""
-        if not taps_differ and self.dst == self.gap == 1 and self.kernel >= self.src + self.padding:
-            # One window covers everything, as in global pooling.
+        if not taps_differ and self.is_global:
             return Axis(1, self.src, self.kernel, in_step=0, spans=[Span(0, self.src, 0, 1, 0)])
         common = gcd(self.stride, self.gap)
         period = self.stride // common

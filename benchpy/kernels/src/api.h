@@ -74,6 +74,7 @@ typedef struct {
     Window window;
     int threads;
     PoolPass pass;
+    int prefetches;
     int64_t channels;
     const float *in;
     float *out;
@@ -99,6 +100,17 @@ typedef struct {
     int64_t scratch_size;
 } PlanarPool;
 
+/* The average of whole planes. */
+typedef struct {
+    int threads;
+    int backward;
+    int64_t planes, size, task_planes;
+    float scale;
+    const float *in;
+    float *out;
+} GlobalPool;
+
+void global_pool_run(const GlobalPool *pool);
 void pool_run(const Pool *pool);
 void planar_pool_run(const PlanarPool *planar);
 

@@ -21,7 +21,13 @@ INLINE int64_t part_start(int64_t count, int64_t parts, int64_t part) {
     return count / parts * part + min(part, count % parts);
 }
 
+#define CACHE_LINE_FLOATS 16
+
 /* The address may lie outside any buffer, so it is not formed as a pointer. */
 INLINE void prefetch(const float *base, int64_t ahead) {
     __builtin_prefetch((const void *)((uintptr_t)base + (uintptr_t)ahead * sizeof(float)));
+}
+
+INLINE void prefetch_run(const float *base, int64_t ahead, int count) {
+    UNROLLED for (int i = 0; i < count; i += CACHE_LINE_FLOATS) prefetch(base, ahead + i);
 }

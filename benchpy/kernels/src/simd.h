@@ -27,6 +27,14 @@ INLINE Ints splat_int(int32_t value) { return value + (Ints){0}; }
 INLINE Vec load(const float *from) { return *(const LooseVec *)from; }
 INLINE void store(float *to, Vec value) { *(LooseVec *)to = value; }
 
+/* Keeps the compiler from loading a value anew for each use. */
+INLINE Vec in_register(Vec value) {
+#if defined(USE_AVX512) || defined(USE_AVX2)
+    __asm__("" : "+v"(value));
+#endif
+    return value;
+}
+
 INLINE Ints lane_numbers(void) {
     Ints numbers;
     UNROLLED for (int lane = 0; lane < LANES; lane++) numbers[lane] = lane;

@@ -52,8 +52,7 @@ INLINE void multiply(Form form, const Tile *tile, const Panel *panel) {
     const float *a[TILE_ROWS];
     UNROLLED for (int r = 0; r < form.rows; r++) {
         a[r] = tile->a[r];
-        for (int column = 0; column < form.vectors * LANES; column += 16)
-            prefetch(tile->c[r], panel->c_shift + column);
+        prefetch_run(tile->c[r], panel->c_shift, form.vectors * LANES);
     }
 
     const Loop *loops = tile->loops, inner = loops[3];
