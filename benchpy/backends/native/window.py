@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
-from math import gcd
+from math import gcd, prod
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +17,13 @@ class Span(NamedTuple):
     tap: int
     taps: int
     first_input: int
+
+
+class Band(NamedTuple):
+    first_input: int
+    inputs: int
+    first_output: int
+    outputs: int
 
 
 class Axis(NamedTuple):
@@ -77,13 +84,16 @@ class Geometry(NamedTuple):
         return axis._replace(spans=[span for span in spans if span.taps])
 
 
+NO_AXIS = Geometry(1, 1, 1, 1, 0, 1)
+
+
 def geometry(problem: WindowProblem) -> list[Geometry]:
     """Depth, height and width; the outer ones have size 1 where the problem has none."""
     given = [
         Geometry(a.input, a.output, a.kernel, a.stride, a.padding, a.dilation + 1)
         for a in problem.shape.axes
     ]
-    return [Geometry(1, 1, 1, 1, 0, 1)] * (3 - len(given)) + given
+    return [NO_AXIS] * (3 - len(given)) + given
 
 
 def box_of(images: int, axes: Sequence[Axis], pixels: int) -> list[int]:
@@ -102,6 +112,36 @@ def box_count(images: int, axes: Sequence[Axis], box: Sequence[int]) -> int:
     return count
 
 
+def slab_of(axes: Sequence[Axis], box: list[int]) -> list[int]:
+    """Grow a box until it is cut only along the outermost axis, so its inputs are consecutive."""
+    cut = _outermost(axes)
+    axis = axes[cut]
+    # Neighbouring slabs overlap by nearly a window, which should be a small part of each.
+    overlap = (max(span.taps for span in axis.spans) - 1) * axis.tap_in_step + 1 - axis.in_step
+    least = ceil_div(8 * overlap, max(1, axis.in_step)) * axis.out_step
+    thickness = min(axis.out_size, max(box[cut + 1], least))
+    return [*box[: cut + 1], thickness, *(each.out_size for each in axes[cut + 1 :])]
+
+
+def bands(axes: Sequence[Axis], slab: list[int]) -> list[Band]:
+    """The flat pixels that each slab of one image reads and writes."""
+    cut = _outermost(axes)
+    axis, inner, thickness = axes[cut], axes[cut + 1 :], slab[cut + 1]
+    low, high = np.full(axis.out_size, axis.in_size), np.zeros(axis.out_size, int)
+    for span in (span for span in axis.spans if span.taps):
+        outputs = span.out + np.arange(span.outputs) * axis.out_step
+        low[outputs] = span.first_input + np.arange(span.outputs) * axis.in_step
+        high[outputs] = low[outputs] + (span.taps - 1) * axis.tap_in_step + 1
+    in_row, out_row = prod(a.in_size for a in inner), prod(a.out_size for a in inner)
+    found = []
+    for start in range(0, axis.out_size, thickness):
+        rows = slice(start, start + thickness)
+        first, stop = int(low[rows].min()), int(high[rows].max())
+        sizes = max(0, stop - first) * in_row, len(low[rows]) * out_row
+        found.append(Band(first * in_row, sizes[0], start * out_row, sizes[1]))
+    return found
+
+
 def window_fields(images: int, axes: Sequence[Axis], box: list[int]) -> Fields:
     def axis_fields(axis: Axis) -> Fields:
         # The interior first: it reads memory in order, and leaves the edges' inputs in cache.
@@ -109,6 +149,10 @@ def window_fields(images: int, axes: Sequence[Axis], box: list[int]) -> Fields:
         return axis._asdict() | {"span_count": len(spans), "spans": np.array(spans, np.int64)}
 
     return {"images": images, "axes": [axis_fields(axis) for axis in axes], "box": box}
+
+
+def _outermost(axes: Sequence[Axis]) -> int:
+    return next((i for i, axis in enumerate(axes) if axis.in_size * axis.out_size > 1), 2)
 
 
 def _spans(axis: Axis, first_output: int, taps: range, start: int) -> Iterator[Span]:

@@ -103,13 +103,25 @@ typedef struct {
 /* The average of whole planes. */
 typedef struct {
     int threads;
-    int backward;
+    PoolPass pass;
     int64_t planes, size, task_planes;
-    float scale;
-    const float *in;
+    const float *in, *scale;
     float *out;
 } GlobalPool;
 
+/* Pooling of separate 2D planes with a small square window. */
+typedef struct {
+    int threads;
+    PoolPass pass;
+    int kernel, stride, top, left; /* top and left are padding */
+    int64_t planes, src_height, src_width, dst_height, dst_width;
+    int64_t steps, band_steps, task_bands;
+    const float *in, *row_scales, *column_scales;
+    float *out;
+    uint8_t *winners; /* [plane][row][max(dst_width, lanes)] with margins around it, or NULL */
+} StripPool;
+
+void strip_pool_run(const StripPool *pool);
 void global_pool_run(const GlobalPool *pool);
 void pool_run(const Pool *pool);
 void planar_pool_run(const PlanarPool *planar);

@@ -3,6 +3,7 @@
  * A plane is consecutive, so it is summed or filled in vectors as it lies. One transposition adds
  * up the lanes of LANES planes' sums at once. */
 #include "parallel.h"
+#include "pool.h"
 #include "transpose.h"
 
 static void average(const float *in, float *out, int planes, int64_t size, float scale) {
@@ -45,10 +46,10 @@ static void run_task(const void *job, int64_t task, int thread) {
     int64_t stop = min((task + 1) * pool->task_planes, pool->planes);
     for (int64_t first = task * pool->task_planes; first < stop; first += LANES) {
         int planes = (int)min(LANES, stop - first);
-        if (pool->backward)
-            spread(pool->in + first, pool->out + first * pool->size, planes, pool->size, pool->scale);
+        if (is_backward(pool->pass))
+            spread(pool->in + first, pool->out + first * pool->size, planes, pool->size, *pool->scale);
         else
-            average(pool->in + first * pool->size, pool->out + first, planes, pool->size, pool->scale);
+            average(pool->in + first * pool->size, pool->out + first, planes, pool->size, *pool->scale);
     }
 }
 

@@ -7,6 +7,7 @@
 
 #include <float.h>
 
+#include "pool.h"
 #include "simd.h"
 
 #define SLOTS 4
@@ -58,12 +59,6 @@ INLINE Place moved(Place place, Place step, int64_t times) {
 }
 
 INLINE int slots(Form form) { return form.pixel_slots * form.channel_slots; }
-
-INLINE bool is_max(PoolPass pass) { return pass == POOL_MAX || pass == POOL_MAX_BACKWARD; }
-
-INLINE bool is_backward(PoolPass pass) {
-    return pass == POOL_MAX_BACKWARD || pass == POOL_AVERAGE_BACKWARD;
-}
 
 INLINE Place place_of(PoolPass pass, int64_t channels, int64_t in_pixel, int64_t out_pixel) {
     int64_t table_step = is_max(pass) ? max(channels, LANES) : 1;

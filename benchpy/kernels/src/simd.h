@@ -36,9 +36,26 @@ INLINE Vec in_register(Vec value) {
 }
 
 INLINE Ints lane_numbers(void) {
-    Ints numbers;
-    UNROLLED for (int lane = 0; lane < LANES; lane++) numbers[lane] = lane;
-    return numbers;
+#if LANES == 4
+    return (Ints){0, 1, 2, 3};
+#elif LANES == 8
+    return (Ints){0, 1, 2, 3, 4, 5, 6, 7};
+#else
+    return (Ints){0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+#endif
+}
+
+/* Picks lanes by number, counting those of `b` from LANES. Fast if `lanes` is a constant. */
+INLINE Vec shuffle(Vec a, Vec b, Ints lanes) {
+#if defined(__clang__)
+    Vec picked;
+    UNROLLED for (int i = 0; i < LANES; i++) {
+        picked[i] = lanes[i] < LANES ? a[lanes[i]] : b[lanes[i] - LANES];
+    }
+    return picked;
+#else
+    return __builtin_shuffle(a, b, lanes);
+#endif
 }
 
 INLINE Ints blend(Ints mask, Ints yes, Ints no) { return (mask & yes) | (~mask & no); }
@@ -56,6 +73,19 @@ INLINE Vec load_some(const float *from, int count) {
     for (int lane = 0; lane < count; lane++)
         lanes[lane] = from[lane];
     return load(lanes);
+#endif
+}
+
+/* base[first + lane] in the lanes of the mask, and `other` in the rest, which touch no memory. */
+INLINE Vec load_where(const float *base, int64_t first, Ints mask, float other) {
+#if defined(USE_AVX512)
+    return _mm512_mask_loadu_ps(splat(other), _mm512_movepi32_mask((__m512i)mask), base + first);
+#elif defined(USE_AVX2)
+    return (Vec)((Ints)_mm256_maskload_ps(base + first, (__m256i)mask) | (~mask & (Ints)splat(other)));
+#else
+    Vec values;
+    UNROLLED for (int lane = 0; lane < LANES; lane++) values[lane] = mask[lane] ? base[first + lane] : other;
+    return values;
 #endif
 }
 
@@ -131,6 +161,17 @@ INLINE Vec add_where_equal(Vec sum, Vec term, Ints a, Ints b) {
     return _mm512_mask_add_ps(sum, _mm512_cmpeq_epi32_mask((__m512i)a, (__m512i)b), sum, term);
 #else
     return sum + (Vec)((a == b) & (Ints)term);
+#endif
+}
+
+/* A mask; read as floats, its set lanes are NaN. */
+INLINE Ints either_is_nan(Vec a, Vec b) {
+#if defined(USE_AVX512)
+    return (Ints)_mm512_movm_epi32(_mm512_cmp_ps_mask(a, b, _CMP_UNORD_Q));
+#elif defined(USE_AVX2)
+    return (Ints)_mm256_cmp_ps(a, b, _CMP_UNORD_Q);
+#else
+    return (a != a) | (b != b);
 #endif
 }
 
