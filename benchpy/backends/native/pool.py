@@ -28,8 +28,8 @@ _TASKS_PER_THREAD = 8
 _FEWEST_TASK_FLOATS = 1 << 14
 # Prefetching gains up to 40% on tensors in memory, and loses up to 20% on those in cache.
 _CACHED_BYTES = 16 << 20
-# A band of strips and the next, which is being prefetched, share L1.
-_BAND_FLOATS = 1 << 12
+# A band stays in L1 from one strip to the next.
+_BAND_FLOATS = 1 << 13
 _FEWEST_BAND_STEPS = 12
 
 

@@ -125,6 +125,8 @@ def slab_of(axes: Sequence[Axis], box: list[int]) -> list[int]:
 
 def bands(axes: Sequence[Axis], slab: list[int]) -> list[Band]:
     """The flat pixels that each slab of one image reads and writes."""
+    if slab[0] > 1:  # Images lie in scratch memory as far apart as their planes are long.
+        return [Band(0, prod(a.in_size for a in axes), 0, prod(a.out_size for a in axes))]
     cut = _outermost(axes)
     axis, inner, thickness = axes[cut], axes[cut + 1 :], slab[cut + 1]
     low, high = np.full(axis.out_size, axis.in_size), np.zeros(axis.out_size, int)
