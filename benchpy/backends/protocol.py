@@ -1,6 +1,8 @@
 """What the harness and a back end say to each other."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
+from importlib import import_module
+from importlib.util import find_spec
 from typing import Any, NamedTuple, Protocol, Self
 
 from benchpy.drivers.problem import Tensors
@@ -62,12 +64,14 @@ class Backend(NamedTuple):
     prepare: Prepare
 
     @classmethod
-    def of(cls, description: str, drivers: Mapping[str, Prepare]) -> Self:
-        """A back end with one `prepare` for each driver that it knows."""
+    def of_package(cls, description: str, package: str, *first_arguments: object) -> Self:
+        """A back end with a module for each driver that it knows, named after the driver."""
 
         def prepare(problem: Any, inputs: Tensors, context: Context) -> Plan:
-            if problem.driver not in drivers:
+            name = f"{package}.{problem.driver}"
+            if not find_spec(name):
                 raise Unsupported("Case not supported")
-            return drivers[problem.driver](problem, inputs, context)
+            plan: Plan = import_module(name).prepare(*first_arguments, problem, inputs, context)
+            return plan
 
         return cls(description, prepare)

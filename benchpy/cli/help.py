@@ -26,7 +26,9 @@ def write_overview(formatter: HelpFormatter) -> None:
         rows = _option_rows(Measurement, Selection)
         formatter.write_dl([*rows, *_PLAIN_OPTIONS, *_option_rows(Globals)], col_max=24)
     with formatter.section("Exit status"):
-        formatter.write_text("0 all well; 1 a case failed or none ran; 2 bad input; 130 interrupted")
+        formatter.write_text(
+            "0 all well; 1 a case failed or none ran; 2 bad input; 130 interrupted"
+        )
 
 
 def driver_help(words: Sequence[str], formatter: HelpFormatter) -> str:

@@ -22,7 +22,10 @@ def describe() -> Iterator[tuple[str, str]]:
         nbytes = min(_BEYOND_CACHES, machine.free_memory() // 4)
         peak = worker.ask("measure_machine", _LONGEST_MEASUREMENT, copy_bytes=[nbytes])
         yield "peak", f"{peak['gflops']:.0f} GFLOPS (f32, {worker.greeting()['isa']})"
-        yield "bandwidth", f"{peak['gbps'][0]:.1f} GB/s (a copy; {nbytes >> 20} MiB read or written)"
+        yield (
+            "bandwidth",
+            f"{peak['gbps'][0]:.1f} GB/s (a copy; {nbytes >> 20} MiB read or written)",
+        )
     for name in backends.BUNDLED:
         with closing(Worker(name, threads)) as worker:
             try:

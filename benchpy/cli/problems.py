@@ -2,12 +2,12 @@
 
 import signal
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
 import click
 
-from benchpy.harness.result import FAILED
+from benchpy.harness.result import FAILED, Result
 from benchpy.harness.runner import Runner
 from benchpy.reports import Display
 from benchpy.reports.csv_file import csv_report
@@ -22,7 +22,7 @@ def run_problems(words: Sequence[str]) -> int:
     with ExitStack() as stack:
         runner = stack.enter_context(Runner(job.options, job.only_lists))
         tally = Tally(runner.targets)
-        sinks = [tally.add]
+        sinks: list[Callable[[list[Result]], None]] = [tally.add]
         # Opened last, so that a mistake elsewhere leaves an existing report as it is.
         if job.options.csv:
             sinks.append(stack.enter_context(csv_report(job.options, job.input_files())))

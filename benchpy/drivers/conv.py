@@ -81,7 +81,9 @@ class Conv(WindowProblem):
         groups = require_positive(numbers, "g", "the number of groups") if "g" in numbers else None
         for key in ("ic", "oc"):
             if groups and numbers[key] % groups:
-                raise InputError(f"channels {key}{numbers[key]} are not divisible by g{groups} groups")
+                raise InputError(
+                    f"channels {key}{numbers[key]} are not divisible by g{groups} groups"
+                )
         mb = numbers.get("mb", DEFAULT_BATCH)
         return WindowShape(mb, ic, read_axes(numbers), oc, groups, name)
 
@@ -91,7 +93,9 @@ class Conv(WindowProblem):
         if "strides" in alternatives:
             related = ("stag", "wtag", "dtag", "strides", "mb")
             problem: Problem
-            for problem in cls.expand(shape, {k: v for k, v in alternatives.items() if k in related}):
+            for problem in cls.expand(
+                shape, {k: v for k, v in alternatives.items() if k in related}
+            ):
                 for name, spec in problem.tensors().items():
                     if spec.strides and spec.layout and spec.tag != tags.ANY:
                         raise InputError(f"{name} has both --strides and the tag {spec.tag}")
@@ -113,7 +117,9 @@ class Conv(WindowProblem):
 
     def tensors(self) -> dict[str, TensorSpec]:
         shapes = (self.shape.src, self.weights_shape, self.shape.dst)
-        layouts = zip(shapes, self.dt, (self.stag, self.wtag, self.dtag), self.tensor_strides, strict=True)
+        layouts = zip(
+            shapes, self.dt, (self.stag, self.wtag, self.dtag), self.tensor_strides, strict=True
+        )
         if self.dir == "BWD_D":
             names, output, bias = ("diff_src", "weights", "diff_dst"), "diff_src", ""
         elif self.dir.startswith("BWD"):
@@ -174,7 +180,12 @@ class Conv(WindowProblem):
         offset = None if bias is None else np.abs(bias)
         magnitude = reference.forward(self._largest(src), summed, offset, axes)
         for images in self._chunks():
-            yield "dst", reference.forward(src[images], weights, bias, axes), magnitude, images.start
+            yield (
+                "dst",
+                reference.forward(src[images], weights, bias, axes),
+                magnitude,
+                images.start,
+            )
 
     def _backward_data(self, diff_dst: Array, weights: Array) -> "_Sums":
         axes, weights = self.shape.axes, weights.astype(np.float64)

@@ -128,7 +128,9 @@ class Pool(WindowProblem):
     def _pool(self, operand: Array, src: Array | None) -> Array:
         axes, count_padding = self.shape.axes, self.alg == "avg_p"
         if self.alg != "max":
-            average = reference.average_backward if self.dir == "BWD_D" else reference.average_forward
+            average = (
+                reference.average_backward if self.dir == "BWD_D" else reference.average_forward
+            )
             return average(operand, axes, count_padding)
         if self.dir == "BWD_D":
             assert src is not None

@@ -130,7 +130,12 @@ def _deduce(numbers: dict[str, int], x: str, may_drop_a_window: bool) -> Axis:
     size = require_positive(numbers, f"i{x}", "the input size")
     kernel = require_positive(numbers, f"k{x}", "the kernel size")
     axis = Axis(
-        size, numbers.get(f"o{x}", 0), kernel, stride, numbers.get(f"p{x}", 0), numbers.get(f"d{x}", 0)
+        size,
+        numbers.get(f"o{x}", 0),
+        kernel,
+        stride,
+        numbers.get(f"p{x}", 0),
+        numbers.get(f"d{x}", 0),
     )
     fitting = _divide_toward_zero(size + 2 * axis.padding - axis.extent, stride) + 1
     if not axis.output:
@@ -144,7 +149,9 @@ def _deduce(numbers: dict[str, int], x: str, may_drop_a_window: bool) -> Axis:
         axis = axis._replace(padding=_divide_toward_zero(axis.right_padding, 2))
     # oneDNN refuses these, and they are nearly always typing errors.
     if axis.padding < 0 or axis.right_padding <= -stride - may_drop_a_window:
-        raise InputError(f"o{x}{axis.output} is too small: i{x}{size} has room for {fitting} windows")
+        raise InputError(
+            f"o{x}{axis.output} is too small: i{x}{size} has room for {fitting} windows"
+        )
     return axis
 
 

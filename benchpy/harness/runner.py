@@ -157,8 +157,8 @@ class Runner:
             self._quiet_all_but(attempt.worker)
         start, reply = perf_counter(), {}
         try:
-            timeout = (self._options.timeout or _default_timeout(case)) + arguments.get("seconds", 0)
-            reply = attempt.worker.ask(method, timeout, **arguments)
+            timeout = self._options.timeout or _default_timeout(case)
+            reply = attempt.worker.ask(method, timeout + arguments.get("seconds", 0), **arguments)
             attempt.verdict = Verdict(**reply["verdict"])
             self._last_busy = attempt.worker
         except WorkerLost as error:

@@ -1,6 +1,6 @@
 """The process in which kernels run. It answers one JSON line with another.
 
-    python -P -m benchpy.harness.worker BACKEND THREADS ISA PARENT_PID
+python -P -m benchpy.harness.worker BACKEND THREADS ISA PARENT_PID
 """
 
 import ctypes

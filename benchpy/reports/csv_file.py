@@ -60,7 +60,9 @@ def row(result: Result, options: RunOptions) -> dict[str, Cell]:
 
 
 @contextmanager
-def csv_report(options: RunOptions, inputs: Iterable[str]) -> Iterator[Callable[[list[Result]], None]]:
+def csv_report(
+    options: RunOptions, inputs: Iterable[str]
+) -> Iterator[Callable[[list[Result]], None]]:
     """Yield the function that adds a case's results. `inputs` are files not to overwrite."""
     path = Path(options.csv)
 
@@ -86,7 +88,9 @@ def _explained(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise InputError(f"--csv={quoted(path)}: cannot write the report: {error.strerror}") from error
+        raise InputError(
+            f"--csv={quoted(path)}: cannot write the report: {error.strerror}"
+        ) from error
 
 
 def _cell_text(cell: Cell) -> str:

@@ -61,7 +61,9 @@ class Tally:
         """Why the run fails although no case did, if so."""
         if strict and self.counts[statuses.SKIPPED] + self.counts[statuses.MISTRUSTED]:
             return "--strict: a case was skipped or mistrusted"
-        return "no case was executed" if self.counts.total() == self.counts[statuses.SKIPPED] else ""
+        return (
+            "no case was executed" if self.counts.total() == self.counts[statuses.SKIPPED] else ""
+        )
 
     def label(self, target: Target) -> str:
         """What sets a target apart from the run's others."""

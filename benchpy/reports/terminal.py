@@ -60,7 +60,9 @@ class TerminalDisplay:
         self._progress.stop()
         for (baseline, rival), ratios in tally.ratios.items():
             title = Text(f"\nSpeed of {self._label(baseline)} over {self._label(rival)}", "bold")
-            table = Table(Column("ratio", justify="right"), Column("problem", overflow="fold"), box=None)
+            table = Table(
+                Column("ratio", justify="right"), Column("problem", overflow="fold"), box=None
+            )
             for ratio in ratios:
                 style = "green" if ratio.value >= 1 else "yellow"
                 table.add_row(Text(f"{ratio.value:.2f}x", style), Text(ratio.problem))

@@ -36,7 +36,10 @@ class Job:
         self.options = reader.run_options
 
     def input_files(self) -> list[str]:
-        return [*self.files.paths(), *(each for each in self.options.backend if each.endswith(".py"))]
+        return [
+            *self.files.paths(),
+            *(each for each in self.options.backend if each.endswith(".py")),
+        ]
 
     def cases(self) -> Iterator[Case]:
         """The cases that `--match` and `--shard` keep. A shard keeps the whole run's numbers."""
@@ -48,7 +51,9 @@ class Job:
             for problem in group.driver.expand(group.shape, group.alternatives):
                 for _ in range(group.settings.globals.repeats_per_prb):
                     case = Case(number, problem, group.settings, next(positions) / self._size)
-                    if pattern and not re.search(pattern, " ".join([*case.mode_words, *case.words])):
+                    if pattern and not re.search(
+                        pattern, " ".join([*case.mode_words, *case.words])
+                    ):
                         continue
                     if number % parts == part - 1:
                         yield case
@@ -65,5 +70,5 @@ def read_problem(words: Sequence[str]) -> Problem:
 class _NoFiles(BatchFiles):
     """A printed descriptor stays a descriptor, whatever the current directory holds."""
 
-    def find(self, *_: object) -> None:  # type: ignore[override]
+    def find(self, *_: object) -> None:
         return None

@@ -53,7 +53,7 @@ def options_of(owner: type) -> dict[str, Option]:
     return found
 
 
-def option_words(record: object, defaults_too: bool = False) -> Iterator[str]:
+def option_words(record: Any, defaults_too: bool = False) -> Iterator[str]:
     """The words that set a record's own printed options."""
     for each in _own_printed_options(record.__class__):
         value = getattr(record, each.field)

@@ -18,9 +18,7 @@ PROBLEM_TEXTS = (
 )
 _NAMES = (*NUMBERS, *CASE_TEXTS, *PROBLEM_TEXTS)
 _OLD_NAMES = dict(
-    zip(
-        "ndzOtpcF", ("name", "prb", "dir", "ops", "time", "flops", "clocks", "freq"), strict=True
-    )
+    zip("ndzOtpcF", ("name", "prb", "dir", "ops", "time", "flops", "clocks", "freq"), strict=True)
 )
 
 _PRESET = "perf,%engine%,%impl%,%name%,{},%Gops%,%+ctime%,%-time%,%-Gflops%,%0time%,%0Gflops%"

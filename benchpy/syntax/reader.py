@@ -63,7 +63,9 @@ class Reader:
     def groups(self, arguments: Sequence[str]) -> Iterator[Group]:
         yield from self._read(Word(text, "", number) for number, text in enumerate(arguments, 1))
         if self._waiting:
-            raise self._waiting.error("no problem follows; options apply to the problems after them")
+            raise self._waiting.error(
+                "no problem follows; options apply to the problems after them"
+            )
 
     def _read(self, words: Iterable[Word]) -> Iterator[Group]:
         for word in words:
@@ -133,9 +135,13 @@ class Reader:
         self._inclusions += 1
         self._batch_text += len(file.text)
         if self._inclusions > MOST_INCLUSIONS:
-            raise InputError(f"batch files are included more than the limit of {MOST_INCLUSIONS:,} times")
+            raise InputError(
+                f"batch files are included more than the limit of {MOST_INCLUSIONS:,} times"
+            )
         if self._batch_text > MOST_BATCH_TEXT:
-            raise InputError(f"batch files add up to more than the limit of {MOST_BATCH_TEXT >> 20} MiB")
+            raise InputError(
+                f"batch files add up to more than the limit of {MOST_BATCH_TEXT >> 20} MiB"
+            )
         folder = path.rpartition("/")[0]
         if folder not in self._folders and len(self._folders) < MOST_SEARCHED_FOLDERS:
             self._folders.append(folder)
@@ -195,12 +201,13 @@ class Reader:
 
 
 _DRIVER_WORDS = " or ".join(f"--{name}" for name in DRIVERS)
-_SHARED_OPTIONS = {name for each in (RunOptions(), *Settings()) for name in options_of(type(each))}
+_SHARED_RECORDS: tuple[Any, ...] = (RunOptions(), *Settings())
+_SHARED_OPTIONS = {name for each in _SHARED_RECORDS for name in options_of(each.__class__)}
 
 
 def _updated(record: Any, name: str, text: str) -> Any:
     """The record with one option set, or unchanged if that option is not its own."""
-    declared = options_of(type(record)).get(name)
+    declared = options_of(record.__class__).get(name)
     if not declared:
         return record
     cleared = {_RIVALS[declared.field]: ()} if declared.field in _RIVALS else {}

@@ -1,7 +1,6 @@
 """benchpy's own C kernels. The modules here plan the work; benchpy/kernels/src does it."""
 
 from benchpy import __version__
-from benchpy.backends.native import conv, pool
 from benchpy.backends.protocol import Backend
 from benchpy.errors import InputError
 
@@ -9,4 +8,4 @@ from benchpy.errors import InputError
 def load(argument: str, isa: str) -> Backend:
     if argument:
         raise InputError("native takes nothing after an @")
-    return Backend.of(f"benchpy {__version__}", {"conv": conv.prepare, "pool": pool.prepare})
+    return Backend.of_package(f"benchpy {__version__}", __name__)

@@ -67,11 +67,15 @@ class _Planner:
         room, wanted = l2_floats() // 2, self.context.threads * _TASKS_PER_THREAD
         # Panels are split among tasks only if they outgrow the cache, or pixels are too few.
         sets = ceil_div(self.context.threads * 4, max(1, pixels // _FEWEST_BOX_PIXELS))
-        task_panels = even_piece(self.panels, min(room // self.panel_size, ceil_div(self.panels, sets)))
+        task_panels = even_piece(
+            self.panels, min(room // self.panel_size, ceil_div(self.panels, sets))
+        )
         pixel_work = task_panels * self.panel_size // self.kernels.lanes
         task_panels = self.panels if pixels * pixel_work < _LEAST_TASK_WORK else task_panels
         box_pixels = pixels * ceil_div(self.panels, task_panels) // wanted
-        box_pixels = max(min(box_pixels, _MOST_BOX_PIXELS), _FEWEST_BOX_PIXELS, _LEAST_TASK_WORK // pixel_work)
+        box_pixels = max(
+            min(box_pixels, _MOST_BOX_PIXELS), _FEWEST_BOX_PIXELS, _LEAST_TASK_WORK // pixel_work
+        )
         box = window.box_of(self.images, axes, box_pixels * prod(axis.out_step for axis in axes))
         chunk = even_piece(self.summed_channels, self.summed_channels * room // self.panel_size)
         source, target = ("diff_dst", "diff_src") if self.transposed else ("src", "dst")
@@ -107,7 +111,7 @@ class _Planner:
         return self.kernels.bind("conv_weights_run", fields)
 
     def _split_sums(self, boxes: int, box_pixels: int) -> tuple[int, int]:
-        """The parts of the boxes, and the panels per task, with which the last thread ends first."""
+        """The parts of the boxes and the panels per task that let the last thread end first."""
         threads = self.context.threads
         fitting = even_piece(self.panels, l2_floats() // 2 // self.panel_size)
 
@@ -119,7 +123,9 @@ class _Planner:
             return rounds * pixels * (8 * task_panels + 1)
 
         sizes = sorted({even_piece(self.panels, fitting >> halvings) for halvings in range(12)})
-        splits = [(parts, size) for parts in range(1, max(1, min(boxes, threads)) + 1) for size in sizes]
+        splits = [
+            (parts, size) for parts in range(1, max(1, min(boxes, threads)) + 1) for size in sizes
+        ]
         return min(splits, key=duration)
 
     def _shape(self, axes: list[window.Axis], box: list[int], task_panels: int) -> Fields:

@@ -89,7 +89,9 @@ class _Kernel(ABC):
 
     def task_floats(self) -> int:
         """How much a task should read and write. All of it fits in L2."""
-        share = self.problem.bytes_moved() // FLOAT_BYTES // self.context.threads // _TASKS_PER_THREAD
+        share = (
+            self.problem.bytes_moved() // FLOAT_BYTES // self.context.threads // _TASKS_PER_THREAD
+        )
         return max(_FEWEST_TASK_FLOATS, min(share, l2_floats() // 2))
 
     def scales(self, *axes: window.Geometry) -> Array | None:
@@ -131,7 +133,8 @@ class _Strips(_Kernel):
         return (
             depth == window.NO_AXIS
             and (width.kernel, width.stride) in ((3, 1), (3, 2), (2, 2))
-            and (height.kernel, height.stride, height.gap, width.gap) == (width.kernel, width.stride, 1, 1)
+            and (height.kernel, height.stride, height.gap, width.gap)
+            == (width.kernel, width.stride, 1, 1)
             and all(span.taps for axis in (height, width) for span in axis.forward().spans)
             and min(2 * width.dst, 2 * width.src // width.stride) > lanes
         )
@@ -143,7 +146,9 @@ class _Strips(_Kernel):
         if self.keeps_winners:
             # Lanes outside a row read the bytes around it.
             margin, pitch = 4 * self.kernels.lanes, max(self.width.dst, self.kernels.lanes)
-            self.winners = context.scratch(self.planes * self.height.dst * pitch + 2 * margin)[margin:]
+            self.winners = context.scratch(self.planes * self.height.dst * pitch + 2 * margin)[
+                margin:
+            ]
 
     def bind(self, backward: bool, source: Array | None, target: Array | None) -> Call:
         height, width = self.height, self.width
@@ -180,7 +185,9 @@ class _ChannelsLast(_Kernel):
             self.kernels = kernels_for("avx2")  # Half of each wide vector would idle.
         self.winner_bytes = self.keeps_winners * (1 if prod(problem.kernel) <= 256 else 4)
         pixels = self.images * prod(problem.shape.dst[2:])
-        self.winners = context.scratch(pixels * max(channels, self.kernels.lanes) * self.winner_bytes)
+        self.winners = context.scratch(
+            pixels * max(channels, self.kernels.lanes) * self.winner_bytes
+        )
 
     @property
     def images(self) -> int:
@@ -193,7 +200,9 @@ class _ChannelsLast(_Kernel):
         return self.kernels.bind("pool_run", fields)
 
     def axes(self, backward: bool) -> list[window.Axis]:
-        return [each.backward(self.is_max) if backward else each.forward() for each in self.geometry]
+        return [
+            each.backward(self.is_max) if backward else each.forward() for each in self.geometry
+        ]
 
     def box(self, axes: list[window.Axis]) -> list[int]:
         inputs, outputs = prod(a.in_size for a in axes), prod(a.out_size for a in axes)

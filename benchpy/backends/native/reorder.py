@@ -45,11 +45,16 @@ def reorder(source: Tensor, target: Tensor, context: Context) -> list[Call]:
         plain = scratch_tensor(Layout.from_tag("abx", shape), context)
         return reorder(source, plain, context) + reorder(plain, target, context)
     whole = [range(length) for length in shape]
-    calls = [_bind(nest, source, target, context) for nest in _nests(whole, source.layout, target.layout)]
+    calls = [
+        _bind(nest, source, target, context) for nest in _nests(whole, source.layout, target.layout)
+    ]
     padded = [range(length) for length in target.layout.padded_shape]
     for dim, length in enumerate(shape):
         slab = [*whole[:dim], padded[dim][length:], *padded[dim + 1 :]]
-        calls += [_bind(nest, None, target, context) for nest in _nests(slab, target.layout, target.layout)]
+        calls += [
+            _bind(nest, None, target, context)
+            for nest in _nests(slab, target.layout, target.layout)
+        ]
     return calls
 
 
@@ -61,7 +66,9 @@ def _units(dim: int, *layouts: Layout) -> list[int]:
 def _nests(ranges: Sequence[range], source: Layout, target: Layout) -> Iterator[Nest]:
     def along(dim: int) -> Iterator[Nest]:
         for first, counts in _aligned_runs(ranges[dim], _units(dim, source, target)):
-            loops = (Loop(n, source.offset(dim, unit), target.offset(dim, unit)) for n, unit in counts)
+            loops = (
+                Loop(n, source.offset(dim, unit), target.offset(dim, unit)) for n, unit in counts
+            )
             yield Nest(source.offset(dim, first), target.offset(dim, first), tuple(loops))
 
     for parts in product(*map(along, range(len(ranges)))):
@@ -100,7 +107,9 @@ def _ordered(loops: Sequence[Loop]) -> list[Loop]:
 
 def _bind(nest: Nest, source: Tensor | None, target: Tensor, context: Context) -> Call:
     loops = _ordered(nest.loops)
-    width = even_piece(loops[0].turns, _PIECE_ELEMENTS) if loops[0].in_step == 1 else _TRANSPOSED_ROWS
+    width = (
+        even_piece(loops[0].turns, _PIECE_ELEMENTS) if loops[0].in_step == 1 else _TRANSPOSED_ROWS
+    )
     piece = [width, max(1, _PIECE_ELEMENTS // max(width, _TRANSPOSED_ROWS))]
     elements = prod(min(size, loop.turns) for size, loop in zip(piece, loops, strict=False))
     fields = {

@@ -174,6 +174,8 @@ def _spans(axis: Axis, first_output: int, taps: range, start: int) -> Iterator[S
         inside = taps[skipped : max(0, ceil_div(axis.in_size - place, axis.tap_in_step))]
         out = first_output + first * axis.out_step
         if inside:
-            yield Span(out, stop - first, inside[0], len(inside), place + skipped * axis.tap_in_step)
+            yield Span(
+                out, stop - first, inside[0], len(inside), place + skipped * axis.tap_in_step
+            )
         else:
             yield Span(out, stop - first, 0, 0, 0)

@@ -3,8 +3,15 @@
 
 typedef int64_t dim;
 typedef void *handle;
-typedef struct { int major, minor, patch; const char *hash; unsigned cpu, gpu; } version;
-typedef struct { int arg; handle memory; } argument;
+typedef struct {
+    int major, minor, patch;
+    const char *hash;
+    unsigned cpu, gpu;
+} version;
+typedef struct {
+    int arg;
+    handle memory;
+} argument;
 
 const version *dnnl_version(void);
 const char *dnnl_status2str(int status);
@@ -34,24 +41,30 @@ int dnnl_primitive_create(handle *primitive, handle desc);
 int dnnl_primitive_execute(handle primitive, handle stream, int count, const argument *arguments);
 int dnnl_primitive_destroy(handle primitive);
 
-int dnnl_convolution_forward_primitive_desc_create(
-    handle *desc, handle engine, int pass, int algorithm, handle src, handle weights, handle bias,
-    handle dst, const dim *strides, const dim *dilation, const dim *left, const dim *right,
-    handle attributes);
-int dnnl_convolution_backward_data_primitive_desc_create(
-    handle *desc, handle engine, int algorithm, handle diff_src, handle weights, handle diff_dst,
-    const dim *strides, const dim *dilation, const dim *left, const dim *right, handle forward,
-    handle attributes);
+int dnnl_convolution_forward_primitive_desc_create(handle *desc, handle engine, int pass,
+                                                   int algorithm, handle src, handle weights,
+                                                   handle bias, handle dst, const dim *strides,
+                                                   const dim *dilation, const dim *left,
+                                                   const dim *right, handle attributes);
+int dnnl_convolution_backward_data_primitive_desc_create(handle *desc, handle engine, int algorithm,
+                                                         handle diff_src, handle weights,
+                                                         handle diff_dst, const dim *strides,
+                                                         const dim *dilation, const dim *left,
+                                                         const dim *right, handle forward,
+                                                         handle attributes);
 int dnnl_convolution_backward_weights_primitive_desc_create(
     handle *desc, handle engine, int algorithm, handle src, handle diff_weights, handle diff_bias,
     handle diff_dst, const dim *strides, const dim *dilation, const dim *left, const dim *right,
     handle forward, handle attributes);
 
-int dnnl_pooling_forward_primitive_desc_create(
-    handle *desc, handle engine, int pass, int algorithm, handle src, handle dst,
-    const dim *strides, const dim *kernel, const dim *dilation, const dim *left, const dim *right,
-    handle attributes);
-int dnnl_pooling_backward_primitive_desc_create(
-    handle *desc, handle engine, int algorithm, handle diff_src, handle diff_dst,
-    const dim *strides, const dim *kernel, const dim *dilation, const dim *left, const dim *right,
-    handle forward, handle attributes);
+int dnnl_pooling_forward_primitive_desc_create(handle *desc, handle engine, int pass, int algorithm,
+                                               handle src, handle dst, const dim *strides,
+                                               const dim *kernel, const dim *dilation,
+                                               const dim *left, const dim *right,
+                                               handle attributes);
+int dnnl_pooling_backward_primitive_desc_create(handle *desc, handle engine, int algorithm,
+                                                handle diff_src, handle diff_dst,
+                                                const dim *strides, const dim *kernel,
+                                                const dim *dilation, const dim *left,
+                                                const dim *right, handle forward,
+                                                handle attributes);

@@ -31,8 +31,8 @@ class Library:
         self.ffi = FFI()
         self.ffi.cdef(Path(__file__).with_name("api.h").read_text())
         try:
-            self.lib: Any = self.ffi.dlopen(os.path.abspath(path) if Path(path).exists() else path)  # noqa: PTH100
-            version = self.lib.dnnl_version()
+            lib: Any = self.ffi.dlopen(str(Path(path).absolute()) if Path(path).exists() else path)
+            self.lib, version = lib, lib.dnnl_version()
         except (OSError, AttributeError) as error:
             cause = str(error).partition(".  Additionally")[0]
             raise InputError(f"oneDNN was not found ({cause}); {HOW_TO_INSTALL}") from error
@@ -47,7 +47,9 @@ class Library:
 
     def check(self, status: int, function: str) -> None:
         if status in (_UNIMPLEMENTED, _LAST_IMPL):
-            raise Unsupported("Skip-impl option hit" if status == _LAST_IMPL else "Case not supported")
+            raise Unsupported(
+                "Skip-impl option hit" if status == _LAST_IMPL else "Case not supported"
+            )
         if status == _OUT_OF_MEMORY:
             raise MemoryError
         if status:

@@ -41,7 +41,9 @@ def describe(library: Library, spec: TensorSpec | None) -> Handle:
     layout, common = spec.layout, (len(spec.shape), spec.shape, _TYPES[spec.dtype])
     tag = library.tags.get(tags.expand(spec.tag, len(spec.shape)))
     if tag and not spec.strides:
-        return library.create("memory_desc_create_with_tag", *common, tag, destroy="memory_desc_destroy")
+        return library.create(
+            "memory_desc_create_with_tag", *common, tag, destroy="memory_desc_destroy"
+        )
     assert layout
     if layout.is_blocked:
         raise Unsupported(f"oneDNN has no tag {spec.tag}")

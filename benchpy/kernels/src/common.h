@@ -29,5 +29,7 @@ INLINE void prefetch(const float *base, int64_t ahead) {
 }
 
 INLINE void prefetch_run(const float *base, int64_t ahead, int count) {
-    UNROLLED for (int i = 0; i < count; i += CACHE_LINE_FLOATS) prefetch(base, ahead + i);
+    UNROLLED
+    for (int i = 0; i < count; i += CACHE_LINE_FLOATS)
+        prefetch(base, ahead + i);
 }

@@ -24,7 +24,8 @@ typedef struct {
 } Cursor;
 
 INLINE void advance(Cursor *cursor, const Loop *pixels) {
-    UNROLLED for (int i = 3; i >= 0; i--) {
+    UNROLLED
+    for (int i = 3; i >= 0; i--) {
         cursor->in += pixels[i].in_step;
         cursor->out += pixels[i].out_step;
         if (++cursor->index[i] < pixels[i].count)

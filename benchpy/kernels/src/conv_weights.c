@@ -50,13 +50,15 @@ static void pack(const ConvWeights *conv, const Box *box, Channels channels, flo
     }
     int lanes[TILE_VECTORS];
     Vec sums[TILE_VECTORS];
-    UNROLLED for (int v = 0; v < TILE_VECTORS; v++) {
+    UNROLLED
+    for (int v = 0; v < TILE_VECTORS; v++) {
         lanes[v] = (int)min(LANES, channels.count - v * LANES);
         sums[v] = splat(0);
     }
     const float *from = conv->diff_dst + first * pixel_size + channels.out;
     for (int64_t pixel = 0; pixel < pixels; pixel++) {
-        UNROLLED for (int v = 0; v < TILE_VECTORS; v++) {
+        UNROLLED
+        for (int v = 0; v < TILE_VECTORS; v++) {
             if (lanes[v] <= 0)
                 continue;
             prefetch(from, (pixel + 16) * pixel_size + v * LANES);
@@ -65,7 +67,8 @@ static void pack(const ConvWeights *conv, const Box *box, Channels channels, flo
             sums[v] += values;
         }
     }
-    UNROLLED for (int v = 0; v < TILE_VECTORS; v++) {
+    UNROLLED
+    for (int v = 0; v < TILE_VECTORS; v++) {
         if (bias && lanes[v] > 0) {
             float *to = bias + channels.out + v * LANES;
             store_some(to, load_some(to, lanes[v]) + sums[v], lanes[v]);
@@ -135,7 +138,8 @@ static void run_task(const void *job, int64_t task, int thread) {
     const ConvWeights *conv = job;
     const ConvShape *shape = &conv->shape;
     const int64_t *size = shape->window.box;
-    float *packed = conv->packed + thread * size[0] * size[1] * size[2] * size[3] * shape->panel_width;
+    float *packed =
+        conv->packed + thread * size[0] * size[1] * size[2] * size[3] * shape->panel_width;
     int64_t part = task % conv->parts, first = task / conv->parts * shape->task_panels;
     int64_t stop = min(first + shape->task_panels, panel_count(shape));
     for (int64_t panel = first; panel < stop; panel++)
@@ -172,5 +176,6 @@ void conv_weights_run(const ConvWeights *conv) {
     int64_t tasks = ceil_div(panel_count(shape), shape->task_panels) * conv->parts;
     parallel_for(shape->threads, tasks, run_task, conv);
     if (conv->parts > 1)
-        parallel_for(shape->threads, ceil_div(weights_size(shape), REDUCTION_CHUNK), add_parts, conv);
+        parallel_for(shape->threads, ceil_div(weights_size(shape), REDUCTION_CHUNK), add_parts,
+                     conv);
 }

@@ -12,11 +12,17 @@ static void multiply_add(const void *job, int64_t task, int thread) {
     /* Volatile, so that the compiler can neither know the values nor drop the result. */
     volatile float unknown = 0.5f;
     Vec sums[CHAINS], factor = splat(unknown), term = splat(unknown);
-    UNROLLED for (int i = 0; i < CHAINS; i++) sums[i] = splat(unknown);
+    UNROLLED
+    for (int i = 0; i < CHAINS; i++)
+        sums[i] = splat(unknown);
     for (int64_t turn = *(const int64_t *)job; turn > 0; turn--) {
-        UNROLLED for (int i = 0; i < CHAINS; i++) sums[i] = sums[i] * factor + term;
+        UNROLLED
+        for (int i = 0; i < CHAINS; i++)
+            sums[i] = sums[i] * factor + term;
     }
-    UNROLLED for (int i = 1; i < CHAINS; i++) sums[0] += sums[i];
+    UNROLLED
+    for (int i = 1; i < CHAINS; i++)
+        sums[0] += sums[i];
     volatile Vec result = sums[0];
     (void)result;
 }

@@ -9,17 +9,17 @@
 
 INLINE bool fits(Form form, const Work *work) {
     const Stride *taps = work->taps, *line = &work->pixels[3];
-    if (form.narrow != (work->channels < LANES) || (form.channel_slots > 1 && work->channels <= LANES))
+    if (form.narrow != (work->channels < LANES) ||
+        (form.channel_slots > 1 && work->channels <= LANES))
         return false;
     if (!form.tap_rows && form.channel_slots > 1 && work->channels < form.channel_slots * LANES)
         return false;
     if (form.tap_rows && (form.winner_bytes == 4 || taps[0].count != 1 ||
                           taps[1].count != form.tap_rows || taps[2].count != form.tap_columns))
         return false;
-    if (form.dense &&
-        (work->channels != LANES || line->step.in != form.stride * LANES ||
-         line->step.table != place_of(form.pass, LANES, form.stride, 1).table ||
-         (form.tap_columns > 1 && taps[2].step.in != LANES)))
+    if (form.dense && (work->channels != LANES || line->step.in != form.stride * LANES ||
+                       line->step.table != place_of(form.pass, LANES, form.stride, 1).table ||
+                       (form.tap_columns > 1 && taps[2].step.in != LANES)))
         return false;
     return true;
 }
@@ -108,14 +108,17 @@ static void pool_region(const void *job, const Region *untightened) {
     work.scales = pool->scales;
     work.winners = pool->winners;
     work.channels = pool->channels;
-    work.start = moved(place_of(pool->pass, pool->channels, region.in, region.out), buffers->origin, -1);
+    work.start =
+        moved(place_of(pool->pass, pool->channels, region.in, region.out), buffers->origin, -1);
     work.first_tap = (int32_t)region.tap;
     for (int i = 0; i < 4; i++) {
         Loop pixels = region.pixels[i];
-        work.pixels[i] = (Stride){pixels.count, place_of(pool->pass, pool->channels, pixels.in_step, pixels.out_step)};
+        work.pixels[i] = (Stride){
+            pixels.count, place_of(pool->pass, pool->channels, pixels.in_step, pixels.out_step)};
     }
     for (int i = 0; i < 3; i++) {
-        work.taps[i] = (Stride){region.taps[i].count, place_of(pool->pass, pool->channels, region.taps[i].in_step, 0)};
+        work.taps[i] = (Stride){region.taps[i].count,
+                                place_of(pool->pass, pool->channels, region.taps[i].in_step, 0)};
         work.tap_steps[i] = (int32_t)region.taps[i].out_step;
     }
     work.prefetches = pool->prefetches;

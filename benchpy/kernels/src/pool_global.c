@@ -9,7 +9,8 @@
 static void average(const float *in, float *out, int planes, int64_t size, float scale) {
     int64_t whole = size / LANES * LANES;
     Vec sums[LANES];
-    UNROLLED for (int p = 0; p < LANES; p++) {
+    UNROLLED
+    for (int p = 0; p < LANES; p++) {
         const float *plane = in + min(p, planes - 1) * size;
         Vec even = load_some(plane + whole, (int)(size - whole)), odd = splat(0);
         int64_t i = 0;
@@ -20,7 +21,9 @@ static void average(const float *in, float *out, int planes, int64_t size, float
         sums[p] = i < whole ? even + odd + load(plane + i) : even + odd;
     }
     transpose_square(sums);
-    UNROLLED for (int lane = 1; lane < LANES; lane++) sums[0] += sums[lane];
+    UNROLLED
+    for (int lane = 1; lane < LANES; lane++)
+        sums[0] += sums[lane];
     store_some(out, sums[0] * scale, planes);
 }
 
@@ -47,9 +50,11 @@ static void run_task(const void *job, int64_t task, int thread) {
     for (int64_t first = task * pool->task_planes; first < stop; first += LANES) {
         int planes = (int)min(LANES, stop - first);
         if (is_backward(pool->pass))
-            spread(pool->in + first, pool->out + first * pool->size, planes, pool->size, *pool->scale);
+            spread(pool->in + first, pool->out + first * pool->size, planes, pool->size,
+                   *pool->scale);
         else
-            average(pool->in + first * pool->size, pool->out + first, planes, pool->size, *pool->scale);
+            average(pool->in + first * pool->size, pool->out + first, planes, pool->size,
+                    *pool->scale);
     }
 }
 

@@ -91,7 +91,8 @@ INLINE void store_result(Form form, const Work *work, Place at, Vec value, Ints 
 INLINE void take_tap(Form form, const Work *work, State *state, Place at, Place slot_step,
                      int32_t tap, bool is_first) {
     Vec inputs[MOST_SLOTS];
-    UNROLLED for (int s = 0; s < slots(form); s++) {
+    UNROLLED
+    for (int s = 0; s < slots(form); s++) {
         Place here = moved(at, slot_step, s);
         Vec input = load_input(form, work, here), *value = &state->values[s];
         if (form.pass == POOL_MAX && !form.dense)
@@ -99,8 +100,9 @@ INLINE void take_tap(Form form, const Work *work, State *state, Place at, Place 
         inputs[s] = input;
         switch (form.pass) {
         case POOL_MAX:
-            state->winners[s] = is_first ? splat_int(tap)
-                                         : where_greater(input, *value, splat_int(tap), state->winners[s]);
+            state->winners[s] =
+                is_first ? splat_int(tap)
+                         : where_greater(input, *value, splat_int(tap), state->winners[s]);
             *value = is_first ? input : larger(input, *value);
             break;
         case POOL_MAX_BACKWARD:
@@ -115,7 +117,8 @@ INLINE void take_tap(Form form, const Work *work, State *state, Place at, Place 
         }
     }
     /* One multiply-add notices a NaN in either of two vectors. A false alarm only costs time. */
-    UNROLLED for (int s = 0; s < slots(form); s += 2) {
+    UNROLLED
+    for (int s = 0; s < slots(form); s += 2) {
         state->nan_probes[s / 2 % 2] += inputs[s] * inputs[min(s + 1, slots(form) - 1)];
     }
 }
@@ -129,8 +132,10 @@ static void max_with_nan(const Work *work, Place at, int winner_bytes) {
     for (int32_t i = 0; i < taps[0].count; i++) {
         for (int32_t j = 0; j < taps[1].count; j++) {
             for (int32_t k = 0; k < taps[2].count; k++) {
-                Place here = moved(moved(moved(at, taps[0].step, i), taps[1].step, j), taps[2].step, k);
-                int32_t tap = i * work->tap_steps[0] + j * work->tap_steps[1] + k * work->tap_steps[2];
+                Place here =
+                    moved(moved(moved(at, taps[0].step, i), taps[1].step, j), taps[2].step, k);
+                int32_t tap =
+                    i * work->tap_steps[0] + j * work->tap_steps[1] + k * work->tap_steps[2];
                 Vec input = load_input(form, work, here);
                 Ints wins = ~(input <= best) & (best == best);
                 best = (Vec)blend(wins, (Ints)input, (Ints)best);
@@ -148,27 +153,33 @@ INLINE void prefetch_next_line(Form form, const Work *work, Place at) {
     Place next = moved(at, work->pixels[2].step, 1);
     int floats = slots(form) * LANES, fresh = is_backward(form.pass) || form.stride == 1 ? 1 : 2;
     prefetch_run(work->out, next.out, floats);
-    UNROLLED for (int j = 1; j <= min(fresh, form.tap_rows); j++) {
+    UNROLLED
+    for (int j = 1; j <= min(fresh, form.tap_rows); j++) {
         Place row = moved(next, work->taps[1].step, form.tap_rows - j);
-        if (form.dense)
+        if (form.dense) {
             prefetch_run(work->in, row.in, floats * form.stride);
-        else
-            UNROLLED for (int k = 1; k <= min(fresh, form.tap_columns); k++) {
-                prefetch_run(work->in, moved(row, work->taps[2].step, form.tap_columns - k).in, floats);
-            }
+            continue;
+        }
+        UNROLLED
+        for (int k = 1; k <= min(fresh, form.tap_columns); k++)
+            prefetch_run(work->in, moved(row, work->taps[2].step, form.tap_columns - k).in, floats);
     }
 }
 
-INLINE void pool_slots(Form form, const Work *work, const Work *in_memory, Place at, Place slot_step) {
+INLINE void pool_slots(Form form, const Work *work, const Work *in_memory, Place at,
+                       Place slot_step) {
     State state = {0};
-    UNROLLED for (int s = 0; s < slots(form); s++) {
+    UNROLLED
+    for (int s = 0; s < slots(form); s++) {
         state.values[s] = splat(form.pass == POOL_MAX ? -FLT_MAX : 0);
     }
     const Stride *taps = work->taps;
     const int32_t *steps = work->tap_steps;
     if (form.tap_rows) {
-        UNROLLED for (int j = 0; j < form.tap_rows; j++) {
-            UNROLLED for (int k = 0; k < form.tap_columns; k++) {
+        UNROLLED
+        for (int j = 0; j < form.tap_rows; j++) {
+            UNROLLED
+            for (int k = 0; k < form.tap_columns; k++) {
                 take_tap(form, work, &state, moved(moved(at, taps[1].step, j), taps[2].step, k),
                          slot_step, work->first_tap + j * steps[1] + k * steps[2], j + k == 0);
             }
@@ -187,10 +198,12 @@ INLINE void pool_slots(Form form, const Work *work, const Work *in_memory, Place
     }
     if (work->prefetches)
         prefetch_next_line(form, work, at);
-    UNROLLED for (int s = 0; s < slots(form); s++) {
+    UNROLLED
+    for (int s = 0; s < slots(form); s++) {
         store_result(form, work, moved(at, slot_step, s), state.values[s], state.winners[s]);
     }
-    if (form.pass == POOL_MAX && __builtin_expect(any_nan(state.nan_probes[0] + state.nan_probes[1]), 0))
+    if (form.pass == POOL_MAX &&
+        __builtin_expect(any_nan(state.nan_probes[0] + state.nan_probes[1]), 0))
         for (int s = 0; s < slots(form); s++)
             max_with_nan(in_memory, moved(at, slot_step, s), form.winner_bytes);
 }
@@ -215,7 +228,8 @@ INLINE void pool_line(Form form, const Work *work, const Work *in_memory, Place 
         for (; form.channel_slots > 1 && c + run <= channels; c += run)
             pool_slots(form, work, in_memory, moved(pixel, channel, c), vector);
         for (; c < channels; c += LANES)
-            pool_slots(single, work, in_memory, moved(pixel, channel, min(c, channels - LANES)), vector);
+            pool_slots(single, work, in_memory, moved(pixel, channel, min(c, channels - LANES)),
+                       vector);
     }
 }
 

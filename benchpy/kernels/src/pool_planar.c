@@ -24,7 +24,8 @@ static void run_task(const void *job, int64_t task, int thread) {
             memset(to, 0, (size_t)band.inputs * sizeof(Vec));
         transpose(pool->in + first * in_plane + band.in, in_plane, to, LANES, planes, band.inputs);
     }
-    pool_box(pool, &box, in, box.first[0] * in_plane + band.in, out, box.first[0] * out_plane + band.out);
+    pool_box(pool, &box, in, box.first[0] * in_plane + band.in, out,
+             box.first[0] * out_plane + band.out);
     for (int64_t i = 0; i < box.count[0]; i++) {
         int64_t first = (box.first[0] + i) * LANES, planes = min(LANES, planar->planes - first);
         transpose(out + i * band.outputs * LANES, LANES, pool->out + first * out_plane + band.out,

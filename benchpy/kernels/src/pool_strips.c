@@ -33,7 +33,8 @@ INLINE int64_t winners_pitch(const StripPool *pool) { return max(pool->dst_width
 
 INLINE Ints inside(int64_t first_column, int64_t width) {
     Ints lanes = lane_numbers();
-    return (lanes >= (int32_t)-min(first_column, 0)) & (lanes < (int32_t)min(width - first_column, LANES));
+    return (lanes >= (int32_t)-min(first_column, 0)) &
+           (lanes < (int32_t)min(width - first_column, LANES));
 }
 
 INLINE Vec read(Form form, const float *row, int64_t column, Ints mask, float outside) {
@@ -50,7 +51,8 @@ INLINE Vec every_other(Vec low, Vec high, int first) {
 
 INLINE Vec in_order(Form form, Vec value) {
     Ints lane = lane_numbers(), pair = lane % (LANES / 2) / 2;
-    return form.stride == 1 ? value : shuffle(value, value, pair * 4 + lane / (LANES / 2) * 2 + lane % 2);
+    return form.stride == 1 ? value
+                            : shuffle(value, value, pair * 4 + lane / (LANES / 2) * 2 + lane % 2);
 }
 
 /* The sum or maximum of some taps, and which of them is the maximum. */
@@ -72,7 +74,8 @@ INLINE int read_offset(Form form, int i) { return form.stride == 1 ? i : i / 2 +
 INLINE Partial combine(Form form, Partial so_far, Vec value, Ints tap) {
     if (form.pass == POOL_AVERAGE)
         return (Partial){.value = so_far.value + value};
-    return (Partial){larger(value, so_far.value), where_greater(value, so_far.value, tap, so_far.tap)};
+    return (Partial){larger(value, so_far.value),
+                     where_greater(value, so_far.value, tap, so_far.tap)};
 }
 
 INLINE Partial pool_row(Form form, const StripPool *pool, const float *plane, int64_t y,
@@ -82,7 +85,8 @@ INLINE Partial pool_row(Form form, const StripPool *pool, const float *plane, in
         return (Partial){splat(outside), reader->first_tap};
     Vec taps[LARGEST_KERNEL + 1];
     int reads = form.stride == 1 ? form.kernel : 2 * form.kernel - 2;
-    UNROLLED for (int i = 0; i < reads; i++) {
+    UNROLLED
+    for (int i = 0; i < reads; i++) {
         taps[i] = read(form, plane + y * pool->src_width, reader->column + read_offset(form, i),
                        reader->masks[i], outside);
     }
@@ -94,7 +98,9 @@ INLINE Partial pool_row(Form form, const StripPool *pool, const float *plane, in
             taps[2] = every_other(taps[2], taps[3], 1);
     }
     Partial row = {taps[0], reader->first_tap};
-    UNROLLED for (int k = 1; k < form.kernel; k++) row = combine(form, row, taps[k], splat_int(k));
+    UNROLLED
+    for (int k = 1; k < form.kernel; k++)
+        row = combine(form, row, taps[k], splat_int(k));
     /* `larger` carries a NaN in the first tap through to the result, and drops later ones. */
     Vec later = form.kernel == 3 ? taps[1] + taps[2] : taps[1];
     reader->nans |= either_is_nan(row.value, later);
@@ -125,32 +131,38 @@ INLINE void forward_strip(Form form, const StripPool *in_memory, const Strip *st
     int lanes = form.at_edge ? (int)min(LANES, pool.dst_width) : LANES;
     RowReader reader = {.column = strip.column * form.stride - pool.left};
     if (form.at_edge) {
-        UNROLLED for (int i = 0; i <= LARGEST_KERNEL; i++) {
+        UNROLLED
+        for (int i = 0; i <= LARGEST_KERNEL; i++) {
             reader.masks[i] = inside(reader.column + read_offset(form, i), pool.src_width);
         }
         Ints overhang = (int32_t)-min(reader.column, 0) - lane_numbers() * form.stride;
         /* Only the first lane can start in padding at stride 2, and it is first in either order. */
         reader.first_tap = overhang & (overhang > 0);
     }
-    Vec scales = form.pass == POOL_MAX ? splat(0) : load_some(pool.column_scales + strip.column, lanes);
+    Vec scales =
+        form.pass == POOL_MAX ? splat(0) : load_some(pool.column_scales + strip.column, lanes);
 
     int shared = form.kernel - form.stride;
     int64_t y = strip.first_step * form.stride - pool.top;
     Partial rows[LARGEST_KERNEL];
-    UNROLLED for (int j = 0; j < shared; j++) {
+    UNROLLED
+    for (int j = 0; j < shared; j++) {
         rows[j + form.stride] = pool_row(form, &pool, strip.in, y + j, &reader);
     }
     for (int64_t step = strip.first_step; step < strip.stop_step; step++, y += form.stride) {
         int64_t done = step - strip.first_step, in_share = form.stride * form.stride * LANES;
         prefetch_run(strip.in, strip.in_ahead + done * in_share, (int)in_share);
         prefetch(strip.out, strip.out_ahead + done * LANES);
-        UNROLLED for (int j = 0; j < form.kernel; j++) {
-            rows[j] = j < shared ? rows[j + form.stride] : pool_row(form, &pool, strip.in, y + j, &reader);
+        UNROLLED
+        for (int j = 0; j < form.kernel; j++) {
+            rows[j] = j < shared ? rows[j + form.stride]
+                                 : pool_row(form, &pool, strip.in, y + j, &reader);
         }
         Partial window = rows[0];
         if (y < 0)
             window.tap += (int32_t)-y * form.kernel;
-        UNROLLED for (int j = 1; j < form.kernel; j++) {
+        UNROLLED
+        for (int j = 1; j < form.kernel; j++) {
             window = combine(form, window, rows[j].value, rows[j].tap + j * form.kernel);
         }
         Vec result = in_order(form, window.value);
@@ -196,7 +208,8 @@ INLINE void backward_strip(Form form, const StripPool *in_memory, const Strip *s
     int64_t padded_column = strip.column + pool.left, windows[LARGEST_KERNEL];
     Ints masks[LARGEST_KERNEL];
     Vec scales[LARGEST_KERNEL];
-    UNROLLED for (int k = 0; k < form.kernel; k++) {
+    UNROLLED
+    for (int k = 0; k < form.kernel; k++) {
         windows[k] = first_window(form, padded_column, k);
         masks[k] = inside(windows[k], pool.dst_width);
         if (form.pass == POOL_AVERAGE_BACKWARD)
@@ -209,28 +222,35 @@ INLINE void backward_strip(Form form, const StripPool *in_memory, const Strip *s
         int64_t done = step - strip.first_step, out_share = form.stride * form.stride * LANES;
         prefetch(strip.in, strip.in_ahead + done * LANES);
         prefetch_run(strip.out, strip.out_ahead + done * out_share, (int)out_share);
-        UNROLLED for (int j = 0; j < form.kernel; j++) rows[j] = rows[j + form.stride];
+        UNROLLED
+        for (int j = 0; j < form.kernel; j++)
+            rows[j] = rows[j + form.stride];
         if (step < pool.dst_height) {
             RowSums shares = {0};
-            UNROLLED for (int k = 0; k < form.kernel; k++) {
-                Vec gradient = read(form, strip.in + step * pool.dst_width, windows[k], masks[k], 0);
+            UNROLLED
+            for (int k = 0; k < form.kernel; k++) {
+                Vec gradient =
+                    read(form, strip.in + step * pool.dst_width, windows[k], masks[k], 0);
                 if (form.pass == POOL_AVERAGE_BACKWARD) {
                     shares.phases[k % form.stride] += gradient * scales[k];
                     continue;
                 }
                 Ints winners = load_bytes(strip.winners + step * winners_pitch(&pool) + windows[k]);
-                UNROLLED for (int j = 0; j < form.kernel; j++) {
+                UNROLLED
+                for (int j = 0; j < form.kernel; j++) {
                     Vec *sum = &rows[j].phases[k % form.stride];
                     *sum = add_where_equal(*sum, gradient, winners, splat_int(j * form.kernel + k));
                 }
             }
-            UNROLLED for (int i = 0; i < form.kernel * form.stride; i++) {
+            UNROLLED
+            for (int i = 0; i < form.kernel * form.stride; i++) {
                 if (form.pass == POOL_AVERAGE_BACKWARD)
                     rows[i / form.stride].phases[i % form.stride] +=
                         shares.phases[i % form.stride] * pool.row_scales[step];
             }
         }
-        UNROLLED for (int j = 0; j < form.stride; j++) {
+        UNROLLED
+        for (int j = 0; j < form.stride; j++) {
             int64_t y = step * form.stride - pool.top + j;
             if (done >= 0 && (uint64_t)y < (uint64_t)pool.src_height)
                 store_row(form, strip.out + y * pool.src_width + strip.column, rows[j],

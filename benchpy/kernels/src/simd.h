@@ -49,7 +49,8 @@ INLINE Ints lane_numbers(void) {
 INLINE Vec shuffle(Vec a, Vec b, Ints lanes) {
 #if defined(__clang__)
     Vec picked;
-    UNROLLED for (int i = 0; i < LANES; i++) {
+    UNROLLED
+    for (int i = 0; i < LANES; i++) {
         picked[i] = lanes[i] < LANES ? a[lanes[i]] : b[lanes[i] - LANES];
     }
     return picked;
@@ -81,10 +82,13 @@ INLINE Vec load_where(const float *base, int64_t first, Ints mask, float other) 
 #if defined(USE_AVX512)
     return _mm512_mask_loadu_ps(splat(other), _mm512_movepi32_mask((__m512i)mask), base + first);
 #elif defined(USE_AVX2)
-    return (Vec)((Ints)_mm256_maskload_ps(base + first, (__m256i)mask) | (~mask & (Ints)splat(other)));
+    return (Vec)((Ints)_mm256_maskload_ps(base + first, (__m256i)mask) |
+                 (~mask & (Ints)splat(other)));
 #else
     Vec values;
-    UNROLLED for (int lane = 0; lane < LANES; lane++) values[lane] = mask[lane] ? base[first + lane] : other;
+    UNROLLED
+    for (int lane = 0; lane < LANES; lane++)
+        values[lane] = mask[lane] ? base[first + lane] : other;
     return values;
 #endif
 }
@@ -183,7 +187,9 @@ INLINE bool any_nan(Vec value) {
 #else
     Ints is_nan = value != value;
     int32_t any = 0;
-    UNROLLED for (int lane = 0; lane < LANES; lane++) any |= is_nan[lane];
+    UNROLLED
+    for (int lane = 0; lane < LANES; lane++)
+        any |= is_nan[lane];
     return any;
 #endif
 }

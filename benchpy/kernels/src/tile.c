@@ -18,9 +18,13 @@ INLINE Vec load_column(Form form, const float *row, int v, int last_lanes) {
 INLINE void add_products(Form form, Sums sums, const float *const *a, int64_t at, const float *b,
                          int last_lanes) {
     Vec columns[TILE_VECTORS];
-    UNROLLED for (int v = 0; v < form.vectors; v++) columns[v] = load(b + v * LANES);
-    UNROLLED for (int r = 0; r < form.rows; r++) {
-        UNROLLED for (int v = 0; v < form.vectors; v++) {
+    UNROLLED
+    for (int v = 0; v < form.vectors; v++)
+        columns[v] = load(b + v * LANES);
+    UNROLLED
+    for (int r = 0; r < form.rows; r++) {
+        UNROLLED
+        for (int v = 0; v < form.vectors; v++) {
             Vec factor =
                 form.columnwise ? load_column(form, a[r] + at, v, last_lanes) : splat(a[r][at]);
             sums[r][v] += factor * columns[v];
@@ -30,9 +34,11 @@ INLINE void add_products(Form form, Sums sums, const float *const *a, int64_t at
 
 INLINE void write_sums(Form form, Sums sums, const Tile *tile, int64_t shift, int last_lanes) {
     bool accumulates = tile->accumulates;
-    UNROLLED for (int r = 0; r < form.rows; r++) {
+    UNROLLED
+    for (int r = 0; r < form.rows; r++) {
         float *c = tile->c[r] + shift;
-        UNROLLED for (int v = 0; v < form.vectors; v++) {
+        UNROLLED
+        for (int v = 0; v < form.vectors; v++) {
             Vec sum = accumulates ? sums[r][v] + load_column(form, c, v, last_lanes) : sums[r][v];
             if (v == form.vectors - 1)
                 store_some(c + v * LANES, sum, last_lanes);
@@ -45,12 +51,16 @@ INLINE void write_sums(Form form, Sums sums, const Tile *tile, int64_t shift, in
 INLINE void multiply(Form form, const Tile *tile, const Panel *panel) {
     int last_lanes = panel->columns - (form.vectors - 1) * LANES;
     Sums sums;
-    UNROLLED for (int v = 0; v < form.vectors; v++) {
+    UNROLLED
+    for (int v = 0; v < form.vectors; v++) {
         Vec start = panel->bias ? load_column(form, panel->bias, v, last_lanes) : splat(0);
-        UNROLLED for (int r = 0; r < form.rows; r++) sums[r][v] = start;
+        UNROLLED
+        for (int r = 0; r < form.rows; r++)
+            sums[r][v] = start;
     }
     const float *a[TILE_ROWS];
-    UNROLLED for (int r = 0; r < form.rows; r++) {
+    UNROLLED
+    for (int r = 0; r < form.rows; r++) {
         a[r] = tile->a[r];
         prefetch_run(tile->c[r], panel->c_shift, form.vectors * LANES);
     }

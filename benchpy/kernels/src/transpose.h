@@ -10,10 +10,12 @@ INLINE void transpose_quads(Vec *rows) {
     Ints singles = quad + lane % 4 / 2 + lane % 2 * LANES;
     Ints pairs = quad + lane % 2 + lane % 4 / 2 * LANES;
     Vec mixed[4];
-    UNROLLED for (int i = 0; i < 4; i++) {
+    UNROLLED
+    for (int i = 0; i < 4; i++) {
         mixed[i] = shuffle(rows[i & 2], rows[i | 1], singles + i % 2 * 2);
     }
-    UNROLLED for (int i = 0; i < 4; i++) {
+    UNROLLED
+    for (int i = 0; i < 4; i++) {
         rows[i] = shuffle(mixed[i / 2], mixed[i / 2 + 2], pairs + i % 2 * 2);
     }
 }
@@ -21,7 +23,8 @@ INLINE void transpose_quads(Vec *rows) {
 /* Deals the 128-bit parts of each pair of vectors `distance` apart into even and odd ones. */
 INLINE void deal_quads(Vec rows[LANES], int distance) {
     Ints even = lane_numbers() / 4 * 8 + lane_numbers() % 4;
-    UNROLLED for (int pair = 0; pair < LANES / 2; pair++) {
+    UNROLLED
+    for (int pair = 0; pair < LANES / 2; pair++) {
         int i = pair / distance * 2 * distance + pair % distance;
         Vec a = rows[i], b = rows[i + distance];
         rows[i] = shuffle(a, b, even);
@@ -30,7 +33,9 @@ INLINE void deal_quads(Vec rows[LANES], int distance) {
 }
 
 INLINE void transpose_square(Vec rows[LANES]) {
-    UNROLLED for (int i = 0; i < LANES; i += 4) transpose_quads(rows + i);
+    UNROLLED
+    for (int i = 0; i < LANES; i += 4)
+        transpose_quads(rows + i);
     if (LANES >= 8)
         deal_quads(rows, 4);
     if (LANES == 16)
@@ -41,11 +46,13 @@ INLINE void transpose_square(Vec rows[LANES]) {
 INLINE void transpose_corner(const float *in, int64_t in_step, float *out, int64_t out_step,
                              int rows, int columns) {
     Vec square[LANES];
-    UNROLLED for (int r = 0; r < LANES; r++) {
+    UNROLLED
+    for (int r = 0; r < LANES; r++) {
         square[r] = r < rows ? load_some(in + r * in_step, columns) : splat(0);
     }
     transpose_square(square);
-    UNROLLED for (int c = 0; c < LANES; c++) {
+    UNROLLED
+    for (int c = 0; c < LANES; c++) {
         if (c < columns)
             store_some(out + c * out_step, square[c], rows);
     }
@@ -54,9 +61,13 @@ INLINE void transpose_corner(const float *in, int64_t in_step, float *out, int64
 /* The same for LANES rows and columns. */
 INLINE void transpose_whole(const float *in, int64_t in_step, float *out, int64_t out_step) {
     Vec square[LANES];
-    UNROLLED for (int r = 0; r < LANES; r++) square[r] = load(in + r * in_step);
+    UNROLLED
+    for (int r = 0; r < LANES; r++)
+        square[r] = load(in + r * in_step);
     transpose_square(square);
-    UNROLLED for (int c = 0; c < LANES; c++) store(out + c * out_step, square[c]);
+    UNROLLED
+    for (int c = 0; c < LANES; c++)
+        store(out + c * out_step, square[c]);
 }
 
 /* The same for any size. */

@@ -1,0 +1,60 @@
+# Everything is installed inside this folder: Python packages in .venv, oneDNN in .onednn.
+PYTHON ?= python3
+ARGS ?= --conv mb8ic3ih227oc96kh11sh4 --pool --dir=FWD_D inputs/pool/alexnet
+
+BIN := .venv/bin
+C_FILES := $(wildcard benchpy/kernels/src/*)
+INSTALLED := .venv/installed
+DEV_INSTALLED := .venv/dev-installed
+ONEDNN := .onednn/lib/libdnnl.so
+ifneq ($(wildcard $(ONEDNN)),)
+export BENCHPY_LIBDNNL ?= $(CURDIR)/$(ONEDNN)
+endif
+
+.PHONY: run test lint format bench onednn clean
+
+run: $(INSTALLED)
+	$(BIN)/benchpy $(ARGS)
+
+test: $(INSTALLED) $(DEV_INSTALLED)
+	$(BIN)/pytest
+
+bench: $(INSTALLED)
+	$(BIN)/python -m benchmarks $(SETS)
+
+# mypy knows nothing of package-dir, so it gets a tree of links laid out as the wheel is.
+lint: $(INSTALLED) $(DEV_INSTALLED)
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	@$(BIN)/clang-format --dry-run --Werror $(C_FILES) benchpy/backends/onednn/api.h
+	rm -rf build/typed && mkdir -p build/typed
+	cp -rs "$(CURDIR)/benchpy" "$(CURDIR)/benchmarks" build/typed
+	cp -rs "$(CURDIR)/reference" "$(CURDIR)/inputs" build/typed/benchpy
+	cd build/typed && ../../$(BIN)/mypy --config-file ../../pyproject.toml \
+		--cache-dir ../../.mypy_cache benchpy benchmarks ../../setup.py
+
+format: $(DEV_INSTALLED)
+	$(BIN)/ruff check --fix-only
+	$(BIN)/ruff format
+	@$(BIN)/clang-format -i $(C_FILES) benchpy/backends/onednn/api.h
+
+onednn: $(ONEDNN)
+
+$(ONEDNN):
+	micromamba create -y -q -p "$(CURDIR)/.onednn" -c conda-forge 'onednn=3.13.4=omp*'
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+$(INSTALLED): pyproject.toml setup.py benchpy/kernels/build.py $(C_FILES) | $(BIN)/python
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+$(DEV_INSTALLED): pyproject.toml | $(BIN)/python
+	$(BIN)/python -c 'import tomllib; project = tomllib.load(open("pyproject.toml", "rb"))["project"]; \
+		print(*project["optional-dependencies"]["dev"], sep="\n")' > .venv/dev-requirements.txt
+	$(BIN)/pip install --quiet --requirement .venv/dev-requirements.txt
+	touch $@
+
+clean:
+	rm -rf .venv .onednn build dist *.egg-info benchpy/kernels/*.so
