@@ -16,7 +16,7 @@ from benchpy.syntax.case import Case
 _STYLES = {statuses.FAILED: "bold red", statuses.SKIPPED: "yellow", statuses.MISTRUSTED: "yellow"}
 _FIGURES = {"min ms": 8, "median": 8, "spread": 6, "GFLOPS": 7, "GB/s": 6}
 # Below this width, the median, the spread and the kernel's name give way to the problem.
-_WIDE = 120
+_WIDE = 130
 
 
 class TerminalDisplay:
@@ -49,7 +49,7 @@ class TerminalDisplay:
 
     def add(self, results: list[Result]) -> None:
         for result in results:
-            self._print_row(self._cells(result))
+            self._print_row(self._cells(result, result is results[0]))
             self._print_lines(text.notes(result))
             settings = result.case.settings
             if settings.measurement.prints_perf and settings.globals.perf_template != "def":
@@ -75,10 +75,10 @@ class TerminalDisplay:
         if (more := tally.counts[statuses.FAILED] - len(tally.failures)) > 0:
             self._print_lines([f"and {more} more failures above"])
 
-    def _cells(self, result: Result) -> dict[str, Text]:
+    def _cells(self, result: Result, is_first: bool) -> dict[str, Text]:
         status = result.verdict.status
         style = _STYLES.get(status, "green")
-        problem = Text(result.case.key)
+        problem = Text(_brief(result.case) if is_first else "")
         for cause in text.causes(result):
             problem.append(f" ({cause})", style)
         cells = {
@@ -107,3 +107,9 @@ class TerminalDisplay:
     def _print_lines(self, lines: Iterable[str], style: str = "") -> None:
         for line in lines:
             self._console.print(Text(line, style), soft_wrap=True)
+
+
+def _brief(case: Case) -> str:
+    """The problem, with a named descriptor cut down to its name."""
+    *options, descriptor = case.key.split(" ")
+    return " ".join([*options, case.problem.shape.name.strip('"') or descriptor])

@@ -59,13 +59,14 @@ class Reader:
         # Words of the command line that still wait for a problem.
         self._waiting: Word | None = None
         self._waiting_for_driver: Word | None = None
+        self._last_file_argument: Word | None = None
 
     def groups(self, arguments: Sequence[str]) -> Iterator[Group]:
         yield from self._read(Word(text, "", number) for number, text in enumerate(arguments, 1))
-        if self._waiting:
-            raise self._waiting.error(
-                "no problem follows; options apply to the problems after them"
-            )
+        if word := self._waiting:
+            if word is self._last_file_argument:
+                raise word.error("this batch file names no problem")
+            raise word.error("no problem follows; options apply to the problems after them")
 
     def _read(self, words: Iterable[Word]) -> Iterator[Group]:
         for word in words:
@@ -146,6 +147,8 @@ class Reader:
         if folder not in self._folders and len(self._folders) < MOST_SEARCHED_FOLDERS:
             self._folders.append(folder)
         self._open_files[file.identity] = folder
+        if self._waiting and not word.file:
+            self._waiting = self._last_file_argument = word
         return file.words()
 
     def _choose_driver(self, word: Word, driver: type[Problem]) -> None:

@@ -48,21 +48,26 @@ def prepare(problem: Pool, _: Tensors, context: Context) -> Plan:
 
 
 def _choose_kernel(problem: Pool, context: Context) -> "_Kernel":
-    shape = problem.shape
+    shape, geometry = problem.shape, window.geometry(problem)
     given = [Layout.from_tag(problem.tag, each) for each in (shape.src, shape.dst)]
 
     def lies_as(tag: str) -> bool:
         return all(each.same_places(Layout.from_tag(tag, each.shape)) for each in given)
 
     if lies_as("abx"):
-        geometry = window.geometry(problem)
         if problem.alg != "max" and all(each.is_global for each in geometry):
             return _Global(problem, context)
         if _Strips.suit(geometry, kernels_for(context.isa).lanes):
             return _Strips(problem, context)
         return _Planar(problem, context)
     block = given[0].digits[1][0].unit
-    if block > 1 and lies_as(f"aBx{block}b"):
+    # The maximum of an empty window is not zero, and so must not reach a block's padding.
+    spoils_padding = (
+        problem.alg == "max"
+        and shape.ic % block
+        and not all(each.always_overlaps for each in geometry)
+    )
+    if block > 1 and lies_as(f"aBx{block}b") and not spoils_padding:
         return _ChannelsLast(problem, context, block, "blocked", f"aBx{block}b")
     return _ChannelsLast(problem, context, shape.ic, "channels_last", "axb")
 
@@ -135,7 +140,8 @@ class _Strips(_Kernel):
             and (width.kernel, width.stride) in ((3, 1), (3, 2), (2, 2))
             and (height.kernel, height.stride, height.gap, width.gap)
             == (width.kernel, width.stride, 1, 1)
-            and all(span.taps for axis in (height, width) for span in axis.forward().spans)
+            and height.always_overlaps
+            and width.always_overlaps
             and min(2 * width.dst, 2 * width.src // width.stride) > lanes
         )
 

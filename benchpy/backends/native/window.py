@@ -54,6 +54,11 @@ class Geometry(NamedTuple):
         """Whether one window covers everything."""
         return self.dst == self.gap == 1 and self.kernel >= self.src + self.padding
 
+    @property
+    def always_overlaps(self) -> bool:
+        """Whether every window has a tap inside the input."""
+        return all(span.taps for span in self.forward().spans)
+
     def forward(self) -> Axis:
         """Each dst element gathers from src."""
         axis = Axis(self.src, self.dst, self.kernel, 1, self.stride, 1, self.gap)

@@ -1,0 +1,110 @@
+"""Two ways to run benchpy in a test: as a user does, and inside the test's own process."""
+
+import csv
+import os
+import shlex
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+
+from benchpy import backends
+from benchpy.harness.context import GuardedContext, Limits
+from benchpy.harness.trial import Trial
+from benchpy.kernels import isa as instruction_sets
+from benchpy.syntax.job import Job
+from benchpy.tensors import fills
+from benchpy.tensors.memory import Placement
+from benchpy.tensors.spec import Role
+
+ROOT = Path(__file__).parents[1]
+COMMAND = [sys.executable, "-P", "-m", "benchpy"]
+ISAS = instruction_sets.supported()
+NATIVE = backends.load("native", "")
+
+needs_onednn = pytest.mark.skipif(
+    not os.environ.get("BENCHPY_LIBDNNL"), reason="oneDNN is not installed; run `make onednn`"
+)
+
+
+class Run(NamedTuple):
+    status: int
+    out: str
+    err: str
+    rows: list[dict[str, str]]
+
+    def column(self, name):
+        return [row[name] for row in self.rows]
+
+
+def split(words):
+    return shlex.split(words) if isinstance(words, str) else [str(word) for word in words]
+
+
+def benchpy(words, report=True, **options):
+    """Run the command, and read back the CSV that it wrote."""
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "report.csv")
+        command = [*COMMAND, *([f"--csv={path}"] if report else []), *split(words)]
+        done = subprocess.run(command, capture_output=True, text=True, timeout=500, **options)
+        return Run(done.returncode, done.stdout, done.stderr, read_rows(path))
+
+
+def read_rows(path):
+    if not path.exists():
+        return []
+    with path.open(encoding="utf-8", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def assert_all_pass(run, may_skip=("Invalid case",)):
+    allowed = [("PASSED", ""), *(("SKIPPED", reason) for reason in may_skip)]
+    bad = [row for row in run.rows if (row["status"], row["reason"]) not in allowed]
+    assert not [f"{row['status']} ({row['reason']}) {row['repro']}" for row in bad]
+    assert run.status == 0, run.err
+
+
+def problems(words):
+    return [case.problem for case in Job(split(words)).cases()]
+
+
+def listed(words):
+    return [case.key for case in Job(split(words)).cases()]
+
+
+def dense_inputs(problem, seed=0):
+    return {
+        name: fills.dense(fills.generator(seed, 0, name), spec.shape)
+        for name, spec in problem.tensors().items()
+        if spec.role is not Role.OUTPUT
+    }
+
+
+def verdict_of(problem, backend=NATIVE, isa=ISAS[0], threads=1, seed=0, step=Trial.check):
+    trial = Trial(backend, problem, Limits(threads, isa), seed)
+    try:
+        step(trial)
+    except Exception as error:
+        return trial.failure(error)
+    return trial.verdict()
+
+
+def native_outputs(problem, inputs, isa=ISAS[0], threads=2):
+    context = GuardedContext(problem, inputs, Limits(threads, isa), Placement.FLUSH_END)
+    plan = NATIVE.prepare(problem, inputs, context)
+    plan.run()
+    return {name: np.array(values) for name, values in plan.outputs().items()}
+
+
+def expected_outputs(problem, inputs):
+    """The reference's values, whole."""
+    specs = problem.tensors()
+    outputs = {}
+    for piece in problem.expect(inputs, exact=False):
+        whole = outputs.setdefault(piece.output, np.zeros(specs[piece.output].shape))
+        whole[piece.first : piece.first + len(piece.values)] = piece.values
+    return outputs

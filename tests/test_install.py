@@ -1,0 +1,37 @@
+"""A new user's install, run from a folder far from the sources. Each test compiles the kernels."""
+
+import subprocess
+import sys
+import zipfile
+
+import pytest
+from support import ROOT
+
+pytestmark = pytest.mark.skipif(not (ROOT / ".git").exists(), reason="needs a git checkout")
+
+
+def run(*command, cwd=None):
+    done = subprocess.run(command, cwd=cwd, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def assert_installs_and_runs(requirement, folder):
+    run(sys.executable, "-m", "venv", folder / "venv")
+    run(folder / "venv/bin/pip", "install", "--quiet", requirement)
+    words = ("--pool", "--dir=FWD_D", "inputs/pool/alexnet", "--conv", "alexnet")
+    assert "tests:8 passed:8 " in run(folder / "venv/bin/benchpy", *words, cwd=folder)
+    run(folder / "venv/bin/python", "-c", "from benchpy.reference import conv", cwd=folder)
+
+
+def test_from_a_wheel_built_from_the_sdist(tmp_path):
+    run("git", "clone", "--quiet", ROOT, tmp_path / "clone")
+    run(sys.executable, "-m", "build", "--outdir", tmp_path, tmp_path / "clone")
+    (wheel,) = tmp_path.glob("*.whl")
+    tops = {name.partition("/")[0] for name in zipfile.ZipFile(wheel).namelist()}
+    assert {top for top in tops if not top.endswith(".dist-info")} == {"benchpy"}
+    assert_installs_and_runs(wheel, tmp_path)
+
+
+def test_from_a_git_url(tmp_path):
+    assert_installs_and_runs(f"git+file://{ROOT}", tmp_path)

@@ -1,0 +1,75 @@
+"""The C kernels against the references, on every instruction set that this CPU runs."""
+
+import numpy as np
+import pytest
+from hypothesis import assume, given, settings
+from hypothesis import strategies as st
+from shapes import COMMANDS
+from support import (
+    ISAS,
+    assert_all_pass,
+    benchpy,
+    dense_inputs,
+    expected_outputs,
+    native_outputs,
+    problems,
+    verdict_of,
+)
+
+from benchpy.drivers import DRIVERS
+from benchpy.syntax.batch import bundled_names
+
+EDGE_OPTIONS = {
+    "conv": "--dir=FWD_B,BWD_D,BWD_WB",
+    "pool": "--dir=FWD_D,FWD_I,BWD_D --alg=max,avg_p,avg_np --tag=abx,axb,aBx8b",
+}
+
+
+@pytest.mark.parametrize("isa", ISAS)
+@pytest.mark.parametrize("driver", DRIVERS)
+def test_edge_and_smoke_files_pass(driver, isa):
+    options = EDGE_OPTIONS[driver]
+    assert_all_pass(benchpy(f"--mode=C --isa={isa} --threads=3 --{driver} {options} edge smoke"))
+
+
+@pytest.mark.parametrize("driver", DRIVERS)
+def test_every_other_bundled_file_passes(driver):
+    names = set(bundled_names(driver)) - {"edge", "smoke"}
+    assert_all_pass(benchpy(f"--mode=C --{driver} " + " --reset ".join(sorted(names))))
+
+
+@pytest.mark.parametrize("driver", DRIVERS)
+def test_results_repeat_bit_for_bit(driver):
+    assert_all_pass(benchpy(f"--mode=B --threads=7 --{driver} smoke"))
+
+
+@pytest.mark.parametrize("driver", DRIVERS)
+@settings(max_examples=250)
+@given(data=st.data(), isa=st.sampled_from(ISAS), threads=st.sampled_from([1, 2, 3, 7]))
+def test_generated_problems_pass(driver, data, isa, threads):
+    (problem,) = problems(data.draw(COMMANDS[driver]))
+    assume(not problem.skip_reason())
+    verdict = verdict_of(problem, isa=isa, threads=threads)
+    assert verdict.status in ("PASSED", "MISTRUSTED"), verdict
+
+
+def test_an_empty_batch_passes():
+    conv, pool = "--dir=FWD_B,BWD_D mb0ic3ih5oc4kh3", "--dir=FWD_D,BWD_D mb0ic3ih5kh3"
+    assert_all_pass(benchpy(f"--conv {conv} --pool --tag=abx,axb {pool}"))
+
+
+def test_conv_takes_strided_views():
+    assert_all_pass(benchpy("--conv --dir=FWD_B,BWD_D --strides=400x80x2::300x70x1 ic5iw33oc4kw3"))
+
+
+@pytest.mark.parametrize("isa", ISAS)
+@pytest.mark.parametrize("special", [np.nan, -np.inf, np.inf])
+@pytest.mark.parametrize("share", [0.03, 0.9])
+def test_max_pooling_handles_special_values(isa, special, share):
+    shapes = "ic19ih37kh3sh2ph1 ic3ih20kh3ph1 ic70ih34kh2sh2 ic5id6kd3sd2pd1"
+    for problem in problems(f"--pool --dir=FWD_D,BWD_D --tag=abx,axb,aBx16b {shapes}"):
+        inputs = dense_inputs(problem)
+        inputs["src"][np.random.default_rng(0).random(inputs["src"].shape) < share] = special
+        expected = expected_outputs(problem, inputs)
+        for name, got in native_outputs(problem, inputs, isa).items():
+            np.testing.assert_allclose(got, expected[name], atol=1e-5, err_msg=str(problem))

@@ -1,0 +1,54 @@
+"""oneDNN as an independent witness: if it passes, it agrees with the references."""
+
+import os
+
+import pytest
+from support import assert_all_pass, benchpy, needs_onednn
+
+from benchpy.drivers import DRIVERS
+
+LACKING = ("Invalid case", "Case not supported")
+OPTIONS = {
+    "conv": "--dir=FWD_B,BWD_D,BWD_WB",
+    "pool": "--dir=FWD_D,BWD_D --alg=max,avg_p,avg_np",
+}
+
+
+@needs_onednn
+@pytest.mark.parametrize("driver", DRIVERS)
+def test_onednn_agrees_with_the_references(driver):
+    run = benchpy(f"--backend=onednn --mode=C --timeout=20 --{driver} {OPTIONS[driver]} edge smoke")
+    assert_all_pass(run, may_skip=LACKING)
+    assert run.column("status").count("PASSED") > 0.8 * len(run.rows)
+
+
+@needs_onednn
+def test_two_back_ends_end_with_their_ratios():
+    run = benchpy("--backend=native,onednn --conv ic16ih14oc16kh3 ic8ih9oc8kh1")
+    assert run.column("backend") == ["native", "onednn"] * 2
+    ours, theirs = map(float, run.column("time_min_ms")[:2])
+    ratios = [float(line[6:].split()[0]) for line in run.out.splitlines() if line[:6] == "ratio:"]
+    assert ratios[0] == pytest.approx(theirs / ours, abs=2e-3)
+    geomean = float(run.out.split("geomean:")[1].split()[0])
+    assert geomean == pytest.approx((ratios[0] * ratios[1]) ** 0.5, rel=5e-3)
+
+
+@needs_onednn
+def test_impl_filters_choose_among_the_implementations():
+    run = benchpy(
+        "--backend=onednn --mode=C --conv --impl=ref ic16ih6oc16kh3 --impl=none ic1iw1oc1kw1"
+    )
+    assert "ref" in run.rows[0]["impl"]
+    assert run.column("reason") == ["", "Skip-impl option hit"]
+
+
+@needs_onednn
+def test_a_path_after_the_name_beats_the_environment():
+    path, env = os.environ["BENCHPY_LIBDNNL"], os.environ | {"BENCHPY_LIBDNNL": "/nowhere"}
+    assert_all_pass(benchpy([f"--backend=onednn@{path}", "--pool", "ic1iw4kw2"], env=env))
+
+
+def test_a_missing_library_says_how_to_get_it():
+    run = benchpy("--backend=onednn@/nowhere/libdnnl.so --pool ic1iw4kw2")
+    assert run.status == 2
+    assert "micromamba create" in run.err

@@ -1,0 +1,65 @@
+"""The references against worked examples, and each gradient against finite differences."""
+
+import numpy as np
+import pytest
+from benchpy.reference import Axis, conv, pool
+from support import dense_inputs, expected_outputs, problems
+
+LINE = np.array([[[1.0, -2.0, 3.0, -4.0, 5.0]]])
+STEP = 1e-6
+
+# The options and shape, and the backward passes that together give every gradient.
+GRADIENTS = [
+    ("--conv --dir={} ic3ih7iw6oc4kh3kw2sh2ph1pw0dw1", "FWD_B", "BWD_D,BWD_WB"),
+    ("--conv --dir={} g2ic4id4oc6kd2sd3pd1", "FWD_B", "BWD_D,BWD_WB"),
+    ("--conv --dir={} g3ic3iw9oc3ow5kw4sw2pw0", "FWD_B", "BWD_D,BWD_WB"),
+    ("--pool --dir={} --alg=max ic3ih7oh4kh3sh2ph0", "FWD_D", "BWD_D"),
+    ("--pool --dir={} --alg=avg_p ic2id5kd2pd1dd1", "FWD_D", "BWD_D"),
+    ("--pool --dir={} --alg=avg_np ic3ih7iw9kh3kw4sh2ph1pw2", "FWD_D", "BWD_D"),
+]
+
+
+def test_conv_does_not_flip_its_kernel_and_drops_padding():
+    dst = conv.forward(LINE, np.array([[[1, 10, 100]]]), np.array([0.5]), [Axis(5, 3, 3, 2, 1)])
+    assert dst.tolist() == [[[-189.5, -371.5, 46.5]]]
+
+
+def test_padding_is_no_zero_to_a_maximum():
+    assert pool.max_forward(-abs(LINE), [Axis(5, 3, 3, 2, 1)]).tolist() == [[[-1, -2, -4]]]
+
+
+def test_an_empty_window_gives_the_lowest_finite_value():
+    assert pool.max_forward(LINE, [Axis(5, 7, 1, 1, 1)])[0, 0, 0] == np.finfo(np.float32).min
+
+
+def test_the_first_maximum_takes_the_gradient():
+    diff_src = pool.max_backward(np.ones((1, 1, 3)), np.array([[[2, 3]]]), [Axis(3, 2, 2)])
+    assert diff_src.tolist() == [[[2, 3, 0]]]
+
+
+def test_the_two_averages_differ_in_their_divisor():
+    axes = [Axis(5, 3, 2, 2)]
+    assert pool.average_forward(LINE, axes, count_padding=True).tolist() == [[[-0.5, -0.5, 2.5]]]
+    assert pool.average_forward(LINE, axes, count_padding=False).tolist() == [[[-0.5, -0.5, 5]]]
+
+
+@pytest.mark.parametrize(("command", "forward_pass", "backward_passes"), GRADIENTS)
+def test_gradients_match_finite_differences(command, forward_pass, backward_passes):
+    (forward,) = problems(command.format(forward_pass))
+    inputs = {name: np.float64(values) for name, values in dense_inputs(forward).items()}
+    outputs = expected_outputs(forward, inputs)
+    rng, checked = np.random.default_rng(0), set()
+    for backward in problems(command.format(backward_passes)):
+        given = dense_inputs(backward) | inputs | outputs
+        weights = {name: given[f"diff_{name}"] for name in outputs if f"diff_{name}" in given}
+        for name, gradient in expected_outputs(backward, given).items():
+            name = name.removeprefix("diff_")
+            direction = rng.standard_normal(gradient.shape)
+            up, down = (
+                expected_outputs(forward, inputs | {name: inputs[name] + step * direction})
+                for step in (STEP, -STEP)
+            )
+            slope = sum(((up[n] - down[n]) * weights[n]).sum() for n in weights) / (2 * STEP)
+            assert (gradient * direction).sum() == pytest.approx(slope, rel=1e-6, abs=1e-7), name
+            checked.add(name)
+    assert checked == set(inputs)

@@ -1,0 +1,115 @@
+"""A crash or a hang costs one row, and no process outlives the run."""
+
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+from support import COMMAND, benchpy, read_rows
+
+# A right kernel for windows of one tap, which misbehaves as the problem's name says.
+KERNEL = """
+import ctypes, os, pathlib, time
+import benchpy
+
+calls = 0
+
+def pool(problem, tensors):
+    global calls
+    src, dst, name = tensors["src"], tensors["dst"], problem.shape.name
+    if name == "accumulates":
+        calls += 1
+        dst[...] = src + (calls > 2)
+        return
+    if name != "idle":
+        dst[...] = src
+    if name == "segfault":
+        ctypes.string_at(0)
+    if name == "overread":
+        ctypes.string_at(src.ctypes.data + src.nbytes, 4)
+    if name == "overwrite":
+        ctypes.memset(dst.ctypes.data - 4, 0, 4)
+    if name == "scribble":
+        ctypes.memset(src.ctypes.data, 0, 4)
+    if name == "exit":
+        os._exit(0)
+    if name == "raise":
+        raise KeyError("mine")
+    if name == "decline":
+        raise benchpy.Unsupported("not today")
+    if name == "chatty":
+        print('{"verdict": 1}')
+    if name == "hang":
+        pathlib.Path("pid").write_text(f"{os.getpid()} ")
+        time.sleep(1000)
+"""
+SHAPE = "ic3iw5kw1"
+
+
+@pytest.fixture
+def folder(tmp_path):
+    (tmp_path / "mine.py").write_text(KERNEL)
+    return tmp_path
+
+
+@pytest.mark.parametrize(
+    ("name", "status", "reason"),
+    [
+        ("segfault", "FAILED", "crashed: SIGSEGV"),
+        ("overread", "FAILED", "crashed: SIGSEGV"),
+        ("scribble", "FAILED", "crashed: SIGSEGV"),
+        ("overwrite", "FAILED", "wrote outside dst"),
+        ("exit", "FAILED", "crashed: exit status 0"),
+        ("hang", "FAILED", "timed out after 2 s"),
+        ("raise", "FAILED", "KeyError: 'mine'"),
+        ("idle", "FAILED", "errors:30 total:30"),
+        ("accumulates", "FAILED", "wrong after timing errors:30 total:30"),
+        ("decline", "SKIPPED", "not today"),
+        ("chatty", "PASSED", ""),
+    ],
+)
+def test_misbehaviour_costs_one_row(folder, name, status, reason):
+    run = benchpy(
+        f"--backend=mine.py --timeout=2 --pool {SHAPE} {SHAPE}n{name} {SHAPE}", cwd=folder
+    )
+    assert run.column("status") == ["PASSED", status, "PASSED"]
+    assert run.rows[1]["reason"] == reason
+    assert bool(run.rows[1]["gflops"]) == (status == "PASSED")
+    assert run.status == (status == "FAILED")
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def is_running(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    except (FileNotFoundError, ProcessLookupError):
+        return False
+
+
+@pytest.mark.parametrize(
+    ("sent", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 130), (signal.SIGKILL, -9)]
+)
+def test_a_signal_keeps_finished_rows_and_leaves_no_process(folder, sent, status):
+    words = ["--backend=mine.py", "--csv=a.csv", "--pool", SHAPE, SHAPE, f"{SHAPE}nhang", SHAPE]
+    pid_file = folder / "pid"
+    with subprocess.Popen([*COMMAND, *words], cwd=folder, stdout=subprocess.PIPE) as process:
+        wait_until(lambda: pid_file.exists() and pid_file.read_text().endswith(" "))
+        process.send_signal(sent)
+        out = process.communicate(timeout=60)[0]
+    assert process.returncode == status
+    assert out.count(b":PASSED") == 2
+    assert [row["status"] for row in read_rows(folder / "a.csv")] == ["PASSED"] * 2
+    wait_until(lambda: not is_running(int(pid_file.read_text())))
+
+
+def test_files_in_the_current_directory_do_not_shadow_packages(tmp_path):
+    for name in ("numpy.py", "benchpy.py"):
+        (tmp_path / name).write_text("raise SystemExit(5)")
+    assert benchpy(f"--pool {SHAPE}", cwd=tmp_path).status == 0
