@@ -21,5 +21,5 @@ class BuildApart(build_ext):
 setup(
     cffi_modules=[f"{BUILD}:{isa}" for isa in run_path(BUILD)["buildable"]()],
     cmdclass={"build_ext": BuildApart},
-    options={"bdist_wheel": {"py_limited_api": "cp311"}, "build_ext": {"parallel": 3}},
+    options={"bdist_wheel": {"py_limited_api": "cp311"}, "build_ext": {"parallel": "3"}},
 )

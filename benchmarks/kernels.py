@@ -76,7 +76,7 @@ def _summary(runs: list[pd.DataFrame]) -> dict[str, str]:
         values = [run[column].dropna().tolist() for run in runs]
         if not values[0]:
             return ["0", "", ""]
-        both = (median(map(statistic, values)) for statistic in (geometric_mean, min))
+        both = median(geometric_mean(each) for each in values), median(min(each) for each in values)
         return [str(len(values[0])), *map(form.format, both)]
 
     names = ("JIT cases", "Ratio", "Worst ratio", "Scalar cases", "Share of a copy", "Worst share")
