@@ -1,6 +1,6 @@
 """The math of each primitive in float64 numpy. Arrays are in logical order: N, C, spatial."""
 
-from . import conv, pool
+from . import bnorm, conv, eltwise, lrn, pool, reorder, rnn
 from .window import Axis
 
-__all__ = ["Axis", "conv", "pool"]
+__all__ = ["Axis", "bnorm", "conv", "eltwise", "lrn", "pool", "reorder", "rnn"]

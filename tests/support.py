@@ -17,9 +17,7 @@ from benchpy.harness.context import GuardedContext, Limits
 from benchpy.harness.trial import Trial
 from benchpy.kernels import isa as instruction_sets
 from benchpy.syntax.job import Job
-from benchpy.tensors import fills
 from benchpy.tensors.memory import Placement
-from benchpy.tensors.spec import Role
 
 ROOT = Path(__file__).parents[1]
 COMMAND = [sys.executable, "-P", "-m", "benchpy"]
@@ -77,11 +75,7 @@ def listed(words):
 
 
 def dense_inputs(problem, seed=0):
-    return {
-        name: fills.dense(fills.generator(seed, 0, name), spec.shape)
-        for name, spec in problem.tensors().items()
-        if spec.role is not Role.OUTPUT
-    }
+    return problem.data_sets()[0].inputs(problem.tensors(), seed, 0)
 
 
 def verdict_of(problem, backend=NATIVE, isa=ISAS[0], threads=1, seed=0, step=Trial.check):
@@ -106,5 +100,5 @@ def expected_outputs(problem, inputs):
     outputs = {}
     for piece in problem.expect(inputs, exact=False):
         whole = outputs.setdefault(piece.output, np.zeros(specs[piece.output].shape))
-        whole[piece.first : piece.first + len(piece.values)] = piece.values
+        whole[piece.region] = piece.values
     return outputs

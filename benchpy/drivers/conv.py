@@ -2,27 +2,24 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from math import prod, sqrt
+from math import prod
 
 import numpy as np
 
+from benchpy.drivers.bounds import sum_bound
 from benchpy.drivers.problem import (
-    UNIT_ROUNDOFF,
-    Alternatives,
+    DEFAULT_BATCH,
     DataSet,
     Expectation,
-    Problem,
-    Shape,
     Tensors,
     attribute_options,
-    batch_chunks,
-    batch_option,
+    chunks,
+    size_option,
     tag_option,
 )
 from benchpy.drivers.window import (
     AXIS_HELP,
     AXIS_KEYS,
-    DEFAULT_BATCH,
     WindowProblem,
     WindowShape,
     read_axes,
@@ -48,6 +45,7 @@ class Conv(WindowProblem):
 
     driver = "conv"
     descriptor_help = f"g groups, mb batch (2), ic and oc channels over all groups. {AXIS_HELP}"
+    descriptor_keys = ("g", "mb", "ic", "oc", *AXIS_KEYS)
     examples = (
         "mb8ic3ih227oc96kh11sh4",
         "--dir=BWD_D,BWD_WB --stag=axb --dtag=axb g32ic32ih56oc32kh3ph1",
@@ -71,11 +69,11 @@ class Conv(WindowProblem):
         choice("direct", "wino", "auto", prefix="convolution_"), "direct", "The algorithm."
     )
     attributes: Attributes = attribute_options()
-    mb_override: int = batch_option()
+    mb_override: int = size_option("mb")
 
     @classmethod
     def read_shape(cls, descriptor: str) -> WindowShape:
-        numbers, name = read_keyed(descriptor, ("g", "mb", "ic", "oc", *AXIS_KEYS))
+        numbers, name = read_keyed(descriptor, cls.descriptor_keys)
         ic = require_positive(numbers, "ic", "the number of input channels")
         oc = require_positive(numbers, "oc", "the number of output channels")
         groups = require_positive(numbers, "g", "the number of groups") if "g" in numbers else None
@@ -86,19 +84,6 @@ class Conv(WindowProblem):
                 )
         mb = numbers.get("mb", DEFAULT_BATCH)
         return WindowShape(mb, ic, read_axes(numbers), oc, groups, name)
-
-    @classmethod
-    def validate(cls, shape: Shape, alternatives: Alternatives) -> None:
-        super().validate(shape, alternatives)
-        if "strides" in alternatives:
-            related = ("stag", "wtag", "dtag", "strides", "mb")
-            problem: Problem
-            for problem in cls.expand(
-                shape, {k: v for k, v in alternatives.items() if k in related}
-            ):
-                for name, spec in problem.tensors().items():
-                    if spec.strides and spec.layout and spec.tag != tags.ANY:
-                        raise InputError(f"{name} has both --strides and the tag {spec.tag}")
 
     @property
     def groups(self) -> int:
@@ -213,7 +198,7 @@ class Conv(WindowProblem):
         return np.broadcast_to(largest, (1, self.groups, *tensor.shape[2:]))
 
     def _chunks(self) -> Iterator[slice]:
-        return batch_chunks(self.shape.mb, max(prod(self.shape.src[1:]), prod(self.shape.dst[1:])))
+        return chunks(self.shape.mb, max(prod(self.shape.src[1:]), prod(self.shape.dst[1:])))
 
     def _terms(self) -> int:
         """The most terms in one output element."""
@@ -225,18 +210,3 @@ class Conv(WindowProblem):
 
 # An output's name, its sums, the magnitudes of their terms, and the index of the first.
 _Sums = Iterator[tuple[str, Array, Array, int]]
-
-
-def sum_bound(values: Array, magnitude: Array, terms: int) -> Array:
-    """The error allowed in an f32 sum of products: u * (16 * S + 4 * sqrt(K) * |sum|).
-
-    S is the sum of the K terms' magnitudes. Each addition errs by at most u times its partial
-    sum, and the errors add like a random walk. With mixed signs partial sums grow like sqrt(k),
-    which gives a deviation of about u * S / 3 for the worst order, one long chain. With a drift
-    they grow linearly to the sum, which gives about u * sqrt(K) * |sum| / 4. The worst case,
-    K * u * S, would pass inputs cut to f16. docs/checking.md has the measured margins.
-    """
-    bound: Array = np.abs(values)
-    bound *= 4 * sqrt(terms) * UNIT_ROUNDOFF
-    bound += 16 * UNIT_ROUNDOFF * magnitude
-    return bound

@@ -6,27 +6,25 @@ from math import prod
 
 import numpy as np
 
+from benchpy.drivers.bounds import UNIT_ROUNDOFF
 from benchpy.drivers.problem import (
-    UNIT_ROUNDOFF,
-    Alternatives,
+    DEFAULT_BATCH,
     DataSet,
     Expectation,
-    Shape,
     Tensors,
     attribute_options,
-    batch_chunks,
-    batch_option,
+    chunks,
+    data_pass_option,
+    size_option,
     tag_option,
 )
 from benchpy.drivers.window import (
     AXIS_HELP,
     AXIS_KEYS,
-    DEFAULT_BATCH,
     WindowProblem,
     WindowShape,
     read_axes,
 )
-from benchpy.errors import InputError
 from benchpy.reference import pool as reference
 from benchpy.reference.window import Axis
 from benchpy.syntax.attributes import Attributes
@@ -37,12 +35,6 @@ from benchpy.tensors import fills, tags
 from benchpy.tensors.dtypes import Array
 from benchpy.tensors.spec import Role, TensorSpec
 
-_DIRECTIONS = choice(
-    "FWD_D",
-    "FWD_I",
-    "BWD_D",
-    aliases={"fwd_b": "FWD_D", "bwd_w": "BWD_D", "bwd_wb": "BWD_D", "bwd_dw": "BWD_D"},
-)
 _ALGORITHMS = choice(
     "max",
     "avg_np",
@@ -58,32 +50,27 @@ class Pool(WindowProblem):
 
     driver = "pool"
     descriptor_help = f"mb batch (2), ic channels. {AXIS_HELP}"
+    descriptor_keys = ("mb", "ic", *AXIS_KEYS)
     examples = (
         "--dir=FWD_D inputs/pool/alexnet",
         "--dir=FWD_D,BWD_D --alg=max,avg_np --tag=abx,axb,aBx16b mb8ic64ih112kh3sh2ph1",
     )
 
-    dir: str = option(_DIRECTIONS, "FWD_D", "The pass.")
+    dir: str = data_pass_option()
     dt: tuple[str, ...] = option(
         per_tensor(DATA_TYPE, "SRC", "DST"), ("f32",) * 2, "Data types; one stands for both."
     )
     tag: str = tag_option("abx", "every tensor")
     alg: str = option(_ALGORITHMS, "max", "avg_p counts padding in the divisor; avg_np does not.")
-    mb_override: int = batch_option()
+    mb_override: int = size_option("mb")
     attributes: Attributes = attribute_options()
 
     @classmethod
     def read_shape(cls, descriptor: str) -> WindowShape:
-        numbers, name = read_keyed(descriptor, ("mb", "ic", *AXIS_KEYS))
+        numbers, name = read_keyed(descriptor, cls.descriptor_keys)
         ic = require_positive(numbers, "ic", "the number of channels")
         axes = read_axes(numbers, may_drop_a_window=True)
         return WindowShape(numbers.get("mb", DEFAULT_BATCH), ic, axes, name=name)
-
-    @classmethod
-    def validate(cls, shape: Shape, alternatives: Alternatives) -> None:
-        super().validate(shape, alternatives)
-        if tags.ANY in alternatives.get("tag", ()):
-            raise InputError("--tag=any: pooling needs a layout, such as abx, axb or aBx16b")
 
     def is_valid(self) -> bool:
         return self.alg != "avg_np" or all(map(_has_divisors, self.shape.axes))
@@ -115,7 +102,7 @@ class Pool(WindowProblem):
     def expect(self, inputs: Tensors, exact: bool) -> Iterator[Expectation]:
         backward = self.dir == "BWD_D"
         image = max(prod(self.shape.src[1:]), prod(self.shape.dst[1:]))
-        for images in batch_chunks(self.shape.mb, image):
+        for images in chunks(self.shape.mb, image):
             src = inputs["src"][images] if "src" in inputs else None
             operand = inputs["diff_dst" if backward else "src"][images]
             values = self._pool(operand, src)

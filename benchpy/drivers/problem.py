@@ -1,8 +1,9 @@
 """What a driver declares. Parsing, option products, REPRO text and help derive from it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 from itertools import product
 from math import prod
 from typing import Any, ClassVar, NamedTuple, Protocol, Self
@@ -10,9 +11,9 @@ from typing import Any, ClassVar, NamedTuple, Protocol, Self
 from benchpy.errors import InputError
 from benchpy.syntax.attributes import Attributes
 from benchpy.syntax.options import Option, option, option_words, options_of
-from benchpy.syntax.values import TAG, integer
+from benchpy.syntax.values import FIXED_TAG, TAG, choice, integer
 from benchpy.tensors import fills, tags
-from benchpy.tensors.dtypes import NUMPY_TYPES, Array
+from benchpy.tensors.dtypes import Array
 from benchpy.tensors.spec import Role, TensorSpec
 
 # The values listed for each option that was given, by option name.
@@ -20,8 +21,7 @@ Alternatives = Mapping[str, tuple[Any, ...]]
 Tensors = Mapping[str, Array]
 
 INVALID_CASE = "Invalid case"
-# The unit roundoff of f32: one rounding moves a value by at most this share of itself.
-UNIT_ROUNDOFF = 2.0**-24
+DEFAULT_BATCH = 2
 
 # Attributes that leave the math as it is.
 _NEUTRAL_ATTRIBUTES = ("--attr-scratchpad", "--attr-deterministic")
@@ -29,13 +29,14 @@ _NEUTRAL_ATTRIBUTES = ("--attr-scratchpad", "--attr-deterministic")
 _CHUNK_ELEMENTS = 1 << 19
 
 
-class Shape(Protocol):
+class Shape(Hashable, Protocol):
     """What a descriptor says. `str` prints it in benchdnn's form."""
 
     @property
     def name(self) -> str: ...
 
-    def with_batch(self, mb: int) -> Self: ...
+    def resized(self, key: str, size: int) -> Self:
+        """With the size that an option such as `--mb` replaces."""
 
 
 class DataSet(NamedTuple):
@@ -45,15 +46,35 @@ class DataSet(NamedTuple):
     special_fills: Mapping[str, fills.Fill] = {}
     # Whether f32 arithmetic is exact on this data, so that no error is allowed.
     exact: bool = False
+    # Gives the inputs that follow from the others, such as the mean that a backward pass reads.
+    derive: Callable[[Tensors], Tensors] = dict
+
+    def inputs(self, specs: Mapping[str, TensorSpec], seed: int, number: int) -> dict[str, Array]:
+        """The data of a run's `number`-th data set."""
+        drawn = {
+            name: self.special_fills.get(name, self.fill)(
+                fills.generator(seed, number, name), spec.shape
+            )
+            for name, spec in specs.items()
+            if spec.role.is_filled
+        }
+        return drawn | dict(self.derive(drawn))
 
 
 class Expectation(NamedTuple):
-    """The right values of `output[first : first + len(values)]`, and how far each may be off."""
+    """The right values of an output from `first` on along `axis`, and how far each may be off."""
 
     output: str
     values: Array
     bound: Array | float
     first: int = 0
+    axis: int = 0
+
+    @property
+    def region(self) -> tuple[slice, ...]:
+        """Where the values lie in the whole output."""
+        along = slice(self.first, self.first + self.values.shape[self.axis])
+        return (*[slice(None)] * self.axis, along)
 
 
 def attribute_options() -> Attributes:
@@ -61,25 +82,38 @@ def attribute_options() -> Attributes:
     return field(default=Attributes(), metadata={Option: Attributes})
 
 
-def batch_option() -> int:
-    """Declare `--mb`. The shape already includes it, so it is neither printed nor compared."""
-    return option(integer(), 0, "Replaces the descriptor's mb unless 0.", "mb", printed=False)
+def size_option(key: str, meaning: str = "") -> int:
+    """Declare the field KEY_override. The shape includes it, so it is not printed or compared."""
+    help = f"Replaces the descriptor's {meaning or key} unless 0."
+    return option(integer(), 0, help, key, printed=False)
 
 
-def tag_option(default: str, tensor: str) -> str:
-    return option(TAG, default, f"The layout of {tensor}.")
+def tag_option(default: str, tensor: str, always_printed: bool = False) -> str:
+    """A back end may choose the layout only where that is the default."""
+    grammar = TAG if default == tags.ANY else FIXED_TAG
+    return option(grammar, default, f"The layout of {tensor}.", always_printed=always_printed)
+
+
+def data_pass_option() -> str:
+    """Declare `--dir` for a primitive without weights, whose only gradient is that of the data."""
+    aliases = {"fwd_b": "FWD_D", "bwd_w": "BWD_D", "bwd_wb": "BWD_D", "bwd_dw": "BWD_D"}
+    return option(choice("FWD_D", "FWD_I", "BWD_D", aliases=aliases), "FWD_D", "The pass.")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Problem(ABC):
     """One case of one primitive. Subclasses declare options as fields, in benchdnn's loop order.
 
-    Every subclass also has the fields `dir`, `dt`, `attributes` and `shape`.
+    Every subclass also has the fields `attributes` and `shape`.
     """
 
     driver: ClassVar[str]
     descriptor_help: ClassVar[str]
+    descriptor_keys: ClassVar[tuple[str, ...]] = ()
     examples: ClassVar[tuple[str, ...]]
+    # Cases with other data types or attributes are skipped.
+    supported_types: ClassVar[tuple[str, ...]] = ("f32",)
+    supported_attributes: ClassVar[tuple[str, ...]] = ()
 
     shape: Shape
 
@@ -115,16 +149,22 @@ class Problem(ABC):
         """Why no back end gets to run this problem, if so."""
         if not self.is_valid():
             return INVALID_CASE
-        if any(spec.dtype not in NUMPY_TYPES for spec in self.tensors().values()):
+        if any(spec.dtype not in self.supported_types for spec in self.tensors().values()):
             return "Data type not supported"
         for word in self.attribute_words():
-            if not word.startswith(_NEUTRAL_ATTRIBUTES):
+            if not word.startswith(_NEUTRAL_ATTRIBUTES + self.supported_attributes):
                 return f"Case not supported: {word.partition('=')[0]}"
         return ""
 
     def bytes_moved(self, *roles: Role) -> int:
-        roles = roles or (Role.INPUT, Role.OUTPUT)
-        return sum(spec.nbytes for spec in self.tensors().values() if spec.role in roles)
+        """The bytes read (INPUT) and written (OUTPUT). An accumulator counts as both."""
+        specs = self.tensors().values()
+        return sum(
+            spec.nbytes
+            for role in roles or (Role.INPUT, Role.OUTPUT)
+            for spec in specs
+            if spec.role in (role, Role.ACCUMULATOR)
+        )
 
     def memory_needed(self, timed_copies: int) -> int:
         """An upper estimate in bytes: the data, the buffers of each plan, and the reference."""
@@ -146,10 +186,10 @@ class Problem(ABC):
         attributes: Attributes = vars(self)["attributes"]
         return attributes.words()
 
-    def option_text(self, name: str) -> str:
-        """The value of an option as it is typed; empty if the driver has no such option."""
-        declared = options_of(type(self)).get(name)
-        return declared.grammar.show(getattr(self, declared.field)) if declared else ""
+    def option_text(self, *names: str) -> str:
+        """The values of those of these options that the driver has, as typed, joined by colons."""
+        declared = filter(None, map(options_of(type(self)).get, names))
+        return ":".join(each.grammar.show(getattr(self, each.field)) for each in declared)
 
     def __str__(self) -> str:
         return " ".join(self.words())
@@ -159,13 +199,17 @@ class Problem(ABC):
         """One problem for each combination of the alternatives, the last option fastest."""
         given = [each for name, each in options_of(cls).items() if name in alternatives]
         attribute_fields = [each.field for each in given if each.name in options_of(Attributes)]
+        resizing = [each for each in given if each.field.endswith("_override")]
         for values in product(*(alternatives[each.name] for each in given)):
             chosen = {each.field: value for each, value in zip(given, values, strict=True)}
             attributes = {name: chosen.pop(name) for name in attribute_fields}
             if attributes:
                 chosen["attributes"] = Attributes(**attributes)
-            mb = chosen.get("mb_override")
-            yield cls(shape=shape.with_batch(mb) if mb else shape, **chosen)
+            sized = shape
+            for each in resizing:
+                if chosen[each.field]:
+                    sized = _resized(sized, each.name, chosen[each.field])
+            yield cls(shape=sized, **chosen)
 
     @classmethod
     def validate(cls, shape: Shape, alternatives: Alternatives) -> None:
@@ -173,19 +217,33 @@ class Problem(ABC):
 
         A tag fits or not whatever the other options are, so each is tried once, not the product.
         """
-        for name, values in alternatives.items():
+        for name in (each for each in alternatives if each.endswith("tag")):
             declared = options_of(cls)[name]
-            if declared.grammar is TAG:
-                for value in dict.fromkeys(values):
-                    (problem,) = cls.expand(shape, {name: (value,)})
-                    try:
-                        for spec in problem.tensors().values():
-                            tags.expand(spec.tag, len(spec.shape))
-                    except InputError as error:
-                        raise InputError(f"{declared.word(value)}: {error}") from None
+            for value in dict.fromkeys(alternatives[name]):
+                (problem,) = cls.expand(shape, {name: (value,)})
+                try:
+                    for spec in problem.tensors().values():
+                        tags.expand(spec.tag, len(spec.shape))
+                except InputError as error:
+                    raise InputError(f"{declared.word(value)}: {error}") from None
+        if "strides" in alternatives:
+            related = {
+                k: v for k, v in alternatives.items() if k.endswith(("tag", "strides", "mb"))
+            }
+            default_tags = {name: spec.tag for name, spec in cls(shape=shape).tensors().items()}
+            for problem in cls.expand(shape, related):
+                for name, spec in problem.tensors().items():
+                    if spec.strides and spec.layout and spec.tag != default_tags[name]:
+                        raise InputError(f"{name} has both --strides and the tag {spec.tag}")
 
 
-def batch_chunks(batch: int, image_elements: int) -> Iterator[slice]:
-    """Split a batch into runs of whole images that a reference handles at once."""
-    step = max(1, _CHUNK_ELEMENTS // image_elements)
-    return (slice(first, first + step) for first in range(0, batch, step))
+@lru_cache(maxsize=256)
+def _resized(shape: Shape, key: str, size: int) -> Shape:
+    """Cached, so that the cases of one descriptor share what the shape has worked out."""
+    return shape.resized(key, size)
+
+
+def chunks(count: int, elements_each: int) -> Iterator[slice]:
+    """Split images, or channels, into runs that a reference handles at once."""
+    step = max(1, _CHUNK_ELEMENTS // max(1, elements_each))
+    return (slice(first, first + step) for first in range(0, count, step))

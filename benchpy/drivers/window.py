@@ -1,16 +1,16 @@
 """The descriptor of a primitive with a sliding window: deduction, promotion and printing."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from functools import cached_property
 from math import prod
 from typing import Self
 
-from benchpy.drivers.problem import Problem
+from benchpy.drivers.problem import DEFAULT_BATCH, Problem
+from benchpy.drivers.shapes import promotion
 from benchpy.errors import InputError
 from benchpy.reference.window import Axis, input_shape, kernel_shape, output_shape
 from benchpy.syntax.descriptor import require_positive
 
-DEFAULT_BATCH = 2
 MOST_TAPS = 1 << 20
 AXIS_KEYS = tuple(key + letter for key in "iokspd" for letter in "dhw")
 
@@ -32,8 +32,8 @@ class WindowShape:
     groups: int | None = None
     name: str = ""
 
-    def with_batch(self, mb: int) -> Self:
-        return _with_batch(self, mb)  # type: ignore[return-value]
+    def resized(self, key: str, size: int) -> Self:
+        return replace(self, mb=size)
 
     @property
     def src(self) -> tuple[int, ...]:
@@ -112,10 +112,7 @@ def read_axes(numbers: dict[str, int], may_drop_a_window: bool = False) -> tuple
     letters = "".join(c for c in "dhw" if _is_mentioned(numbers, c))
     if not letters:
         raise InputError("no spatial axis; give at least iw and kw, or ih and kh")
-    if letters in ("dh", "dw"):
-        raise InputError("d goes with both h and w, or with neither")
-    axes = tuple(_deduce(numbers, letter, may_drop_a_window) for letter in letters)
-    axes *= {"d": 3, "h": 2}.get(letters, 1)
+    axes = promotion(letters) * tuple(_deduce(numbers, c, may_drop_a_window) for c in letters)
     if prod(kernel_shape(axes)) > MOST_TAPS:
         raise InputError(f"the kernel has more taps than the limit of {MOST_TAPS:,}")
     return axes
@@ -157,9 +154,3 @@ def _deduce(numbers: dict[str, int], x: str, may_drop_a_window: bool) -> Axis:
 
 def _divide_toward_zero(dividend: int, divisor: int) -> int:
     return dividend // divisor if dividend >= 0 else -(-dividend // divisor)
-
-
-@lru_cache(maxsize=256)
-def _with_batch(shape: WindowShape, mb: int) -> WindowShape:
-    """Cached, so that the cases of one descriptor share its text and its count of links."""
-    return replace(shape, mb=mb)

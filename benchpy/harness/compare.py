@@ -1,7 +1,7 @@
 """Element by element: is each output within its own bound of the reference?"""
 
 from dataclasses import dataclass, field
-from math import inf, prod
+from math import inf
 from typing import NamedTuple
 
 import numpy as np
@@ -41,18 +41,16 @@ class Comparison:
     # The worst error as a share of its bound.
     error_ratio: float = 0.0
     worst: list[Mismatch] = field(default_factory=list)
-    # The outputs that zeros would not have passed for.
-    telling: set[str] = field(default_factory=set)
+    zeros_would_pass: bool = True
 
     def add(self, expected: Expectation, output: Array) -> None:
         values, bound = expected.values, expected.bound
-        got = output[expected.first : expected.first + len(values)]
+        got = output[expected.region]
         assert got.shape == values.shape
         self.total += values.size
         if not values.size:
             return
-        if expected.output not in self.telling and not np.all(np.abs(values) <= bound):
-            self.telling.add(expected.output)
+        self.zeros_would_pass = self.zeros_would_pass and bool(np.all(np.abs(values) <= bound))
         ratios = _error_ratios(got, values, bound)
         largest = float(ratios.max())
         if not largest <= 1:
@@ -61,17 +59,18 @@ class Comparison:
             ratios[(got == values) | (np.isnan(got) & np.isnan(values))] = 0
             largest = float(ratios.max())
         if largest > 1:
-            self._record(expected, got, ratios)
+            self._record(expected, output, ratios)
         self.error_ratio = max(self.error_ratio, largest)
 
-    def _record(self, expected: Expectation, got: Array, ratios: Array) -> None:
-        flat = ratios.ravel()
+    def _record(self, expected: Expectation, output: Array, ratios: Array) -> None:
+        got, flat = output[expected.region], ratios.ravel()
         wrong = np.flatnonzero(flat > 1)
         self.errors += len(wrong)
         bounds = np.broadcast_to(expected.bound, got.shape)
         for index in wrong[np.argsort(-flat[wrong], kind="stable")[:MOST_SHOWN]].tolist():
             at = tuple(map(int, np.unravel_index(index, got.shape)))
-            place = index + expected.first * prod(got.shape[1:]), (at[0] + expected.first, *at[1:])
+            whole = tuple(i + expected.first * (dim == expected.axis) for dim, i in enumerate(at))
+            place = int(np.ravel_multi_index(whole, output.shape)), whole
             numbers = float(expected.values[at]), float(got[at]), float(bounds[at])
             self.worst.append(Mismatch(float(flat[index]), expected.output, *place, *numbers))
         self.worst = sorted(self.worst, key=lambda each: -each.ratio)[:MOST_SHOWN]

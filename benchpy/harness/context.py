@@ -59,22 +59,37 @@ class GuardedContext:
         for name, (layout, data) in self._placed_outputs():
             if any(slab.any() for slab in layout.padding(data)):
                 yield f"the padding of {name} is not zero"
-            if not is_poison(layout.gaps(data)):
+            if self._specs[name].strides and not is_poison(layout.gaps(data)):
                 yield f"wrote between the strides of {name}"
 
+    def restore_overwritten(self) -> bool:
+        """Fill again what a call both reads and writes; return whether there is any such."""
+        names = [name for name in self._tensors if self._is_overwritten(name)]
+        for name in names:
+            layout, data = self._tensors[name]
+            layout.write(data, self._inputs[name])
+        return bool(names)
+
+    def _is_overwritten(self, name: str) -> bool:
+        in_place = any(spec.overwrites == name for spec in self._specs.values())
+        return in_place or self._specs[name].role is Role.ACCUMULATOR
+
     def _placed_outputs(self) -> Iterator[tuple[str, Tensor]]:
-        return (each for each in self._tensors.items() if self._specs[each[0]].role is Role.OUTPUT)
+        return (each for each in self._tensors.items() if self._specs[each[0]].role.is_written)
 
     def _place(self, name: str, preferred: Layout | str) -> Tensor:
         spec = self._specs[name]
+        if spec.overwrites:
+            return self.tensor(spec.overwrites, preferred)
         layout = spec.layout or preferred
         if isinstance(layout, str):
             layout = Layout.from_tag(layout, spec.shape)
         dtype = NUMPY_TYPES[spec.dtype]
         buffer = self._allocate(name, layout.size * dtype.itemsize)
         data = buffer.bytes.view(dtype)
-        if spec.role is not Role.OUTPUT:
+        if spec.role.is_filled:
             layout.write(data, self._inputs[name])
+        if spec.role.is_filled and not self._is_overwritten(name):
             data.flags.writeable = False
             # Protecting part of a mapping would split its huge pages.
             if self._placement is not Placement.TIMING:

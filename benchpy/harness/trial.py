@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
-from math import prod
 from time import perf_counter
 from traceback import format_exception
 
@@ -17,10 +16,8 @@ from benchpy.harness.compare import Comparison
 from benchpy.harness.context import GuardedContext, Limits
 from benchpy.harness.result import Verdict
 from benchpy.harness.timing import Stopwatch
-from benchpy.tensors import fills
 from benchpy.tensors.dtypes import NUMPY_TYPES
 from benchpy.tensors.memory import Placement
-from benchpy.tensors.spec import Role
 
 _CHECK_PLACEMENTS = (Placement.FLUSH_END, Placement.FLUSH_START)
 
@@ -36,7 +33,7 @@ class Trial:
         self._backend, self._problem, self._limits, self._seed = backend, problem, limits, seed
         self._specs = problem.tensors()
         self._data_sets = problem.data_sets()
-        self._outputs = {name: s for name, s in self._specs.items() if s.role is Role.OUTPUT}
+        self._outputs = {name: s for name, s in self._specs.items() if s.role.is_written}
         self._phases: dict[str, float] = defaultdict(float)
         self._impl = ""
         self._setup_ms: float | None = None
@@ -61,8 +58,8 @@ class Trial:
             outputs = self._run(*self._prepare(inputs, _CHECK_PLACEMENTS[number % 2]))
             self._compare(inputs, outputs, data_set.exact)
             self._checked_outputs = self._checked_outputs or outputs
-        filled = {name for name, spec in self._outputs.items() if prod(spec.shape)}
-        self._status = result.MISTRUSTED if filled - self._comparison.telling else result.PASSED
+        says_nothing = self._comparison.total and self._comparison.zeros_would_pass
+        self._status = result.MISTRUSTED if says_nothing else result.PASSED
 
     def check_repeatable(self) -> None:
         inputs = self._fill(0)
@@ -79,8 +76,10 @@ class Trial:
     def finish_timing(self) -> None:
         """The plan that was timed is not the one that was checked, so check what it left."""
         assert self._timed
-        outputs = self._collect(*self._timed)
-        checked = self._checked_outputs
+        (plan, context), checked = self._timed, self._checked_outputs
+        if checked and context.restore_overwritten():
+            plan.run()
+        outputs = self._collect(plan, context)
         if checked and not all(np.array_equal(outputs[name], checked[name]) for name in checked):
             self._comparison = Comparison()
             self._compare(self._fill(0), outputs, self._data_sets[0].exact, "wrong after timing")
@@ -112,13 +111,10 @@ class Trial:
     def _fill(self, number: int) -> Tensors:
         if number == 0 and self._first_inputs:
             return self._first_inputs
-        data_set, inputs = self._data_sets[number], {}
         with self._phase("fill"):
-            for name, spec in self._specs.items():
-                if name not in self._outputs:
-                    fill = data_set.special_fills.get(name, data_set.fill)
-                    inputs[name] = fill(fills.generator(self._seed, number, name), spec.shape)
-                    inputs[name].flags.writeable = False
+            inputs = self._data_sets[number].inputs(self._specs, self._seed, number)
+        for values in inputs.values():
+            values.flags.writeable = False
         self._first_inputs = self._first_inputs or inputs
         return inputs
 
@@ -152,7 +148,8 @@ class Trial:
     def _compare(self, inputs: Tensors, outputs: Tensors, exact: bool, reason: str = "") -> None:
         assert self._comparison
         before, comparing = self._comparison.total, self._phases["compare"]
-        with self._phase("compute_ref"):
+        # Infinities and NaN are answers like any other.
+        with self._phase("compute_ref"), np.errstate(all="ignore"):
             for expected in self._problem.expect(inputs, exact):
                 with self._phase("compare"):
                     self._comparison.add(expected, outputs[expected.output])

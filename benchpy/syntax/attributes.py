@@ -38,12 +38,13 @@ ELTWISE_ALGORITHMS = (
     *("hardsigmoid", "hardswish", "round"),
     *("relu_dst", "elu_dst", "tanh_dst", "logistic_dst", "exp_dst", "sqrt_dst", "clip_v2_dst"),
 )
+ELTWISE_ALIASES = {"srelu": "soft_relu"} | {
+    f"{name[:-4]}_use_dst_for_bwd": name for name in ELTWISE_ALGORITHMS if name.endswith("_dst")
+}
 _BINARY = ("add", "sub", "mul", "div", "min", "max", "eq", "ne", "lt", "le", "gt", "ge", "select")
 _POST_OP = choice(
     *("sum", "prelu", "dw", *ELTWISE_ALGORITHMS, *_BINARY),
-    aliases={"srelu": "soft_relu"}
-    | {f"binary_{name}": name for name in _BINARY}
-    | {f"{name[:-4]}_use_dst_for_bwd": name for name in ELTWISE_ALGORITHMS if name[-4:] == "_dst"},
+    aliases=ELTWISE_ALIASES | {f"binary_{name}": name for name in _BINARY},
     prefix="eltwise_",
 )
 _POLICY_NAME = choice(

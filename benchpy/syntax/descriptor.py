@@ -1,37 +1,56 @@
-"""The keyed form of a descriptor: `mb8ic3_ih227n"name"`."""
+"""The two forms of a descriptor: keyed, `mb8ic3_ih227n"name"`, and dimensions, `2x16x5x5`."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
+from typing import Any
 
 from benchpy.errors import InputError, quoted, suggestion
-from benchpy.syntax.values import integer
+from benchpy.syntax.values import integer, real
+from benchpy.tensors.tags import LETTERS
 
-_PAIR = re.compile(r"([a-z]+)([0-9]+)_?", re.ASCII | re.IGNORECASE)
-_NUMBER = integer()
+_KEY = re.compile(r"[a-z]+", re.ASCII | re.IGNORECASE)
+_WHOLE = re.compile(r"([0-9]+)_?")
+_REAL = re.compile(r"((?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)_?")
+_DIMENSIONS = re.compile(r"([0-9]+(?:x[0-9]+)*)(?:_?n(.*))?", re.ASCII | re.IGNORECASE)
 
 
-def read_keyed(word: str, keys: Collection[str]) -> tuple[dict[str, int], str]:
-    """Return a descriptor's numbers by key, and its name."""
-    numbers: dict[str, int] = {}
+def read_keyed(
+    word: str, keys: Collection[str], real_keys: Collection[str] = ()
+) -> tuple[dict[str, Any], str]:
+    """Return a descriptor's numbers by key, and its name. Only `real_keys` take fractions."""
+    numbers: dict[str, Any] = {}
     position = 0
     while position < len(word) and word[position] not in "nN":
-        pair = _PAIR.match(word, position)
-        if not pair:
+        written = _KEY.match(word, position)
+        key = written[0].lower() if written else ""
+        form, grammar = (_REAL, real()) if key in real_keys else (_WHOLE, integer())
+        number = written and form.match(word, written.end())
+        if not number:
             raise InputError(
-                f"expected a key and a whole number, such as ic3, at {quoted(word[position:])}"
+                f"expected a key and a number from 0 up, such as mb2, at {quoted(word[position:])}"
             )
-        key = pair[1].lower()
         if key not in keys:
             hint = suggestion(key, keys) or f"; the keys are {' '.join(keys)}"
-            raise InputError(f"unknown key {quoted(pair[1])}{hint}")
+            raise InputError(f"unknown key {quoted(key)}{hint}")
         if key in numbers:
             raise InputError(f"key {key} is given twice")
-        numbers[key] = _NUMBER.read(pair[2])
-        position = pair.end()
+        numbers[key] = grammar.read(number[1])
+        position = number.end()
     return numbers, word[position + 1 :]
 
 
-def require_positive(numbers: dict[str, int], key: str, meaning: str) -> int:
+def read_dimensions(word: str) -> tuple[tuple[int, ...], str]:
+    """Return a descriptor's sizes and its name."""
+    form = _DIMENSIONS.fullmatch(word)
+    if not form:
+        raise InputError("expected sizes joined by x, such as 2x16x5x5, then perhaps _nNAME")
+    sizes = tuple(map(integer().read, form[1].lower().split("x")))
+    if len(sizes) > len(LETTERS):
+        raise InputError(f"{len(sizes)} dimensions are more than the limit of {len(LETTERS)}")
+    return sizes, form[2] or ""
+
+
+def require_positive(numbers: Mapping[str, int], key: str, meaning: str) -> int:
     if key not in numbers:
         raise InputError(f"{key} ({meaning}) is missing")
     if numbers[key] == 0:

@@ -10,6 +10,7 @@ _REPLACED = {
     "attr-oscale": "--attr-scales, which leaves the bias unscaled",
     "allow-unimpl": "nothing: a case that a back end lacks is skipped",
 }
+_RENAMED = {"fmt": "tag", "idt": "sdt", "odt": "ddt", "ifmt": "stag", "ofmt": "dtag"}
 _TYPE = re.compile("|".join(sorted(BITS, key=len, reverse=True)))
 
 
@@ -19,8 +20,8 @@ def modernise(name: str, text: str) -> tuple[str, str]:
         raise InputError(f"this option was replaced by {_REPLACED[name]}")
     if name == "cfg":
         return "dt", ",".join(map(_types, text.lower().split(",")))
-    if name == "fmt":
-        return "tag", text
+    if name in _RENAMED:
+        return _RENAMED[name], text
     if name == "merge" and text.lower() in ("relu", "none", ""):
         return "attr-post-ops", text.lower().replace("none", "")
     return name, text

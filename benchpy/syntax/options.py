@@ -18,6 +18,7 @@ class Option:
     default: Any
     help: str
     printed: bool
+    always_printed: bool
 
     def read_list(self, text: str) -> tuple[Any, ...]:
         """Read comma-separated alternatives. No text at all restores the default."""
@@ -30,9 +31,16 @@ class Option:
         return f"--{self.name}={self.grammar.show(value)}"
 
 
-def option(grammar: Grammar[T], default: T, help: str, name: str = "", printed: bool = True) -> T:
+def option(
+    grammar: Grammar[T],
+    default: T,
+    help: str,
+    name: str = "",
+    printed: bool = True,
+    always_printed: bool = False,
+) -> T:
     """Declare a field that `--name=` sets. One that is not `printed` stays out of REPRO text."""
-    declared = Option(name, "", grammar, default, help, printed)
+    declared = Option(name, "", grammar, default, help, printed, always_printed)
     return field(default=default, compare=printed, metadata={Option: declared})
 
 
@@ -57,7 +65,7 @@ def option_words(record: Any, defaults_too: bool = False) -> Iterator[str]:
     """The words that set a record's own printed options."""
     for each in _own_printed_options(record.__class__):
         value = getattr(record, each.field)
-        if defaults_too or value != each.default:
+        if defaults_too or each.always_printed or value != each.default:
             yield each.word(value)
 
 

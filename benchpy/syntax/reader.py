@@ -108,7 +108,7 @@ class Reader:
     def _bare_word(self, word: Word) -> Group | Iterator[Word]:
         if path := self._find(word.text):
             return self._include(word, path)
-        if not _starts_like_descriptor(word.text):
+        if not _starts_like_descriptor(word.text, self._driver):
             self._fail_missing(word.text, "neither a descriptor nor a batch file")
         if not self._driver:
             raise InputError(f"no driver is chosen yet; put {_DRIVER_WORDS} first")
@@ -172,7 +172,9 @@ class Reader:
     def _set(self, word: Word, name: str, text: str | None) -> None:
         driver_options = options_of(self._driver) if self._driver else {}
         if name not in driver_options and text is not None:
-            name, text = legacy.modernise(name, text)
+            modern, modern_text = legacy.modernise(name, text)
+            if modern in driver_options:
+                name, text = modern, modern_text
         if name not in driver_options and name not in _SHARED_OPTIONS:
             raise self._unknown_option(word, name)
         if text is None:
@@ -189,7 +191,7 @@ class Reader:
     def _unknown_option(self, word: Word, name: str) -> InputError:
         owners = [f"--{driver}" for driver in DRIVERS if name in options_of(DRIVERS[driver])]
         if owners and not self._driver:
-            return InputError(f"this option must come after a driver: {' or '.join(owners)}")
+            return InputError(f"this option must come after a driver: {', '.join(owners)}")
         if owners and self._driver:
             own = [f"--{each}" for each in options_of(self._driver) if each != name]
             hint = suggestion(f"--{name}", own)
@@ -203,7 +205,7 @@ class Reader:
         return InputError(f"unknown option{hint or '; see benchpy --help'}")
 
 
-_DRIVER_WORDS = " or ".join(f"--{name}" for name in DRIVERS)
+_DRIVER_WORDS = "one of " + ", ".join(f"--{name}" for name in DRIVERS)
 _SHARED_RECORDS: tuple[Any, ...] = (RunOptions(), *Settings())
 _SHARED_OPTIONS = {name for each in _SHARED_RECORDS for name in options_of(each.__class__)}
 
@@ -217,9 +219,10 @@ def _updated(record: Any, name: str, text: str) -> Any:
     return replace(record, **{declared.field: declared.read_one(text)}, **cleared)
 
 
-def _starts_like_descriptor(text: str) -> bool:
+def _starts_like_descriptor(text: str, driver: type[Problem] | None) -> bool:
     """Tell `ic3ih8kh` (a faulty descriptor) from `vgg19` and `a/b` (missing files)."""
-    return bool(re.match(r"[a-z]{1,2}-?[0-9]|[a-z]+[0-9]+[a-z]+[0-9]|_|[0-9]", text, re.I))
+    keys = "|".join(["[a-z]{1,2}", *(driver.descriptor_keys if driver else ())])
+    return bool(re.match(f"({keys})-?[0-9]|[a-z]+[0-9]+[a-z]+[0-9]|_|[0-9]", text, re.I))
 
 
 @lru_cache(maxsize=4096)

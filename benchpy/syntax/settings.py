@@ -7,7 +7,7 @@ from benchpy.errors import InputError, quoted
 from benchpy.kernels.isa import ISAS
 from benchpy.syntax import perf_template
 from benchpy.syntax.options import option
-from benchpy.syntax.values import BOOLEAN, NAMES, TEXT, Grammar, T, choice, integer, real
+from benchpy.syntax.values import BOOLEAN, NAMES, TEXT, Grammar, T, choice, integer, letters, real
 
 MOST_THREADS = 1024
 _SUMMARY_PART = choice(*(no + p for p in ("failures", "impl", "impl-csv") for no in ("", "no-")))
@@ -33,10 +33,6 @@ def _read_shard(text: str) -> tuple[int, int]:
 
 def _read_summary(text: str) -> str:
     return "+".join(map(_SUMMARY_PART.read, text.split("+")))
-
-
-def _read_modifier(text: str) -> str:
-    return "".join(sorted({choice("P", "M").read(letter) for letter in text}, reverse=True))
 
 
 def _read_engine(text: str) -> str:
@@ -96,7 +92,7 @@ class Measurement:
         "C checks, P times, F times briefly, S times one call, L lists, I only prepares, R only "
         "runs, B compares two calls bit by bit. By default: check, then time for 20 ms.",
     )
-    mode_modifier: str = option(Grammar("PM", _read_modifier), "", "Accepted; no effect.")
+    mode_modifier: str = option(letters("PM"), "", "Accepted; no effect.")
     max_ms_per_prb: float = option(
         Grammar("MS", real(0.001).read, real().show), 0.0, "Timing budget per case, 10 to 60000."
     )

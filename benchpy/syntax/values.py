@@ -79,8 +79,25 @@ def per_tensor(grammar: Grammar[T], *tensors: str) -> Grammar[tuple[T, ...]]:
     return Grammar(form, read, lambda values: ":".join(map(grammar.show, values)))
 
 
+def letters(alphabet: str, aliases: Mapping[str, str] | None = None) -> Grammar[str]:
+    """Any of some flag letters, in any order and case; they print in the alphabet's order."""
+    letter = choice(*alphabet, aliases=aliases)
+
+    def read(text: str) -> str:
+        given = "".join(map(letter.read, text))
+        return "".join(each for each in alphabet if each in given)
+
+    return Grammar(f"[{alphabet}]", read)
+
+
 def _read_strides(text: str) -> tuple[int, ...]:
     return tuple(map(integer(0, 2**62).read, text.lower().split("x"))) if text else ()
+
+
+def _read_fixed_tag(text: str) -> str:
+    if text == tags.ANY:
+        raise InputError("this tensor needs a layout, such as abx, axb or aBx16b")
+    return tags.validate(text)
 
 
 def _read_names(text: str) -> tuple[str, ...]:
@@ -97,4 +114,5 @@ BOOLEAN: Grammar[bool] = Grammar(
 DATA_TYPE = Grammar("TYPE", choice(*dtypes.BITS, prefix="dnnl_").read)
 OPTIONAL_DATA_TYPE = Grammar("TYPE", choice(*dtypes.BITS, "undef", prefix="dnnl_").read)
 TAG = Grammar("TAG", tags.validate)
+FIXED_TAG = Grammar("TAG", _read_fixed_tag)
 STRIDES = Grammar("AxBx..", _read_strides, lambda strides: "x".join(map(str, strides)))

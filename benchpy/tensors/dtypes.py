@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -24,4 +25,16 @@ BITS = {
     "u4": 4,
 }
 
-NUMPY_TYPES: dict[str, np.dtype[Any]] = {"f32": np.dtype(np.float32)}
+NUMPY_TYPES: dict[str, np.dtype[Any]] = {
+    "f32": np.dtype(np.float32),
+    "bf16": np.dtype(ml_dtypes.bfloat16),
+    "f16": np.dtype(np.float16),
+    "s32": np.dtype(np.int32),
+    "s16": np.dtype(np.int16),
+    "s8": np.dtype(np.int8),
+    "u8": np.dtype(np.uint8),
+}
+
+
+def is_integer(dtype: str) -> bool:
+    return dtype[0] in "su"

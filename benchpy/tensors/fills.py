@@ -1,6 +1,6 @@
 """Seeded test data. A tensor's values depend on the seed and its name, never on its layout."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from math import prod
 
 import numpy as np
@@ -10,6 +10,7 @@ from benchpy.tensors.dtypes import Array
 Fill = Callable[[np.random.Generator, tuple[int, ...]], Array]
 
 _SIGN_AND_LOW_24_BITS = np.uint32(0x80FF_FFFF)
+_SIGN_AND_FRACTION = np.uint32(0x807F_FFFF)
 _ONE_HALF = np.uint32(0x3F00_0000)
 
 
@@ -28,6 +29,34 @@ def dense(rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
     bits &= _SIGN_AND_LOW_24_BITS
     bits |= _ONE_HALF
     return bits.view(np.float32).reshape(shape)
+
+
+def scaled(factor: float, signed: bool = True) -> Fill:
+    """`dense` times a factor."""
+
+    def fill(rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
+        values = dense(rng, shape)
+        values *= np.float32(factor)
+        return values if signed else np.abs(values, out=values)
+
+    return fill
+
+
+def spread(rng: np.random.Generator, shape: tuple[int, ...], low: int, high: int) -> Array:
+    """Like `dense`, but with magnitudes from 2^low to 2^high, as many in each octave."""
+    values = dense(rng, shape)
+    exponents = rng.integers(127 + low, 127 + high, shape, np.uint8).astype(np.uint32)
+    exponents <<= 23
+    exponents |= values.view(np.uint32) & _SIGN_AND_FRACTION
+    return exponents.view(np.float32)
+
+
+def sprinkled(rng: np.random.Generator, values: Array, landmarks: Sequence[float]) -> Array:
+    """Replace about a quarter of the values by landmarks."""
+    picks = rng.integers(4 * len(landmarks), size=values.shape, dtype=np.uint8)
+    chosen = picks < len(landmarks)
+    values[chosen] = np.array(landmarks, values.dtype)[picks[chosen]]
+    return values
 
 
 def signs(rng: np.random.Generator, shape: tuple[int, ...]) -> Array:

@@ -26,6 +26,8 @@ class Layout:
 
     shape: tuple[int, ...]
     digits: tuple[tuple[Digit, ...], ...]
+    # A library may want room after the last element.
+    least_size: int = 0
 
     @classmethod
     def blocked(
@@ -76,7 +78,8 @@ class Layout:
         """The length of the buffer in elements, with padding and gaps."""
         if 0 in self.shape:
             return 0
-        return 1 + sum((digit.size - 1) * digit.stride for dim in self.digits for digit in dim)
+        last = sum((digit.size - 1) * digit.stride for dim in self.digits for digit in dim)
+        return max(last + 1, self.least_size)
 
     @property
     def is_blocked(self) -> bool:
@@ -94,7 +97,8 @@ class Layout:
         """The buffer with one axis per digit. Without blocks, that is the logical tensor."""
         digits = [digit for dim in self.digits for digit in dim]
         strides = [digit.stride * flat.itemsize for digit in digits]
-        return np.ndarray([digit.size for digit in digits], flat.dtype, flat.data, 0, strides)
+        sizes = [digit.size for digit in digits]
+        return np.ndarray(sizes, flat.dtype, flat.view(np.uint8).data, 0, strides)
 
     def write(self, flat: Array, tensor: Array) -> None:
         """Store a logical tensor, with zeros in the block padding."""

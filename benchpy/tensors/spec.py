@@ -15,6 +15,16 @@ class Role(Enum):
     # An input of the forward pass. A backward kernel may read it, or a workspace made from it,
     # so it does not count towards the bytes moved.
     FORWARD_INPUT = auto()
+    # An output that the kernel adds to, so it starts with data of its own.
+    ACCUMULATOR = auto()
+
+    @property
+    def is_filled(self) -> bool:
+        return self is not Role.OUTPUT
+
+    @property
+    def is_written(self) -> bool:
+        return self in (Role.OUTPUT, Role.ACCUMULATOR)
 
 
 class TensorSpec(NamedTuple):
@@ -23,6 +33,8 @@ class TensorSpec(NamedTuple):
     dtype: str
     tag: str = "abx"
     strides: tuple[int, ...] = ()
+    # In place: the input whose buffer this output takes.
+    overwrites: str = ""
 
     @property
     def nbytes(self) -> int:

@@ -31,6 +31,12 @@ int dnnl_memory_destroy(handle memory);
 
 int dnnl_primitive_attr_create(handle *attributes);
 int dnnl_primitive_attr_set_scratchpad_mode(handle attributes, int mode);
+int dnnl_primitive_attr_set_scales_mask(handle attributes, int argument, int mask);
+int dnnl_primitive_attr_set_zero_points_mask(handle attributes, int argument, int mask);
+int dnnl_primitive_attr_set_post_ops(handle attributes, handle post_ops);
+int dnnl_post_ops_create(handle *post_ops);
+int dnnl_post_ops_append_sum(handle post_ops, float scale, int32_t zero_point, int type);
+int dnnl_post_ops_destroy(handle post_ops);
 int dnnl_primitive_attr_destroy(handle attributes);
 
 int dnnl_primitive_desc_next_impl(handle desc);
@@ -68,3 +74,32 @@ int dnnl_pooling_backward_primitive_desc_create(handle *desc, handle engine, int
                                                 const dim *dilation, const dim *left,
                                                 const dim *right, handle forward,
                                                 handle attributes);
+
+int dnnl_lrn_forward_primitive_desc_create(handle *desc, handle engine, int pass, int algorithm,
+                                           handle src, handle dst, dim size, float alpha,
+                                           float beta, float k, handle attributes);
+int dnnl_lrn_backward_primitive_desc_create(handle *desc, handle engine, int algorithm,
+                                            handle diff_src, handle diff_dst, handle src, dim size,
+                                            float alpha, float beta, float k, handle forward,
+                                            handle attributes);
+
+int dnnl_batch_normalization_forward_primitive_desc_create(handle *desc, handle engine, int pass,
+                                                           handle src, handle dst, float eps,
+                                                           unsigned flags, handle attributes);
+int dnnl_batch_normalization_backward_primitive_desc_create(handle *desc, handle engine, int pass,
+                                                            handle diff_src, handle diff_dst,
+                                                            handle src, float eps, unsigned flags,
+                                                            handle forward, handle attributes);
+
+int dnnl_eltwise_forward_primitive_desc_create(handle *desc, handle engine, int pass, int algorithm,
+                                               handle src, handle dst, float alpha, float beta,
+                                               handle attributes);
+int dnnl_eltwise_backward_primitive_desc_create(handle *desc, handle engine, int algorithm,
+                                                handle diff_src, handle diff_dst, handle data,
+                                                float alpha, float beta, handle forward,
+                                                handle attributes);
+
+int dnnl_reorder_primitive_desc_create(handle *desc, handle src, handle src_engine, handle dst,
+                                       handle dst_engine, handle attributes);
+
+/* The recurrent cells are declared in rnn.py, from the tensors that each takes. */

@@ -1,12 +1,7 @@
 """oneDNN's convolution."""
 
 from benchpy.backends.onednn.library import Library
-from benchpy.backends.onednn.primitive import (
-    FORWARD_INFERENCE,
-    FORWARD_TRAINING,
-    Primitive,
-    describe,
-)
+from benchpy.backends.onednn.primitive import Primitive, describe, forward_kind
 from benchpy.backends.protocol import Context, Plan
 from benchpy.drivers.conv import Conv
 from benchpy.drivers.problem import Tensors
@@ -28,6 +23,6 @@ def prepare(library: Library, problem: Conv, _: Tensors, context: Context) -> Pl
         operation = "backward_weights"
         arguments = [algorithm, src, weights, bias, dst, *window, no_hint]
     else:
-        kind = FORWARD_INFERENCE if problem.dir == "FWD_I" else FORWARD_TRAINING
+        kind = forward_kind(problem.dir)
         operation, arguments = "forward", [kind, algorithm, src, weights, bias, dst, *window]
     return Primitive(library, f"convolution_{operation}", *arguments).plan(specs, context)

@@ -29,6 +29,7 @@ class Library:
             os.environ["ONEDNN_MAX_CPU_ISA"] = _MAX_ISA[isa]
         path = path or os.environ.get("BENCHPY_LIBDNNL") or "libdnnl.so.3"
         self.ffi = FFI()
+        self._declared: set[str] = set()
         self.ffi.cdef(Path(__file__).with_name("api.h").read_text())
         try:
             lib: Any = self.ffi.dlopen(str(Path(path).absolute()) if Path(path).exists() else path)
@@ -41,6 +42,12 @@ class Library:
             raise InputError(f"{self.description} is not version 3; {HOW_TO_INSTALL}")
         self.engine = self.create("engine_create", _CPU_ENGINE, 0)
         self.stream = self.create("stream_create", self.engine, _IN_ORDER)
+
+    def declare(self, function: str, parameters: list[str]) -> None:
+        """Add a function that api.h lacks."""
+        if function not in self._declared:
+            self._declared.add(function)
+            self.ffi.cdef(f"int dnnl_{function}({', '.join(parameters)});")
 
     def call(self, function: str, *arguments: object) -> None:
         self.check(getattr(self.lib, f"dnnl_{function}")(*arguments), function)

@@ -1,12 +1,7 @@
 """oneDNN's pooling."""
 
 from benchpy.backends.onednn.library import Library
-from benchpy.backends.onednn.primitive import (
-    FORWARD_INFERENCE,
-    FORWARD_TRAINING,
-    Primitive,
-    describe,
-)
+from benchpy.backends.onednn.primitive import Primitive, describe, forward_kind
 from benchpy.backends.protocol import Context, Plan
 from benchpy.drivers.pool import Pool
 from benchpy.drivers.problem import Tensors
@@ -24,15 +19,10 @@ def prepare(library: Library, problem: Pool, _: Tensors, context: Context) -> Pl
         *(problem.strides, problem.kernel, problem.dilation),
         *(problem.padding, problem.right_padding),
     )
-    kind = FORWARD_INFERENCE if problem.dir == "FWD_I" else FORWARD_TRAINING
+    kind = forward_kind(problem.dir)
     forward = Primitive(library, "pooling_forward", kind, *arguments)
     if not backward:
         return forward.plan(specs, context)
-    extra = {}
-    if problem.alg == "max":
-        # As in training, an earlier forward pass has noted where each maximum was.
-        extra["workspace"] = forward.allocate(context, "workspace")
-        data = {"src": context.tensor("src").data, "dst": forward.allocate(context, "dst")}
-        forward.bind(context, data | extra)()
+    extra = forward.workspace(context, src=context.tensor("src").data) if "src" in specs else {}
     primitive = Primitive(library, "pooling_backward", *arguments, forward.desc)
     return primitive.plan({name: specs[name] for name in names}, context, **extra)

@@ -1,0 +1,200 @@
+"""Batch normalization."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from math import prod
+
+import numpy as np
+
+from benchpy.drivers.bnorm_bounds import Channels
+from benchpy.drivers.bounds import as_f32
+from benchpy.drivers.problem import (
+    DataSet,
+    Expectation,
+    Problem,
+    Tensors,
+    attribute_options,
+    chunks,
+    size_option,
+    tag_option,
+)
+from benchpy.drivers.shapes import IMAGE_HELP, ImageShape
+from benchpy.reference import bnorm as reference
+from benchpy.syntax.attributes import Attributes
+from benchpy.syntax.options import option
+from benchpy.syntax.values import BOOLEAN, DATA_TYPE, STRIDES, choice, letters, per_tensor
+from benchpy.tensors import fills, tags
+from benchpy.tensors.dtypes import Array
+from benchpy.tensors.spec import Role, TensorSpec
+
+_DIRECTIONS = choice("FWD_D", "FWD_I", "BWD_D", "BWD_DW", aliases={"fwd_b": "FWD_D"})
+# With a mean this many times the spread, E[x^2] - E[x]^2 keeps only 8 of a variance's 24 bits.
+_FAR_MEAN = 256
+
+
+@dataclass(frozen=True)
+class BnormShape(ImageShape):
+    eps: float = 1 / 16
+
+
+@dataclass(frozen=True, kw_only=True)
+class Bnorm(Problem):
+    """Batch normalization, with scale, shift, a fused addition and relu."""
+
+    driver = "bnorm"
+    descriptor_help = f"{IMAGE_HELP} eps is added to the variance (0.0625)."
+    descriptor_keys = BnormShape.keys()
+    examples = (
+        "--flags=CHR mb8ic64ih56eps1e-5",
+        "--dir=FWD_D,BWD_DW --tag=abx,axb --flags=,CH --inplace=true mb4ic19ih7",
+    )
+
+    shape: BnormShape
+    dir: str = option(_DIRECTIONS, "FWD_D", "The pass.")
+    dt: str = option(DATA_TYPE, "f32", "The data type.")
+    tag: str = tag_option("abx", "every tensor")
+    tensor_strides: tuple[tuple[int, ...], ...] = option(
+        per_tensor(STRIDES, "SRC", "DST"), ((),) * 2, "AxBx.. in place of a tag.", "strides"
+    )
+    flags: str = option(
+        letters("GCHRA", aliases={"s": "CH"}),
+        "",
+        "G given statistics, C scale, H shift, R relu, A add src_add and then relu.",
+    )
+    mb_override: int = size_option("mb")
+    attributes: Attributes = attribute_options()
+    inplace: bool = option(BOOLEAN, False, "The output overwrites the input.")
+    check_alg: str = option(
+        choice("alg_auto", "alg_0", "alg_1", "alg_2"), "alg_auto", "Accepted; no effect."
+    )
+    debug_check_ws: bool = option(BOOLEAN, False, "Accepted; no effect.")
+
+    @classmethod
+    def read_shape(cls, descriptor: str) -> BnormShape:
+        return BnormShape.read(descriptor)
+
+    @property
+    def eps(self) -> float:
+        return as_f32(self.shape.eps)
+
+    @property
+    def is_backward(self) -> bool:
+        return self.dir.startswith("BWD")
+
+    @property
+    def dst_name(self) -> str:
+        return "diff_dst" if self.is_backward else "dst"
+
+    @property
+    def has_relu(self) -> bool:
+        return "R" in self.flags or "A" in self.flags
+
+    def is_valid(self) -> bool:
+        return not self.inplace or len(set(self.tensor_strides)) == 1
+
+    def tensors(self) -> dict[str, TensorSpec]:
+        src, dst = (
+            TensorSpec(Role.INPUT, self.shape.dims, self.dt, self.tag, strides)
+            for strides in self.tensor_strides
+        )
+        vector, flags = TensorSpec(Role.INPUT, (self.shape.ic,), "f32"), self.flags
+        result = vector._replace(role=Role.OUTPUT)
+        given = {"src": src, "scale": "C" in flags and vector}
+        if not self.is_backward:
+            statistics = vector if "G" in flags else self.dir == "FWD_D" and result
+            specs = given | {
+                "shift": "H" in flags and vector,
+                "src_add": "A" in flags and src,
+                "mean": statistics,
+                "variance": statistics,
+                "dst": dst._replace(role=Role.OUTPUT, overwrites="src" * self.inplace),
+            }
+        else:
+            specs = given | {
+                # Where the relu clipped follows from the forward pass's inputs.
+                "shift": self.has_relu
+                and "H" in flags
+                and vector._replace(role=Role.FORWARD_INPUT),
+                "src_add": "A" in flags and src._replace(role=Role.FORWARD_INPUT),
+                "mean": vector,
+                "variance": vector,
+                "diff_dst": dst,
+                "diff_src": src._replace(role=Role.OUTPUT, overwrites="diff_dst" * self.inplace),
+                "diff_src_add": "A" in flags and src._replace(role=Role.OUTPUT),
+                "diff_scale": self.dir == "BWD_DW" and "C" in flags and result,
+                "diff_shift": self.dir == "BWD_DW" and "H" in flags and result,
+            }
+        return {name: spec for name, spec in specs.items() if isinstance(spec, TensorSpec)}
+
+    def ops(self) -> int:
+        """Per element: three to normalize, and four for the statistics. Backward, five more."""
+        return prod(self.shape.dims) * (3 + 4 * ("G" not in self.flags) + 5 * self.is_backward)
+
+    def perf_columns(self) -> dict[str, str]:
+        tag = tags.expand(self.tag, len(self.shape.dims))
+        return {"dir": self.dir, "dt": self.dt, "tag": tag, "flags": self.flags}
+
+    def reference_bytes(self) -> int:
+        return super().reference_bytes() + 8 * 8 * self._values_per_channel()
+
+    def data_sets(self) -> list[DataSet]:
+        def data_set(mean: float) -> DataSet:
+            special: dict[str, fills.Fill] = {
+                "src": partial(_channels_apart, mean=mean),
+                # Small, so that a relu clips about half of each channel.
+                "shift": fills.scaled(1 / 8),
+                "variance": fills.scaled(1, signed=False),
+            }
+            return DataSet(special_fills=special, derive=self._derive if self.is_backward else dict)
+
+        takes_statistics = self.is_backward or "G" in self.flags
+        return [data_set(1)] if takes_statistics else [data_set(1), data_set(_FAR_MEAN)]
+
+    def expect(self, inputs: Tensors, exact: bool) -> Iterator[Expectation]:
+        outputs = self.tensors().keys() - inputs.keys()
+        for some, channels in self._channels(inputs):
+            if self.is_backward:
+                found = channels.backward(self.has_relu, constant="G" in self.flags)
+            else:
+                found = channels.forward(self.has_relu)
+            for name, (values, bound) in found.items():
+                if name in outputs:
+                    yield Expectation(name, values, bound, some.start, min(1, values.ndim - 1))
+
+    def _derive(self, drawn: Tensors) -> Tensors:
+        """A backward pass gets the true statistics, and no gradient where the relu is in doubt."""
+        derived = {name: drawn[name].copy() for name in ("mean", "variance", "diff_dst")}
+        unknown = () if "G" in self.flags else ("mean", "variance")
+        for some, channels in self._channels({n: v for n, v in drawn.items() if n not in unknown}):
+            derived["mean"][some], derived["variance"][some] = channels.mean, channels.variance
+            if self.has_relu:
+                values, bound = channels.before_relu()
+                derived["diff_dst"][:, some][np.abs(values) <= 4 * bound] = 0
+        return derived
+
+    def _channels(self, tensors: Tensors) -> Iterator[tuple[slice, Channels]]:
+        for some in chunks(self.shape.ic, self._values_per_channel()):
+            part = {
+                n: each[some] if each.ndim == 1 else each[:, some] for n, each in tensors.items()
+            }
+            yield some, Channels(part, self.eps)
+
+    def _values_per_channel(self) -> int:
+        return self.shape.mb * prod(self.shape.spatial)
+
+    def skip_reason(self) -> str:
+        if not self.shape.mb and self.dir != "FWD_I":
+            return "Case not supported: an empty batch has no statistics"
+        return super().skip_reason()
+
+
+def _channels_apart(rng: np.random.Generator, shape: tuple[int, ...], mean: float) -> Array:
+    """Dense data, with a spread and a mean of about `mean` that differ from channel to channel."""
+    values = fills.dense(rng, shape)
+    spread, centre = (
+        reference.per_channel(each, values) for each in fills.dense(rng, (2, shape[1]))
+    )
+    values *= spread.astype(np.float32)
+    values += (centre * mean).astype(np.float32)
+    return values

@@ -1,0 +1,127 @@
+"""Element-wise functions."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from math import prod
+
+import numpy as np
+
+from benchpy.drivers import eltwise_bounds
+from benchpy.drivers.bounds import as_f32
+from benchpy.drivers.problem import (
+    DataSet,
+    Expectation,
+    Problem,
+    Tensors,
+    attribute_options,
+    chunks,
+    data_pass_option,
+    size_option,
+    tag_option,
+)
+from benchpy.drivers.shapes import DIMENSIONS_HELP, Dimensions
+from benchpy.reference import eltwise as reference
+from benchpy.syntax.attributes import ELTWISE_ALGORITHMS, ELTWISE_ALIASES, Attributes
+from benchpy.syntax.options import option
+from benchpy.syntax.values import BOOLEAN, DATA_TYPE, choice, real
+from benchpy.tensors import fills, tags
+from benchpy.tensors.dtypes import Array
+from benchpy.tensors.spec import Role, TensorSpec
+
+_ALGORITHMS = choice(*ELTWISE_ALGORITHMS, aliases=ELTWISE_ALIASES, prefix="eltwise_")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Eltwise(Problem):
+    """Activations and other functions of one element, and their gradients."""
+
+    driver = "eltwise"
+    descriptor_help = DIMENSIONS_HELP
+    examples = (
+        "--alg=relu,tanh,gelu_erf 8x64x28x28",
+        "--dir=FWD_D,BWD_D --alg=elu,elu_dst --alpha=0.5 --tag=aBx16b 2x19x7x7",
+    )
+
+    shape: Dimensions
+    dir: str = data_pass_option()
+    dt: str = option(DATA_TYPE, "f32", "The data type.")
+    tag: str = tag_option("abx", "every tensor")
+    alg: str = option(
+        _ALGORITHMS, "relu", "With _dst, the backward pass reads dst.", always_printed=True
+    )
+    alpha: float = option(real(), 0.0, "The first parameter.", always_printed=True)
+    beta: float = option(real(), 0.0, "The second parameter.", always_printed=True)
+    mb_override: int = size_option("mb", "first size")
+    attributes: Attributes = attribute_options()
+    inplace: bool = option(BOOLEAN, False, "The output overwrites src, or backward diff_dst.")
+
+    @classmethod
+    def read_shape(cls, descriptor: str) -> Dimensions:
+        return Dimensions.read(descriptor)
+
+    @property
+    def data_name(self) -> str:
+        """The tensor that the function, or its derivative, is taken of."""
+        return "dst" if self.dir == "BWD_D" and self.alg.endswith("_dst") else "src"
+
+    def is_valid(self) -> bool:
+        backward = self.dir == "BWD_D"
+        return not (
+            (self.alg.startswith("clip") and self.beta < self.alpha)
+            or (self.alg in ("relu_dst", "elu_dst") and self.alpha < 0)
+            or (self.alg == "round" and (backward or self.dt != "f32"))
+            or (backward and self.inplace and not self.alg.endswith("_dst"))
+        )
+
+    def tensors(self) -> dict[str, TensorSpec]:
+        given = TensorSpec(Role.INPUT, self.shape.dims, self.dt, self.tag)
+        source, target = ("diff_dst", "diff_src") if self.dir == "BWD_D" else ("src", "dst")
+        wanted = given._replace(role=Role.OUTPUT, overwrites=source * self.inplace)
+        return {self.data_name: given, source: given, target: wanted}
+
+    def ops(self) -> int:
+        """One function value per element; backward, a product too."""
+        return prod(self.shape.dims) * (2 if self.dir == "BWD_D" else 1)
+
+    def perf_columns(self) -> dict[str, str]:
+        tag = tags.expand(self.tag, len(self.shape.dims))
+        return {"dir": self.dir, "dt": self.dt, "tag": tag, "alg": self.alg}
+
+    def data_sets(self) -> list[DataSet]:
+        return [DataSet(special_fills={self.data_name: f}) for f in (self._usual, self._far)]
+
+    def expect(self, inputs: Tensors, exact: bool) -> Iterator[Expectation]:
+        dims, parameters = self.shape.dims, (as_f32(self.alpha), as_f32(self.beta))
+        for some in chunks(dims[0], prod(dims[1:])):
+            data = inputs[self.data_name][some]
+            if self.dir == "BWD_D":
+                found = eltwise_bounds.backward(
+                    self.alg, data, inputs["diff_dst"][some], *parameters
+                )
+            else:
+                found = eltwise_bounds.forward(self.alg, data, *parameters)
+            yield Expectation("diff_src" if self.dir == "BWD_D" else "dst", *found, some.start)
+
+    def _usual(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
+        """Where activations bend, and approximations change from one piece to the next."""
+        return self._as_data(fills.spread(rng, shape, -3, 3))
+
+    def _far(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
+        """Tiny and saturating arguments short of overflow, with the kinks and ties among them."""
+        values = fills.spread(rng, shape, -12, 6)
+        landmarks = [0.5, -0.5, 1, -1, 1.5, 2.5, -2.5]
+        if not self._needs_positive():
+            landmarks += [0, 0] + [self.alpha, self.beta] * self.alg.startswith("clip")
+        return self._as_data(fills.sprinkled(rng, values, landmarks))
+
+    def _as_data(self, src: Array) -> Array:
+        src = np.abs(src) if self._needs_positive() else src
+        if self.data_name == "src":
+            return src
+        dst = reference.forward(self.alg, src, as_f32(self.alpha), as_f32(self.beta))
+        return dst.astype(np.float32)
+
+    def _needs_positive(self) -> bool:
+        if self.alg == "pow":
+            return self.beta < 0 or self.beta != int(self.beta)
+        return self.alg in ("sqrt", "sqrt_dst", "log")

@@ -1,0 +1,128 @@
+"""Local response normalization."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from math import log, prod, sqrt
+
+import numpy as np
+
+from benchpy.drivers.bounds import SMALLEST_NORMAL, UNIT_ROUNDOFF, as_f32
+from benchpy.drivers.problem import (
+    DataSet,
+    Expectation,
+    Problem,
+    Tensors,
+    attribute_options,
+    chunks,
+    data_pass_option,
+    size_option,
+    tag_option,
+)
+from benchpy.drivers.shapes import IMAGE_HELP, ImageShape
+from benchpy.errors import InputError
+from benchpy.reference import lrn as reference
+from benchpy.syntax.attributes import Attributes
+from benchpy.syntax.options import option
+from benchpy.syntax.values import DATA_TYPE, choice
+from benchpy.tensors import fills, tags
+from benchpy.tensors.spec import Role, TensorSpec
+
+# Sums of squares of data this large or small still fit f32.
+_LARGEST_AMPLITUDE = 2.0**40
+
+
+@dataclass(frozen=True)
+class LrnShape(ImageShape):
+    ls: int = 5
+    alpha: float = 2.0**-13
+    beta: float = 0.75
+    k: float = 1.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Lrn(Problem):
+    """Local response normalization, across channels or within them."""
+
+    driver = "lrn"
+    descriptor_help = f"{IMAGE_HELP} ls window size (5), alpha (2^-13), beta (0.75), k (1)."
+    descriptor_keys = LrnShape.keys()
+    examples = (
+        "mb8ic96ih55ls5alpha0.0001beta0.75k1",
+        "--dir=FWD_D,BWD_D --alg=ACROSS,WITHIN --tag=axb ic32ih32ls3",
+    )
+
+    shape: LrnShape
+    dir: str = data_pass_option()
+    dt: str = option(DATA_TYPE, "f32", "The data type.")
+    tag: str = tag_option("abx", "every tensor")
+    alg: str = option(choice("ACROSS", "WITHIN"), "ACROSS", "Windows span channels, or space.")
+    mb_override: int = size_option("mb")
+    attributes: Attributes = attribute_options()
+
+    @classmethod
+    def read_shape(cls, descriptor: str) -> LrnShape:
+        shape = LrnShape.read(descriptor)
+        if not shape.ls:
+            raise InputError("ls0: the window size must be at least 1")
+        if not as_f32(shape.alpha) and not as_f32(shape.k):
+            raise InputError("alpha and k are both 0, which divides by zero")
+        return shape
+
+    @property
+    def parameters(self) -> reference.Parameters:
+        shape = self.shape
+        axes = (1,) if self.alg == "ACROSS" else tuple(range(2, len(shape.dims)))
+        return reference.Parameters(
+            axes, shape.ls, *map(as_f32, (shape.alpha, shape.beta, shape.k))
+        )
+
+    def tensors(self) -> dict[str, TensorSpec]:
+        given = TensorSpec(Role.INPUT, self.shape.dims, self.dt, self.tag)
+        wanted = given._replace(role=Role.OUTPUT)
+        if self.dir == "BWD_D":
+            return {"src": given, "diff_dst": given, "diff_src": wanted}
+        return {"src": given, "dst": wanted}
+
+    def ops(self) -> int:
+        """Per element: two for each term of its window, and four more. Backward, twice that."""
+        return prod(self.shape.dims) * (2 * self._terms() + 4) * (2 if self.dir == "BWD_D" else 1)
+
+    def perf_columns(self) -> dict[str, str]:
+        tag = tags.expand(self.tag, len(self.shape.dims))
+        return {"dir": self.dir, "dt": self.dt, "tag": tag, "alg": self.alg}
+
+    def data_sets(self) -> list[DataSet]:
+        return [DataSet(special_fills={"src": fills.scaled(self._amplitude())})]
+
+    def expect(self, inputs: Tensors, exact: bool) -> Iterator[Expectation]:
+        parameters, share = self.parameters, self._roundings() * UNIT_ROUNDOFF
+        for images in chunks(self.shape.mb, prod(self.shape.dims[1:])):
+            src = inputs["src"][images]
+            if self.dir == "BWD_D":
+                diff_dst = inputs["diff_dst"][images]
+                name, values = "diff_src", reference.backward(src, diff_dst, parameters)
+                own, neighbours = reference.backward_terms(abs(src), abs(diff_dst), parameters)
+                # The second term holds the base's error once more, and has a window sum of its own.
+                magnitude = own + 2 * neighbours
+            else:
+                name, values = "dst", reference.forward(src, parameters)
+                magnitude = np.abs(values)
+            floor = SMALLEST_NORMAL * max(1, self._amplitude()) ** 2
+            yield Expectation(name, values, share * magnitude + floor, images.start)
+
+    def _terms(self) -> int:
+        parameters = self.parameters
+        return prod(min(2 * parameters.reach + 1, self.shape.dims[a]) for a in parameters.axes)
+
+    def _amplitude(self) -> float:
+        """The size of data at which a window's sum weighs as much as k, so that both matter."""
+        weight = self.parameters.weight * self._terms()
+        amplitude = sqrt((self.shape.k or 1) / weight) if weight else 1
+        return min(max(amplitude, 1 / _LARGEST_AMPLITUDE), _LARGEST_AMPLITUDE)
+
+    def _roundings(self) -> float:
+        """The base is a sum of K positive terms, which errs by under 2 * sqrt(K) roundings, and
+        has four more; the power multiplies them by beta. A power taken as exp(beta * log(base))
+        adds 2 * beta * |log(base)|, and with the products around it about eight."""
+        logarithm = abs(log(as_f32(self.shape.k) or 1)) + 2
+        return max(1, self.shape.beta) * (2 * sqrt(self._terms()) + 4 + 2 * logarithm) + 8

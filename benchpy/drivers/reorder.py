@@ -1,0 +1,192 @@
+"""Reorder: a copy into another layout and data type."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from math import prod
+
+import numpy as np
+
+from benchpy.drivers import quantization
+from benchpy.drivers.bounds import UNIT_ROUNDOFF, as_f32
+from benchpy.drivers.problem import (
+    Alternatives,
+    DataSet,
+    Expectation,
+    Problem,
+    Shape,
+    Tensors,
+    attribute_options,
+    chunks,
+    tag_option,
+)
+from benchpy.drivers.shapes import DIMENSIONS_HELP, Dimensions
+from benchpy.errors import InputError, quoted
+from benchpy.reference import reorder as reference
+from benchpy.syntax.attributes import Attributes
+from benchpy.syntax.options import option
+from benchpy.syntax.values import DATA_TYPE, STRIDES, Grammar, choice, integer, per_tensor
+from benchpy.tensors import fills, tags
+from benchpy.tensors.dtypes import NUMPY_TYPES, Array, is_integer
+from benchpy.tensors.spec import Role, TensorSpec
+
+# A subtraction, two products, an addition, a reciprocal, its product and a last addition.
+_ARITHMETIC_ERROR = 7 * UNIT_ROUNDOFF
+# Halfway between neighbours of an integer type, of bf16 and of f16, and at each type's ends.
+_TIES = [0.5, 1.5, 2.5, 126.5, 127.5, 128.5, 254.5, 255.5, 257, 259, 2049, 2051, 32767.5, 65519]
+_LANDMARKS = [0, 65520, 2**31, *_TIES, *(-each for each in (2**31, *_TIES))]
+
+
+def _read_compensation(text: str) -> str:
+    if not re.fullmatch(r"((s8s8|zp)_comp:[0-9]+(\+(s8s8|zp)_comp:[0-9]+)?)?", text, re.I):
+        raise InputError(f"{quoted(text)} is not s8s8_comp:MASK, zp_comp:MASK or both joined by +")
+    return text.lower()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reorder(Problem):
+    """A copy into another layout and data type, with scales, zero points and a sum."""
+
+    driver = "reorder"
+    descriptor_help = DIMENSIONS_HELP
+    examples = (
+        "--stag=nchw --dtag=nhwc,nChw16c 8x96x55x55",
+        "--ddt=s8,bf16 --attr-scales=dst:per_dim_1 --attr-post-ops=,sum:0.5 2x19x7x7",
+    )
+    supported_types = tuple(NUMPY_TYPES)
+    supported_attributes = ("--attr-scales", "--attr-zero-points", "--attr-post-ops")
+
+    shape: Dimensions
+    sdt: str = option(DATA_TYPE, "f32", "The source's type.", always_printed=True)
+    ddt: str = option(DATA_TYPE, "f32", "The destination's type.", always_printed=True)
+    stag: str = tag_option("abx", "the source", always_printed=True)
+    dtag: str = tag_option("abx", "the destination", always_printed=True)
+    tensor_strides: tuple[tuple[int, ...], ...] = option(
+        per_tensor(STRIDES, "SRC", "DST"), ((),) * 2, "AxBx.. in place of a tag.", "strides"
+    )
+    oflag: str = option(Grammar("KIND:MASK", _read_compensation), "", "Skips the case.")
+    cross_engine: str = option(
+        choice("none", "cpu2gpu", "gpu2cpu"), "none", "Others skip the case."
+    )
+    attributes: Attributes = attribute_options()
+    runtime_dim_mask: int = option(
+        integer(), 0, "The sizes that a library learns only at run time."
+    )
+
+    @classmethod
+    def read_shape(cls, descriptor: str) -> Dimensions:
+        return Dimensions.read(descriptor)
+
+    @classmethod
+    def validate(cls, shape: Shape, alternatives: Alternatives) -> None:
+        super().validate(shape, alternatives)
+        for name in ("attr-scales", "attr-zero-points"):
+            if any(e.fields[0] == "per_oc" for each in alternatives.get(name, ()) for e in each):
+                raise InputError(f"--{name}: a reorder has no oc; write per_dim_0 or per_dim_1")
+
+    @property
+    def sum(self) -> tuple[float, int] | None:
+        """The scale and the zero point of the old dst, if it is added."""
+        post_ops = self.attributes.post_ops
+        return (as_f32(post_ops[0].fields[0]), post_ops[0].fields[1]) if post_ops else None
+
+    @property
+    def operands(self) -> dict[str, quantization.Operand]:
+        return quantization.operands(self.attributes, self.shape.dims)
+
+    def is_valid(self) -> bool:
+        operands = self.operands
+        return not (
+            ("src_zero_points" in operands and not is_integer(self.sdt))
+            or ("dst_zero_points" in operands and (not is_integer(self.ddt) or self.sum))
+            or ("dst_scales" in operands and operands["dst_scales"].value == 0)
+        )
+
+    def skip_reason(self) -> str:
+        post_ops = self.attributes.post_ops
+        lacking = {
+            "--oflag": self.oflag,
+            "--cross-engine": self.cross_engine != "none",
+            "a post-op other than one sum": post_ops[1:]
+            or any(op.kind != "sum" or op.fields[2] not in ("undef", self.ddt) for op in post_ops),
+            "grouped scales or zero points": any(each.groups for each in self.operands.values()),
+            "scales or zero points of another type or tensor": any(
+                name[:4] not in ("src_", "dst_")
+                or each.spec.dtype not in ("f32", "s32")
+                or (each.spec.dtype == "f32") != name.endswith("scales")
+                for name, each in self.operands.items()
+            ),
+        }
+        reasons = (f"Case not supported: {what}" for what, found in lacking.items() if found)
+        return super().skip_reason() or next(reasons, "")
+
+    def tensors(self) -> dict[str, TensorSpec]:
+        (src_strides, dst_strides), dims = self.tensor_strides, self.shape.dims
+        role = Role.ACCUMULATOR if self.attributes.post_ops else Role.OUTPUT
+        return {
+            "src": TensorSpec(Role.INPUT, dims, self.sdt, self.stag, src_strides),
+            "dst": TensorSpec(role, dims, self.ddt, self.dtag, dst_strides),
+        } | {name: each.spec for name, each in self.operands.items()}
+
+    def ops(self) -> int:
+        """Per element: the conversion, one for each scale and zero point, and two for a sum."""
+        return prod(self.shape.dims) * (1 + len(self.operands) + 2 * len(self.attributes.post_ops))
+
+    def perf_columns(self) -> dict[str, str]:
+        stag, dtag = (tags.expand(tag, len(self.shape.dims)) for tag in (self.stag, self.dtag))
+        return {"sdt": self.sdt, "ddt": self.ddt, "stag": stag, "dtag": dtag, "flags": self.oflag}
+
+    def data_sets(self) -> list[DataSet]:
+        operands = {name: each.fill for name, each in self.operands.items()}
+        old = {"dst": partial(_usual, dtype=self.ddt)}
+        return [
+            DataSet(partial(fill, dtype=self.sdt), operands | old) for fill in (_usual, _extreme)
+        ]
+
+    def expect(self, inputs: Tensors, exact: bool) -> Iterator[Expectation]:
+        dims, dtype = self.shape.dims, NUMPY_TYPES[self.ddt]
+        for some in chunks(dims[0], prod(dims[1:])):
+            part = {n: each[some] if len(each) > 1 else each for n, each in inputs.items()}
+            if len(part) == 1:
+                src = part["src"].astype(np.float64)
+                values = src if self.sdt == self.ddt else reference.store(src, dtype)
+                yield Expectation("dst", values, 0.0, some.start)
+                continue
+            real, error = self._arithmetic(part)
+            # Near a tie, a rounding on the way may tip the stored value to either neighbour.
+            low, values, high = (reference.store(real + step * error, dtype) for step in (-1, 0, 1))
+            yield Expectation("dst", values, np.maximum(high - values, values - low), some.start)
+
+    def _arithmetic(self, part: Tensors) -> tuple[Array, Array]:
+        scale, zero_point = self.sum or (0, 0)
+        operands = (
+            part.get("src_scales", 1),
+            part.get("src_zero_points", 0),
+            scale * (part["dst"].astype(np.float64) - zero_point) if self.sum else 0,
+            part.get("dst_scales", 1),
+            part.get("dst_zero_points", 0),
+        )
+        src, sizes = part["src"].astype(np.float64), [np.abs(np.float64(x)) for x in operands]
+        sizes[1] = -sizes[1]
+        error = _ARITHMETIC_ERROR * reference.forward(np.abs(src), *sizes)
+        return reference.forward(src, *operands), error
+
+
+def _usual(rng: np.random.Generator, shape: tuple[int, ...], dtype: str) -> Array:
+    """Values that 8 bits can hold and tell apart."""
+    if is_integer(dtype):
+        return rng.integers(0 if dtype == "u8" else -127, 128, shape, NUMPY_TYPES[dtype])
+    return fills.spread(rng, shape, 1, 7).astype(NUMPY_TYPES[dtype])
+
+
+def _extreme(rng: np.random.Generator, shape: tuple[int, ...], dtype: str) -> Array:
+    """Every size that a source can hold, up to past each destination's range, and the ties."""
+    numpy_type = NUMPY_TYPES[dtype]
+    if is_integer(dtype):
+        limits = np.iinfo(numpy_type)
+        values = rng.integers(limits.min, limits.max, shape, numpy_type, endpoint=True)
+        values >>= rng.integers(limits.bits - 7, size=shape, dtype=numpy_type)
+        return fills.sprinkled(rng, values, [limits.min, limits.max, 0, 1])
+    values = fills.sprinkled(rng, fills.spread(rng, shape, -26, 34), _LANDMARKS)
+    return (values.clip(-65504, 65504) if dtype == "f16" else values).astype(numpy_type)

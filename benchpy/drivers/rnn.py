@@ -1,0 +1,224 @@
+"""Recurrent networks."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from math import prod, sqrt
+
+from benchpy.drivers import rnn_shape
+from benchpy.drivers.problem import (
+    DataSet,
+    Expectation,
+    Problem,
+    Tensors,
+    attribute_options,
+    size_option,
+)
+from benchpy.drivers.rnn_shape import RnnShape
+from benchpy.drivers.tracked import Tracked
+from benchpy.reference import rnn as reference
+from benchpy.syntax.attributes import Attributes
+from benchpy.syntax.options import option
+from benchpy.syntax.values import BOOLEAN, TAG, choice, letters, per_tensor
+from benchpy.tensors import fills, tags
+from benchpy.tensors.layout import Layout
+from benchpy.tensors.spec import Role, TensorSpec
+
+_GATES = {
+    "VANILLA_RNN": 1,
+    "VANILLA_LSTM": 4,
+    **dict.fromkeys(("VANILLA_GRU", "LBR_GRU", "VANILLA_AUGRU", "LBR_AUGRU"), 3),
+}
+_CONFIGURATIONS = choice(
+    *("f32", "bf16", "f16", "bf16f32", "f16f32"),
+    *(
+        form.replace("q", integer)
+        for integer in ("u8", "s8")
+        for form in ("qqqq", "qqqf32", "f32qf32q", "f32qf32f32")
+    ),
+)
+_PASSES = choice("FWD_I", "FWD_D", "BWD_DW")
+_SCALING = choice("common", "per_oc")
+_PRINTING_ORDER = (
+    *("rnn", "prop", "cfg", "tag", "alg", "direction", "activation", "skip-nonlinear", "flags"),
+    *("with-peephole", "with-projection", "scaling", "scaling-proj", "trivial-strides"),
+)
+# The reference keeps about this many float64 arrays for each gate of each step.
+_ARRAYS_PER_GATE = 16
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rnn(Problem):
+    """Recurrent networks: vanilla, LSTM and four kinds of GRU, stacked, in either direction."""
+
+    driver = "rnn"
+    descriptor_help = rnn_shape.HELP
+    descriptor_keys = rnn_shape.KEYS
+    examples = (
+        "--alg=VANILLA_LSTM l2t25mb32sic512",
+        "--prop=FWD_I,BWD_DW --alg=VANILLA_GRU,LBR_GRU --direction=concat l2t5mb4sic24",
+    )
+
+    shape: RnnShape
+    prop: str = option(_PASSES, "FWD_I", "The pass.")
+    cfg: str = option(_CONFIGURATIONS, "f32", "The data types.")
+    tag: tuple[str, ...] = option(
+        per_tensor(TAG, "SRC", "WEI", "DST"),
+        (tags.ANY,) * 3,
+        "The layouts of src_layer, of both weights, and of dst_layer.",
+        always_printed=True,
+    )
+    alg: str = option(choice(*_GATES), "VANILLA_RNN", "The cell.")
+    with_peephole: bool = option(BOOLEAN, False, "LSTM gates see the cell state.")
+    with_projection: bool = option(BOOLEAN, False, "An LSTM's output is projected to dic.")
+    scaling: str = option(_SCALING, "common", "Of int8 weights.")
+    scaling_proj: str = option(_SCALING, "common", "Of int8 projection weights.")
+    direction: str = option(
+        choice("left2right", "right2left", "concat", "sum"), "left2right", "The last two run both."
+    )
+    activation: str = option(
+        choice("RELU", "LOGISTIC", "TANH", "UNDEF"), "RELU", "Of VANILLA_RNN. RELU has slope 0.9."
+    )
+    skip_nonlinear: bool = option(BOOLEAN, False, "true skips the case.")
+    trivial_strides: bool = option(BOOLEAN, True, "false leaves gaps in src_layer and dst_layer.")
+    flags: str = option(letters("O"), "", "O overwrites the weights' gradients instead of adding.")
+    l_override: int = size_option("l")
+    t_override: int = size_option("t")
+    mb_override: int = size_option("mb")
+    attributes: Attributes = attribute_options()
+
+    @classmethod
+    def read_shape(cls, descriptor: str) -> RnnShape:
+        return RnnShape.read(descriptor)
+
+    @property
+    def gates(self) -> int:
+        return _GATES[self.alg]
+
+    @property
+    def directions(self) -> int:
+        return 2 if self.direction in ("concat", "sum") else 1
+
+    @property
+    def is_backward(self) -> bool:
+        return self.prop == "BWD_DW"
+
+    def is_valid(self) -> bool:
+        shape, is_lstm = self.shape, self.alg == "VANILLA_LSTM"
+        return not (
+            (shape.dhc != shape.dic and not self.with_projection)
+            or (shape.l > 1 and shape.slc != shape.dic)
+            or ((shape.t > 1 or "GRU" in self.alg) and shape.sic != shape.dic)
+            or ("AUGRU" in self.alg and (shape.l > 1 or self.direction != "left2right"))
+            or ((self.with_peephole or self.with_projection) and not is_lstm)
+            or (not self.trivial_strides and tags.ANY in self.tag[::2])
+            or (self.alg == "VANILLA_RNN" and self.activation == "UNDEF")
+        )
+
+    def skip_reason(self) -> str:
+        own = "Case not supported: --skip-nonlinear" if self.skip_nonlinear else ""
+        return super().skip_reason() or own
+
+    def forward_tensors(self) -> dict[str, TensorSpec]:
+        # Until the other configurations are supported, their first type stands for all.
+        dtype = "f32" if self.cfg == "f32" else "bf16" if "16" in self.cfg else "u8"
+        s, stacks = self.shape, (self.shape.l, self.directions)
+        lstm, width = self.alg == "VANILLA_LSTM", s.dic * (1 + (self.direction == "concat"))
+        shapes = {
+            "src_layer": (s.t, s.mb, s.slc),
+            "src_iter": (*stacks, s.mb, s.sic),
+            "src_iter_c": (*stacks, s.mb, s.dhc) * lstm,
+            "attention": (s.t, s.mb, 1) * ("AUGRU" in self.alg),
+            "weights_layer": (*stacks, s.slc, self.gates, s.dhc),
+            "weights_iter": (*stacks, s.sic, self.gates, s.dhc),
+            "weights_peephole": (*stacks, 3, s.dhc) * self.with_peephole,
+            "weights_projection": (*stacks, s.dhc, s.dic) * self.with_projection,
+            "bias": (*stacks, self.gates + self.alg.startswith("LBR"), s.dhc),
+            "dst_layer": (s.t, s.mb, width),
+            "dst_iter": (*stacks, s.mb, s.dic),
+            "dst_iter_c": (*stacks, s.mb, s.dhc) * lstm,
+        }
+        src, weights, dst = self.tag
+        layouts = {"src_layer": src, "dst_layer": dst, "weights_projection": tags.ANY}
+        layouts |= {"weights_layer": weights, "weights_iter": weights}
+        specs = {
+            name: TensorSpec(
+                Role.OUTPUT if name.startswith("dst") else Role.INPUT,
+                shape,
+                dtype,
+                layouts.get(name, "abx"),
+            )
+            for name, shape in shapes.items()
+            if shape
+        }
+        if not self.trivial_strides:
+            specs |= {name: _with_gaps(specs[name]) for name in ("src_layer", "dst_layer")}
+        return specs
+
+    def tensors(self) -> dict[str, TensorSpec]:
+        forward = self.forward_tensors()
+        if not self.is_backward:
+            return forward
+        specs = {name: spec for name, spec in forward.items() if spec.role is Role.INPUT}
+        for name, spec in forward.items():
+            if name.startswith(("weights", "bias")):
+                role = Role.OUTPUT if self.flags else Role.ACCUMULATOR
+                # As in benchdnn, the weights' tag does not bind their gradients.
+                spec = spec._replace(tag=tags.ANY) if len(spec.shape) == 5 else spec
+            else:
+                role = Role.INPUT if spec.role is Role.OUTPUT else Role.OUTPUT
+            specs[f"diff_{name}"] = spec._replace(role=role)
+        return specs
+
+    def ops(self) -> int:
+        """The matrix products, as in benchdnn."""
+        s = self.shape
+        cell = 2 * s.mb * s.dhc * (self.gates * (s.sic + s.slc) + s.dic * self.with_projection)
+        return self.directions * s.l * s.t * cell * (1 + self.is_backward)
+
+    def words(self, defaults_too: bool = False) -> list[str]:
+        def place(word: str) -> int:
+            name = word[2:].partition("=")[0]
+            return _PRINTING_ORDER.index(name) if name in _PRINTING_ORDER else len(_PRINTING_ORDER)
+
+        *options, descriptor = super().words(defaults_too)
+        return [*sorted(options, key=place), descriptor]
+
+    def perf_columns(self) -> dict[str, str]:
+        layouts = ":".join(map(tags.expand, self.tag, (3, 5, 3)))
+        columns = {"prop": self.prop, "cfg": self.cfg, "stag": layouts, "alg": self.alg}
+        return columns | {"activation": self.activation, "direction": self.direction}
+
+    def reference_bytes(self) -> int:
+        s = self.shape
+        # A step's Python objects weigh as much as a few hundred elements.
+        gates = self.directions * s.l * s.t * self.gates * (s.mb * max(s.dhc, s.dic) + 200)
+        tensors = sum(prod(spec.shape) for spec in self.tensors().values())
+        return 8 * (_ARRAYS_PER_GATE * gates + 6 * tensors)
+
+    def data_sets(self) -> list[DataSet]:
+        """Dense weights, scaled so that gates use their whole bend but states do not explode."""
+        special = {
+            "weights_layer": fills.scaled(1 / sqrt(self.shape.slc)),
+            "weights_iter": fills.scaled(0.5 / sqrt(self.shape.sic)),
+            "weights_projection": fills.scaled(1 / sqrt(self.shape.dhc)),
+            "attention": fills.scaled(0.5, signed=False),
+        }
+        return [DataSet(fills.scaled(0.5), special)]
+
+    def expect(self, inputs: Tensors, exact: bool) -> Iterator[Expectation]:
+        specs = self.tensors()
+        given = {n: Tracked(each) for n, each in inputs.items() if specs[n].role is Role.INPUT}
+        compute = reference.backward if self.is_backward else reference.forward
+        for name, found in compute(given, self.alg, self.activation, self.direction).items():
+            if name in inputs:
+                found = found + Tracked.accumulator(inputs[name], self.shape.t * self.shape.mb)
+            yield Expectation(name, found.values, found.bound)
+
+
+def _with_gaps(spec: TensorSpec) -> TensorSpec:
+    """One unused element after each slice along the outermost axis in memory."""
+    if spec.tag == tags.ANY or (layout := Layout.from_tag(spec.tag, spec.shape)).is_blocked:
+        return spec
+    strides = [digits[0].stride for digits in layout.digits]
+    strides[tags.LETTERS.index(tags.expand(spec.tag, len(strides))[0])] += 1
+    return spec._replace(strides=tuple(strides))

@@ -1,0 +1,145 @@
+"""Stacks of recurrent layers. Tensors have oneDNN's names and shapes.
+
+`algorithm`, `activation` and `direction` are spelt as on the command line. The two directions of
+concat and sum are separate stacks, of which only the top layers' outputs are joined.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from . import rnn_cells as cells
+from .rnn_cells import Gradients, Matrix, Step, Weights
+
+Tensors = Mapping[str, Matrix]
+
+
+def forward(
+    tensors: Tensors, algorithm: str, activation: str = "TANH", direction: str = "left2right"
+) -> dict[str, Matrix]:
+    """dst_layer, dst_iter and, for LSTM, dst_iter_c."""
+    stacks = _run_stacks(tensors, algorithm, activation, direction)
+    tops = [stack[-1].output for stack in stacks]
+    joined = tops[0] + tops[1] if direction == "sum" else np.concatenate(tops, axis=2)
+    states = [[layer.last_state() for layer in stack] for stack in stacks]
+    return {"dst_layer": joined} | _by_layer_and_direction(states)
+
+
+def backward(
+    tensors: Tensors, algorithm: str, activation: str = "TANH", direction: str = "left2right"
+) -> dict[str, Matrix]:
+    """The gradient of each input of `forward`, given diff_dst_layer, diff_dst_iter and so on."""
+    stacks = _run_stacks(tensors, algorithm, activation, direction)
+    shared: dict[str, Matrix] = {}
+    own: list[list[dict[str, Matrix]]] = [[] for _ in stacks]
+    for number, stack in enumerate(stacks):
+        above = tensors["diff_dst_layer"].astype(np.float64)
+        if direction == "concat":
+            width = above.shape[2] // 2
+            above = above[:, :, number * width : (number + 1) * width]
+        for layer in reversed(stack):
+            own[number].insert(0, layer.backward(above))
+            above = own[number][0].pop("diff_src_layer")
+            if "attention" in tensors:
+                _accumulate(shared, "diff_attention", own[number][0].pop("diff_attention"))
+        _accumulate(shared, "diff_src_layer", above)
+    return shared | _by_layer_and_direction(own)
+
+
+class _Layer:
+    """One layer of one direction. Creating it runs its forward pass."""
+
+    def __init__(
+        self, own: Tensors, x: Matrix, attention: Matrix, cell: tuple[str, str], reverse: bool
+    ) -> None:
+        self._own, self._shape, self._attends = own, x.shape, attention is not None
+        self._x = x.reshape(x.shape[0] * x.shape[1], x.shape[2])
+        gates = range(own["weights_layer"].shape[1])
+        self._input_weights = [own["weights_layer"][:, gate] for gate in gates]
+        weights = Weights(
+            [own["weights_iter"][:, gate] for gate in gates],
+            own.get("weights_peephole"),
+            own.get("weights_projection"),
+            own["bias"][3] if cell[0].startswith("LBR") else None,
+        )
+        zx = [self._x @ self._input_weights[gate] + own["bias"][gate] for gate in gates]
+        self._order = range(x.shape[0])[:: -1 if reverse else 1]
+        self._steps: dict[int, Step] = {}
+        h, c, batch = own["src_iter"], own.get("src_iter_c"), x.shape[1]
+        for t in self._order:
+            now = [each[t * batch : (t + 1) * batch] for each in zx]
+            if cell[0] == "VANILLA_RNN":
+                self._steps[t] = cells.vanilla(cell[1], now, h, weights)
+            elif cell[0] == "VANILLA_LSTM":
+                self._steps[t] = cells.lstm(now, h, c, weights)
+            else:
+                self._steps[t] = cells.gru(now, h, weights, attention[t] if self._attends else 0)
+            h, c, _ = self._steps[t]
+        self.output = np.stack([self._steps[t].h for t in sorted(self._order)])
+
+    def last_state(self) -> dict[str, Matrix]:
+        h, c, _ = self._steps[self._order[-1]]
+        return {"dst_iter": h} | ({} if c is None else {"dst_iter_c": c})
+
+    def backward(self, above: Matrix) -> dict[str, Matrix]:
+        found: dict[int, Gradients] = {}
+        dh, dc = self._own["diff_dst_iter"], self._own.get("diff_dst_iter_c")
+        for t in reversed(self._order):
+            found[t] = self._steps[t].backward(dh + above[t], dc)
+            dh, dc = found[t].h, found[t].c
+        steps = [found[t] for t in sorted(found)]
+        dzx = _over_time([step.zx for step in steps])
+        gradients = {
+            "src_layer": cells.through(dzx, self._input_weights).reshape(*self._shape),
+            "src_iter": dh,
+            "src_iter_c": dc,
+            "weights_layer": np.stack([self._x.T @ each for each in dzx], axis=1),
+        }
+        for name in self._own.keys() & steps[0].products.keys():
+            pairs = zip(*(step.products[name] for step in steps), strict=True)
+            matrices = [left.T @ right for left, right in map(_over_time, pairs)]
+            gradients[name] = np.stack(matrices, axis=1).reshape(*self._own[name].shape)
+        for name in self._own.keys() & {"bias", *steps[0].sums}:
+            terms = _over_time([step.sums.get(name, []) for step in steps])
+            terms = dzx + terms if name == "bias" else terms
+            gradients[name] = np.stack([each.sum(axis=0) for each in terms])
+        if self._attends:
+            attention = np.stack([step.attention for step in steps])
+            gradients["attention"] = attention.reshape(*self._shape[:2], 1)
+        return {f"diff_{name}": each for name, each in gradients.items() if each is not None}
+
+
+def _run_stacks(
+    tensors: Tensors, algorithm: str, activation: str, direction: str
+) -> list[list[_Layer]]:
+    tensors = {name: each.astype(np.float64) for name, each in tensors.items()}
+    names = [name for name in tensors if name.startswith(_PER_LAYER)]
+    layers, directions = tensors["bias"].shape[:2]
+    stacks: list[list[_Layer]] = [[] for _ in range(directions)]
+    for number, stack in enumerate(stacks):
+        x, reverse = tensors["src_layer"], direction == "right2left" or number == 1
+        for layer in range(layers):
+            own = {name: tensors[name][layer, number] for name in names}
+            stack.append(_Layer(own, x, tensors.get("attention"), (algorithm, activation), reverse))
+            x = stack[-1].output
+    return stacks
+
+
+_PER_LAYER = ("src_iter", "weights", "bias", "diff_dst_iter")
+
+
+def _over_time(steps: Any) -> list[Matrix]:
+    """From a list of matrices for each step to one list, with the steps' rows joined."""
+    return [np.concatenate(each) for each in zip(*steps, strict=True)]
+
+
+def _accumulate(totals: dict[str, Matrix], name: str, term: Matrix) -> None:
+    totals[name] = totals[name] + term if name in totals else term
+
+
+def _by_layer_and_direction(stacks: list[list[dict[str, Matrix]]]) -> dict[str, Matrix]:
+    return {
+        name: np.stack([np.stack([layer[name] for layer in stack]) for stack in stacks], axis=1)
+        for name in stacks[0][0]
+    }
