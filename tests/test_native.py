@@ -22,6 +22,11 @@ from benchpy.syntax.batch import bundled_names
 EDGE_OPTIONS = {
     "conv": "--dir=FWD_B,BWD_D,BWD_WB",
     "pool": "--dir=FWD_D,FWD_I,BWD_D --alg=max,avg_p,avg_np --tag=abx,axb,aBx8b",
+    "lrn": "--dir=FWD_D,BWD_D --alg=ACROSS,WITHIN --tag=abx,axb,aBx8b,aBx16b",
+    "bnorm": "--dir=FWD_D,BWD_DW --flags=CH,CHR --tag=abx,axb,aBx8b,aBx16b",
+    "eltwise": "--dir=FWD_D,BWD_D algorithms --alg=tanh --tag=aBx16b",
+    "rnn": "--prop=FWD_I,BWD_DW --alg=VANILLA_RNN,VANILLA_LSTM,VANILLA_GRU,LBR_GRU",
+    "reorder": "--sdt=f32,f16,s8 --ddt=f32,bf16,s32 --stag=abx,aBx8b --dtag=axb,xba,ABx16a16b",
 }
 
 
@@ -34,7 +39,7 @@ def test_edge_and_smoke_files_pass(driver, isa):
 
 @pytest.mark.parametrize("driver", DRIVERS)
 def test_every_other_bundled_file_passes(driver):
-    names = set(bundled_names(driver)) - {"edge", "smoke"}
+    names = set(bundled_names(driver)) - {"edge", "smoke", "algorithms"}
     assert_all_pass(benchpy(f"--mode=C --{driver} " + " --reset ".join(sorted(names))))
 
 

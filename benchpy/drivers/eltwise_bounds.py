@@ -24,30 +24,33 @@ def forward(algorithm: str, src: Array, alpha: float, beta: float) -> tuple[Arra
     """The values and their bounds."""
     values = reference.forward(algorithm, src, alpha, beta)
     error = _FORWARD[algorithm.removesuffix("_dst")]
-    return _bounded(values, error(src.astype(np.float64), values, alpha, beta), src, alpha)
+    return _bounded(values, _with_flush(error, src, values, alpha, beta))
 
 
 def backward(
     algorithm: str, data: Array, diff_dst: Array, alpha: float, beta: float
 ) -> tuple[Array, Array]:
     slopes = reference.derivative(algorithm, data, alpha, beta)
-    error = _BACKWARD[algorithm](data.astype(np.float64), slopes, alpha, beta) + np.abs(slopes)
-    return _bounded(slopes * diff_dst, error * np.abs(diff_dst), data, alpha)
+    bound = _with_flush(_BACKWARD[algorithm], data, slopes, alpha, beta) * np.abs(diff_dst)
+    values = slopes * diff_dst
+    return _bounded(values, bound + UNIT_ROUNDOFF * np.abs(values) + SMALLEST_NORMAL)
 
 
-def _bounded(values: Array, error: Array | float, x: Array, alpha: float) -> tuple[Array, Array]:
-    """Allow for a factor that was flushed to zero; what f32 cannot hold is an infinity."""
-    bound = np.where(error, error * UNIT_ROUNDOFF + _flushed(x, alpha), 0)
+def _with_flush(error: Error, x: Array, y: Array, alpha: float, beta: float) -> Array:
+    """An inexact result may hold an exponential that was flushed to zero, times alpha * x."""
+    units = error(x.astype(np.float64), y, alpha, beta)
+    flushed = (4 + np.minimum(np.abs(x), 128.0)) * max(1, abs(alpha)) * SMALLEST_NORMAL
+    return np.where(units, units * UNIT_ROUNDOFF + flushed, 0)
+
+
+def _bounded(values: Array, bound: Array) -> tuple[Array, Array]:
+    """What f32 cannot hold is an infinity."""
     rounded = values.astype(np.float32)
     if not np.isfinite(bound.sum() + rounded.sum()):
         values = np.where(np.isinf(rounded), rounded, values)
         # At an infinite argument the answer is a limit, which is 0, 1 or a parameter.
         bound = np.where(np.isfinite(bound), bound, UNIT_ROUNDOFF * np.abs(values))
     return values, bound
-
-
-def _flushed(x: Array, alpha: float) -> Array:
-    return np.asarray((4 + np.minimum(np.abs(x), 128.0)) * max(1, abs(alpha)) * SMALLEST_NORMAL)
 
 
 def _exponential(y: Array, z: Array) -> Array:

@@ -23,11 +23,11 @@ class Build(NamedTuple):
     @property
     def options(self) -> list[str]:
         # ISO C mode forbids fusing a multiplication with an addition unless asked.
-        common = ["-std=c11", "-O2", "-g1", "-ffp-contract=fast", "-Wno-psabi"]
+        common = ["-std=c11", "-O2", "-g1", "-ffp-contract=fast", "-fno-math-errno", "-Wno-psabi"]
         return [*common, f"-DLANES={self.lanes}", f"-DREGISTERS={self.registers}", *self.flags]
 
 
-_AVX2 = ("-mavx2", "-mfma")
+_AVX2 = ("-mavx2", "-mfma", "-mf16c")
 BUILDS = {
     "avx512": Build("x86_64", 16, 32, (*_AVX2, *(f"-mavx512{x}" for x in ("f", "vl", "bw", "dq")))),
     "avx2": Build("x86_64", 8, 16, _AVX2),

@@ -93,6 +93,15 @@ class Layout:
         """Whether the two describe one buffer, as abx and axb do for a single channel."""
         return self._essence() == other._essence()
 
+    def lies_as(self, tag: str) -> bool:
+        return self.same_places(self.from_tag(tag, self.shape))
+
+    @property
+    def channel_block(self) -> int:
+        """The B of a layout that lies as aBx<B>b; 0 for any other."""
+        block = self.digits[1][0].unit
+        return block if block > 1 and self.lies_as(f"aBx{block}b") else 0
+
     def view(self, flat: Array) -> Array:
         """The buffer with one axis per digit. Without blocks, that is the logical tensor."""
         digits = [digit for dim in self.digits for digit in dim]

@@ -9,13 +9,13 @@ import numpy as np
 
 from benchpy.kernels import isa as instruction_sets
 from benchpy.tensors.dtypes import Array
+from benchpy.tensors.memory import address
 
 Call = Callable[[], object]
 # The fields of a C struct: numbers, arrays for pointers, and lists or dicts for inner structs.
 Fields = dict[str, Any]
 
 FLOAT_BYTES = 4
-_USUAL_L2_BYTES = 512 << 10
 
 
 class Kernels:
@@ -36,12 +36,12 @@ class Kernels:
         return call
 
     def pointer(self, array: Array) -> Any:
-        return self._ffi.cast("void *", self._ffi.from_buffer(array))
+        return self._ffi.cast("void *", address(array))
 
     def _to_c(self, value: Any, arrays: list[Array]) -> Any:
         if isinstance(value, dict):
             return {name: self._to_c(each, arrays) for name, each in value.items()}
-        if isinstance(value, list):
+        if isinstance(value, list | tuple):
             return [self._to_c(each, arrays) for each in value]
         if isinstance(value, np.ndarray):
             arrays.append(value)
@@ -52,12 +52,36 @@ class Kernels:
 kernels_for = cache(Kernels)
 
 
+def kernels_at_most(isa: str, lanes: int) -> Kernels:
+    """For data only `lanes` wide, where half of each of the widest vectors would idle."""
+    is_too_wide = isa == "avx512" and 2 * lanes <= kernels_for(isa).lanes
+    return kernels_for("avx2" if is_too_wide else isa)
+
+
 @cache
+def _cache_bytes(level: int, usual: int) -> int:
+    size = Path(f"/sys/devices/system/cpu/cpu0/cache/index{level}/size")
+    return int(size.read_text().strip().removesuffix("K")) << 10 if size.exists() else usual
+
+
 def l2_floats() -> int:
     """How many floats one core's L2 cache holds."""
-    size = Path("/sys/devices/system/cpu/cpu0/cache/index2/size")
-    nbytes = int(size.read_text().strip().removesuffix("K")) << 10 if size.exists() else 0
-    return min(nbytes or _USUAL_L2_BYTES, 2 << 20) // FLOAT_BYTES
+    return min(_cache_bytes(2, 512 << 10), 2 << 20) // FLOAT_BYTES
+
+
+def outgrows_caches(nbytes: int) -> bool:
+    """Whether an output would be gone from the cache before anyone read it. Of a last level
+    beyond 32 MiB, a few cores seldom keep more."""
+    return nbytes > min(_cache_bytes(3, 8 << 20), 32 << 20) * 3 // 4
+
+
+def threads_for(work: int, least: int, threads: int) -> int:
+    """All threads or one: OpenMP is slow to change the size of its team."""
+    return threads if work >= 2 * least else 1
+
+
+def round_up(count: int, multiple: int) -> int:
+    return ceil_div(count, multiple) * multiple
 
 
 def ceil_div(dividend: int, divisor: int) -> int:

@@ -13,6 +13,7 @@ from benchpy.backends.native.kernels import (
     Fields,
     ceil_div,
     even_piece,
+    kernels_at_most,
     kernels_for,
     l2_floats,
 )
@@ -52,7 +53,7 @@ def _choose_kernel(problem: Pool, context: Context) -> "_Kernel":
     given = [Layout.from_tag(problem.tag, each) for each in (shape.src, shape.dst)]
 
     def lies_as(tag: str) -> bool:
-        return all(each.same_places(Layout.from_tag(tag, each.shape)) for each in given)
+        return all(each.lies_as(tag) for each in given)
 
     if lies_as("abx"):
         if problem.alg != "max" and all(each.is_global for each in geometry):
@@ -60,14 +61,14 @@ def _choose_kernel(problem: Pool, context: Context) -> "_Kernel":
         if _Strips.suit(geometry, kernels_for(context.isa).lanes):
             return _Strips(problem, context)
         return _Planar(problem, context)
-    block = given[0].digits[1][0].unit
+    block = given[0].channel_block
     # The maximum of an empty window is not zero, and so must not reach a block's padding.
     spoils_padding = (
         problem.alg == "max"
-        and shape.ic % block
+        and shape.ic % (block or 1)
         and not all(each.always_overlaps for each in geometry)
     )
-    if block > 1 and lies_as(f"aBx{block}b") and not spoils_padding:
+    if block and lies_as(f"aBx{block}b") and not spoils_padding:
         return _ChannelsLast(problem, context, block, "blocked", f"aBx{block}b")
     return _ChannelsLast(problem, context, shape.ic, "channels_last", "axb")
 
@@ -187,8 +188,7 @@ class _ChannelsLast(_Kernel):
     def __init__(self, problem: Pool, context: Context, channels: int, name: str, tag: str) -> None:
         super().__init__(problem, context)
         self.channels, self.name, self.tag = channels, name, tag
-        if context.isa == "avx512" and channels <= self.kernels.lanes // 2:
-            self.kernels = kernels_for("avx2")  # Half of each wide vector would idle.
+        self.kernels = kernels_at_most(context.isa, channels)
         self.winner_bytes = self.keeps_winners * (1 if prod(problem.kernel) <= 256 else 4)
         pixels = self.images * prod(problem.shape.dst[2:])
         self.winners = context.scratch(

@@ -1,12 +1,13 @@
-"""A kernel call, with reorders around it for tensors that come in another layout."""
+"""Kernel calls, with reorders around them for tensors that come in another layout."""
 
-from benchpy.backends.native.kernels import Call
-from benchpy.backends.native.reorder import reorder, scratch_tensor
+import numpy as np
+
+from benchpy.backends.native import copies
+from benchpy.backends.native.kernels import FLOAT_BYTES, Call
 from benchpy.backends.protocol import Context, Plan
 from benchpy.drivers.problem import Problem
 from benchpy.tensors.dtypes import Array
 from benchpy.tensors.layout import Layout
-from benchpy.tensors.spec import Role
 
 
 class Program:
@@ -15,29 +16,40 @@ class Program:
         self._context = context
         self._before: list[Call] = []
         self._after: list[Call] = []
+        self._converts = False
 
-    def data(self, name: str, tag: str) -> Array | None:
+    def data(self, name: str, tag: str = "abx", spoils_padding: bool = False) -> Array | None:
         """A tensor's buffer in the kernel's layout; None if the problem has no such tensor."""
         if name not in self._specs:
             return None
-        layout = Layout.from_tag(tag, self._specs[name].shape)
+        role, layout = self._specs[name].role, Layout.from_tag(tag, self._specs[name].shape)
         given = self._context.tensor(name, layout)
         if given.layout.same_places(layout):
+            self._after += copies.clear_padding(given, self._context) if spoils_padding else []
             return given.data
-        converted = scratch_tensor(layout, self._context)
-        if self._specs[name].role is Role.OUTPUT:
-            self._after += reorder(converted, given, self._context)
-        else:
-            self._before += reorder(given, converted, self._context)
+        self._converts = True
+        converted = copies.scratch_tensor(layout, self._context)
+        if role.is_filled:
+            self._before += copies.copy(given, converted, self._context)
+        if role.is_written:
+            self._after += copies.copy(converted, given, self._context)
         return converted.data
 
-    def plan(self, impl: str, kernel: Call) -> Plan:
-        calls = [*self._before, kernel, *self._after]
-        if len(calls) == 1:
-            return Plan(impl, kernel, self._context.outputs)
+    def floats(self, count: int) -> Array:
+        """Scratch memory."""
+        return self._context.scratch(count * FLOAT_BYTES).view(np.float32)[:count]
+
+    def zeros(self, count: int) -> Array:
+        floats = self.floats(count)
+        floats.fill(0)
+        return floats
+
+    def plan(self, impl: str, *kernels: Call) -> Plan:
+        calls = [*self._before, *kernels, *self._after]
 
         def run() -> None:
             for call in calls:
                 call()
 
-        return Plan(f"{impl}+reorder", run, self._context.outputs)
+        impl += "+reorder" if self._converts else ""
+        return Plan(impl, calls[0] if len(calls) == 1 else run, self._context.outputs)

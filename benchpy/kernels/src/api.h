@@ -7,6 +7,10 @@ int cpu_runs(const char *isa);
 /* The floats in a vector, and the rows and vectors of the register tile. */
 extern const int vector_lanes, tile_rows, tile_vectors;
 
+typedef struct {
+    int64_t count, in_step, out_step;
+} Loop;
+
 /* ---- Sliding windows, over tensors seen as [image][depth][height][width][channel] ---- */
 
 /* Outputs along one axis for which the same taps fall inside the input. */
@@ -126,22 +130,172 @@ void global_pool_run(const GlobalPool *pool);
 void pool_run(const Pool *pool);
 void planar_pool_run(const PlanarPool *planar);
 
-/* ---- Reorder ---- */
+/* ---- Element-wise functions ---- */
 
-typedef struct {
-    int64_t count, in_step, out_step;
-} Loop;
-
-/* A nest of loops that copies one element per turn. The first two are the innermost. */
 typedef struct {
     int threads;
-    int loop_count;
-    const Loop *loops;
-    int64_t piece[2]; /* the turns of the two inner loops that are taken together */
-    int64_t task_pieces;
-    const float *in; /* NULL writes zeros */
+    int function; /* from eltwise_find */
+    int streams;  /* the output bypasses the cache */
+    float alpha, beta;
+    int64_t count, task_size;
+    const float *in, *diff_dst; /* diff_dst multiplies a derivative */
     float *out;
+} Eltwise;
+
+/* The number of an algorithm's function or derivative, or -1. */
+int eltwise_find(const char *name, int derivative);
+void eltwise_run(const Eltwise *eltwise);
+
+/* ---- Local response normalization ---- */
+
+/* One dimension of the data, of which a tile takes `piece` turns. The innermost counts vectors. */
+typedef struct {
+    int64_t size, piece, step, scratch_step;
+} Level;
+
+/* One axis of the window, as it lies in scratch memory. */
+typedef struct {
+    int64_t reach, step;
+} Reach;
+
+typedef struct {
+    int threads, streams;
+    float weight, beta, k; /* weight is alpha / n */
+    Level levels[5];
+    int last_lanes; /* of the innermost level's last vector */
+    int axis_count;
+    Reach axes[3];
+    const float *src, *diff_dst; /* diff_dst is NULL forward */
+    float *out;
+    /* [thread][LRN_SHEETS][margin + extent + margin], all zero at first. */
+    float *scratch;
+    int64_t margin, extent;
+} Lrn;
+
+enum { LRN_SQUARES, LRN_TERMS, LRN_OWN, LRN_SUMS, LRN_SHEETS = 5 };
+
+void lrn_run(const Lrn *lrn);
+
+/* ---- Batch normalization ---- */
+
+/* A group is `block` channels: `runs` runs in which they repeat. A run is cut into rows of `width`
+ * floats, and the per-lane tables of a group have `period` floats, which divides the width. */
+typedef struct {
+    int threads, streams;
+    int relu, given_statistics;
+    float eps;
+    int64_t channels, values_per_channel;
+    int64_t groups, group_step, block;
+    int64_t runs, run_step, run_length;
+    int64_t width, period, chunk_rows;
+    int64_t ahead; /* how far to prefetch */
+    /* With one part, a task takes whole groups, and has the tables of its thread. */
+    int64_t parts, task_groups;
+    /* What a pass lacks is NULL. `out` is dst or diff_src. */
+    const float *src, *src_add, *scale, *shift, *diff_dst;
+    float *out, *mean, *variance, *diff_src_add, *diff_scale, *diff_shift;
+    int64_t table_size; /* the period in whole vectors */
+    float *tables;      /* [thread or group][BNORM_TABLES][table_size], all zero at first */
+    double *sums;       /* [thread or group][part][2][table_size] */
+} Bnorm;
+
+enum { BNORM_MEAN, BNORM_GAIN, BNORM_SHIFT, BNORM_SLOPE, BNORM_LEVEL, BNORM_TABLES };
+
+void bnorm_run(const Bnorm *bnorm);
+
+/* ---- Matrix products ---- */
+
+/* c[part] = a * b[part], plus bias[part] and the old c if asked. Rows of a and c are contiguous. */
+typedef struct {
+    int threads, accumulates;
+    int64_t rows, columns, depth, parts;
+    const float *a, *b, *bias;
+    float *c;
+    int64_t a_row_step, c_row_step; /* part p of c and of bias starts at column p * columns */
+    int64_t b_row_step, b_panel_step, b_part_step;
+    int64_t panel_width, task_rows, depth_chunk;
+    /* [thread][depth_chunk][panel_width], or NULL if b is laid out in whole panels. */
+    float *packed;
+} Matmul;
+
+void matmul_run(const Matmul *matmul);
+
+/* ---- Recurrent networks ---- */
+
+/* A matrix for each step. Absent ones have no data: they read as zero and ignore writes. */
+typedef struct {
+    float *data;
+    int64_t time_step, row_step;
+} Rows;
+
+/* What the element-wise part of a step reads and writes. rnn_cells.c has the formulas. */
+typedef struct {
+    Rows product[4]; /* what this phase's matrix product has just given */
+    Rows input[4];   /* the input's share of each gate, with the bias */
+    Rows gate[4];    /* the gates' values, kept for the backward pass */
+    Rows h, c, new_h, new_c;
+    Rows inner; /* a GRU's r * h, or with linear before reset h * U + b */
+    Rows peephole[3], reset_bias, attention;
+    Rows above, dh, dc; /* the gradients from the layer above, and from the next step */
+    Rows delta[4], iter_delta[3], total_dh;
+    Rows peephole_terms[3], attention_terms;
+    float relu_slope;
+} Cell;
+
+/* A product with what earlier phases wrote, then element-wise work on the same columns. */
+typedef struct {
+    Matmul product;
+    int64_t a_time_step, c_time_step;
+    int lags;     /* a is the step before's, and the first step has no product */
+    int function; /* from rnn_find, or -1 */
+    Cell cell;
+} Phase;
+
+typedef struct {
+    int64_t steps;
+    int phase_count;
+    Phase phases[2];
+} Recurrence;
+
+int rnn_find(const char *name);
+void rnn_run(const Recurrence *recurrence);
+
+/* ---- Reorder ---- */
+
+typedef enum { TYPE_F32, TYPE_BF16, TYPE_F16, TYPE_S32, TYPE_S16, TYPE_S8, TYPE_U8 } Type;
+
+/* The tensors of a reorder. */
+enum { COPY_IN, COPY_OUT, SRC_SCALES, SRC_ZERO_POINTS, DST_SCALES, DST_ZERO_POINTS, COPY_TENSORS };
+
+typedef struct {
+    int64_t count, steps[COPY_TENSORS];
+} CopyLoop;
+
+/* One side of a piece: some whole loops, and `piece` turns of one more. */
+typedef struct {
+    CopyLoop cut;
+    int64_t piece, turn_size;
+    const int64_t *offsets[COPY_TENSORS]; /* [piece * turn_size] */
+    int is_dense[COPY_TENSORS];           /* the offsets are 0, 1, 2.. */
+    int is_constant[COPY_TENSORS];
+} Side;
+
+/* A nest of loops that copies one element per turn. Lines are contiguous in `out` if any are. */
+typedef struct {
+    int threads, streams;
+    Type in_type, out_type;
+    Side along, across; /* the elements of a line, and the lines of a piece */
+    int loop_count;
+    const CopyLoop *loops;
+    int64_t task_pieces;
+    int across_first;         /* which side moves from one piece to the next */
+    void *data[COPY_TENSORS]; /* NULL if absent; without an input, zeros are written */
+    int sums;
+    float sum_scale, sum_zero_point;
 } Reorder;
+
+/* The elements of a piece, with each side rounded up to whole vectors. */
+enum { LARGEST_PIECE = 8192 };
 
 void reorder_run(const Reorder *reorder);
 

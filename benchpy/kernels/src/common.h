@@ -28,6 +28,11 @@ INLINE void prefetch(const float *base, int64_t ahead) {
     __builtin_prefetch((const void *)((uintptr_t)base + (uintptr_t)ahead * sizeof(float)));
 }
 
+/* Only as far as L2. */
+INLINE void prefetch_far(const float *base, int64_t ahead) {
+    __builtin_prefetch((const void *)((uintptr_t)base + (uintptr_t)ahead * sizeof(float)), 0, 2);
+}
+
 INLINE void prefetch_run(const float *base, int64_t ahead, int count) {
     UNROLLED
     for (int i = 0; i < count; i += CACHE_LINE_FLOATS)

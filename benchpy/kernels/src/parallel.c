@@ -6,15 +6,16 @@
 
 typedef struct {
     _Alignas(64) _Atomic int64_t next;
-    int64_t stop;
+    int64_t first, stop;
 } Share;
 
 /* A thread starts on its own run of neighbouring tasks, which suits its caches and prefetchers,
  * and then helps the others, which evens out a core that something else has slowed down. */
-static void run_threaded(int threads, int64_t tasks, Task *run, const void *job) {
+static void run_threaded(int threads, int64_t tasks, Task *run, const void *job, bool reversed) {
     Share shares[threads];
     for (int i = 0; i < threads; i++) {
-        atomic_init(&shares[i].next, part_start(tasks, threads, i));
+        shares[i].first = part_start(tasks, threads, i);
+        atomic_init(&shares[i].next, shares[i].first);
         shares[i].stop = part_start(tasks, threads, i + 1);
     }
 #pragma omp parallel num_threads(threads)
@@ -25,21 +26,29 @@ static void run_threaded(int threads, int64_t tasks, Task *run, const void *job)
             while (atomic_load_explicit(&share->next, memory_order_relaxed) < share->stop) {
                 int64_t task = atomic_fetch_add_explicit(&share->next, 1, memory_order_relaxed);
                 if (task < share->stop)
-                    run(job, task, thread);
+                    run(job, reversed ? share->first + share->stop - 1 - task : task, thread);
             }
         }
     }
 }
 #endif
 
-void parallel_for(int threads, int64_t tasks, Task *run, const void *job) {
+static void run_all(int threads, int64_t tasks, Task *run, const void *job, bool reversed) {
 #ifdef _OPENMP
     if (threads > 1 && tasks > 1) {
-        run_threaded(threads, tasks, run, job);
+        run_threaded(threads, tasks, run, job, reversed);
         return;
     }
 #endif
     (void)threads;
     for (int64_t task = 0; task < tasks; task++)
-        run(job, task, 0);
+        run(job, reversed ? tasks - 1 - task : task, 0);
+}
+
+void parallel_for(int threads, int64_t tasks, Task *run, const void *job) {
+    run_all(threads, tasks, run, job, false);
+}
+
+void parallel_for_reversed(int threads, int64_t tasks, Task *run, const void *job) {
+    run_all(threads, tasks, run, job, true);
 }

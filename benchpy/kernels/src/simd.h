@@ -18,6 +18,7 @@
 
 typedef float Vec __attribute__((vector_size(4 * LANES)));
 typedef int32_t Ints __attribute__((vector_size(4 * LANES)));
+typedef uint32_t Bits __attribute__((vector_size(4 * LANES)));
 typedef uint8_t Bytes __attribute__((vector_size(LANES)));
 /* Only for memory access: accumulators of such a type would not stay in registers. */
 typedef float LooseVec __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
@@ -26,6 +27,26 @@ INLINE Vec splat(float value) { return value - (Vec){0}; }
 INLINE Ints splat_int(int32_t value) { return value + (Ints){0}; }
 INLINE Vec load(const float *from) { return *(const LooseVec *)from; }
 INLINE void store(float *to, Vec value) { *(LooseVec *)to = value; }
+
+INLINE bool is_aligned(const float *place) { return (uintptr_t)place % sizeof(Vec) == 0; }
+
+/* A store that neither reads its line first nor takes room in the cache, for outputs too large to
+ * stay there. `to` must be aligned, and `end_streaming` must follow before another thread reads. */
+INLINE void stream(float *to, Vec value) {
+#if defined(USE_AVX512)
+    _mm512_stream_ps(to, value);
+#elif defined(USE_AVX2)
+    _mm256_stream_ps(to, value);
+#else
+    store(to, value);
+#endif
+}
+
+INLINE void end_streaming(void) {
+#if defined(USE_AVX512) || defined(USE_AVX2)
+    _mm_sfence();
+#endif
+}
 
 /* Keeps the compiler from loading a value anew for each use. */
 INLINE Vec in_register(Vec value) {
@@ -156,6 +177,86 @@ INLINE Vec larger(Vec a, Vec b) {
     return _mm256_max_ps(a, b);
 #else
     return (Vec)blend(a > b, (Ints)a, (Ints)b);
+#endif
+}
+
+/* a < b ? a : b, so b if either is NaN. */
+INLINE Vec smaller(Vec a, Vec b) {
+#if defined(USE_AVX512)
+    return _mm512_min_ps(a, b);
+#elif defined(USE_AVX2)
+    return _mm256_min_ps(a, b);
+#else
+    return (Vec)blend(a < b, (Ints)a, (Ints)b);
+#endif
+}
+
+/* These three keep a NaN. */
+INLINE Vec at_least(Vec value, float least) { return larger(splat(least), value); }
+INLINE Vec at_most(Vec value, float most) { return smaller(splat(most), value); }
+INLINE Vec clamp(Vec value, float least, float most) {
+    return at_most(at_least(value, least), most);
+}
+
+/* a > b ? yes : no */
+INLINE Vec if_greater(Vec a, Vec b, Vec yes, Vec no) {
+    return (Vec)where_greater(a, b, (Ints)yes, (Ints)no);
+}
+
+/* a == b ? yes : no */
+INLINE Vec if_equal(Vec a, Vec b, Vec yes, Vec no) {
+#if defined(USE_AVX512)
+    return _mm512_mask_blend_ps(_mm512_cmp_ps_mask(a, b, _CMP_EQ_OQ), no, yes);
+#else
+    return (Vec)blend(a == b, (Ints)yes, (Ints)no);
+#endif
+}
+
+INLINE Vec absolute(Vec value) { return (Vec)((Ints)value & INT32_MAX); }
+INLINE Vec with_sign(Vec size, Vec sign) { return (Vec)((Ints)size | ((Ints)sign & INT32_MIN)); }
+
+INLINE Vec square_root(Vec value) {
+#if defined(USE_AVX512)
+    return _mm512_sqrt_ps(value);
+#elif defined(USE_AVX2)
+    return _mm256_sqrt_ps(value);
+#else
+    UNROLLED
+    for (int lane = 0; lane < LANES; lane++)
+        value[lane] = __builtin_sqrtf(value[lane]);
+    return value;
+#endif
+}
+
+/* 1 / sqrt(value), good to 11 bits at least. */
+INLINE Vec rough_inverse_root(Vec value) {
+#if defined(USE_AVX512)
+    return _mm512_rsqrt14_ps(value);
+#elif defined(USE_AVX2)
+    return _mm256_rsqrt_ps(value);
+#else
+    return 1 / square_root(value);
+#endif
+}
+
+/* a * b + c, with this product and no other left unrounded, if the CPU can. */
+INLINE Vec fused(Vec a, Vec b, Vec c) {
+#if defined(USE_AVX512)
+    return _mm512_fmadd_ps(a, b, c);
+#elif defined(USE_AVX2)
+    return _mm256_fmadd_ps(a, b, c);
+#else
+    return a * b + c;
+#endif
+}
+
+/* value * 2^n, for whole n from -252 to 254. */
+INLINE Vec scaled(Vec value, Vec n) {
+#if defined(USE_AVX512)
+    return _mm512_scalef_ps(value, n);
+#else
+    Bits twice = (Bits)(n + (0x1p23f + 254)) << 23, first = twice >> 24 << 23;
+    return value * (Vec)first * (Vec)(twice - first);
 #endif
 }
 

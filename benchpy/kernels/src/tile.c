@@ -5,7 +5,7 @@ const int vector_lanes = LANES, tile_rows = TILE_ROWS, tile_vectors = TILE_VECTO
 /* The compile-time shape of one instance. */
 typedef struct {
     int rows, vectors;
-    bool columnwise;
+    bool columnwise, looks_ahead;
 } Form;
 
 typedef Vec Sums[TILE_ROWS][TILE_VECTORS];
@@ -66,6 +66,8 @@ INLINE void multiply(Form form, const Tile *tile, const Panel *panel) {
     }
 
     const Loop *loops = tile->loops, inner = loops[3];
+    const float *first_b = panel->b;
+    int64_t ahead = panel->ahead, ahead_step = panel->ahead_step;
     for (int64_t i = 0; i < loops[0].count; i++) {
         for (int64_t j = 0; j < loops[1].count; j++) {
             int64_t a_start = panel->a_shift + i * loops[0].in_step + j * loops[1].in_step;
@@ -76,6 +78,11 @@ INLINE void multiply(Form form, const Tile *tile, const Panel *panel) {
                 int64_t left = inner.count;
                 do {
                     add_products(form, sums, a, at, b, last_lanes);
+                    UNROLLED
+                    for (int line = 0; line < LARGEST_AHEAD_STEP; line += CACHE_LINE_FLOATS)
+                        if (form.looks_ahead)
+                            prefetch_far(first_b, ahead + line);
+                    ahead += ahead_step;
                     at += inner.in_step;
                     b += inner.out_step;
                 } while (--left);
@@ -92,13 +99,17 @@ typedef void Instance(const Tile *tile, const Panel *panel);
 
 #define DEFINE(rows, vectors)                                                                      \
     static void shared_##rows##x##vectors(const Tile *tile, const Panel *panel) {                  \
-        multiply((Form){rows, vectors, false}, tile, panel);                                       \
+        multiply((Form){rows, vectors, false, false}, tile, panel);                                \
     }                                                                                              \
     static void columnwise_##rows##x##vectors(const Tile *tile, const Panel *panel) {              \
-        multiply((Form){rows, vectors, true}, tile, panel);                                        \
+        multiply((Form){rows, vectors, true, false}, tile, panel);                                 \
+    }                                                                                              \
+    static void ahead_##rows##x##vectors(const Tile *tile, const Panel *panel) {                   \
+        multiply((Form){rows, vectors, false, true}, tile, panel);                                 \
     }
 #define LIST(rows, vectors)                                                                        \
-    [vectors - 1][rows - 1] = {shared_##rows##x##vectors, columnwise_##rows##x##vectors},
+    [vectors - 1][rows - 1] = {shared_##rows##x##vectors, columnwise_##rows##x##vectors,           \
+                               ahead_##rows##x##vectors},
 
 #define EACH_HEIGHT(X, vectors)                                                                    \
     X(1, vectors) X(2, vectors) X(3, vectors) X(4, vectors) X(5, vectors) X(6, vectors)
@@ -109,8 +120,9 @@ typedef void Instance(const Tile *tile, const Panel *panel);
 #endif
 
 EACH_FORM(DEFINE)
-static Instance *const instances[TILE_VECTORS][TILE_ROWS][2] = {EACH_FORM(LIST)};
+static Instance *const instances[TILE_VECTORS][TILE_ROWS][3] = {EACH_FORM(LIST)};
 
 void multiply_tile(const Tile *tile, const Panel *panel) {
-    instances[(panel->columns - 1) / LANES][tile->rows - 1][tile->columnwise](tile, panel);
+    int kind = tile->columnwise ? 1 : panel->ahead_step ? 2 : 0;
+    instances[(panel->columns - 1) / LANES][tile->rows - 1][kind](tile, panel);
 }

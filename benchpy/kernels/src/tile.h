@@ -29,7 +29,13 @@ typedef struct {
     int64_t a_shift, c_shift; /* added to each row's pointers */
     const float *b;           /* readable in whole vectors */
     const float *bias;        /* a value per column to start from, or NULL */
+    /* Unless the step is 0, each turn of the sum asks for that many more floats, from b + ahead. */
+    int64_t ahead, ahead_step;
 } Panel;
+
+/* The most that `ahead_step` can cover: half a row of a panel, or one line. */
+#define LARGEST_AHEAD_STEP                                                                         \
+    (TILE_VECTORS * LANES > 32 ? TILE_VECTORS * LANES / 2 : CACHE_LINE_FLOATS)
 
 void multiply_tile(const Tile *tile, const Panel *panel);
 

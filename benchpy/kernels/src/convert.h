@@ -1,0 +1,150 @@
+/* A vector of floats to and from memory of any type. Stores round to the nearest, ties to even.
+ * Integers saturate, and NaN becomes their lowest value. */
+#pragma once
+
+#include "vector_math.h"
+
+typedef uint16_t Halves __attribute__((vector_size(2 * LANES)));
+
+INLINE int type_bytes(Type type) {
+    return type == TYPE_F32 || type == TYPE_S32 ? 4 : type == TYPE_S8 || type == TYPE_U8 ? 1 : 2;
+}
+
+INLINE Bits load_halves(const void *from) {
+#if defined(USE_AVX512)
+    return (Bits)_mm512_cvtepu16_epi32(_mm256_loadu_si256(from));
+#elif defined(USE_AVX2)
+    return (Bits)_mm256_cvtepu16_epi32(_mm_loadu_si128(from));
+#else
+    Halves halves;
+    memcpy(&halves, from, sizeof halves);
+    return __builtin_convertvector(halves, Bits);
+#endif
+}
+
+/* Each lane must be in 0..65535. */
+INLINE void store_halves(void *to, Bits value) {
+#if defined(USE_AVX2)
+    _mm_storeu_si128(to, _mm_packus_epi32(_mm256_castsi256_si128((__m256i)value),
+                                          _mm256_extracti128_si256((__m256i)value, 1)));
+#else
+    Halves halves = __builtin_convertvector(value, Halves);
+    memcpy(to, &halves, sizeof halves);
+#endif
+}
+
+INLINE Vec load_f16(const void *from) {
+#if defined(USE_AVX512)
+    return _mm512_cvtph_ps(_mm256_loadu_si256(from));
+#elif defined(USE_AVX2)
+    return _mm256_cvtph_ps(_mm_loadu_si128(from));
+#else
+    /* The product moves the exponent, and normalizes a denormal. */
+    Bits half = load_halves(from);
+    Vec size = (Vec)((half & 0x7FFF) << 13) * 0x1p112f;
+    size = if_greater(size, splat(65504), (Vec)((Bits)size | 0x7F800000), size);
+    return with_sign(size, (Vec)(half << 16));
+#endif
+}
+
+INLINE void store_f16(void *to, Vec value) {
+#if defined(USE_AVX512)
+    _mm256_storeu_si256(to, _mm512_cvtps_ph(value, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC));
+#elif defined(USE_AVX2)
+    _mm_storeu_si128(to, _mm256_cvtps_ph(value, _MM_FROUND_TO_NEAREST_INT));
+#else
+    /* Adding 2^13 times the leading bit rounds off the 13 bits that f16 lacks. */
+    Vec size = at_most(absolute(value), 65536);
+    Vec rounder = at_least((Vec)((Bits)size & 0x7F800000), 0x1p-14f) * 0x1p13f;
+    Bits half = (Bits)(((size + rounder) - rounder) * 0x1p-112f) >> 13;
+    half = (Bits)if_equal(value, value, (Vec)half, (Vec)splat_int(0x7E00));
+    store_halves(to, half | ((Bits)value >> 31 << 15));
+#endif
+}
+
+INLINE Bits to_bf16(Vec value) {
+    Bits bits = (Bits)value, rounded = bits + 0x7FFF + (bits >> 16 & 1);
+    return (Bits)if_equal(value, value, (Vec)rounded, splat(NAN)) >> 16;
+}
+
+INLINE Ints to_integer(Vec value, float least, float most) {
+    value = at_most(larger(value, splat(least)), most);
+#if defined(USE_AVX512)
+    return (Ints)_mm512_cvtps_epi32(value);
+#elif defined(USE_AVX2)
+    return (Ints)_mm256_cvtps_epi32(value);
+#else
+    return __builtin_convertvector(nearest(value), Ints);
+#endif
+}
+
+INLINE Vec load_whole_as(Type type, const void *from) {
+    switch (type) {
+    case TYPE_F32:
+        return load(from);
+    case TYPE_BF16:
+        return (Vec)(load_halves(from) << 16);
+    case TYPE_F16:
+        return load_f16(from);
+    case TYPE_S32:
+        return __builtin_convertvector((Ints)load(from), Vec);
+    case TYPE_S16:
+        return __builtin_convertvector((Ints)(load_halves(from) << 16) >> 16, Vec);
+    case TYPE_S8:
+        return __builtin_convertvector((Ints)((Bits)load_bytes(from) << 24) >> 24, Vec);
+    default:
+        return __builtin_convertvector(load_bytes(from), Vec);
+    }
+}
+
+INLINE void store_whole_as(Type type, void *to, Vec value) {
+    switch (type) {
+    case TYPE_F32:
+        store(to, value);
+        break;
+    case TYPE_BF16:
+        store_halves(to, to_bf16(value));
+        break;
+    case TYPE_F16:
+        store_f16(to, value);
+        break;
+    case TYPE_S32: /* The upper end is the largest float below 2^31. */
+        store(to, (Vec)to_integer(value, -0x1p31f, 2147483520.0f));
+        break;
+    case TYPE_S16:
+        store_halves(to, (Bits)to_integer(value, INT16_MIN, INT16_MAX) & 0xFFFF);
+        break;
+    case TYPE_S8:
+        store_bytes(to, to_integer(value, INT8_MIN, INT8_MAX) & 0xFF);
+        break;
+    case TYPE_U8:
+        store_bytes(to, to_integer(value, 0, UINT8_MAX));
+        break;
+    }
+}
+
+/* At most one vector's bytes. */
+INLINE void copy_bytes(void *to, const void *from, int count) {
+#if defined(USE_AVX512)
+    __mmask64 mask = ~0ull >> (64 - count);
+    _mm512_mask_storeu_epi8(to, mask, _mm512_maskz_loadu_epi8(mask, from));
+#else
+    memcpy(to, from, (size_t)count);
+#endif
+}
+
+/* The first `lanes` lanes. No other memory is touched. */
+INLINE Vec load_as(Type type, const void *from, int lanes) {
+    if (lanes == LANES)
+        return load_whole_as(type, from);
+    Vec staged = splat(0);
+    copy_bytes(&staged, from, lanes * type_bytes(type));
+    return load_whole_as(type, &staged);
+}
+
+INLINE void store_as(Type type, void *to, Vec value, int lanes) {
+    Vec staged = splat(0);
+    store_whole_as(type, lanes == LANES ? to : &staged, value);
+    if (lanes < LANES)
+        copy_bytes(to, &staged, lanes * type_bytes(type));
+}

@@ -1,0 +1,84 @@
+#include "matmul.h"
+
+#include "parallel.h"
+#include "tile.h"
+
+int64_t block_count(const Matmul *matmul) {
+    return ceil_div(matmul->rows, matmul->task_rows) *
+           ceil_div(matmul->columns, matmul->panel_width);
+}
+
+/* Panels run fastest, so that a thread's rows of a stay in its cache. */
+Block block_at(const Matmul *matmul, int64_t number) {
+    int64_t panels = ceil_div(matmul->columns, matmul->panel_width);
+    int64_t row = number / panels * matmul->task_rows,
+            column = number % panels * matmul->panel_width;
+    return (Block){row, min(matmul->task_rows, matmul->rows - row), column,
+                   (int)min(matmul->panel_width, matmul->columns - column)};
+}
+
+static void pack(const float *b, int64_t row_step, int64_t rows, int columns, float *packed,
+                 int64_t width) {
+    for (int64_t row = 0; row < rows; row++) {
+        for (int i = 0; i < columns; i += LANES) {
+            prefetch(b, (row + 16) * row_step + i);
+            store(packed + row * width + i,
+                  load_some(b + row * row_step + i, (int)min(LANES, columns - i)));
+        }
+    }
+}
+
+/* The tiles of a block share one chunk of b. Between them they fetch the chunk that comes next. */
+static void multiply_chunk(const Matmul *matmul, Block block, Tile *tile, Panel panel) {
+    int64_t tiles = ceil_div(block.rows, TILE_ROWS);
+    if (!matmul->packed && tiles > 1)
+        panel.ahead_step = min(LARGEST_AHEAD_STEP, ceil_div(matmul->panel_width, tiles));
+    int64_t wanted = panel.ahead + tile->loops[3].count * matmul->panel_width;
+    for (int64_t done = 0; done < block.rows; done += tile->rows) {
+        tile->rows = next_tile_rows(block.rows - done);
+        for (int r = 0; r < tile->rows; r++) {
+            tile->a[r] = matmul->a + (block.first_row + done + r) * matmul->a_row_step;
+            tile->c[r] = matmul->c + (block.first_row + done + r) * matmul->c_row_step;
+        }
+        multiply_tile(tile, &panel);
+        panel.ahead += panel.ahead_step * tile->loops[3].count;
+        panel.ahead_step *= panel.ahead < wanted;
+    }
+}
+
+void multiply_block(const Matmul *matmul, Block block, int next_panel, int thread) {
+    int64_t width = matmul->panel_width;
+    for (int64_t part = 0; part < matmul->parts; part++) {
+        for (int64_t k = 0; k < matmul->depth; k += matmul->depth_chunk) {
+            int64_t depth = min(matmul->depth_chunk, matmul->depth - k);
+            int64_t here = part * matmul->b_part_step + k * matmul->b_row_step;
+            int64_t next = k + depth < matmul->depth  ? here + depth * matmul->b_row_step
+                           : part + 1 < matmul->parts ? (part + 1) * matmul->b_part_step
+                                                      : next_panel * matmul->b_panel_step;
+            int64_t column = part * matmul->columns + block.first_column;
+            Tile tile = {.loops = {{1, 0, 0}, {1, 0, 0}, {1, 0, 0}, {depth, 1, width}},
+                         .accumulates = matmul->accumulates || k > 0};
+            Panel panel = {.columns = block.columns,
+                           .a_shift = k,
+                           .c_shift = column,
+                           .b =
+                               matmul->b + block.first_column / width * matmul->b_panel_step + here,
+                           .bias = matmul->bias && !k ? matmul->bias + column : NULL,
+                           .ahead = next - here};
+            if (matmul->packed) {
+                float *packed = matmul->packed + thread * matmul->depth_chunk * width;
+                pack(panel.b, matmul->b_row_step, depth, block.columns, packed, width);
+                panel.b = packed;
+            }
+            multiply_chunk(matmul, block, &tile, panel);
+        }
+    }
+}
+
+static void run_task(const void *job, int64_t task, int thread) {
+    multiply_block(job, block_at(job, task), 1, thread);
+}
+
+void matmul_run(const Matmul *matmul) {
+    parallel_for(matmul->threads, block_count(matmul), run_task, matmul);
+}
