@@ -1,5 +1,6 @@
 """Hypothesis strategies for command lines, leaning to ragged and degenerate shapes."""
 
+from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
 from benchpy.syntax.attributes import ELTWISE_ALGORITHMS
@@ -139,3 +140,17 @@ def reorder(draw):
 
 
 COMMANDS = {each.__name__: each() for each in (conv, pool, lrn, bnorm, eltwise, rnn, reorder)}
+
+
+def batch_text(driver, count, number):
+    """The `number`-th batch file of generated problems, to run where a crash costs one row."""
+    lines = []
+
+    @seed(number)
+    @settings(max_examples=count)
+    @given(COMMANDS[driver])
+    def collect(command):
+        lines.append(command)
+
+    collect()
+    return "\n".join(lines)

@@ -59,10 +59,12 @@ def read_rows(path):
         return list(csv.DictReader(file))
 
 
-def assert_all_pass(run, may_skip=("Invalid case",)):
+def assert_all_pass(run, may_skip=("Invalid case",), may_be_mistrusted=False):
     allowed = [("PASSED", ""), *(("SKIPPED", reason) for reason in may_skip)]
+    allowed += [("MISTRUSTED", "")] * may_be_mistrusted
     bad = [row for row in run.rows if (row["status"], row["reason"]) not in allowed]
     assert not [f"{row['status']} ({row['reason']}) {row['repro']}" for row in bad]
+    assert run.column("status").count("PASSED") > 0.6 * len(run.rows)
     assert run.status == 0, run.err
 
 

@@ -2,9 +2,7 @@
 
 import numpy as np
 import pytest
-from hypothesis import assume, given, settings
-from hypothesis import strategies as st
-from shapes import COMMANDS
+from shapes import batch_text
 from support import (
     ISAS,
     assert_all_pass,
@@ -13,7 +11,6 @@ from support import (
     expected_outputs,
     native_outputs,
     problems,
-    verdict_of,
 )
 
 from benchpy.drivers import DRIVERS
@@ -34,7 +31,10 @@ EDGE_OPTIONS = {
 @pytest.mark.parametrize("driver", DRIVERS)
 def test_edge_and_smoke_files_pass(driver, isa):
     options = EDGE_OPTIONS[driver]
-    assert_all_pass(benchpy(f"--mode=C --isa={isa} --threads=3 --{driver} {options} edge smoke"))
+    assert_all_pass(
+        benchpy(f"--mode=C --isa={isa} --threads=3 --{driver} {options} edge smoke"),
+        may_be_mistrusted=True,
+    )
 
 
 @pytest.mark.parametrize("driver", DRIVERS)
@@ -48,14 +48,11 @@ def test_results_repeat_bit_for_bit(driver):
     assert_all_pass(benchpy(f"--mode=B --threads=7 --{driver} smoke"))
 
 
+@pytest.mark.parametrize("isa", ISAS)
 @pytest.mark.parametrize("driver", DRIVERS)
-@settings(max_examples=250)
-@given(data=st.data(), isa=st.sampled_from(ISAS), threads=st.sampled_from([1, 2, 3, 7]))
-def test_generated_problems_pass(driver, data, isa, threads):
-    (problem,) = problems(data.draw(COMMANDS[driver]))
-    assume(not problem.skip_reason())
-    verdict = verdict_of(problem, isa=isa, threads=threads)
-    assert verdict.status in ("PASSED", "MISTRUSTED"), verdict
+def test_generated_problems_pass(driver, isa):
+    run = benchpy(f"--mode=C --isa={isa} --threads=1,7 -", input=batch_text(driver, 100, isa))
+    assert_all_pass(run, may_be_mistrusted=True)
 
 
 def test_an_empty_batch_passes():

@@ -61,10 +61,13 @@ class Backward(Pass):
             gated["peephole_terms"] = self.matrices(shape.t, shape.mb, 3 * shape.dhc)
         phases = self._phases(layer, own)
         cell = layer.cell | own | {name: self.gates_of(each) for name, each in gated.items()}
-        self.recur(phases, cell, not layer.reverse)
+        # A step's columns are those of its output. Only a lone step has another number of inputs,
+        # and it has no product.
+        back, *others = phases
+        own_columns = back._replace(b=back.b._replace(columns=shape.dic))
+        self.recur([own_columns, *others], cell, not layer.reverse)
 
-        last, first_step = phases[0], -1 if layer.reverse else 0
-        self.multiply(last.a[first_step], last.b, dh, adds=last.adds)
+        self.multiply(back.a[-1 if layer.reverse else 0], back.b, dh, adds=back.adds)
         self.copy(dh[:, : shape.sic], self.tensor("diff_src_iter")[position])
         if "dc" in own:
             self.copy(own["dc"][0], self.tensor("diff_src_iter_c")[position])
