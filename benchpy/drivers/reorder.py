@@ -28,7 +28,7 @@ from benchpy.syntax.attributes import Attributes
 from benchpy.syntax.options import option
 from benchpy.syntax.values import DATA_TYPE, STRIDES, Grammar, choice, integer, per_tensor
 from benchpy.tensors import fills, tags
-from benchpy.tensors.dtypes import NUMPY_TYPES, Array, is_integer
+from benchpy.tensors.dtypes import NUMPY_NAMES, Array, is_integer, numpy_type
 from benchpy.tensors.spec import Role, TensorSpec
 
 # A subtraction, two products, an addition, a reciprocal, its product and a last addition.
@@ -54,7 +54,7 @@ class Reorder(Problem):
         "--stag=nchw --dtag=nhwc,nChw16c 8x96x55x55",
         "--ddt=s8,bf16 --attr-scales=dst:per_dim_1 --attr-post-ops=,sum:0.5 2x19x7x7",
     )
-    supported_types = tuple(NUMPY_TYPES)
+    supported_types = tuple(NUMPY_NAMES)
     supported_attributes = ("--attr-scales", "--attr-zero-points", "--attr-post-ops")
 
     shape: Dimensions
@@ -145,7 +145,7 @@ class Reorder(Problem):
         ]
 
     def expect(self, inputs: Tensors, exact: bool) -> Iterator[Expectation]:
-        dims, dtype = self.shape.dims, NUMPY_TYPES[self.ddt]
+        dims, dtype = self.shape.dims, numpy_type(self.ddt)
         for some in chunks(dims[0], prod(dims[1:])):
             part = {n: each[some] if len(each) > 1 else each for n, each in inputs.items()}
             if len(part) == 1:
@@ -176,17 +176,17 @@ class Reorder(Problem):
 def _usual(rng: np.random.Generator, shape: tuple[int, ...], dtype: str) -> Array:
     """Values that 8 bits can hold and tell apart."""
     if is_integer(dtype):
-        return rng.integers(0 if dtype == "u8" else -127, 128, shape, NUMPY_TYPES[dtype])
-    return fills.spread(rng, shape, 1, 7).astype(NUMPY_TYPES[dtype])
+        return rng.integers(0 if dtype == "u8" else -127, 128, shape, numpy_type(dtype))
+    return fills.spread(rng, shape, 1, 7).astype(numpy_type(dtype))
 
 
 def _extreme(rng: np.random.Generator, shape: tuple[int, ...], dtype: str) -> Array:
     """Every size that a source can hold, up to past each destination's range, and the ties."""
-    numpy_type = NUMPY_TYPES[dtype]
+    stored = numpy_type(dtype)
     if is_integer(dtype):
-        limits = np.iinfo(numpy_type)
-        values = rng.integers(limits.min, limits.max, shape, numpy_type, endpoint=True)
-        values >>= rng.integers(limits.bits - 7, size=shape, dtype=numpy_type)
+        limits = np.iinfo(stored)
+        values = rng.integers(limits.min, limits.max, shape, stored, endpoint=True)
+        values >>= rng.integers(limits.bits - 7, size=shape, dtype=stored)
         return fills.sprinkled(rng, values, [limits.min, limits.max, 0, 1])
     values = fills.sprinkled(rng, fills.spread(rng, shape, -26, 34), _LANDMARKS)
-    return (values.clip(-65504, 65504) if dtype == "f16" else values).astype(numpy_type)
+    return (values.clip(-65504, 65504) if dtype == "f16" else values).astype(stored)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from benchpy.backends.protocol import Tensor
 from benchpy.drivers.problem import Problem, Tensors
-from benchpy.tensors.dtypes import NUMPY_TYPES, Array
+from benchpy.tensors.dtypes import Array, numpy_type
 from benchpy.tensors.layout import Layout
 from benchpy.tensors.memory import Buffer, Placement, is_poison
 from benchpy.tensors.spec import Role
@@ -84,7 +84,7 @@ class GuardedContext:
         layout = spec.layout or preferred
         if isinstance(layout, str):
             layout = Layout.from_tag(layout, spec.shape)
-        dtype = NUMPY_TYPES[spec.dtype]
+        dtype = numpy_type(spec.dtype)
         buffer = self._allocate(name, layout.size * dtype.itemsize)
         data = buffer.bytes.view(dtype)
         if spec.role.is_filled:

@@ -16,7 +16,7 @@ from benchpy.harness.compare import Comparison
 from benchpy.harness.context import GuardedContext, Limits
 from benchpy.harness.result import Verdict
 from benchpy.harness.timing import Stopwatch
-from benchpy.tensors.dtypes import NUMPY_TYPES
+from benchpy.tensors.dtypes import numpy_type
 from benchpy.tensors.memory import Placement
 
 _CHECK_PLACEMENTS = (Placement.FLUSH_END, Placement.FLUSH_START)
@@ -141,7 +141,7 @@ class Trial:
             if name not in outputs:
                 raise Wrong(f"the back end gave no {name}")
             got = outputs[name]
-            if (got.shape, got.dtype) != (spec.shape, NUMPY_TYPES[spec.dtype]):
+            if (got.shape, got.dtype) != (spec.shape, numpy_type(spec.dtype)):
                 raise Wrong(f"{name} is {got.dtype} {got.shape}, not {spec.dtype} {spec.shape}")
         return {name: outputs[name] for name in self._outputs}
 

@@ -1,8 +1,9 @@
 """oneDNN's data types, and the ones among them that the harness can fill and check."""
 
+from functools import cache
+from importlib import import_module
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -25,15 +26,22 @@ BITS = {
     "u4": 4,
 }
 
-NUMPY_TYPES: dict[str, np.dtype[Any]] = {
-    "f32": np.dtype(np.float32),
-    "bf16": np.dtype(ml_dtypes.bfloat16),
-    "f16": np.dtype(np.float16),
-    "s32": np.dtype(np.int32),
-    "s16": np.dtype(np.int16),
-    "s8": np.dtype(np.int8),
-    "u8": np.dtype(np.uint8),
+NUMPY_NAMES = {
+    "f32": "float32",
+    "bf16": "bfloat16",
+    "f16": "float16",
+    "s32": "int32",
+    "s16": "int16",
+    "s8": "int8",
+    "u8": "uint8",
 }
+
+
+@cache
+def numpy_type(dtype: str) -> np.dtype[Any]:
+    if dtype == "bf16":
+        import_module("ml_dtypes")  # Registers the name. Importing it can take a second.
+    return np.dtype(NUMPY_NAMES[dtype])
 
 
 def is_integer(dtype: str) -> bool:

@@ -19,14 +19,14 @@ from benchpy.backends.native.kernels import (
 )
 from benchpy.backends.native.nests import Loop, Nest, joined, nests, share_loops
 from benchpy.backends.protocol import Context, Tensor
-from benchpy.tensors.dtypes import NUMPY_TYPES, Array
+from benchpy.tensors.dtypes import NUMPY_NAMES, Array
 from benchpy.tensors.layout import Layout
 
 # In the order of api.h, after the input and the output.
 _OPERANDS = ("src_scales", "src_zero_points", "dst_scales", "dst_zero_points")
 _TENSORS = 2 + len(_OPERANDS)
 _IN, _OUT = 0, 1
-_TYPE_NAMES = {dtype: f"TYPE_{name.upper()}" for name, dtype in NUMPY_TYPES.items()}
+_TYPE_NAMES = {numpy_name: f"TYPE_{name.upper()}" for name, numpy_name in NUMPY_NAMES.items()}
 
 _PIECE_ELEMENTS = 4096
 # The side of a transposed piece that is cut first.
@@ -176,7 +176,7 @@ def _bind(
     )
     source, target = tensors[_IN] or tensors[_OUT], tensors[_OUT]
     assert source and target
-    types = [_TYPE_NAMES[each.data.dtype] for each in (source, target)]
+    types = [_TYPE_NAMES[each.data.dtype.name] for each in (source, target)]
     if types == ["TYPE_S32"] * 2 and not arithmetic.operands and not arithmetic.sum:
         types = ["TYPE_F32"] * 2  # The bits move as they are; a float would hold only 24 of them.
     elements = prod(loop.turns for loop in loops)
