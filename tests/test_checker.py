@@ -7,6 +7,8 @@ from support import NATIVE, native_outputs, problems, verdict_of
 from benchpy.backends.protocol import Backend, Plan
 from benchpy.harness.trial import Trial
 
+LRN, BNORM = "--lrn ic9ih3", "--bnorm --flags=CH mb8ic3ih7"
+LSTM = "--rnn --alg=VANILLA_LSTM l2t20mb4sic200"
 CONV = "--conv ic32ih9oc8kh3ph1"
 
 
@@ -64,6 +66,50 @@ FAULTS = {
         "--pool --dir=BWD_D ic2iw8kw2",
         faulty(setting("src", ..., lambda x: x + np.arange(8, dtype=np.float32) * 1e-6)),
     ),
+    "an LRN that only copies": (LRN, faulty(words="--lrn ic9ih3alpha0")),
+    "an LRN window off by one": (LRN, faulty(words="--lrn ic9ih3ls7alpha0.000170898")),
+    "one channel of an LRN gradient a little off": (
+        "--lrn --dir=BWD_D ic9ih3",
+        faulty(setting("diff_dst", np.s_[:, 8], lambda dy: dy * 0.999)),
+    ),
+    "an unbiased variance": (
+        BNORM,
+        faulty(after=setting("variance", ..., lambda v: v * 392 / 391)),
+    ),
+    "a forgotten eps": (BNORM, faulty(words="--bnorm --flags=CH mb8ic3ih7eps0.0624")),
+    "normalized f16 data": (BNORM, faulty(to_f16("src"))),
+    "a gradient that ignores the relu": (
+        "--bnorm --dir=BWD_D --flags=R ic3ih7",
+        faulty(words="--bnorm --dir=BWD_D ic3ih7"),
+    ),
+    "gelu by tanh": ("--eltwise --alg=gelu_erf 99", faulty(words="--eltwise --alg=gelu_tanh 99")),
+    "tanh of f16": ("--eltwise --alg=tanh 99", faulty(to_f16("src"))),
+    "the wrong side of a clip": (
+        "--eltwise --dir=BWD_D --alg=clip --beta=2 999",
+        faulty(words="--eltwise --dir=BWD_D --alg=clip_v2 --beta=2 999"),
+    ),
+    "swapped gates": (
+        LSTM,
+        faulty(setting("bias", np.s_[:, :, :2], lambda b: b[:, :, ::-1].copy())),
+    ),
+    "recurrent weights cut to f16": (LSTM, faulty(to_f16("weights_iter"))),
+    "a gradient from f16 states": (
+        "--rnn --prop=BWD_DW --alg=VANILLA_GRU l2t20mb4sic200",
+        faulty(to_f16("src_iter")),
+    ),
+    "gradients overwritten, not added": (
+        "--rnn --prop=BWD_DW t2sic4",
+        faulty(setting("diff_bias", ..., 0)),
+    ),
+    "truncation": ("--reorder --ddt=s8 99", faulty(setting("src", ..., np.trunc))),
+    "ties away from zero": (
+        "--reorder --ddt=s8 999",
+        faulty(setting("src", ..., lambda x: np.trunc(x + np.copysign(0.5, x)))),
+    ),
+    "s32 through a float": (
+        "--reorder --sdt=s32 --ddt=s32 99",
+        faulty(setting("src", ..., lambda x: x & ~1)),
+    ),
 }
 
 
@@ -73,6 +119,15 @@ def test_a_wrong_kernel_fails_and_its_twin_passes(fault):
     (problem,) = problems(words)
     assert verdict_of(problem, backend).errors > 0
     assert verdict_of(problem, faulty()).status == "PASSED"
+
+
+def test_a_one_pass_variance_fails():
+    def prepare(problem, inputs, context):
+        outputs, src = native_outputs(problem, inputs), inputs["src"]
+        outputs["variance"] = (src * src).mean(axis=(0, 2, 3)) - src.mean(axis=(0, 2, 3)) ** 2
+        return Plan("one_pass", lambda: None, lambda: outputs)
+
+    assert "[VARIANCE]" in verdict_of(problems(BNORM)[0], Backend("", prepare)).details
 
 
 def test_a_failure_shows_the_tensor_the_index_both_values_and_the_bound():

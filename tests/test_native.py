@@ -15,6 +15,7 @@ from support import (
 
 from benchpy.drivers import DRIVERS
 from benchpy.syntax.batch import bundled_names
+from benchpy.tensors.dtypes import numpy_type
 
 EDGE_OPTIONS = {
     "conv": "--dir=FWD_B,BWD_D,BWD_WB",
@@ -57,7 +58,45 @@ def test_generated_problems_pass(driver, isa):
 
 def test_an_empty_batch_passes():
     conv, pool = "--dir=FWD_B,BWD_D mb0ic3ih5oc4kh3", "--dir=FWD_D,BWD_D mb0ic3ih5kh3"
-    assert_all_pass(benchpy(f"--conv {conv} --pool --tag=abx,axb {pool}"))
+    others = "--lrn mb0ic3ih4 --bnorm --dir=FWD_I mb0ic3 --eltwise 0x3 3x0 --reorder --dtag=ba 0x3"
+    assert_all_pass(benchpy(f"--conv {conv} --pool --tag=abx,axb {pool} {others} --rnn mb0sic4"))
+
+
+@pytest.mark.parametrize("tag", ["abx", "axb", "aBx8b"])
+@pytest.mark.parametrize("outlier", [0, 1e4])
+def test_variance_stays_right_when_the_mean_dwarfs_the_spread(tag, outlier):
+    (problem,) = problems(f"--bnorm --tag={tag} mb4ic3ih150")
+    src = dense_inputs(problem)["src"] + np.float32(1e6)
+    src[0, :, 0, 0] += outlier  # Spoils the kernel's first guess at the mean.
+    variance = native_outputs(problem, {"src": src})["variance"]
+    np.testing.assert_allclose(variance, src.astype(np.float64).var(axis=(0, 2, 3)), rtol=2e-6)
+
+
+@pytest.mark.parametrize("isa", ISAS)
+@pytest.mark.parametrize("dtype", ["f16", "bf16"])
+def test_every_16_bit_value_converts_exactly(isa, dtype):
+    halves = np.arange(1 << 16, dtype=np.uint16).view(numpy_type(dtype))
+    (widen,) = problems(f"--reorder --sdt={dtype} {halves.size}")
+    floats = native_outputs(widen, {"src": halves}, isa)["dst"]
+    np.testing.assert_array_equal(floats, halves.astype(np.float32))
+    # Each value, the ties between neighbours, and the floats on either side of those.
+    ties = floats.view(np.uint32) + (1 << (12 if dtype == "f16" else 15))
+    src = np.concatenate([floats, *((ties + 1 - i).view(np.float32) for i in range(3))])
+    (narrow,) = problems(f"--reorder --ddt={dtype} {src.size}")
+    with np.errstate(all="ignore"):
+        got = native_outputs(narrow, {"src": src}, isa)["dst"].astype(np.float32)
+        np.testing.assert_array_equal(got, src.astype(halves.dtype).astype(np.float32))
+
+
+def test_work_in_place_is_checked_again_after_timing():
+    in_place = "--eltwise --inplace=true --alg=exp 99 --bnorm --inplace=true --flags=C ic3ih5"
+    assert_all_pass(benchpy(f"{in_place} --rnn --prop=BWD_DW sic4 --reorder --attr-post-ops=sum 9"))
+
+
+def test_outputs_beyond_the_caches_pass():
+    image = "--dir=FWD_D,BWD_D --tag=abx,axb mb4ic64ih128"
+    copies = "--reorder --dtag=abx,axb 4x64x128x128 --eltwise --dir=FWD_D,BWD_D 4x64x128x128"
+    assert_all_pass(benchpy(f"--mode=C --lrn {image} --bnorm {image} {copies}"))
 
 
 def test_conv_takes_strided_views():

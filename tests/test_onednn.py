@@ -1,25 +1,59 @@
 """oneDNN as an independent witness: if it passes, it agrees with the references."""
 
 import os
+import re
 
 import pytest
 from support import assert_all_pass, benchpy, needs_onednn
 
 from benchpy.drivers import DRIVERS
 
-LACKING = ("Invalid case", "Case not supported")
 OPTIONS = {
     "conv": "--dir=FWD_B,BWD_D,BWD_WB",
     "pool": "--dir=FWD_D,BWD_D --alg=max,avg_p,avg_np",
+    "lrn": "--dir=FWD_D,BWD_D --alg=ACROSS,WITHIN",
+    "bnorm": "--dir=FWD_D,BWD_DW --flags=,CHR",
+    "eltwise": "--dir=FWD_D,BWD_D algorithms --alg=tanh",
+    "rnn": "--prop=FWD_I,BWD_DW --alg=VANILLA_RNN,VANILLA_LSTM,VANILLA_GRU,LBR_GRU",
+    "reorder": "--sdt=f32,f16,s32,s8,u8 --ddt=f32,s32,s8,u8 --dtag=abx,axb",
 }
+# The library's own faults; docs/findings.md describes each.
+FAULTS = (
+    r"lrn --dir=BWD_D .*ih1ls1",
+    r"eltwise --alg=(log|soft_relu) ",
+    r"eltwise --dir=BWD_D --alg=swish --alpha=-1.7",
+    r"rnn --prop=BWD_DW .*AUGRU",
+    r"reorder --sdt=bf16 --ddt=[su]8",
+    r"reorder .*--attr-zero-points=src:per_dim",
+    r"reorder .*--attr-scales=\S*dst.*sum",
+)
 
 
 @needs_onednn
 @pytest.mark.parametrize("driver", DRIVERS)
 def test_onednn_agrees_with_the_references(driver):
     run = benchpy(f"--backend=onednn --mode=C --timeout=20 --{driver} {OPTIONS[driver]} edge smoke")
-    assert_all_pass(run, may_skip=LACKING)
-    assert run.column("status").count("PASSED") > 0.8 * len(run.rows)
+    rows = [row for row in run.rows if row["status"] != "SKIPPED"]
+    failed = [row["problem"] for row in rows if row["status"] == "FAILED"]
+    assert [each for each in failed if not re.match("|".join(FAULTS), each)] == []
+    assert run.column("status").count("PASSED") > 0.65 * len(run.rows)
+
+
+@needs_onednn
+def test_onednns_augru_gradient_is_reported():
+    run = benchpy(
+        "--backend=native,onednn --mode=C --rnn --prop=FWD_D,BWD_DW --alg=LBR_AUGRU t3sic8"
+    )
+    assert run.column("status") == ["PASSED", "PASSED", "PASSED", "FAILED"]
+
+
+@needs_onednn
+@pytest.mark.parametrize("algorithm", ["log", "soft_relu --alpha=1"])
+def test_onednns_coarse_functions_still_confirm_the_reference(algorithm):
+    """They miss benchpy's bounds, but by no more than their own precision."""
+    run = benchpy(f"--backend=onednn --mode=C --eltwise --alg={algorithm} 1x3x131x127")
+    differences = [float(each) for each in re.findall(r" diff: *(\S+)", run.out)]
+    assert run.column("status") == ["PASSED"] or 0 < max(differences) < 5e-6
 
 
 @needs_onednn

@@ -2,8 +2,11 @@
 
 import numpy as np
 import pytest
-from benchpy.reference import Axis, conv, pool
+from benchpy.reference import Axis, conv, lrn, pool, reorder
+from shapes import CELLS
 from support import dense_inputs, expected_outputs, problems
+
+from benchpy.syntax.attributes import ELTWISE_ALGORITHMS
 
 LINE = np.array([[[1.0, -2.0, 3.0, -4.0, 5.0]]])
 STEP = 1e-6
@@ -16,6 +19,26 @@ GRADIENTS = [
     ("--pool --dir={} --alg=max ic3ih7oh4kh3sh2ph0", "FWD_D", "BWD_D"),
     ("--pool --dir={} --alg=avg_p ic2id5kd2pd1dd1", "FWD_D", "BWD_D"),
     ("--pool --dir={} --alg=avg_np ic3ih7iw9kh3kw4sh2ph1pw2", "FWD_D", "BWD_D"),
+    ("--lrn --dir={} ic7ih3ls5alpha2", "FWD_D", "BWD_D"),
+    ("--lrn --dir={} --alg=WITHIN ic2id4ls4alpha2beta0.6k2", "FWD_D", "BWD_D"),
+    *(
+        (f"--bnorm --dir={{}} --flags={flags} mb3ic4ih3", "FWD_I", "BWD_DW")
+        for flags in ("", "CH", "CHR", "CHA", "GCH")
+    ),
+    *(
+        (f"--eltwise --dir={{}} --alg={name} --alpha=0.3 --beta=0.6 5x40", "FWD_D", "BWD_D")
+        for name in ELTWISE_ALGORITHMS
+        if name != "round"
+    ),
+    *(
+        (f"--rnn --prop={{}} --flags=O {cell} {shape}", "FWD_D", "BWD_DW")
+        for cell in CELLS
+        for shape in (
+            ["t3mb2sic4slc3"]
+            if "AUGRU" in cell
+            else [f"--direction={each} l3t3mb2sic4" for each in ("right2left", "concat", "sum")]
+        )
+    ),
 ]
 
 
@@ -43,6 +66,24 @@ def test_the_two_averages_differ_in_their_divisor():
     assert pool.average_forward(LINE, axes, count_padding=False).tolist() == [[[-0.5, -0.5, 5]]]
 
 
+def test_an_even_lrn_window_covers_one_less_but_divides_by_its_size():
+    parameters = lrn.Parameters(axes=(2,), size=4, alpha=4, beta=1, k=1)
+    assert lrn.forward(LINE, parameters)[0, 0] == pytest.approx(LINE[0, 0] / [6, 15, 30, 51, 42])
+
+
+@pytest.mark.parametrize(
+    ("dtype", "values", "stored"),
+    [
+        (np.int8, [0.5, 1.5, -2.5, 127.5, -1e10], [0, 2, -2, 127, -128]),
+        (np.uint8, [-0.6, 254.5, 300], [0, 254, 255]),
+        (np.int32, [3e9, -3e9], [2147483520, -(2**31)]),
+        (np.float16, [2049, 2051, 65519, 65520], [2048, 2052, 65504, np.inf]),
+    ],
+)
+def test_stores_saturate_and_round_ties_to_even(dtype, values, stored):
+    assert reorder.store(np.array(values), dtype).tolist() == stored
+
+
 @pytest.mark.parametrize(("command", "forward_pass", "backward_passes"), GRADIENTS)
 def test_gradients_match_finite_differences(command, forward_pass, backward_passes):
     (forward,) = problems(command.format(forward_pass))
@@ -62,4 +103,4 @@ def test_gradients_match_finite_differences(command, forward_pass, backward_pass
             slope = sum(((up[n] - down[n]) * weights[n]).sum() for n in weights) / (2 * STEP)
             assert (gradient * direction).sum() == pytest.approx(slope, rel=1e-6, abs=1e-7), name
             checked.add(name)
-    assert checked == set(inputs)
+    assert checked == set(inputs) - {"mean", "variance"}

@@ -24,6 +24,8 @@ class Build(NamedTuple):
     def options(self) -> list[str]:
         # ISO C mode forbids fusing a multiplication with an addition unless asked.
         common = ["-std=c11", "-O2", "-g1", "-ffp-contract=fast", "-fno-math-errno", "-Wno-psabi"]
+        # GCC interleaves independent chains only if asked; Clang does so anyway.
+        common += _if_accepted(("-fschedule-insns", "-fsched-pressure"))
         return [*common, f"-DLANES={self.lanes}", f"-DREGISTERS={self.registers}", *self.flags]
 
 
@@ -57,13 +59,20 @@ def module(isa: str) -> FFI:
 
 
 @cache
-def _openmp() -> list[str]:
-    """The flag for OpenMP; without it the kernels run on one thread."""
+def _if_accepted(
+    flags: tuple[str, ...], program: str = "int main(void) { return 0; }"
+) -> list[str]:
     compiler = shlex.split(os.environ.get("CC") or sysconfig.get_config_var("CC"))
-    program = b"#include <omp.h>\nint main(void) { return omp_get_max_threads(); }"
-    command = [*compiler, "-fopenmp", "-xc", "-", "-o", os.devnull]
-    works = subprocess.run(command, input=program, capture_output=True).returncode == 0
-    return ["-fopenmp"] if works else []
+    command = [*compiler, *flags, "-Werror", "-xc", "-", "-o", os.devnull]
+    works = subprocess.run(command, input=program, text=True, capture_output=True).returncode == 0
+    return list(flags) if works else []
+
+
+def _openmp() -> list[str]:
+    """Without it the kernels run on one thread."""
+    return _if_accepted(
+        ("-fopenmp",), "#include <omp.h>\nint main(void) { return omp_get_max_threads(); }"
+    )
 
 
 # cffi's setuptools hook asks for each module by the name of a global.

@@ -6,6 +6,7 @@ from benchpy.backends.native.kernels import (
     Fields,
     ceil_div,
     kernels_for,
+    l2_floats,
     outgrows_caches,
     round_up,
 )
@@ -20,6 +21,9 @@ _SMALLEST_TASK = 1 << 14
 _LONGEST_PERIOD = 1024
 _AHEAD_FLOATS = 1024
 _DOUBLE_BYTES = 8
+# In vectors.
+_SHORT_RUN = 64
+_MOST_TASK_GROUPS = 64
 
 
 def prepare(problem: Bnorm, _: Tensors, context: Context) -> Plan:
@@ -32,9 +36,24 @@ def prepare(problem: Bnorm, _: Tensors, context: Context) -> Plan:
     period = lcm(block, kernels.lanes)
     period = block if period > min(_LONGEST_PERIOD, max(run_length, kernels.lanes)) else period
     width = strip if strip % period == 0 and period % kernels.lanes == 0 else period
-    chunk_rows = 64 if width <= strip else 16
-    parts = _parts(groups, runs * run_length, context.threads)
-    slots, table_size = context.threads if parts == 1 else groups, round_up(period, kernels.lanes)
+    chunk_rows = [64, 64] if width <= strip else [8, 16]
+    group_floats = max(1, runs * run_length)
+    parts = _parts(groups, group_floats, period, context.threads)
+    has_short_runs = parts == 1 and period == kernels.lanes and run_length <= _SHORT_RUN * period
+    task_groups, ahead = (
+        min(ceil_div(_SMALLEST_TASK, group_floats), _MOST_TASK_GROUPS),
+        _AHEAD_FLOATS,
+    )
+    if has_short_runs:
+        share = ceil_div(groups, context.threads * _TASKS_PER_THREAD)
+        task_groups = max(
+            task_groups, min(l2_floats() // 4 // group_floats, share, _MOST_TASK_GROUPS)
+        )
+        ahead = groups * run_length
+    elif width > strip:
+        ahead = max(ahead, chunk_rows[1] * width)
+    slots = context.threads * task_groups if parts == 1 else groups
+    table_size = round_up(period, kernels.lanes)
     fields: Fields = {
         "threads": context.threads,
         "streams": outgrows_caches(problem.bytes_moved()) and not problem.inplace,
@@ -52,13 +71,10 @@ def prepare(problem: Bnorm, _: Tensors, context: Context) -> Plan:
         "width": width,
         "period": period,
         "chunk_rows": chunk_rows,
-        "ahead": min(_AHEAD_FLOATS, 2 * run_length)
-        if width <= strip
-        else 4 * strip
-        if width > 512
-        else chunk_rows * width,
+        "ahead": ahead,
+        "has_short_runs": has_short_runs,
         "parts": parts,
-        "task_groups": ceil_div(_SMALLEST_TASK, max(1, runs * run_length)),
+        "task_groups": task_groups,
         "out": program.data("diff_src" if problem.is_backward else "dst", tag),
         "table_size": table_size,
         "tables": program.zeros(slots * kernels.lib.BNORM_TABLES * table_size),
@@ -85,8 +101,10 @@ def _layout(problem: Bnorm, lanes: int) -> tuple[str, int]:
     return "axb", problem.shape.ic
 
 
-def _parts(groups: int, group_floats: int, threads: int) -> int:
+def _parts(groups: int, group_floats: int, period: int, threads: int) -> int:
     """One, if whole groups keep every thread busy for most of the time."""
     if group_floats < 2 * _SMALLEST_TASK or groups >= 0.85 * round_up(groups, threads):
         return 1
-    return min(ceil_div(threads * _TASKS_PER_THREAD, groups), group_floats // _SMALLEST_TASK)
+    # Each part has sums of its own to clear and add up.
+    most = min(group_floats // _SMALLEST_TASK, max(threads, group_floats // (256 * period)))
+    return min(ceil_div(threads * _TASKS_PER_THREAD, groups), most)

@@ -28,7 +28,7 @@ _TENSORS = 2 + len(_OPERANDS)
 _IN, _OUT = 0, 1
 _TYPE_NAMES = {numpy_name: f"TYPE_{name.upper()}" for name, numpy_name in NUMPY_NAMES.items()}
 
-_PIECE_ELEMENTS = 4096
+_PIECE_ELEMENTS = 8192
 # The side of a transposed piece that is cut first.
 _SHORT_SIDE = 128
 _WIDEST_VECTOR = 16
@@ -120,13 +120,13 @@ class _Side:
         for turns, steps in (*whole, (self.piece, cut.steps)):
             moves = np.multiply.outer(steps, np.arange(turns))
             offsets = (moves[:, :, None] + offsets[:, None, :]).reshape(_TENSORS, -1)
+        gaps = np.diff(offsets) if self.size > 1 else np.ones_like(offsets)
         return {
             "cut": cut,
             "piece": self.piece,
             "turn_size": self.size // self.piece,
             "offsets": list(offsets),
-            "is_dense": (offsets == np.arange(self.size)).all(axis=1).tolist(),
-            "is_constant": (offsets == 0).all(axis=1).tolist(),
+            "pitch": np.where((gaps == gaps[:, :1]).all(axis=1), gaps[:, 0], -1).tolist(),
         }
 
 

@@ -18,10 +18,10 @@ from benchpy.drivers.problem import Tensors
 from benchpy.tensors.layout import Layout
 
 _LEVELS = 5
-# A sheet of this size stays in L1, together with the tile's data.
-_TILE_FLOATS = 4096
+# A sheet of this size stays in L1.
+_TILE_FLOATS = 8192
 # Shorter pieces of a row waste the memory's prefetching.
-_SHORTEST_RUN = 128
+_SHORTEST_RUN = 256
 
 
 class _Level(NamedTuple):
@@ -57,7 +57,7 @@ def prepare(problem: Lrn, _: Tensors, context: Context) -> Plan:
         tiling = _tile_axes(mb * pixels, [block], 1, reach, kernels.lanes)
     else:
         tiling = _tile_blocks(mb, blocks, pixels, block, reach, kernels.lanes)
-    margin = round_up(max(reach * step for reach, step in tiling.axes), kernels.lanes)
+    margin = round_up(sum(reach * step for reach, step in tiling.axes), kernels.lanes)
     sheets = context.threads * kernels.lib.LRN_SHEETS
     program = Program(problem, context)
     fields = {

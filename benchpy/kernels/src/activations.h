@@ -122,7 +122,10 @@ FUNCTION(mish_slope) {
     return (n + 4 * x * e * (e + 1) * inverse) * inverse;
 }
 
-FUNCTION(gelu_erf_value) { return at_least(x, 0) - at_most(absolute(x), 15) * normal_at(x).tail; }
+FUNCTION(gelu_erf_value) {
+    Vec size = at_most(absolute(x), NORMAL_TAIL_END);
+    return at_least(x, 0) - size * quick_normal_tail(size);
+}
 FUNCTION(gelu_erf_slope) {
     Normal normal = normal_at(x);
     Vec at_negative = normal.tail - at_most(absolute(x), 15) * 0.39894228f * normal.bell;

@@ -148,7 +148,8 @@ void eltwise_run(const Eltwise *eltwise);
 
 /* ---- Local response normalization ---- */
 
-/* One dimension of the data, of which a tile takes `piece` turns. The innermost counts vectors. */
+/* One dimension of the data, of which a tile takes `piece` turns. The innermost counts
+ * neighbouring vectors. */
 typedef struct {
     int64_t size, piece, step, scratch_step;
 } Level;
@@ -187,16 +188,18 @@ typedef struct {
     int64_t channels, values_per_channel;
     int64_t groups, group_step, block;
     int64_t runs, run_step, run_length;
-    int64_t width, period, chunk_rows;
-    int64_t ahead; /* how far to prefetch */
-    /* With one part, a task takes whole groups, and has the tables of its thread. */
+    int64_t width, period;
+    int64_t chunk_rows[2]; /* taken together when writing, and when summing */
+    int64_t ahead;         /* how far to prefetch */
+    /* With one part, a task takes whole groups, and has the slots of its thread. */
     int64_t parts, task_groups;
+    int has_short_runs; /* then there is one part, and the period is one vector */
     /* What a pass lacks is NULL. `out` is dst or diff_src. */
     const float *src, *src_add, *scale, *shift, *diff_dst;
     float *out, *mean, *variance, *diff_src_add, *diff_scale, *diff_shift;
     int64_t table_size; /* the period in whole vectors */
-    float *tables;      /* [thread or group][BNORM_TABLES][table_size], all zero at first */
-    double *sums;       /* [thread or group][part][2][table_size] */
+    float *tables;      /* [slot or group][BNORM_TABLES][table_size], all zero at first */
+    double *sums;       /* [slot or group][part][2][table_size] */
 } Bnorm;
 
 enum { BNORM_MEAN, BNORM_GAIN, BNORM_SHIFT, BNORM_SLOPE, BNORM_LEVEL, BNORM_TABLES };
@@ -276,8 +279,7 @@ typedef struct {
     CopyLoop cut;
     int64_t piece, turn_size;
     const int64_t *offsets[COPY_TENSORS]; /* [piece * turn_size] */
-    int is_dense[COPY_TENSORS];           /* the offsets are 0, 1, 2.. */
-    int is_constant[COPY_TENSORS];
+    int64_t pitch[COPY_TENSORS];          /* between neighbouring offsets; -1 if it varies */
 } Side;
 
 /* A nest of loops that copies one element per turn. Lines are contiguous in `out` if any are. */

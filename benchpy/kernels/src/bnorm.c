@@ -5,6 +5,7 @@
  * Otherwise the threads share every group, and add up their parts in a fixed order. */
 #include "bnorm_sweeps.h"
 #include "parallel.h"
+#include "simd.h"
 
 #define SAMPLES 8
 /* A guess that misses by more than two deviations would cost the variance over two bits. */
@@ -31,6 +32,10 @@ INLINE float *table(const Group *group, int which) {
 static void repeat(const Group *group, int which) {
     float *values = table(group, which);
     int64_t block = group->bnorm->block;
+    if (block == 1 && group->bnorm->period == LANES) {
+        store(values, splat(values[0]));
+        return;
+    }
     for (int64_t c = group->channels; c < block; c++)
         values[c] = 0;
     for (int64_t start = block; start < group->bnorm->period; start += block)
@@ -43,8 +48,8 @@ static void fold(const Group *group) {
     const Bnorm *bnorm = group->bnorm;
     int64_t size = bnorm->table_size;
     for (int64_t part = 1; part < bnorm->parts; part++)
-        for (int64_t i = 0; i < 2 * size; i++)
-            group->sums[i] += group->sums[part * 2 * size + i];
+        for (int64_t i = 0; i < 2 * size; i += LANES / 2)
+            *(Doubles *)(group->sums + i) += *(Doubles *)(group->sums + part * 2 * size + i);
     for (int64_t c = 0; c < bnorm->block && bnorm->block < bnorm->period; c++) {
         double first = 0, second = 0;
         for (int64_t i = c; i < bnorm->period; i += bnorm->block) {
@@ -156,8 +161,12 @@ static void sweep_task(const void *job, int64_t task, int thread) {
 static void sweep_batch(Batch *batch, Sweep sweep) {
     const Bnorm *bnorm = batch->bnorm;
     batch->sweep = sweep;
-    if (bnorm->parts == 1)
-        sweep_task(batch, 0, 0);
+    Group first = member(batch, 0);
+    if (bnorm->has_short_runs)
+        sweep_neighbours(bnorm, sweep, batch->first, batch->count, first.tables, first.sums);
+    else if (bnorm->parts == 1)
+        for (int64_t i = 0; i < batch->count; i++)
+            sweep_task(batch, i, 0);
     else if (sweep == SUM_DEVIATIONS || sweep == SUM_GRADIENTS)
         parallel_for(bnorm->threads, batch->count * bnorm->parts, sweep_task, batch);
     else
@@ -203,9 +212,11 @@ static void run_batch(Batch batch) {
 
 static void run_whole_groups(const void *job, int64_t task, int thread) {
     const Bnorm *bnorm = job;
-    int64_t stop = min((task + 1) * bnorm->task_groups, bnorm->groups);
-    for (int64_t group = task * bnorm->task_groups; group < stop; group++)
-        run_batch((Batch){.bnorm = bnorm, .first = group, .count = 1, .first_slot = thread});
+    int64_t first = task * bnorm->task_groups;
+    run_batch((Batch){.bnorm = bnorm,
+                      .first = first,
+                      .count = min(bnorm->task_groups, bnorm->groups - first),
+                      .first_slot = thread * bnorm->task_groups});
 }
 
 void bnorm_run(const Bnorm *bnorm) {

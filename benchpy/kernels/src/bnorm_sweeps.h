@@ -14,3 +14,8 @@ typedef enum {
 /* Sweeps one part of one group. The two summing sweeps overwrite `sums`. */
 void sweep_part(const Bnorm *bnorm, Sweep sweep, int64_t group, int64_t part, const float *tables,
                 double *sums);
+
+/* Sweeps `count` whole groups with short runs and tables of one vector, in the order of memory.
+ * Group by group, the runs would crowd a few cache sets and defeat prefetching. */
+void sweep_neighbours(const Bnorm *bnorm, Sweep sweep, int64_t first, int64_t count,
+                      const float *tables, double *sums);

@@ -11,22 +11,21 @@ INLINE void apply(Function *function, bool is_derivative, const Eltwise *job, in
     Parameters parameters = parameters_of(eltwise.alpha, eltwise.beta);
     int64_t i = task * eltwise.task_size, stop = min(i + eltwise.task_size, eltwise.count);
     bool streams = eltwise.streams && is_aligned(eltwise.out + i);
-    for (; i + LANES <= stop; i += LANES) {
-        prefetch(eltwise.in, i + AHEAD);
-        Vec result = function(load(eltwise.in + i), parameters);
-        if (is_derivative) {
-            prefetch(eltwise.diff_dst, i + AHEAD);
-            result *= load(eltwise.diff_dst + i);
+    for (; i + CHAINS * LANES <= stop; i += CHAINS * LANES) {
+        Vec results[CHAINS];
+        prefetch_run(eltwise.in, i + AHEAD, CHAINS * LANES);
+        if (is_derivative)
+            prefetch_run(eltwise.diff_dst, i + AHEAD, CHAINS * LANES);
+        UNROLLED
+        for (int v = 0; v < CHAINS; v++) {
+            results[v] = function(load(eltwise.in + i + v * LANES), parameters);
+            if (is_derivative)
+                results[v] *= load(eltwise.diff_dst + i + v * LANES);
         }
-        if (streams) {
-            stream(eltwise.out + i, result);
-        } else {
-            prefetch(eltwise.out, i + AHEAD);
-            store(eltwise.out + i, result);
-        }
+        store_run(eltwise.out + i, results, CHAINS, streams);
     }
-    if (i < stop) {
-        int lanes = (int)(stop - i);
+    for (; i < stop; i += LANES) {
+        int lanes = (int)min(LANES, stop - i);
         Vec result = function(load_some(eltwise.in + i, lanes), parameters);
         if (is_derivative)
             result *= load_some(eltwise.diff_dst + i, lanes);

@@ -8,14 +8,18 @@
 #include "vector_math.h"
 
 #define LEVELS 5
+#define LINE_CHAINS 2
 
-typedef enum { SQUARE, NORMALIZE, SPLIT_GRADIENT, JOIN_GRADIENT } Stage;
+typedef enum { SQUARE, NORMALIZE, SPLIT_GRADIENT, JOIN_GRADIENT, STAGES } Stage;
+typedef enum { ANY_POWER, ANY_REACH, REACH_1, REACH_2, SPREAD_REACH_2, THREE_BY_THREE, KINDS } Kind;
 
 /* The compile-time shape of one instance. */
 typedef struct {
     Stage stage;
     int reach; /* 0 if not known */
     bool usual_power;
+    bool square; /* a 3x3 window, summed at once */
+    bool spread; /* a line's vectors may lie apart in the sheets */
 } Form;
 
 typedef struct {
@@ -24,6 +28,7 @@ typedef struct {
     float *sheets[LRN_SHEETS];
     const float *summands; /* summed along every axis but the last */
     Reach last_axis;
+    int64_t row_step, vector_step;
     int64_t counts[LEVELS], next_tile;
     int last_lanes;
     bool streams;
@@ -45,60 +50,112 @@ INLINE Vec usual_power(Vec base) {
     return cube + cube * miss * (0.75f + 0.65625f * miss);
 }
 
-INLINE void visit(Form form, const Tile *tile, int64_t at, int64_t in_sheet, int lanes) {
-    bool whole = lanes == LANES;
-    Vec x = whole ? load(tile->src + at) : load_some(tile->src + at, lanes), result;
-    if (form.stage == SQUARE) {
-        store(tile->sheets[LRN_SQUARES] + in_sheet, x * x);
-        return;
-    }
-    Vec sum = window_sum(form.reach, tile->summands + in_sheet, tile->last_axis);
+/* One vector's results: for the output or a sheet, and in SPLIT_GRADIENT a term. */
+typedef struct {
+    Vec value, term;
+} Results;
+
+INLINE Results compute(Form form, const Tile *tile, int64_t at, int64_t in_sheet, int lanes) {
+    Vec x = lanes == LANES ? load(tile->src + at) : load_some(tile->src + at, lanes);
+    if (form.stage == SQUARE)
+        return (Results){.value = x * x};
+    const float *centre = tile->summands + in_sheet;
+    Vec sum = window_sum(form.reach, centre, tile->last_axis);
+    if (form.square)
+        sum += window_sum(1, centre - tile->row_step, tile->last_axis) +
+               window_sum(1, centre + tile->row_step, tile->last_axis);
     if (form.stage == JOIN_GRADIENT) {
         prefetch_far(tile->diff_dst, at + tile->next_tile);
-        result = load(tile->sheets[LRN_OWN] + in_sheet) - tile->slope * x * sum;
-    } else {
-        prefetch_far(tile->src, at + tile->next_tile);
-        Vec base = clamp(tile->k + tile->weight * sum, FLT_MIN, FLT_MAX);
-        Vec factor = form.usual_power
-                         ? usual_power(base)
-                         : if_equal(base, base, positive_power(base, tile->exponent), base);
-        result = x * factor;
-        if (form.stage == SPLIT_GRADIENT) {
-            Vec dy = whole ? load(tile->diff_dst + at) : load_some(tile->diff_dst + at, lanes);
-            store(tile->sheets[LRN_OWN] + in_sheet, dy * factor);
-            store_some(tile->sheets[LRN_TERMS] + in_sheet, dy * result / base, lanes);
-            return;
-        }
+        return (Results){.value = load(tile->sheets[LRN_OWN] + in_sheet) - tile->slope * x * sum};
     }
-    if (whole && tile->streams && is_aligned(tile->out + at)) {
-        stream(tile->out + at, result);
+    prefetch_far(tile->src, at + tile->next_tile);
+    Vec base = clamp(tile->k + tile->weight * sum, FLT_MIN, FLT_MAX);
+    Vec factor = form.usual_power
+                     ? usual_power(base)
+                     : if_equal(base, base, positive_power(base, tile->exponent), base);
+    if (form.stage == NORMALIZE)
+        return (Results){.value = x * factor};
+    Vec dy = lanes == LANES ? load(tile->diff_dst + at) : load_some(tile->diff_dst + at, lanes);
+    return (Results){dy * factor, dy * factor * (x / base)};
+}
+
+INLINE void keep(Form form, const Tile *tile, Results results, int64_t at, int64_t in_sheet,
+                 int lanes) {
+    if (form.stage == SQUARE) {
+        store(tile->sheets[LRN_SQUARES] + in_sheet, results.value);
+    } else if (form.stage == SPLIT_GRADIENT) {
+        store(tile->sheets[LRN_OWN] + in_sheet, results.value);
+        store_some(tile->sheets[LRN_TERMS] + in_sheet, results.term, lanes);
+    } else if (lanes == LANES && tile->streams && is_aligned(tile->out + at)) {
+        stream(tile->out + at, results.value);
     } else {
-        prefetch_far(tile->out, at + tile->next_tile);
-        store_some(tile->out + at, result, lanes);
+        store_some(tile->out + at, results.value, lanes);
     }
 }
 
-INLINE void visit_all(Form form, const Lrn *lrn, const Tile *in_memory) {
-    const Tile tile = *in_memory;
-    const Level *levels = lrn->levels, inner = levels[LEVELS - 1];
-    const int64_t *counts = tile.counts, whole = counts[4] - (tile.last_lanes < LANES);
-    for (int64_t i = 0; i < counts[0]; i++) {
-        for (int64_t j = 0; j < counts[1]; j++) {
-            for (int64_t k = 0; k < counts[2]; k++) {
-                int64_t line = i * levels[0].step + j * levels[1].step + k * levels[2].step;
-                int64_t sheet_line = i * levels[0].scratch_step + j * levels[1].scratch_step +
-                                     k * levels[2].scratch_step;
-                for (int64_t l = 0; l < counts[3]; l++) {
-                    int64_t at = line + l * levels[3].step;
-                    int64_t in_sheet = sheet_line + l * levels[3].scratch_step;
-                    for (int64_t v = 0; v < whole; v++) {
-                        visit(form, &tile, at, in_sheet, LANES);
-                        at += inner.step;
-                        in_sheet += inner.scratch_step;
-                    }
-                    if (tile.last_lanes < LANES)
-                        visit(form, &tile, at, in_sheet, tile.last_lanes);
-                }
+INLINE void visit_line(Form form, const Tile *restrict tile, int64_t at, int64_t in_sheet) {
+    int64_t count = tile->counts[LEVELS - 1], whole = count - (tile->last_lanes < LANES), v = 0;
+    int64_t step = form.spread ? tile->vector_step : LANES;
+    for (; v + LINE_CHAINS <= whole; v += LINE_CHAINS) {
+        Results results[LINE_CHAINS];
+        UNROLLED
+        for (int i = 0; i < LINE_CHAINS; i++)
+            results[i] =
+                compute(form, tile, at + (v + i) * LANES, in_sheet + (v + i) * step, LANES);
+        UNROLLED
+        for (int i = 0; i < LINE_CHAINS; i++)
+            keep(form, tile, results[i], at + (v + i) * LANES, in_sheet + (v + i) * step, LANES);
+    }
+    for (; v < count; v++) {
+        int lanes = v < whole ? LANES : tile->last_lanes;
+        Results results = compute(form, tile, at + v * LANES, in_sheet + v * step, lanes);
+        keep(form, tile, results, at + v * LANES, in_sheet + v * step, lanes);
+    }
+}
+
+/* Each instance is a function of its own, which gives the register allocator an easy job. */
+typedef void Visitor(const Tile *tile, int64_t at, int64_t in_sheet);
+
+/* clang-format off */
+#define EACH_KIND(X, stage)                                                                        \
+    X(stage, ANY_POWER, 0, false, true) X(stage, ANY_REACH, 0, true, true)                         \
+    X(stage, REACH_1, 1, true, false) X(stage, REACH_2, 2, true, false)                            \
+    X(stage, SPREAD_REACH_2, 2, true, true) X(stage, THREE_BY_THREE, 1, true, false)
+#define EACH_FORM(X)                                                                               \
+    EACH_KIND(X, SQUARE) EACH_KIND(X, NORMALIZE)                                                   \
+    EACH_KIND(X, SPLIT_GRADIENT) EACH_KIND(X, JOIN_GRADIENT)
+/* clang-format on */
+
+#define DEFINE(stage, kind, reach, usual_power, spread)                                            \
+    static void visit_##stage##_##kind(const Tile *restrict tile, int64_t at, int64_t in_sheet) {  \
+        visit_line((Form){stage, reach, usual_power, kind == THREE_BY_THREE, spread}, tile, at,    \
+                   in_sheet);                                                                      \
+    }
+EACH_FORM(DEFINE)
+
+#define LIST(stage, kind, reach, usual_power, spread) [stage][kind] = visit_##stage##_##kind,
+static Visitor *const visitors[STAGES][KINDS] = {EACH_FORM(LIST)};
+
+static Kind kind_of(const Lrn *lrn) {
+    int64_t reach = lrn->axes[lrn->axis_count - 1].reach;
+    if (lrn->beta != 0.75f)
+        return ANY_POWER;
+    if (lrn->levels[LEVELS - 1].scratch_step != LANES)
+        return reach == 2 ? SPREAD_REACH_2 : ANY_REACH;
+    if (reach == 1)
+        return lrn->axis_count == 2 && lrn->axes[0].reach == 1 ? THREE_BY_THREE : REACH_1;
+    return reach == 2 ? REACH_2 : ANY_REACH;
+}
+
+static void visit_all(Visitor *visit, const Level *levels, const Tile *tile) {
+    for (int64_t i = 0; i < tile->counts[0]; i++) {
+        for (int64_t j = 0; j < tile->counts[1]; j++) {
+            for (int64_t k = 0; k < tile->counts[2]; k++) {
+                int64_t at = i * levels[0].step + j * levels[1].step + k * levels[2].step;
+                int64_t in_sheet = i * levels[0].scratch_step + j * levels[1].scratch_step +
+                                   k * levels[2].scratch_step;
+                for (int64_t l = 0; l < tile->counts[3]; l++)
+                    visit(tile, at + l * levels[3].step, in_sheet + l * levels[3].scratch_step);
             }
         }
     }
@@ -123,16 +180,13 @@ static const float *sum_outer_axes(const Lrn *lrn, const Tile *tile, int sheet) 
     return from;
 }
 
-INLINE void run_stage(Stage stage, const Lrn *lrn, Tile *tile) {
-    tile->summands = sum_outer_axes(lrn, tile, stage == JOIN_GRADIENT ? LRN_TERMS : LRN_SQUARES);
-    if (lrn->beta != 0.75f && stage != JOIN_GRADIENT)
-        visit_all((Form){stage, 0, false}, lrn, tile);
-    else if (tile->last_axis.reach == 1)
-        visit_all((Form){stage, 1, true}, lrn, tile);
-    else if (tile->last_axis.reach == 2)
-        visit_all((Form){stage, 2, true}, lrn, tile);
-    else
-        visit_all((Form){stage, 0, true}, lrn, tile);
+static void run_stage(Stage stage, const Lrn *lrn, Tile *tile) {
+    Kind kind = kind_of(lrn);
+    int sheet = stage == JOIN_GRADIENT ? LRN_TERMS : LRN_SQUARES;
+    if (stage != SQUARE)
+        tile->summands =
+            kind == THREE_BY_THREE ? tile->sheets[sheet] : sum_outer_axes(lrn, tile, sheet);
+    visit_all(visitors[stage][kind], lrn->levels, tile);
 }
 
 /* Returns where a tile starts, and gives its turns at each level. */
@@ -153,6 +207,8 @@ static int64_t locate(const Lrn *lrn, int64_t number, int64_t *counts, int *last
 static void run_task(const void *job, int64_t task, int thread) {
     const Lrn *lrn = job;
     Tile tile = {.last_axis = lrn->axes[lrn->axis_count - 1],
+                 .row_step = lrn->axes[0].step,
+                 .vector_step = lrn->levels[LEVELS - 1].scratch_step,
                  .streams = lrn->streams,
                  .weight = lrn->weight,
                  .k = lrn->k,
@@ -167,7 +223,7 @@ static void run_task(const void *job, int64_t task, int thread) {
     for (int i = 0; i < LRN_SHEETS; i++)
         tile.sheets[i] = lrn->scratch + (thread * LRN_SHEETS + i) * sheet_size + lrn->margin;
 
-    visit_all((Form){.stage = SQUARE}, lrn, &tile);
+    run_stage(SQUARE, lrn, &tile);
     if (lrn->diff_dst) {
         tile.diff_dst = lrn->diff_dst + start;
         run_stage(SPLIT_GRADIENT, lrn, &tile);

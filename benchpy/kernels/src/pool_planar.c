@@ -22,14 +22,16 @@ static void run_task(const void *job, int64_t task, int thread) {
         float *to = in + i * band.inputs * LANES;
         if (planes < LANES)
             memset(to, 0, (size_t)band.inputs * sizeof(Vec));
-        transpose(pool->in + first * in_plane + band.in, in_plane, to, LANES, planes, band.inputs);
+        transpose((Matrix){(float *)pool->in + first * in_plane + band.in, in_plane, NULL},
+                  (Matrix){to, LANES, NULL}, planes, band.inputs, false);
     }
     pool_box(pool, &box, in, box.first[0] * in_plane + band.in, out,
              box.first[0] * out_plane + band.out);
     for (int64_t i = 0; i < box.count[0]; i++) {
         int64_t first = (box.first[0] + i) * LANES, planes = min(LANES, planar->planes - first);
-        transpose(out + i * band.outputs * LANES, LANES, pool->out + first * out_plane + band.out,
-                  out_plane, band.outputs, planes);
+        transpose((Matrix){out + i * band.outputs * LANES, LANES, NULL},
+                  (Matrix){pool->out + first * out_plane + band.out, out_plane, NULL}, band.outputs,
+                  planes, false);
     }
 }
 

@@ -7,112 +7,44 @@
 #include "reorder_lines.h"
 #include "transpose.h"
 
-/* A matrix whose i-th row is at `offsets[i]`, or at `i * pitch` if that is NULL. */
-typedef struct {
-    float *data;
-    const int64_t *offsets;
-    int64_t pitch, ahead;
-} Lines;
-
-INLINE float *line_at(bool tabled, Lines lines, int64_t i) {
-    return lines.data + (tabled ? lines.offsets[i] : i * lines.pitch);
-}
-
-typedef struct {
-    bool in_tabled, out_tabled, whole, streams;
-} Form;
-
-INLINE void transpose_at(Form form, Lines in, Lines out, int64_t row, int64_t column, int rows,
-                         int columns) {
-    Vec square[LANES];
-    UNROLLED
-    for (int r = 0; r < LANES; r++) {
-        square[r] = splat(0);
-        if (r < rows) {
-            const float *from = line_at(form.in_tabled, in, row + r) + column;
-            square[r] = form.whole ? load(from) : load_some(from, columns);
-            if (form.in_tabled)
-                prefetch_far(from, in.ahead);
-        }
-    }
-    transpose_square(square);
-    UNROLLED
-    for (int c = 0; c < LANES; c++) {
-        if (c >= columns)
-            continue;
-        float *to = line_at(form.out_tabled, out, column + c) + row;
-        if (form.streams && is_aligned(to)) {
-            stream(to, square[c]);
-            continue;
-        }
-        store_some(to, square[c], rows);
-        if (form.out_tabled)
-            prefetch_far(to, out.ahead);
-    }
-}
-
-/* A ragged last square overlaps the one before it, so only a side under a vector needs masks. */
-INLINE void transpose_lines(Form form, Lines in, Lines out, int64_t rows, int64_t columns) {
-    Form ragged = {form.in_tabled, form.out_tabled, false, false};
-    for (int64_t c = 0; c < columns; c += LANES) {
-        for (int64_t r = 0; r < rows; r += LANES) {
-            int64_t row = max(0, min(r, rows - LANES)), column = max(0, min(c, columns - LANES));
-            if (rows >= LANES && columns >= LANES)
-                transpose_at(form, in, out, row, column, LANES, LANES);
-            else
-                transpose_at(ragged, in, out, row, column, (int)min(LANES, rows),
-                             (int)min(LANES, columns));
-        }
-    }
-}
-
-static void transpose_piece(Lines in, Lines out, int64_t rows, int64_t columns, bool streams) {
-    if (!in.offsets)
-        transpose(in.data, in.pitch, out.data, out.pitch, rows, columns);
-    else if (!out.offsets)
-        transpose_lines((Form){true, false, true, false}, in, out, rows, columns);
-    else if (streams)
-        transpose_lines((Form){true, true, true, true}, in, out, rows, columns);
-    else
-        transpose_lines((Form){true, true, true, false}, in, out, rows, columns);
-}
-
-static void copy_piece(const Reorder *reorder, const Piece *piece, const Piece *next) {
-    _Alignas(64) float lines[LARGEST_PIECE], widened[LARGEST_PIECE];
+/* Returns whether the piece has reached the output; otherwise it is in `lines`. */
+static bool transpose_piece(const Reorder *reorder, const Piece *piece, Matrix lines) {
+    _Alignas(64) float widened[LARGEST_PIECE];
     const Side *along = &reorder->along, *across = &reorder->across;
+    Matrix in = {widened, ceil_div(piece->lines, LANES) * LANES, NULL};
+    if (reorder->in_type == TYPE_F32)
+        in = (Matrix){(float *)reorder->data[COPY_IN] + piece->starts[COPY_IN],
+                      along->pitch[COPY_IN], along->offsets[COPY_IN]};
+    else
+        widen(reorder, piece->starts[COPY_IN], along->offsets[COPY_IN], piece->length, NULL,
+              piece->lines, widened, in.pitch);
+    bool is_direct =
+        reorder->out_type == TYPE_F32 && along->pitch[COPY_OUT] == 1 && !has_arithmetic(reorder);
+    if (is_direct)
+        lines = (Matrix){(float *)reorder->data[COPY_OUT] + piece->starts[COPY_OUT],
+                         across->pitch[COPY_OUT], across->offsets[COPY_OUT]};
+    transpose(in, lines, piece->length, piece->lines, is_direct && reorder->streams);
+    return is_direct;
+}
+
+static void copy_piece(const Reorder *reorder, const Piece *piece) {
+    _Alignas(64) float lines[LARGEST_PIECE];
+    const int64_t *elements = reorder->along.offsets[COPY_IN],
+                  *runs = reorder->across.offsets[COPY_IN];
     int64_t pitch = ceil_div(piece->length, LANES) * LANES, start = piece->starts[COPY_IN];
-    bool is_float = reorder->in_type == TYPE_F32;
+    bool is_dense = reorder->along.pitch[COPY_IN] == 1;
     if (!reorder->data[COPY_IN]) {
         memset(lines, 0, (size_t)pitch * sizeof(float));
-        pitch = 0;
-    } else if (is_float && along->is_dense[COPY_IN]) {
-        narrow(reorder, piece, (float *)reorder->data[COPY_IN] + start, across->offsets[COPY_IN],
-               0);
-        return;
-    } else if (along->is_dense[COPY_IN] || !across->is_dense[COPY_IN] || piece->lines == 1) {
-        const int64_t *elements = along->is_dense[COPY_IN] ? NULL : along->offsets[COPY_IN];
-        widen(reorder, start, across->offsets[COPY_IN], piece->lines, elements, piece->length,
-              lines, pitch);
-    } else {
-        Lines in = {widened, NULL, ceil_div(piece->lines, LANES) * LANES, 0},
-              out = {lines, NULL, pitch, 0};
-        if (is_float)
-            in = (Lines){(float *)reorder->data[COPY_IN] + start, along->offsets[COPY_IN], 0,
-                         next->starts[COPY_IN] - start};
-        else
-            widen(reorder, start, along->offsets[COPY_IN], piece->length, NULL, piece->lines,
-                  widened, in.pitch);
-        bool is_direct = is_float && reorder->out_type == TYPE_F32 && along->is_dense[COPY_OUT] &&
-                         !has_arithmetic(reorder);
-        if (is_direct)
-            out = (Lines){(float *)reorder->data[COPY_OUT] + piece->starts[COPY_OUT],
-                          across->offsets[COPY_OUT], 0,
-                          next->starts[COPY_OUT] - piece->starts[COPY_OUT]};
-        transpose_piece(in, out, piece->length, piece->lines, reorder->streams);
-        if (is_direct)
-            return;
+        narrow(reorder, piece, lines, NULL, 0);
+    } else if (is_dense && reorder->in_type == TYPE_F32) {
+        narrow(reorder, piece, (float *)reorder->data[COPY_IN] + start, runs, 0);
+    } else if (is_dense || reorder->across.pitch[COPY_IN] != 1 || piece->lines == 1) {
+        widen(reorder, start, runs, piece->lines, is_dense ? NULL : elements, piece->length, lines,
+              pitch);
+        narrow(reorder, piece, lines, NULL, pitch);
+    } else if (!transpose_piece(reorder, piece, (Matrix){lines, pitch, NULL})) {
+        narrow(reorder, piece, lines, NULL, pitch);
     }
-    narrow(reorder, piece, lines, NULL, pitch);
 }
 
 /* Moves a piece by its digit along a loop; returns how many turns it takes there. */
@@ -150,10 +82,9 @@ static void run_task(const void *job, int64_t task, int thread) {
     const Reorder *reorder = job;
     int64_t number = task * reorder->task_pieces;
     int64_t stop = min(number + reorder->task_pieces, piece_count(reorder));
-    for (Piece piece = piece_at(reorder, number); number < stop;) {
-        Piece next = piece_at(reorder, ++number);
-        copy_piece(reorder, &piece, &next);
-        piece = next;
+    for (; number < stop; number++) {
+        Piece piece = piece_at(reorder, number);
+        copy_piece(reorder, &piece);
     }
     if (reorder->streams)
         end_streaming();

@@ -41,9 +41,9 @@ INLINE Vec operand(const Reorder *reorder, const Piece *piece, int tensor, Type 
                    int64_t i, int lanes) {
     const char *base = element(reorder, tensor, type,
                                piece->starts[tensor] + reorder->across.offsets[tensor][line]);
-    if (reorder->along.is_dense[tensor])
+    if (reorder->along.pitch[tensor] == 1)
         return load_as(type, base + i * type_bytes(type), lanes);
-    if (tensor != COPY_OUT && reorder->along.is_constant[tensor])
+    if (tensor != COPY_OUT && reorder->along.pitch[tensor] == 0)
         return splat(type == TYPE_F32 ? *(const float *)base : (float)*(const int32_t *)base);
     return gather(type, base, reorder->along.offsets[tensor] + i, lanes);
 }
@@ -66,7 +66,7 @@ INLINE Vec requantize(const Reorder *reorder, const Piece *piece, Type type, Vec
 
 INLINE void narrow_as(Type type, const Reorder *restrict reorder, const Piece *restrict piece,
                       const float *floats, const int64_t *lines, int64_t pitch) {
-    bool computes = has_arithmetic(reorder), is_dense = reorder->along.is_dense[COPY_OUT];
+    bool computes = has_arithmetic(reorder), is_dense = reorder->along.pitch[COPY_OUT] == 1;
     for (int64_t line = 0; line < piece->lines; line++) {
         const float *from = floats + (lines ? lines[line] : line * pitch);
         char *to = element(reorder, COPY_OUT, type,

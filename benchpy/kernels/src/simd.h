@@ -20,6 +20,7 @@ typedef float Vec __attribute__((vector_size(4 * LANES)));
 typedef int32_t Ints __attribute__((vector_size(4 * LANES)));
 typedef uint32_t Bits __attribute__((vector_size(4 * LANES)));
 typedef uint8_t Bytes __attribute__((vector_size(LANES)));
+typedef double Doubles __attribute__((vector_size(4 * LANES), aligned(8), may_alias));
 /* Only for memory access: accumulators of such a type would not stay in registers. */
 typedef float LooseVec __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
 
@@ -45,6 +46,32 @@ INLINE void stream(float *to, Vec value) {
 INLINE void end_streaming(void) {
 #if defined(USE_AVX512) || defined(USE_AVX2)
     _mm_sfence();
+#endif
+}
+
+INLINE void store_run(float *to, const Vec *values, int count, bool streams) {
+    if (streams) {
+        UNROLLED
+        for (int v = 0; v < count; v++)
+            stream(to + v * LANES, values[v]);
+    } else {
+        UNROLLED
+        for (int v = 0; v < count; v++)
+            store(to + v * LANES, values[v]);
+    }
+}
+
+INLINE void add_to_doubles(double *sums, Vec terms) {
+#if defined(USE_AVX512)
+    ((Doubles *)sums)[0] += _mm512_cvtps_pd(_mm512_castps512_ps256(terms));
+    ((Doubles *)sums)[1] += _mm512_cvtps_pd(_mm512_extractf32x8_ps(terms, 1));
+#elif defined(USE_AVX2)
+    ((Doubles *)sums)[0] += _mm256_cvtps_pd(_mm256_castps256_ps128(terms));
+    ((Doubles *)sums)[1] += _mm256_cvtps_pd(_mm256_extractf128_ps(terms, 1));
+#else
+    UNROLLED
+    for (int lane = 0; lane < LANES; lane++)
+        sums[lane] += terms[lane];
 #endif
 }
 

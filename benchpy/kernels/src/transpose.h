@@ -42,34 +42,12 @@ INLINE void transpose_square(Vec rows[LANES]) {
         deal_quads(rows, 8);
 }
 
-/* out[c * out_step + r] = in[r * in_step + c], for at most LANES rows and columns. */
-INLINE void transpose_corner(const float *in, int64_t in_step, float *out, int64_t out_step,
-                             int rows, int columns) {
-    Vec square[LANES];
-    UNROLLED
-    for (int r = 0; r < LANES; r++) {
-        square[r] = r < rows ? load_some(in + r * in_step, columns) : splat(0);
-    }
-    transpose_square(square);
-    UNROLLED
-    for (int c = 0; c < LANES; c++) {
-        if (c < columns)
-            store_some(out + c * out_step, square[c], rows);
-    }
-}
+/* Rows that lie `pitch` apart, or at `offsets` if that is negative. */
+typedef struct {
+    float *data;
+    int64_t pitch;
+    const int64_t *offsets;
+} Matrix;
 
-/* The same for LANES rows and columns. */
-INLINE void transpose_whole(const float *in, int64_t in_step, float *out, int64_t out_step) {
-    Vec square[LANES];
-    UNROLLED
-    for (int r = 0; r < LANES; r++)
-        square[r] = load(in + r * in_step);
-    transpose_square(square);
-    UNROLLED
-    for (int c = 0; c < LANES; c++)
-        store(out + c * out_step, square[c]);
-}
-
-/* The same for any size. */
-void transpose(const float *in, int64_t in_step, float *out, int64_t out_step, int64_t rows,
-               int64_t columns);
+/* `in` has the rows and columns. If `streams`, the caller ends the streaming. */
+void transpose(Matrix in, Matrix out, int64_t rows, int64_t columns, bool streams);

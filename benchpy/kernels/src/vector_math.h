@@ -9,6 +9,10 @@
 
 #include "simd.h"
 
+/* These functions are long chains of dependent steps. Working on this many vectors at a time lets
+ * the compiler interleave them, which hides the latency better than the CPU does by itself. */
+#define CHAINS (REGISTERS / 8)
+
 #define LOG2_E 1.44269504f
 /* The first part is so short that its product with an exponent is exact. */
 #define LN2_HIGH 0.693359375f
@@ -148,6 +152,17 @@ INLINE Normal normal_at(Vec x) {
     Vec size = at_most(absolute(x), 14.5f), t = 1 / (1 + 0.3f * size);
     Vec bell = exp_reduced(reduced_product(size, -0.5f * size));
     return (Normal){bell * (t * POLYNOMIAL(t, fit)), bell}; /* 2.8 */
+}
+
+/* The same tail, for x from 0 to where it is zero. It needs no division, but beyond x = 5
+ * its error (0.7) is relative to 10^-6, not to the tail itself. */
+#define NORMAL_TAIL_END 13.0f
+INLINE Vec quick_normal_tail(Vec x) {
+    static const float log2_fit[] = {-7.85795635e-07f, 1.47570408e-05f, -7.16966824e-05f,
+                                     -0.000401239551f, 0.00738575868f,  -0.0526997037f,
+                                     -0.45914799f,     -1.15111172f,    -0.999999881f};
+    Vec twos = POLYNOMIAL(x, log2_fit), n = (twos + ROUNDER) - ROUNDER;
+    return exp_reduced((Reduced){n, (twos - n) * (1 / LOG2_E)});
 }
 
 /* To the nearest whole number, ties to even. */
