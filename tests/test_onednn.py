@@ -20,7 +20,7 @@ OPTIONS = {
 # The library's own faults; docs/findings.md describes each.
 FAULTS = (
     r"lrn --dir=BWD_D .*ih1ls1",
-    r"eltwise --alg=(log|soft_relu) ",
+    r"eltwise (--tag=\S+ )?--alg=(log|soft_relu) ",
     r"eltwise --dir=BWD_D --alg=swish --alpha=-1.7",
     r"rnn --prop=BWD_DW .*AUGRU",
     r"reorder --sdt=bf16 --ddt=[su]8",

@@ -91,7 +91,8 @@ def test_gradients_match_finite_differences(command, forward_pass, backward_pass
     outputs = expected_outputs(forward, inputs)
     rng, checked = np.random.default_rng(0), set()
     for backward in problems(command.format(backward_passes)):
-        given = dense_inputs(backward) | inputs | outputs
+        known = inputs | outputs
+        given = {name: known.get(name, each) for name, each in dense_inputs(backward).items()}
         weights = {name: given[f"diff_{name}"] for name in outputs if f"diff_{name}" in given}
         for name, gradient in expected_outputs(backward, given).items():
             name = name.removeprefix("diff_")

@@ -6,6 +6,7 @@ from math import prod
 
 import numpy as np
 
+from benchpy.drivers import conv_bounds
 from benchpy.drivers.bounds import sum_bound
 from benchpy.drivers.problem import (
     DEFAULT_BATCH,
@@ -66,7 +67,9 @@ class Conv(WindowProblem):
         per_tensor(STRIDES, "SRC", "WEI", "DST"), ((),) * 3, "AxBx.. in place of a tag.", "strides"
     )
     alg: str = option(
-        choice("direct", "wino", "auto", prefix="convolution_"), "direct", "The algorithm."
+        choice("direct", "wino", "auto", prefix="convolution_"), 
+        "direct",
+        "wino is Winograd's algorithm; auto lets the back end choose.",
     )
     attributes: Attributes = attribute_options()
     mb_override: int = size_option("mb")
@@ -90,6 +93,25 @@ class Conv(WindowProblem):
         return self.shape.groups or 1
 
     @property
+    def is_for_weights(self) -> bool:
+        return self.dir in ("BWD_W", "BWD_WB")
+
+    @property
+    def data_names(self) -> tuple[str, str]:
+        """What the forward pass, or the backward pass for data, reads and writes."""
+        return ("diff_dst", "diff_src") if self.dir == "BWD_D" else ("src", "dst")
+
+    @property
+    def group_channels(self) -> tuple[int, int]:
+        """The channels of one group in each of `data_names`."""
+        ic, oc = self.shape.ic // self.groups, self.shape.dst[1] // self.groups
+        return (oc, ic) if self.dir == "BWD_D" else (ic, oc)
+
+    @property
+    def allows_winograd(self) -> bool:
+        return self.alg != "direct" and conv_bounds.sharing_axes(self.shape.axes) > 0
+
+    @property
     def bias_type(self) -> str | None:
         if self.dir in ("FWD_B", "BWD_WB"):
             return "f32"
@@ -107,7 +129,7 @@ class Conv(WindowProblem):
         )
         if self.dir == "BWD_D":
             names, output, bias = ("diff_src", "weights", "diff_dst"), "diff_src", ""
-        elif self.dir.startswith("BWD"):
+        elif self.is_for_weights:
             names, output, bias = ("src", "diff_weights", "diff_dst"), "diff_weights", "diff_bias"
         else:
             names, output, bias = ("src", "weights", "dst"), "dst", "bias"
@@ -142,18 +164,35 @@ class Conv(WindowProblem):
     def data_sets(self) -> list[DataSet]:
         if self._terms() < _LONGEST_SHARP_SUM:
             return [DataSet()]
-        return [DataSet(), DataSet(fills.signs, exact=self._terms() < 2**24)]
+        # Winograd's errors stay far below one half only in sums of a few million terms.
+        longest = 2**22 if self.allows_winograd else 2**24
+        return [DataSet(), DataSet(fills.signs, exact=self._terms() < longest)]
 
     def expect(self, inputs: Tensors, exact: bool) -> Iterator[Expectation]:
         if self.dir == "BWD_D":
             sums = self._backward_data(inputs["diff_dst"], inputs["weights"])
-        elif self.dir.startswith("BWD"):
+        elif self.is_for_weights:
             sums = self._backward_weights(inputs["src"], inputs["diff_dst"])
         else:
             sums = self._forward(inputs["src"], inputs["weights"], inputs.get("bias"))
+        spread = self._winograd_bound(inputs) if self.allows_winograd else None
         for output, values, magnitude, first in sums:
             bound = 0.0 if exact else sum_bound(values, magnitude, self._terms())
+            if spread is not None and output != "diff_bias":
+                # Exact sums are whole numbers, which a missing term moves by 1.
+                bound = np.minimum(spread, 0.5) if exact else np.maximum(spread, bound)
             yield Expectation(output, values, bound, first)
+
+    def _winograd_bound(self, inputs: Tensors) -> Array:
+        """One bound for each output channel, shaped to broadcast against the output."""
+        axes, groups = self.shape.axes, self.groups
+        if self.is_for_weights:
+            bound = conv_bounds.for_weights(inputs["src"], inputs["diff_dst"], axes)
+            return bound.reshape(*self.weights_shape[: -len(axes) - 1], 1, *[1] * len(axes))
+        filters = inputs["weights"].reshape(groups, *self.weights_shape[-len(axes) - 2 :])
+        filters = filters.swapaxes(1, 2) if self.dir == "BWD_D" else filters
+        bound = conv_bounds.for_data(inputs[self.data_names[0]], filters, axes)
+        return bound.reshape(-1, *[1] * len(axes))
 
     # Each pass yields its sums with an upper bound on the sum of their terms' magnitudes. That
     # is the same pass on one plane of the largest activation and the other operand's summed
@@ -202,10 +241,9 @@ class Conv(WindowProblem):
 
     def _terms(self) -> int:
         """The most terms in one output element."""
-        mb, oc, *outputs = self.shape.dst
-        if self.dir in ("BWD_W", "BWD_WB"):
-            return mb * prod(outputs)
-        return (oc if self.dir == "BWD_D" else self.shape.ic) // self.groups * prod(self.kernel) + 1
+        if self.is_for_weights:
+            return self.shape.mb * prod(self.shape.dst[2:])
+        return self.group_channels[0] * prod(self.kernel) + 1
 
 
 # An output's name, its sums, the magnitudes of their terms, and the index of the first.

@@ -41,7 +41,6 @@ typedef struct {
 typedef struct {
     Window window;
     int threads;
-    int depthwise; /* then there is one group, and each channel is its own */
     int64_t groups;
     int64_t in_channels, out_channels; /* of one group */
     /* Weights are [group][panel][tap][in channel][panel_width], padded with zeros. */
@@ -53,22 +52,102 @@ typedef struct {
 typedef struct {
     ConvShape shape;
     int64_t channel_chunk; /* in channels per sweep over a box */
+    /* For very few out channels. Weights end in [vector of in channels][panel_width][lane]. */
+    int dots;
+    int is_light; /* one tap, no padding and so few channels that memory sets the pace */
     const float *in, *weights, *bias;
     float *out;
 } Conv;
 
+/* The gradients of the weights and of the bias, which is NULL if there is none. Each part of the
+ * pixels has sums of its own. All but the first's are in `partials`: weights, then bias. */
+typedef struct {
+    int64_t parts, part_step, weights_size, bias_size;
+    float *weights, *bias, *partials;
+} Totals;
+
 typedef struct {
     ConvShape shape;
-    /* Each part of the boxes has sums of its own. All but the first's are in `partials`. */
-    int64_t parts;
     const float *src, *diff_dst;
-    float *diff_weights, *diff_bias;
-    float *partials; /* [parts - 1][weights, then bias in whole panels] */
-    float *packed;   /* [thread][pixel of a box][panel_width] */
+    Totals totals;
+    int64_t task_rows; /* in channels per task, of a pointwise convolution */
+    float *packed;     /* [thread][packed_size] */
+    int64_t packed_size;
 } ConvWeights;
+
+typedef enum { DEPTHWISE_DATA, DEPTHWISE_WEIGHTS } DepthwisePass;
+
+/* Each channel is a group. Tensors are [image][block][pixel][channel], and a window's images count
+ * those of one block. Weights are [block][tap][channel], in whole vectors. */
+typedef struct {
+    Window window;
+    int threads;
+    DepthwisePass pass;
+    int64_t blocks, channels, all_channels;
+    const float *in;
+    float *out;    /* diff_dst in the pass for weights, which reads it */
+    Totals totals; /* in a pass for data, the weights and the bias */
+} Depthwise;
 
 void conv_run(const Conv *conv);
 void conv_weights_run(const ConvWeights *conv);
+void pointwise_weights_run(const ConvWeights *conv);
+void depthwise_run(const Depthwise *conv);
+
+/* ---- Winograd convolution ---- */
+
+/* One tile's pixels along one axis, in one phase. Those from `first` to `stop` exist. */
+typedef struct {
+    int64_t offset, first, stop;
+    int64_t joined; /* this many phases from here on lie as one run of channels */
+} Stretch;
+
+typedef struct {
+    int64_t points, length, step; /* a stretch has `length` pixels, `step` floats apart */
+    int64_t tiles, phases;
+    const Stretch *stretches; /* [tile][phase] */
+} Grid;
+
+/* A tensor, cut into tiles as [image][axes' tiles][repeat] and with its channels folded as
+ * [axes' phases][channel]. The first axis has one point, and the last has more. */
+typedef struct {
+    float *data;
+    int streams;
+    int64_t images, image_step, repeats, repeat_step, channels, group_step;
+    Grid axes[3];
+} Patches;
+
+/* Scratch memory, as [thread][point][row][column]. */
+typedef struct {
+    float *data;
+    int64_t thread_step, point_step, pitch;
+} Matrices;
+
+/* The forward pass, or the backward pass for data. The weights have a tile for each folded
+ * channel of `in`, and the folded channels of `out`. */
+typedef struct {
+    int threads;
+    int fetches_pixels; /* there is room in L2 to prefetch the tensors, which have one group */
+    int64_t groups, block_tiles, panel_width, set_panels;
+    Patches in, weights, out;
+    const uint8_t *live; /* [point][phase of in or of out]: 0 if its filters are zero; or NULL */
+    float *bias;
+    float *filters; /* [group][set][point][panel of the set][in channel][panel_width] */
+    Matrices expanded, products;
+} Winograd;
+
+typedef struct {
+    int threads;
+    int64_t groups, block_tiles, panel_width, set_panels, task_rows;
+    Patches src, diff_dst, diff_weights;
+    const uint8_t *live; /* [point][phase of src]: 0 if no tap needs its sums; or NULL */
+    Totals totals;
+    Matrices expanded, spread, sums;
+} WinogradWeights;
+
+void winograd_filters_run(const Winograd *conv);
+void winograd_run(const Winograd *conv);
+void winograd_weights_run(const WinogradWeights *conv);
 
 /* ---- Pooling ---- */
 

@@ -21,6 +21,17 @@ INLINE int64_t part_start(int64_t count, int64_t parts, int64_t part) {
     return count / parts * part + min(part, count % parts);
 }
 
+/* The index-th of the runs of `size` that `count` is cut into. */
+INLINE int64_t run_length(int64_t count, int64_t size, int64_t index) {
+    return min(size, count - index * size);
+}
+
+/* Keeps the compiler from giving each row a pointer of its own, more than it has registers for. */
+INLINE float *opaque(const float *pointer) {
+    __asm__("" : "+r"(pointer));
+    return (float *)pointer;
+}
+
 #define CACHE_LINE_FLOATS 16
 
 /* The address may lie outside any buffer, so it is not formed as a pointer. */

@@ -6,10 +6,12 @@
  * once per chunk of in channels. */
 #include "conv_shape.h"
 #include "parallel.h"
+#include "product.h"
 #include "tile.h"
 
 /* Panels are described ahead of the sweep, this many at a time. */
 #define MOST_PANELS 64
+#define LINE_ROWS (4 * TILE_ROWS)
 
 typedef struct {
     const Conv *conv;
@@ -18,36 +20,53 @@ typedef struct {
     Panel panels[MOST_PANELS];
 } Sweep;
 
-/* The pixels of a region, one after the other. */
-typedef struct {
-    int64_t in, out, index[4];
-} Cursor;
-
-INLINE void advance(Cursor *cursor, const Loop *pixels) {
-    UNROLLED
-    for (int i = 3; i >= 0; i--) {
-        cursor->in += pixels[i].in_step;
-        cursor->out += pixels[i].out_step;
-        if (++cursor->index[i] < pixels[i].count)
-            return;
-        cursor->index[i] = 0;
-        cursor->in -= pixels[i].count * pixels[i].in_step;
-        cursor->out -= pixels[i].count * pixels[i].out_step;
-    }
-}
-
 /* With few channels, neighbouring taps join the channels in one long inner loop. */
 static void set_loops(Tile *tile, const Sweep *sweep, const Region *region) {
     const ConvShape *shape = &sweep->conv->shape;
     int64_t in_pixel = shape->groups * shape->in_channels;
-    int64_t tap_size = summed_channels(shape) * shape->panel_width;
+    int64_t tap_size = shape->in_channels * shape->panel_width;
     for (int i = 0; i < 3; i++) {
         Loop taps = region->taps[i];
         tile->loops[i] = (Loop){taps.count, taps.in_step * in_pixel, taps.out_step * tap_size};
     }
-    tile->loops[3] = (Loop){sweep->channels, 1, shape->panel_width};
+    int64_t step = tile->dots ? LANES : 1;
+    tile->loops[3] = (Loop){sweep->channels / step, step, step * shape->panel_width};
     if (turns(region->taps, 3))
         tighten(tile->loops, 4);
+}
+
+/* With one tap, evenly spaced pixels are the rows of a plain product. Few channels make that light
+ * work for the memory that it touches, so it fetches the next rows' inputs and outputs meanwhile. */
+static void multiply_line(const Sweep *sweep, const Region *region, Loop line) {
+    const ConvShape *shape = &sweep->conv->shape;
+    int64_t in_pixel = shape->groups * shape->in_channels;
+    int64_t out_pixel = shape->groups * shape->out_channels;
+    Product product = {.depth = sweep->channels,
+                       .accumulates = sweep->first_channel > 0,
+                       .a_pitch = line.in_step * in_pixel,
+                       .b_pitch = shape->panel_width,
+                       .c_pitch = line.out_step * out_pixel};
+    bool reads_all = product.a_pitch == sweep->channels;
+    bool writes_all = line.out_step == 1 && sweep->panel_count == panel_count(shape);
+    int64_t blocks = ceil_div(line.count, LINE_ROWS);
+    for (int64_t row = 0; row < line.count; row += product.rows, blocks--) {
+        product.rows = blocks > 1 ? LINE_ROWS : line.count - row;
+        const float *in = sweep->conv->in + region->in * in_pixel + row * product.a_pitch;
+        float *out = sweep->conv->out + region->out * out_pixel + row * product.c_pitch;
+        int64_t in_share = reads_all * product.rows * in_pixel / sweep->panel_count;
+        int64_t out_share = writes_all * product.rows * out_pixel / sweep->panel_count;
+        for (int p = 0; p < sweep->panel_count; p++) {
+            Panel panel = sweep->panels[p];
+            product.columns = panel.columns;
+            product.a = in + panel.a_shift;
+            product.b = panel.b;
+            product.bias = panel.bias;
+            product.c = out + panel.c_shift;
+            product.next_a = (Upcoming){in + product.rows * in_pixel + p * in_share, in_share};
+            product.next_b = (Upcoming){out + product.rows * out_pixel + p * out_share, out_share};
+            multiply_panel(&product);
+        }
+    }
 }
 
 static void convolve_region(const void *job, const Region *region) {
@@ -56,9 +75,16 @@ static void convolve_region(const void *job, const Region *region) {
     const ConvShape *shape = &conv->shape;
     int64_t in_pixel = shape->groups * shape->in_channels;
     int64_t out_pixel = shape->groups * shape->out_channels;
-    int64_t first_weight = region->tap * summed_channels(shape) * shape->panel_width;
+    int64_t first_weight = region->tap * shape->in_channels * shape->panel_width;
 
-    Tile tile = {.columnwise = shape->depthwise, .accumulates = sweep->first_channel > 0};
+    Region line = *region;
+    if (conv->is_light)
+        tighten(line.pixels, 4);
+    if (conv->is_light && turns(line.pixels, 3) == 1) {
+        multiply_line(sweep, region, line.pixels[3]);
+        return;
+    }
+    Tile tile = {.dots = conv->dots, .accumulates = sweep->first_channel > 0};
     set_loops(&tile, sweep, region);
     Cursor cursor = {.in = region->in, .out = region->out};
     for (int64_t left = turns(region->pixels, 4); left > 0; left -= tile.rows) {
@@ -66,7 +92,7 @@ static void convolve_region(const void *job, const Region *region) {
         for (int r = 0; r < tile.rows; r++) {
             tile.a[r] = conv->in + cursor.in * in_pixel;
             tile.c[r] = conv->out + cursor.out * out_pixel;
-            advance(&cursor, region->pixels);
+            next_pixel(&cursor, region->pixels);
         }
         for (int p = 0; p < sweep->panel_count; p++) {
             Panel panel = sweep->panels[p];
@@ -82,7 +108,7 @@ static void sweep_box(const Conv *conv, const Box *box, int64_t first_panel, int
     Sweep sweep;
     sweep.conv = conv;
     sweep.first_channel = first_channel;
-    sweep.channels = min(conv->channel_chunk, summed_channels(shape) - first_channel);
+    sweep.channels = min(conv->channel_chunk, shape->in_channels - first_channel);
     sweep.panel_count = panels;
     for (int p = 0; p < panels; p++) {
         Channels channels = panel_channels(shape, first_panel + p);
@@ -107,7 +133,7 @@ static void run_task(const void *job, int64_t task, int thread) {
     int64_t first = task / boxes * shape->task_panels;
     int64_t stop = min(first + shape->task_panels, panel_count(shape));
     for (int64_t panel = first; panel < stop; panel += MOST_PANELS)
-        for (int64_t channel = 0; channel < summed_channels(shape); channel += conv->channel_chunk)
+        for (int64_t channel = 0; channel < shape->in_channels; channel += conv->channel_chunk)
             sweep_box(conv, &box, panel, (int)min(MOST_PANELS, stop - panel), channel);
 }
 

@@ -9,13 +9,8 @@ INLINE int64_t group_panels(const ConvShape *shape) {
 
 INLINE int64_t panel_count(const ConvShape *shape) { return shape->groups * group_panels(shape); }
 
-/* The in channels that one out channel sums over. */
-INLINE int64_t summed_channels(const ConvShape *shape) {
-    return shape->depthwise ? 1 : shape->in_channels;
-}
-
 INLINE int64_t panel_size(const ConvShape *shape) {
-    return tap_count(&shape->window) * summed_channels(shape) * shape->panel_width;
+    return tap_count(&shape->window) * shape->in_channels * shape->panel_width;
 }
 
 /* A panel's first channels within a pixel. */
@@ -27,7 +22,7 @@ typedef struct {
 INLINE Channels panel_channels(const ConvShape *shape, int64_t panel) {
     int64_t panels = group_panels(shape), group = panel / panels;
     int64_t first = panel % panels * shape->panel_width;
-    return (Channels){.in = shape->depthwise ? first : group * shape->in_channels,
+    return (Channels){.in = group * shape->in_channels,
                       .out = group * shape->out_channels + first,
                       .count = (int)min(shape->panel_width, shape->out_channels - first)};
 }

@@ -1,7 +1,7 @@
 #include "matmul.h"
 
 #include "parallel.h"
-#include "tile.h"
+#include "product.h"
 
 int64_t block_count(const Matmul *matmul) {
     return ceil_div(matmul->rows, matmul->task_rows) *
@@ -28,24 +28,6 @@ static void pack(const float *b, int64_t row_step, int64_t rows, int columns, fl
     }
 }
 
-/* The tiles of a block share one chunk of b. Between them they fetch the chunk that comes next. */
-static void multiply_chunk(const Matmul *matmul, Block block, Tile *tile, Panel panel) {
-    int64_t tiles = ceil_div(block.rows, TILE_ROWS);
-    if (!matmul->packed && tiles > 1)
-        panel.ahead_step = min(LARGEST_AHEAD_STEP, ceil_div(matmul->panel_width, tiles));
-    int64_t wanted = panel.ahead + tile->loops[3].count * matmul->panel_width;
-    for (int64_t done = 0; done < block.rows; done += tile->rows) {
-        tile->rows = next_tile_rows(block.rows - done);
-        for (int r = 0; r < tile->rows; r++) {
-            tile->a[r] = matmul->a + (block.first_row + done + r) * matmul->a_row_step;
-            tile->c[r] = matmul->c + (block.first_row + done + r) * matmul->c_row_step;
-        }
-        multiply_tile(tile, &panel);
-        panel.ahead += panel.ahead_step * tile->loops[3].count;
-        panel.ahead_step *= panel.ahead < wanted;
-    }
-}
-
 void multiply_block(const Matmul *matmul, Block block, int next_panel, int thread) {
     int64_t width = matmul->panel_width;
     for (int64_t part = 0; part < matmul->parts; part++) {
@@ -56,21 +38,26 @@ void multiply_block(const Matmul *matmul, Block block, int next_panel, int threa
                            : part + 1 < matmul->parts ? (part + 1) * matmul->b_part_step
                                                       : next_panel * matmul->b_panel_step;
             int64_t column = part * matmul->columns + block.first_column;
-            Tile tile = {.loops = {{1, 0, 0}, {1, 0, 0}, {1, 0, 0}, {depth, 1, width}},
-                         .accumulates = matmul->accumulates || k > 0};
-            Panel panel = {.columns = block.columns,
-                           .a_shift = k,
-                           .c_shift = column,
-                           .b =
-                               matmul->b + block.first_column / width * matmul->b_panel_step + here,
-                           .bias = matmul->bias && !k ? matmul->bias + column : NULL,
-                           .ahead = next - here};
+            const float *b = matmul->b + block.first_column / width * matmul->b_panel_step;
+            Product product = {.rows = block.rows,
+                               .depth = depth,
+                               .columns = block.columns,
+                               .accumulates = matmul->accumulates || k > 0,
+                               .a = matmul->a + block.first_row * matmul->a_row_step + k,
+                               .b = b + here,
+                               .bias = matmul->bias && !k ? matmul->bias + column : NULL,
+                               .c = matmul->c + block.first_row * matmul->c_row_step + column,
+                               .a_pitch = matmul->a_row_step,
+                               .b_pitch = width,
+                               .c_pitch = matmul->c_row_step};
             if (matmul->packed) {
                 float *packed = matmul->packed + thread * matmul->depth_chunk * width;
-                pack(panel.b, matmul->b_row_step, depth, block.columns, packed, width);
-                panel.b = packed;
+                pack(product.b, matmul->b_row_step, depth, block.columns, packed, width);
+                product.b = packed;
+            } else if (block.rows > TILE_ROWS) {
+                product.next_b = (Upcoming){b + next, depth * width};
             }
-            multiply_chunk(matmul, block, &tile, panel);
+            multiply_panel(&product);
         }
     }
 }

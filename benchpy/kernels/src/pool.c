@@ -73,22 +73,15 @@ INLINE bool pool_work(PoolPass pass, int winner_bytes, const Work *work) {
            attempt_any_window(form, work, SLOTS, 1, true);
 }
 
-static void pool_pass(PoolPass pass, int winner_bytes, const Work *work) {
-    if (pass == POOL_AVERAGE)
-        pool_work(POOL_AVERAGE, 0, work);
-    else if (pass == POOL_AVERAGE_BACKWARD)
-        pool_work(POOL_AVERAGE_BACKWARD, 0, work);
-    else if (pass == POOL_MAX_BACKWARD && winner_bytes == 1)
-        pool_work(POOL_MAX_BACKWARD, 1, work);
-    else if (pass == POOL_MAX_BACKWARD)
-        pool_work(POOL_MAX_BACKWARD, 4, work);
-    else if (winner_bytes == 0)
-        pool_work(POOL_MAX, 0, work);
-    else if (winner_bytes == 1)
-        pool_work(POOL_MAX, 1, work);
-    else
-        pool_work(POOL_MAX, 4, work);
-}
+/* A function for each, because compilers take far longer over a single huge one. */
+#define EACH_PASS(X)                                                                               \
+    X(POOL_AVERAGE, 0) X(POOL_AVERAGE_BACKWARD, 0) X(POOL_MAX_BACKWARD, 1) X(POOL_MAX_BACKWARD, 4) \
+    X(POOL_MAX, 0) X(POOL_MAX, 1) X(POOL_MAX, 4)
+#define DEFINE(pass, bytes)                                                                        \
+    static void work_##pass##_##bytes(const Work *work) { pool_work(pass, bytes, work); }
+#define LIST(pass, bytes) [pass][bytes] = work_##pass##_##bytes,
+EACH_PASS(DEFINE)
+static void (*const instances[][5])(const Work *) = {EACH_PASS(LIST)};
 
 typedef struct {
     const Pool *pool;
@@ -122,7 +115,7 @@ static void pool_region(const void *job, const Region *untightened) {
         work.tap_steps[i] = (int32_t)region.taps[i].out_step;
     }
     work.prefetches = pool->prefetches;
-    pool_pass(pool->pass, pool->winner_bytes, &work);
+    instances[pool->pass][pool->winner_bytes](&work);
 }
 
 void pool_box(const Pool *pool, const Box *box, const float *in, int64_t in_origin, float *out,

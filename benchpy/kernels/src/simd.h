@@ -83,6 +83,17 @@ INLINE Vec in_register(Vec value) {
     return value;
 }
 
+/* sum + a * b, in the sum's own register and in the order written. With nearly all registers
+ * taken by sums, GCC otherwise copies and spills them. */
+INLINE Vec accumulate(Vec sum, Vec a, Vec b) {
+#if defined(USE_AVX512) || defined(USE_AVX2)
+    __asm__ volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+#else
+    sum += a * b;
+#endif
+    return sum;
+}
+
 INLINE Ints lane_numbers(void) {
 #if LANES == 4
     return (Ints){0, 1, 2, 3};
@@ -111,6 +122,8 @@ INLINE Ints blend(Ints mask, Ints yes, Ints no) { return (mask & yes) | (~mask &
 
 /* The first `count` lanes, and zeros after them. No other memory is touched. */
 INLINE Vec load_some(const float *from, int count) {
+    if (__builtin_constant_p(count) && count == LANES)
+        return load(from);
 #if defined(USE_AVX512)
     return _mm512_maskz_loadu_ps((__mmask16)((1u << count) - 1), from);
 #elif defined(USE_AVX2)
@@ -143,7 +156,10 @@ INLINE Vec load_where(const float *base, int64_t first, Ints mask, float other) 
 
 INLINE void store_some(float *to, Vec value, int count) {
 #if defined(USE_AVX512)
-    _mm512_mask_storeu_ps(to, (__mmask16)((1u << count) - 1), value);
+    if (__builtin_constant_p(count) && count == LANES)
+        store(to, value);
+    else
+        _mm512_mask_storeu_ps(to, (__mmask16)((1u << count) - 1), value);
 #else
     if (count == LANES) {
         store(to, value);

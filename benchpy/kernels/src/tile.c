@@ -1,73 +1,34 @@
 #include "tile.h"
 
+#include "transpose.h"
+
 const int vector_lanes = LANES, tile_rows = TILE_ROWS, tile_vectors = TILE_VECTORS;
 
-/* The compile-time shape of one instance. */
-typedef struct {
-    int rows, vectors;
-    bool columnwise, looks_ahead;
-} Form;
-
-typedef Vec Sums[TILE_ROWS][TILE_VECTORS];
-
-/* Only the last vector of a row can be partial. */
-INLINE Vec load_column(Form form, const float *row, int v, int last_lanes) {
-    return v == form.vectors - 1 ? load_some(row + v * LANES, last_lanes) : load(row + v * LANES);
+/* Lane v of the result is the sum of all lanes of sums[v]. */
+INLINE Vec add_across(const Vec *sums, int vectors) {
+    Vec four[4];
+    UNROLLED
+    for (int v = 0; v < 4; v++)
+        four[v] = sums[min(v, vectors - 1)];
+    transpose_quads(four);
+    Vec total = (four[0] + four[1]) + (four[2] + four[3]);
+    if (LANES == 16)
+        total += shuffle(total, total, lane_numbers() ^ 8);
+    return LANES >= 8 ? total + shuffle(total, total, lane_numbers() ^ 4) : total;
 }
 
-INLINE void add_products(Form form, Sums sums, const float *const *a, int64_t at, const float *b,
-                         int last_lanes) {
-    Vec columns[TILE_VECTORS];
-    UNROLLED
-    for (int v = 0; v < form.vectors; v++)
-        columns[v] = load(b + v * LANES);
-    UNROLLED
-    for (int r = 0; r < form.rows; r++) {
-        UNROLLED
-        for (int v = 0; v < form.vectors; v++) {
-            Vec factor =
-                form.columnwise ? load_column(form, a[r] + at, v, last_lanes) : splat(a[r][at]);
-            sums[r][v] += factor * columns[v];
-        }
-    }
-}
-
-INLINE void write_sums(Form form, Sums sums, const Tile *tile, int64_t shift, int last_lanes) {
-    bool accumulates = tile->accumulates;
-    UNROLLED
-    for (int r = 0; r < form.rows; r++) {
-        float *c = tile->c[r] + shift;
-        UNROLLED
-        for (int v = 0; v < form.vectors; v++) {
-            Vec sum = accumulates ? sums[r][v] + load_column(form, c, v, last_lanes) : sums[r][v];
-            if (v == form.vectors - 1)
-                store_some(c + v * LANES, sum, last_lanes);
-            else
-                store(c + v * LANES, sum);
-        }
-    }
-}
-
-INLINE void multiply(Form form, const Tile *tile, const Panel *panel) {
-    int last_lanes = panel->columns - (form.vectors - 1) * LANES;
+INLINE void multiply(int rows, int vectors, bool dots, const Tile *tile, const Panel *panel) {
+    TileSize size = dots ? (TileSize){rows, vectors, LANES, true} : tile_size(rows, vectors, panel->columns);
     Sums sums;
-    UNROLLED
-    for (int v = 0; v < form.vectors; v++) {
-        Vec start = panel->bias ? load_column(form, panel->bias, v, last_lanes) : splat(0);
-        UNROLLED
-        for (int r = 0; r < form.rows; r++)
-            sums[r][v] = start;
-    }
+    start_sums(size, sums, dots ? NULL : panel->bias);
     const float *a[TILE_ROWS];
     UNROLLED
-    for (int r = 0; r < form.rows; r++) {
+    for (int r = 0; r < rows; r++) {
         a[r] = tile->a[r];
-        prefetch_run(tile->c[r], panel->c_shift, form.vectors * LANES);
+        prefetch_run(tile->c[r], panel->c_shift, dots ? 1 : vectors * LANES);
     }
 
     const Loop *loops = tile->loops, inner = loops[3];
-    const float *first_b = panel->b;
-    int64_t ahead = panel->ahead, ahead_step = panel->ahead_step;
     for (int64_t i = 0; i < loops[0].count; i++) {
         for (int64_t j = 0; j < loops[1].count; j++) {
             int64_t a_start = panel->a_shift + i * loops[0].in_step + j * loops[1].in_step;
@@ -77,12 +38,7 @@ INLINE void multiply(Form form, const Tile *tile, const Panel *panel) {
                 const float *b = panel->b + b_start;
                 int64_t left = inner.count;
                 do {
-                    add_products(form, sums, a, at, b, last_lanes);
-                    UNROLLED
-                    for (int line = 0; line < LARGEST_AHEAD_STEP; line += CACHE_LINE_FLOATS)
-                        if (form.looks_ahead)
-                            prefetch_far(first_b, ahead + line);
-                    ahead += ahead_step;
+                    add_products(size, sums, a, at, b);
                     at += inner.in_step;
                     b += inner.out_step;
                 } while (--left);
@@ -91,7 +47,14 @@ INLINE void multiply(Form form, const Tile *tile, const Panel *panel) {
             }
         }
     }
-    write_sums(form, sums, tile, panel->c_shift, last_lanes);
+    bool accumulates = tile->accumulates;
+    int64_t shift = panel->c_shift;
+    UNROLLED
+    for (int r = 0; r < rows; r++) {
+        if (dots)
+            sums[r][0] = add_across(sums[r], vectors) + (panel->bias ? load_some(panel->bias, vectors) : splat(0));
+        write_row(dots ? tile_size(rows, 1, vectors) : size, sums[r], tile->c[r] + shift, accumulates);
+    }
 }
 
 /* Each instance is a function of its own, which gives the register allocator an easy job. */
@@ -99,30 +62,18 @@ typedef void Instance(const Tile *tile, const Panel *panel);
 
 #define DEFINE(rows, vectors)                                                                      \
     static void shared_##rows##x##vectors(const Tile *tile, const Panel *panel) {                  \
-        multiply((Form){rows, vectors, false, false}, tile, panel);                                \
+        multiply(rows, vectors, false, tile, panel);                                               \
     }                                                                                              \
-    static void columnwise_##rows##x##vectors(const Tile *tile, const Panel *panel) {              \
-        multiply((Form){rows, vectors, true, false}, tile, panel);                                 \
-    }                                                                                              \
-    static void ahead_##rows##x##vectors(const Tile *tile, const Panel *panel) {                   \
-        multiply((Form){rows, vectors, false, true}, tile, panel);                                 \
+    static void dots_##rows##x##vectors(const Tile *tile, const Panel *panel) {              \
+        multiply(rows, vectors, true, tile, panel);                                                \
     }
 #define LIST(rows, vectors)                                                                        \
-    [vectors - 1][rows - 1] = {shared_##rows##x##vectors, columnwise_##rows##x##vectors,           \
-                               ahead_##rows##x##vectors},
+    [vectors - 1][rows - 1] = {shared_##rows##x##vectors, dots_##rows##x##vectors},
 
-#define EACH_HEIGHT(X, vectors)                                                                    \
-    X(1, vectors) X(2, vectors) X(3, vectors) X(4, vectors) X(5, vectors) X(6, vectors)
-#if TILE_VECTORS == 4
-#define EACH_FORM(X) EACH_HEIGHT(X, 1) EACH_HEIGHT(X, 2) EACH_HEIGHT(X, 3) EACH_HEIGHT(X, 4)
-#else
-#define EACH_FORM(X) EACH_HEIGHT(X, 1) EACH_HEIGHT(X, 2)
-#endif
-
-EACH_FORM(DEFINE)
-static Instance *const instances[TILE_VECTORS][TILE_ROWS][3] = {EACH_FORM(LIST)};
+EACH_TILE_SIZE(DEFINE)
+static Instance *const instances[TILE_VECTORS][TILE_ROWS][2] = {EACH_TILE_SIZE(LIST)};
 
 void multiply_tile(const Tile *tile, const Panel *panel) {
-    int kind = tile->columnwise ? 1 : panel->ahead_step ? 2 : 0;
-    instances[(panel->columns - 1) / LANES][tile->rows - 1][kind](tile, panel);
+    int last = tile->dots ? panel->columns - 1 : (panel->columns - 1) / LANES;
+    instances[last][tile->rows - 1][tile->dots](tile, panel);
 }

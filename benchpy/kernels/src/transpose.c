@@ -8,12 +8,6 @@ typedef struct {
 /* The hardware follows this many rows by itself. */
 #define MOST_UNAIDED_ROWS 16
 
-/* Keeps the compiler from giving each row a pointer of its own, more than it has registers for. */
-INLINE float *opaque(float *pointer) {
-    __asm__("" : "+r"(pointer));
-    return pointer;
-}
-
 INLINE void transpose_at(Form form, Matrix in, Matrix out, int64_t row, int64_t column, int rows,
                          int columns, bool prefetches) {
     Vec square[LANES];

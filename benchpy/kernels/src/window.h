@@ -35,6 +35,36 @@ INLINE int64_t turns(const Loop *loops, int count) {
     return product;
 }
 
+/* The pixels of a region, one after the other. */
+typedef struct {
+    int64_t in, out, index[4];
+} Cursor;
+
+INLINE void next_pixel(Cursor *cursor, const Loop *pixels) {
+    UNROLLED
+    for (int i = 3; i >= 0; i--) {
+        cursor->in += pixels[i].in_step;
+        cursor->out += pixels[i].out_step;
+        if (++cursor->index[i] < pixels[i].count)
+            return;
+        cursor->index[i] = 0;
+        cursor->in -= pixels[i].count * pixels[i].in_step;
+        cursor->out -= pixels[i].count * pixels[i].out_step;
+    }
+}
+
+/* A box is whole along every axis inside the one that it cuts, so its pixels are consecutive. */
+INLINE int64_t first_pixel(const Window *window, const Box *box) {
+    int64_t first = box->first[0];
+    for (int a = 0; a < 3; a++)
+        first = first * window->axes[a].out_size + box->first[a + 1];
+    return first;
+}
+
+INLINE int64_t pixel_count(const Box *box) {
+    return box->count[0] * box->count[1] * box->count[2] * box->count[3];
+}
+
 INLINE int64_t tap_count(const Window *window) {
     return window->axes[0].kernel * window->axes[1].kernel * window->axes[2].kernel;
 }

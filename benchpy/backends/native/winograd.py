@@ -1,0 +1,147 @@
+"""Plans Winograd convolution: lays out the tensors and the scratch memory for a chosen scheme."""
+
+from math import prod
+
+import numpy as np
+
+from benchpy.backends.native import conv_totals
+from benchpy.backends.native.kernels import (
+    Fields,
+    ceil_div,
+    kernels_for,
+    l2_floats,
+    outgrows_caches,
+    round_up,
+)
+from benchpy.backends.native.program import Program
+from benchpy.backends.native.winograd_costs import Scheme
+from benchpy.backends.protocol import Context, Plan
+from benchpy.drivers.conv import Conv
+from benchpy.tensors.dtypes import Array
+from benchpy.tensors.layout import Layout
+
+_LINE_FLOATS = 16
+_IN, _WEIGHTS, _OUT = range(3)
+
+
+def prepare(problem: Conv, scheme: Scheme, context: Context) -> Plan:
+    planner = _Planner(problem, scheme, context)
+    tilings = dict.fromkeys(str(fold.tiling) for fold in scheme.folds if fold.tiling.points > 1)
+    impl = "_".join([f"{context.isa}:winograd", *tilings])
+    return planner.weights_pass(impl) if problem.is_for_weights else planner.data_pass(impl)
+
+
+class _Planner:
+    def __init__(self, problem: Conv, scheme: Scheme, context: Context) -> None:
+        self.problem, self.scheme, self.context = problem, scheme, context
+        self.kernels = kernels_for(context.isa)
+        self.program = Program(problem, context)
+        self.grids = [fold.grids() for fold in scheme.folds]
+        self.transposed = problem.dir == "BWD_D"
+        self.common = {
+            "threads": context.threads,
+            "groups": problem.groups,
+            "live": self._live() if scheme.live_share < 1 else None,
+            "block_tiles": scheme.block_tiles,
+            "panel_width": scheme.panel_width,
+            "set_panels": scheme.set_width // scheme.panel_width,
+        }
+
+    def data_pass(self, impl: str) -> Plan:
+        scheme, (source, target) = self.scheme, self.problem.data_names
+        columns = round_up(scheme.columns, scheme.set_width)
+        floats = scheme.points * (
+            scheme.depth * columns + scheme.block_tiles * (scheme.depth + scheme.set_width)
+        )
+        fields = self.common | {
+            "fetches_pixels": self.problem.groups == 1 and floats <= 1.25 * l2_floats(),
+            "in": self._activations(source, _IN),
+            "weights": self._weights("weights"),
+            "out": self._activations(target, _OUT),
+            "bias": self.program.data("bias", "a"),
+            "filters": self.program.zeros(
+                self.problem.groups * scheme.points * scheme.depth * columns
+            ),
+            "expanded": self._matrices(scheme.block_tiles, scheme.depth),
+            "products": self._matrices(scheme.block_tiles, scheme.set_width),
+        }
+        spread_filters = self.kernels.bind("winograd_filters_run", fields)
+        convolve = self.kernels.bind("winograd_run", fields)
+        if self.problem.tensors()["weights"].layout:
+            return self.program.plan(impl, spread_filters, convolve)
+        spread_filters()  # With the tag `any`, this is the layout in which the weights are kept.
+        return self.program.plan(impl, convolve)
+
+    def weights_pass(self, impl: str) -> Plan:
+        scheme, diff_weights = self.scheme, self._weights("diff_weights")
+        fields = self.common | {
+            "task_rows": scheme.task_rows,
+            "src": self._activations("src", _IN),
+            "diff_dst": self._activations("diff_dst", _OUT),
+            "diff_weights": diff_weights,
+            "totals": conv_totals.fields(self.program, diff_weights["data"], scheme.parts),
+            "expanded": self._matrices(scheme.block_tiles, scheme.task_rows),
+            "spread": self._matrices(scheme.block_tiles, scheme.set_width),
+            "sums": self._matrices(scheme.task_rows, scheme.set_width),
+        }
+        return self.program.plan(impl, self.kernels.bind("winograd_weights_run", fields))
+
+    def _live(self) -> Array:
+        tables = (fold.live() for fold in self.scheme.folds)
+        return np.ascontiguousarray(np.einsum("ad,bh,cw->abcdhw", *tables), np.uint8)
+
+    def _activations(self, name: str, side: int) -> Fields:
+        spec = self.problem.tensors()[name]
+        pitches = _pitches(Layout.from_tag("axb", spec.shape))
+        channels = spec.shape[1] // self.problem.groups
+        is_large = spec.role.is_written and outgrows_caches(self.problem.bytes_moved())
+        return {
+            "data": self.program.data(name, "axb"),
+            "streams": is_large and channels % _LINE_FLOATS == 0,
+            "images": spec.shape[0],
+            "image_step": pitches[0],
+            "repeats": 1,
+            "channels": channels,
+            "group_step": channels,
+            "axes": self._axes(side, pitches[2:], channels),
+        }
+
+    def _weights(self, name: str) -> Fields:
+        """[group][tap][in channel][out channel], with the channels as the kernel sees them."""
+        tag = ("axbc" if self.transposed else "axcb") if self.problem.shape.groups else None
+        tag = tag or ("xab" if self.transposed else "xba")
+        shape, rank = self.problem.weights_shape, len(self.problem.kernel)
+        inputs, outputs = shape[:-rank][-2:][:: 1 if self.transposed else -1]
+        return {
+            "data": self.program.data(name, tag),
+            "images": 1,
+            "repeats": inputs,
+            "repeat_step": outputs,
+            "channels": outputs,
+            "group_step": prod(shape) // self.problem.groups,
+            "axes": self._axes(_WEIGHTS, _pitches(Layout.from_tag(tag, shape))[-rank:]),
+        }
+
+    def _axes(self, side: int, pitches: list[int], run: int = 0) -> list[Fields]:
+        pitches = [0] * (3 - len(pitches)) + pitches
+        return [
+            grids[side].fields(fold.tiling.points, pitches[axis], run)
+            for axis, fold, grids in zip(self.scheme.order, self.scheme.folds, self.grids, strict=True)
+        ]
+
+    def _matrices(self, rows: int, columns: int) -> Fields:
+        """Steps of an odd number of cache lines spread rows and points over all cache sets."""
+        pitch = round_up(columns, self.kernels.lanes)
+        pitch += _LINE_FLOATS * (pitch % 128 == 0)
+        point_step = (ceil_div(rows * pitch, _LINE_FLOATS) | 1) * _LINE_FLOATS
+        thread_step = self.scheme.points * point_step
+        return {
+            "data": self.program.zeros(self.context.threads * thread_step),
+            "thread_step": thread_step,
+            "point_step": point_step,
+            "pitch": pitch,
+        }
+
+
+def _pitches(layout: Layout) -> list[int]:
+    return [digits[0].stride for digits in layout.digits]

@@ -1,0 +1,210 @@
+/* Depthwise convolution, with channels last or in blocks.
+ *
+ * The work is mostly moving memory, so a region is walked line by line, asking for the next line
+ * on the way. A step takes a few neighbouring pixels of one vector of channels; with the usual
+ * windows they share their loads. The pass for weights is the mirror image of the one for data:
+ * it holds diff_dst in registers, and adds to the taps. */
+#include "parallel.h"
+#include "partials.h"
+#include "simd.h"
+#include "window.h"
+
+#define MOST_PIXELS 6
+#define MOST_COLUMNS 5
+
+/* The compile-time shape of one instance. */
+typedef struct {
+    DepthwisePass pass;
+    int pixels;
+    int columns, stride; /* of the window; 0 if not known, or if its taps are not neighbours */
+} Form;
+
+/* A region of one block, with every step in floats. */
+typedef struct {
+    const float *in;
+    float *out, *weights, *bias;
+    int64_t channels, bias_channels;
+    Loop pixels[4], taps[3];
+} Work;
+
+/* `values` are the sums in a pass for data, and diff_dst in that for weights. */
+INLINE void take_row(Form form, const Work *work, Vec *values, const float *in, float *weights,
+                     int lanes, bool prefetches) {
+    Loop taps = work->taps[2];
+    Vec columns[MOST_COLUMNS];
+    int count = form.columns ? form.columns : 1, stride = form.columns ? form.stride : 1;
+    int64_t step = form.columns ? taps.in_step : work->pixels[3].in_step;
+    for (int64_t turn = form.columns ? 1 : taps.count; turn > 0; turn--) {
+        UNROLLED
+        for (int k = 0; k < count; k++)
+            columns[k] = form.pass == DEPTHWISE_DATA ? load(weights + k * taps.out_step) : splat(0);
+        const float *from = in;
+        UNROLLED
+        for (int i = 0; i < (form.pixels - 1) * stride + count; i++, from = opaque(from + step)) {
+            Vec input = load_some(from, lanes);
+            if (prefetches)
+                prefetch(from, work->pixels[2].in_step);
+            UNROLLED
+            for (int k = 0; k < count; k++) {
+                int p = (i - k) / stride;
+                if (i < k || (i - k) % stride || p >= form.pixels)
+                    continue;
+                if (form.pass == DEPTHWISE_DATA)
+                    values[p] = accumulate(values[p], input, columns[k]);
+                else
+                    columns[k] = accumulate(columns[k], input, values[p]);
+            }
+        }
+        UNROLLED
+        for (int k = 0; k < count; k++)
+            if (form.pass == DEPTHWISE_WEIGHTS)
+                store(weights + k * taps.out_step, load(weights + k * taps.out_step) + columns[k]);
+        in += taps.in_step;
+        weights += taps.out_step;
+    }
+}
+
+INLINE void take_vector(Form form, const Work *work, const float *in, float *out, int64_t channel,
+                        int lanes) {
+    int bias_lanes = (int)max(0, min(LANES, work->bias_channels - channel));
+    Vec values[MOST_PIXELS], bias = bias_lanes ? load_some(work->bias + channel, bias_lanes) : splat(0);
+    int64_t step = work->pixels[3].out_step;
+    UNROLLED
+    for (int p = 0; p < form.pixels; p++) {
+        prefetch(out + channel, p * step + work->pixels[2].out_step);
+        values[p] = form.pass == DEPTHWISE_DATA ? bias : load_some(out + channel + p * step, lanes);
+    }
+    const Loop *taps = work->taps;
+    /* The next line's window has left the first rows behind, and newly covers as many. */
+    int64_t known_rows = taps[1].count - max(1, form.stride);
+    for (int64_t i = 0; i < taps[0].count; i++) {
+        for (int64_t j = 0; j < taps[1].count; j++) {
+            const float *row = in + channel + i * taps[0].in_step + j * taps[1].in_step;
+            float *weights = work->weights + channel + i * taps[0].out_step + j * taps[1].out_step;
+            if (j < known_rows)
+                take_row(form, work, values, row, weights, lanes, false);
+            else
+                take_row(form, work, values, row, weights, lanes, true);
+        }
+    }
+    UNROLLED
+    for (int p = 0; p < form.pixels; p++) {
+        if (form.pass == DEPTHWISE_DATA)
+            store_some(out + channel + p * step, values[p], lanes);
+        else if (p > 0)
+            values[0] += values[p];
+    }
+    if (form.pass == DEPTHWISE_WEIGHTS && bias_lanes)
+        store_some(work->bias + channel, bias + values[0], bias_lanes);
+}
+
+/* Takes as many whole steps as the line has left from `done` on; returns where it stopped. */
+INLINE int64_t take_steps(Form form, const Work *work, const float *in, float *out, int64_t done) {
+    Loop line = work->pixels[3];
+    for (; done + form.pixels <= line.count; done += form.pixels) {
+        const float *from = in + done * line.in_step;
+        float *to = out + done * line.out_step;
+        int64_t c = 0;
+        for (; c + LANES <= work->channels; c += LANES)
+            take_vector(form, work, from, to, c, LANES);
+        if (c < work->channels)
+            take_vector(form, work, from, to, c, (int)(work->channels - c));
+    }
+    return done;
+}
+
+/* `work` is a copy that no store can alias, so that its fields stay in registers. */
+INLINE void take_lines(DepthwisePass pass, int columns, int stride, Work work) {
+    Loop lines[] = {{1, 0, 0}, work.pixels[0], work.pixels[1], work.pixels[2]};
+    Cursor cursor = {0};
+    for (int64_t left = turns(lines, 4); left > 0; left--, next_pixel(&cursor, lines)) {
+        const float *in = work.in + cursor.in;
+        float *out = work.out + cursor.out;
+        int64_t done = take_steps((Form){pass, MOST_PIXELS, columns, stride}, &work, in, out, 0);
+        done = take_steps((Form){pass, 2, columns, stride}, &work, in, out, done);
+        take_steps((Form){pass, 1, columns, stride}, &work, in, out, done);
+    }
+}
+
+#define EACH_WINDOW(X, pass) X(pass, 0, 0) X(pass, 3, 1) X(pass, 3, 2) X(pass, 5, 1)
+#define DEFINE(pass, columns, stride)                                                              \
+    static void pass##_##columns##_##stride(const Work *work) {                                    \
+        take_lines(pass, columns, stride, *work);                                                  \
+    }
+#define LIST(pass, columns, stride) [pass][columns][stride] = pass##_##columns##_##stride,
+EACH_WINDOW(DEFINE, DEPTHWISE_DATA)
+EACH_WINDOW(DEFINE, DEPTHWISE_WEIGHTS)
+static void (*const instances[2][MOST_COLUMNS + 1][3])(const Work *) = {
+    EACH_WINDOW(LIST, DEPTHWISE_DATA) EACH_WINDOW(LIST, DEPTHWISE_WEIGHTS)};
+
+typedef struct {
+    const Depthwise *conv;
+    int64_t block, image;
+    float *weights, *bias; /* of the block */
+    int64_t bias_channels;
+} Sweep;
+
+static int64_t tap_size(const Depthwise *conv) { return ceil_div(conv->channels, LANES) * LANES; }
+
+static void take_region(const void *job, const Region *region) {
+    const Sweep *sweep = job;
+    const Depthwise *conv = sweep->conv;
+    int64_t channels = conv->channels;
+    /* The window knows nothing of the other blocks' planes, which lie before this one. */
+    int64_t planes = sweep->image * (conv->blocks - 1) + sweep->block;
+    Work work = {.in = conv->in + (region->in + planes * region->pixels[0].in_step) * channels,
+                 .out = conv->out + (region->out + planes * region->pixels[0].out_step) * channels,
+                 .weights = sweep->weights + region->tap * tap_size(conv),
+                 .bias = sweep->bias,
+                 .channels = channels,
+                 .bias_channels = sweep->bias_channels};
+    for (int i = 0; i < 4; i++) {
+        Loop pixels = region->pixels[i];
+        int64_t size = i ? channels : channels * conv->blocks;
+        work.pixels[i] = (Loop){pixels.count, pixels.in_step * size, pixels.out_step * size};
+    }
+    for (int i = 0; i < 3; i++) {
+        Loop taps = region->taps[i];
+        work.taps[i] = (Loop){taps.count, taps.in_step * channels, taps.out_step * tap_size(conv)};
+    }
+    tighten(work.pixels, 4);
+    int64_t step = work.pixels[3].in_step, columns = work.taps[2].count;
+    int stride = step == work.taps[2].in_step ? 1 : step == 2 * work.taps[2].in_step ? 2 : 0;
+    bool is_usual = columns <= MOST_COLUMNS && instances[conv->pass][columns][stride] && stride;
+    instances[conv->pass][is_usual ? columns : 0][is_usual ? stride : 0](&work);
+}
+
+/* A pass for data has a part for each box. */
+static int64_t part_count(const Depthwise *conv) {
+    return conv->pass == DEPTHWISE_DATA ? box_count(&conv->window) : conv->totals.parts;
+}
+
+static void run_task(const void *job, int64_t task, int thread) {
+    (void)thread;
+    const Depthwise *conv = job;
+    int64_t block = task % conv->blocks, part = task / conv->blocks;
+    int64_t sums = conv->pass == DEPTHWISE_DATA ? 0 : part;
+    int64_t block_size = tap_count(&conv->window) * tap_size(conv);
+    Sweep sweep = {.conv = conv,
+                   .block = block,
+                   .weights = part_weights(&conv->totals, sums) + block * block_size};
+    if (conv->totals.bias) {
+        sweep.bias = part_bias(&conv->totals, sums) + block * conv->channels;
+        sweep.bias_channels = run_length(conv->all_channels, conv->channels, block);
+    }
+    if (conv->pass == DEPTHWISE_WEIGHTS)
+        memset(sweep.weights, 0, (size_t)block_size * sizeof(float));
+    if (conv->pass == DEPTHWISE_WEIGHTS && sweep.bias)
+        memset(sweep.bias, 0, (size_t)sweep.bias_channels * sizeof(float));
+    int64_t boxes = box_count(&conv->window), stop = part_start(boxes, part_count(conv), part + 1);
+    for (int64_t number = part_start(boxes, part_count(conv), part); number < stop; number++) {
+        Box box = box_at(&conv->window, number);
+        sweep.image = box.first[0];
+        for_each_region(&conv->window, &box, take_region, &sweep);
+    }
+}
+
+void depthwise_run(const Depthwise *conv) {
+    parallel_for(conv->threads, conv->blocks * part_count(conv), run_task, conv);
+    add_parts(conv->threads, &conv->totals);
+}

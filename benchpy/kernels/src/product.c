@@ -1,0 +1,111 @@
+#include "product.h"
+
+/* The turns of the sum between two rounds of prefetches, and the lines that a round asks for. */
+#define ROUND 4
+#define B_LINES (TILE_VECTORS * LANES / CACHE_LINE_FLOATS)
+#define A_LINES (LANES == 16 ? 2 : 1)
+
+/* Counts bytes, because it may run past the end of its buffer. */
+typedef struct {
+    uintptr_t place, step;
+} Fetcher;
+
+typedef struct {
+    const float *a;
+    float *c;
+    Fetcher next_a, next_b;
+} Progress;
+
+static Fetcher fetcher_of(Upcoming upcoming, const float *at_hand, float per_round, int lines) {
+    int64_t step = min((int64_t)((float)upcoming.count * sizeof(float) * per_round + 0.99f),
+                       lines * CACHE_LINE_FLOATS * sizeof(float));
+    return (Fetcher){(uintptr_t)(upcoming.count ? upcoming.first : at_hand), (uintptr_t)step};
+}
+
+INLINE void fetch(Fetcher *fetcher, int lines) {
+    UNROLLED
+    for (int i = 0; i < lines; i++)
+        prefetch_far((const float *)fetcher->place, i * CACHE_LINE_FLOATS);
+    fetcher->place += fetcher->step;
+}
+
+/* Some turns of the sum. Two pointers into a reach all its rows, which saves moving the others. */
+INLINE void take_turns(TileSize size, bool transposed, int turns, Sums sums, const float **halves,
+                       int64_t a_pitch, const float **b, int64_t b_pitch) {
+    UNROLLED
+    for (int k = 0; k < turns; k++) {
+        const float *a[TILE_ROWS];
+        UNROLLED
+        for (int r = 0; r < size.rows; r++)
+            a[r] = transposed ? halves[0] + r : halves[r / 3] + r % 3 * a_pitch + k;
+        add_products(size, sums, a, 0, *b);
+        *b = opaque(*b + b_pitch);
+        if (transposed)
+            halves[0] = opaque(halves[0] + a_pitch);
+    }
+    UNROLLED
+    for (int half = 0; 3 * half < size.rows; half++)
+        halves[half] = transposed ? halves[half] : opaque(halves[half] + turns);
+}
+
+INLINE void multiply(int rows, int vectors, bool transposed, const Product *product,
+                     Progress *progress, int64_t tiles) {
+    TileSize size = tile_size(rows, vectors, product->columns);
+    int64_t pitch = product->a_pitch, b_pitch = product->b_pitch, row_step = transposed ? 1 : pitch;
+    Fetcher next_a = progress->next_a, next_b = progress->next_b;
+    for (; tiles > 0; tiles--) {
+        Sums sums;
+        start_sums(size, sums, product->bias);
+        const float *halves[] = {progress->a, progress->a + 3 * row_step}, *b = product->b;
+        UNROLLED
+        for (int r = 0; r < rows; r++)
+            prefetch_run(progress->c, r * product->c_pitch, vectors * LANES);
+        for (int64_t left = product->depth / ROUND; left > 0; left--) {
+            fetch(&next_a, A_LINES);
+            fetch(&next_b, B_LINES);
+            take_turns(size, transposed, ROUND, sums, halves, pitch, &b, b_pitch);
+        }
+        for (int64_t left = product->depth % ROUND; left > 0; left--)
+            take_turns(size, transposed, 1, sums, halves, pitch, &b, b_pitch);
+        float *c = progress->c;
+        int64_t c_pitch = product->c_pitch;
+        bool accumulates = product->accumulates;
+        UNROLLED
+        for (int r = 0; r < rows; r++, c += c_pitch)
+            write_row(size, sums[r], c, accumulates);
+        progress->a += rows * row_step;
+        progress->c = c;
+    }
+    progress->next_a = next_a;
+    progress->next_b = next_b;
+}
+
+typedef void Instance(const Product *product, Progress *progress, int64_t tiles);
+
+#define DEFINE_ONE(name, rows, vectors, transposed)                                                \
+    static void name##_##rows##x##vectors(const Product *product, Progress *progress,              \
+                                          int64_t tiles) {                                         \
+        multiply(rows, vectors, transposed, product, progress, tiles);                             \
+    }
+#define DEFINE(rows, vectors)                                                                      \
+    DEFINE_ONE(plain, rows, vectors, false) DEFINE_ONE(transposed, rows, vectors, true)
+#define LIST(rows, vectors)                                                                        \
+    [vectors - 1][rows - 1] = {plain_##rows##x##vectors, transposed_##rows##x##vectors},
+
+EACH_TILE_SIZE(DEFINE)
+static Instance *const instances[TILE_VECTORS][TILE_ROWS][2] = {EACH_TILE_SIZE(LIST)};
+
+void multiply_panel(const Product *product) {
+    int64_t tiles = ceil_div(product->rows, TILE_ROWS);
+    float per_round = 1 / (float)max(1, tiles * (product->depth / ROUND));
+    Progress progress = {product->a, product->c,
+                         fetcher_of(product->next_a, product->a, per_round, A_LINES),
+                         fetcher_of(product->next_b, product->b, per_round, B_LINES)};
+    for (int64_t left = product->rows; left > 0;) {
+        int rows = next_tile_rows(left);
+        int64_t count = max(1, left / TILE_ROWS - (left % TILE_ROWS > 0));
+        instances[(product->columns - 1) / LANES][rows - 1][product->transposed](product, &progress,
+                                                                                 count);
+        left -= count * rows;
+    }
+}

@@ -1,0 +1,48 @@
+/* Winograd's transforms of whole patches, between a tensor and a matrix for each point. */
+#pragma once
+
+#include "winograd_lines.h"
+
+/* Some tiles by some folded channels of one group. */
+typedef struct {
+    int64_t group, first_tile, tiles, first_channel, channels;
+} Block;
+
+/* The block's values, as [point][tile][channel]. */
+typedef struct {
+    float *data;
+    int64_t point_step, pitch;
+} Points;
+
+INLINE Points points_of(const Matrices *matrices, int thread) {
+    return (Points){matrices->data + thread * matrices->thread_step, matrices->point_step,
+                    matrices->pitch};
+}
+
+/* `bias` has a value for each of the block's channels, or is NULL; see `Pass`. */
+void transform_block(Transform transform, const Patches *patches, Block block, Points points,
+                     float *bias);
+
+INLINE int64_t point_count(const Patches *patches) {
+    return patches->axes[1].points * patches->axes[2].points;
+}
+
+INLINE int64_t tile_count(const Patches *patches) {
+    const Grid *axes = patches->axes;
+    return patches->images * axes[0].tiles * axes[1].tiles * axes[2].tiles * patches->repeats;
+}
+
+INLINE int64_t phase_count(const Patches *patches) {
+    return patches->axes[0].phases * patches->axes[1].phases * patches->axes[2].phases;
+}
+
+INLINE int64_t folded_channels(const Patches *patches) {
+    return phase_count(patches) * patches->channels;
+}
+
+typedef struct {
+    int64_t first, stop;
+} Run;
+
+/* Moves `run` on to the next folded channels before `stop` that are live at a point, if any are. */
+bool next_live_run(const uint8_t *live, const Patches *patches, int64_t point, int64_t stop, Run *run);
