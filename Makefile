@@ -11,15 +11,15 @@ ifneq ($(wildcard $(ONEDNN)),)
 export BENCHPY_LIBDNNL ?= $(CURDIR)/$(ONEDNN)
 endif
 
-.PHONY: run test lint format bench onednn clean
+.PHONY: run test lint format bench onednn arm clean
 
 run: $(INSTALLED)
 	$(BIN)/benchpy $(ARGS)
 
 test: $(INSTALLED) $(DEV_INSTALLED)
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses=auto --maxprocesses=8 --dist=worksteal
 
-bench: $(INSTALLED)
+bench: $(INSTALLED) $(DEV_INSTALLED)
 	$(BIN)/python -m benchmarks $(SETS)
 
 # mypy knows nothing of package-dir, so it gets a tree of links laid out as the wheel is.
@@ -43,6 +43,14 @@ onednn: $(ONEDNN)
 $(ONEDNN):
 	micromamba create -y -q -p "$(CURDIR)/.onednn" -c conda-forge 'onednn=3.13.4=omp*'
 
+# A Python for Arm, with what a worker imports, to test the NEON kernels under qemu.
+arm: .arm/packages
+
+.arm/packages: | $(BIN)/python
+	micromamba create -y -q -p "$(CURDIR)/.arm" --platform linux-aarch64 -c conda-forge python=3.11
+	$(BIN)/pip install --quiet --target $@ --python-version 3.11 --only-binary :all: \
+		--platform manylinux_2_28_aarch64 --platform manylinux2014_aarch64 cffi ml_dtypes numpy scipy
+
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
@@ -57,4 +65,4 @@ $(DEV_INSTALLED): pyproject.toml | $(BIN)/python
 	touch $@
 
 clean:
-	rm -rf .venv .onednn build dist *.egg-info benchpy/kernels/*.so
+	rm -rf .venv .onednn .arm build dist *.egg-info benchpy/kernels/*.so

@@ -2,7 +2,14 @@
 
 import sys
 
-from benchmarks import kernels, verdicts
+from benchmarks import accuracy, kernels, scaling, verdicts
+
+_OTHERS = {
+    "scaling": scaling.report,
+    "verdicts": verdicts.report,
+    "margins": accuracy.report_margins,
+    "accuracy": accuracy.report_functions,
+}
 
 
 def main(words: list[str]) -> None:
@@ -10,8 +17,8 @@ def main(words: list[str]) -> None:
         return not words or title.startswith(tuple(words))
 
     kernels.report([title for title in kernels.SETS if is_wanted(title)])
-    if is_wanted("verdicts"):
-        verdicts.report()
+    for title in filter(is_wanted, _OTHERS):
+        _OTHERS[title]()
 
 
 main(sys.argv[1:])

@@ -10,7 +10,7 @@ BENCHPY = [sys.executable, "-P", "-m", "benchpy"]
 RUNS = 3
 
 
-def rows_of(words: str) -> pd.DataFrame:
+def rows_of(words: str, all_pass: bool = True) -> pd.DataFrame:
     """The CSV of a run. A native case that does not pass has no speed worth reporting."""
     with NamedTemporaryFile(suffix=".csv") as report:
         subprocess.run(
@@ -18,6 +18,7 @@ def rows_of(words: str) -> pd.DataFrame:
         )
         rows = pd.read_csv(report.name)
     wrong = rows[(rows.backend == "native") & (rows.status != "PASSED")]
+    wrong = wrong if all_pass else wrong[wrong.status == "FAILED"]
     if len(wrong):
         raise RuntimeError(f"did not pass: {wrong.repro.iloc[0]}")
     return rows

@@ -24,9 +24,20 @@ COMMAND = [sys.executable, "-P", "-m", "benchpy"]
 ISAS = instruction_sets.supported()
 NATIVE = backends.load("native", "")
 
+EDGE_OPTIONS = {
+    "conv": "--dir=FWD_B,BWD_D,BWD_WB --alg=direct,wino",
+    "pool": "--dir=FWD_D,FWD_I,BWD_D --alg=max,avg_p,avg_np --tag=abx,axb,aBx8b",
+    "lrn": "--dir=FWD_D,BWD_D --alg=ACROSS,WITHIN --tag=abx,axb,aBx8b,aBx16b",
+    "bnorm": "--dir=FWD_D,BWD_DW --flags=CH,CHR --tag=abx,axb,aBx8b,aBx16b",
+    "eltwise": "--dir=FWD_D,BWD_D algorithms --alg=tanh --tag=aBx16b",
+    "rnn": "--prop=FWD_I,BWD_DW --alg=VANILLA_RNN,VANILLA_LSTM,VANILLA_GRU,LBR_GRU",
+    "reorder": "--sdt=f32,f16,s8 --ddt=f32,bf16,s32 --stag=abx,aBx8b --dtag=axb,xba,ABx16a16b",
+}
+
 needs_onednn = pytest.mark.skipif(
     not os.environ.get("BENCHPY_LIBDNNL"), reason="oneDNN is not installed; run `make onednn`"
 )
+MEANINGLESS = ("Invalid case", "Case not supported: --alg=wino needs windows that overlap")
 
 
 class Run(NamedTuple):
@@ -43,11 +54,11 @@ def split(words):
     return shlex.split(words) if isinstance(words, str) else [str(word) for word in words]
 
 
-def benchpy(words, report=True, **options):
+def benchpy(words, report=True, command=COMMAND, **options):
     """Run the command, and read back the CSV that it wrote."""
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "report.csv")
-        command = [*COMMAND, *([f"--csv={path}"] if report else []), *split(words)]
+        command = [*command, *([f"--csv={path}"] if report else []), *split(words)]
         done = subprocess.run(command, capture_output=True, text=True, timeout=500, **options)
         return Run(done.returncode, done.stdout, done.stderr, read_rows(path))
 
@@ -59,7 +70,7 @@ def read_rows(path):
         return list(csv.DictReader(file))
 
 
-def assert_all_pass(run, may_skip=("Invalid case",), may_be_mistrusted=False):
+def assert_all_pass(run, may_skip=MEANINGLESS, may_be_mistrusted=False):
     allowed = [("PASSED", ""), *(("SKIPPED", reason) for reason in may_skip)]
     allowed += [("MISTRUSTED", "")] * may_be_mistrusted
     bad = [row for row in run.rows if (row["status"], row["reason"]) not in allowed]

@@ -39,6 +39,19 @@ def to_f16(name):
 
 
 FAULTS = {
+    **{
+        f"{fault}, under the Winograd bound: {direction} {shape}": (
+            f"--conv --alg=wino --dir={direction} {shape}",
+            faulty(edit),
+        )
+        for shape in ("ic512ih14oc512kh3ph1", "mb8ic16ih56oc32kh3ph1", "ic3ih67oc16kh11sh4")
+        for direction, name in (("FWD_B", "weights"), ("BWD_D", "weights"), ("BWD_W", "src"))
+        for fault, edit in (("f16", to_f16(name)), ("a dropped term", setting(name, (1, 1, 2, 2), 0)))
+    },
+    "one pixel left out of a long Winograd gradient": (
+        "--conv --alg=wino --dir=BWD_W mb8ic1ih300oc1kh3",
+        faulty(setting("diff_dst", (7, 0, 297, 297), 0)),
+    ),
     "src cut to f16": (CONV, faulty(to_f16("src"))),
     "weights cut to f16, long sum": ("--conv ic512ih5oc8kh3", faulty(to_f16("weights"))),
     "a flipped kernel": (CONV, faulty(setting("weights", ..., lambda w: w[..., ::-1].copy()))),

@@ -1,5 +1,6 @@
 """A new user's install, run from a folder far from the sources. Each test compiles the kernels."""
 
+import os
 import subprocess
 import sys
 import zipfile
@@ -11,7 +12,8 @@ pytestmark = pytest.mark.skipif(not (ROOT / ".git").exists(), reason="needs a gi
 
 
 def run(*command, cwd=None):
-    done = subprocess.run(command, cwd=cwd, capture_output=True, text=True)
+    env = os.environ | {"BENCHPY_MAX_ISA": "generic"}  # A third of the compiling.
+    done = subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from shapes import batch_text
 from support import (
+    EDGE_OPTIONS,
     ISAS,
     assert_all_pass,
     benchpy,
@@ -17,15 +18,6 @@ from benchpy.drivers import DRIVERS
 from benchpy.syntax.batch import bundled_names
 from benchpy.tensors.dtypes import numpy_type
 
-EDGE_OPTIONS = {
-    "conv": "--dir=FWD_B,BWD_D,BWD_WB",
-    "pool": "--dir=FWD_D,FWD_I,BWD_D --alg=max,avg_p,avg_np --tag=abx,axb,aBx8b",
-    "lrn": "--dir=FWD_D,BWD_D --alg=ACROSS,WITHIN --tag=abx,axb,aBx8b,aBx16b",
-    "bnorm": "--dir=FWD_D,BWD_DW --flags=CH,CHR --tag=abx,axb,aBx8b,aBx16b",
-    "eltwise": "--dir=FWD_D,BWD_D algorithms --alg=tanh --tag=aBx16b",
-    "rnn": "--prop=FWD_I,BWD_DW --alg=VANILLA_RNN,VANILLA_LSTM,VANILLA_GRU,LBR_GRU",
-    "reorder": "--sdt=f32,f16,s8 --ddt=f32,bf16,s32 --stag=abx,aBx8b --dtag=axb,xba,ABx16a16b",
-}
 
 
 @pytest.mark.parametrize("isa", ISAS)

@@ -39,7 +39,11 @@ BUILDS = {
 
 
 def buildable() -> list[str]:
-    return [isa for isa, build in BUILDS.items() if build.machine in ("", platform.machine())]
+    names = [isa for isa, build in BUILDS.items() if build.machine in ("", platform.machine())]
+    best = os.environ.get("BENCHPY_MAX_ISA") or names[0]
+    if best not in names:
+        raise SystemExit(f"BENCHPY_MAX_ISA={best}: this machine builds {', '.join(names)}")
+    return names[names.index(best) :]
 
 
 def module(isa: str) -> FFI:

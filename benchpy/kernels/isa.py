@@ -1,6 +1,7 @@
 """The instruction sets, and which of them this CPU runs."""
 
 from importlib import import_module
+from importlib.util import find_spec
 from typing import Any
 
 # Best first.
@@ -16,5 +17,6 @@ def load(isa: str) -> Any:
 
 
 def supported() -> list[str]:
-    probe = load("generic").lib
-    return [isa for isa in ISAS if probe.cpu_runs(isa.encode())]
+    built = [isa for isa in ISAS if find_spec(f"benchpy.kernels._{isa}")]
+    probe = load(built[-1]).lib
+    return [isa for isa in built if probe.cpu_runs(isa.encode())]

@@ -29,6 +29,8 @@ _PACKED_FLOATS, _MOST_PACKED_FLOATS, _FEW_IN_CHANNELS = 8192, 32768, 64
 # Clearing and adding up one more copy of the sums costs about as much as this many pixels.
 _PART_COST_PIXELS = 48
 _POINTWISE_PIXELS = 96
+# Of a pass for data and for weights: the median time over that at the peak, in the same fit.
+_SLOWNESS = (1.6, 2.0)
 # Multiply-adds per float moved, below which a pointwise convolution waits for memory.
 _LIGHT_WORK = 96
 # Packing a float takes as long as this many vector multiply-adds.
@@ -36,7 +38,13 @@ _PACKING_COST = 1.5
 
 
 def cycles(problem: Conv, context: Context) -> float:
-    return 1e30
+    """An estimate, on the scale of those in winograd_costs.py."""
+    planner = _Planner(problem, context)
+    filled = planner.groups * planner.out_channels / (planner.panels * planner.panel_width)
+    at_peak = problem.ops() / (4 * planner.kernels.lanes * filled * context.threads)
+    # With one vector in a row, a tile has too few sums to hide their latency.
+    is_narrow = planner.panel_width <= planner.kernels.lanes
+    return at_peak * _SLOWNESS[problem.is_for_weights] * (1.4 if is_narrow else 1)
 
 
 def prepare(problem: Conv, context: Context) -> Plan:

@@ -26,9 +26,9 @@ class Work(NamedTuple):
     spilling: float  # floats that a transform moves from or to beyond L2
 
 
-# In cycles. A least-squares fit to the times of some thousand schemes for random layers, with AVX2
+# In cycles. A least-squares fit to the times of 4,700 schemes for 338 random layers, with AVX2
 # and AVX-512, on a CPU with 1 MiB of L2 per core.
-_PRICES = Work(1.1, 1, 100, 4, 100, 0.3, 0.3)
+_PRICES = Work(1.35, 3, 110, 9, 220, 0.22, 0.22)
 _BLOCK_TILES = (12, 18, 24, 36, 48, 72, 108, 144)
 _WIDTHS = (64, 128, 256)
 _TASK_ROWS = (24, 48, 64, 96, 128, 192, 256)
@@ -126,8 +126,8 @@ class Estimator:
         expanded, collected = expansions * tiles * s.depth, tasks * tiles * columns
         return self._total(
             self._products(s, tasks, tiles, s.depth),
-            self._transforms(s, expansions * tiles, s.depth, self.inputs, s.folds[2].in_phases, 0),
-            self._transforms(s, tasks * tiles, columns, self.outputs, s.folds[2].out_phases, 0),
+            self._transforms(s, expansions * tiles, s.depth, self.inputs, s.folds[2].in_phases),
+            self._transforms(s, tasks * tiles, columns, self.outputs, s.folds[2].out_phases),
             streaming=tasks * (set_size * (weights_lost if blocks > 1 else _lost(set_size * tasks)) + lost * s.points * tiles * s.depth),
             spilling=lost * s.points * (expanded + collected),
         )
@@ -143,8 +143,8 @@ class Estimator:
         added = (s.parts - 1) * prod(self.problem.weights_shape) / self.threads
         return self._total(
             self._products(s, tasks * blocks, rows, tiles / blocks),
-            self._transforms(s, tasks * tiles, rows, self.inputs, s.folds[2].in_phases, 0),
-            self._transforms(s, spreads * tiles + tasks * rows, columns, self.outputs, 1, 0),
+            self._transforms(s, tasks * tiles, rows, self.inputs, s.folds[2].in_phases),
+            self._transforms(s, spreads * tiles + tasks * rows, columns, self.outputs, 1),
             streaming=lost * s.points * tasks * (tiles * (rows + columns) + 2 * blocks * rows * columns),
             spilling=lost * s.points * moved + 2 * added,
         )
@@ -157,7 +157,7 @@ class Estimator:
         turn = max(rows * vectors / 2, 4 * ceil_div(round(rows), self.kernels.tile_rows))
         return Work(calls * depth * turn, calls * rows * vectors, calls, 0, 0, 0, 0)
 
-    def _transforms(self, s: Scheme, patches: float, folded: float, channels: int, joined: int, _: int) -> Work:
+    def _transforms(self, s: Scheme, patches: float, folded: float, channels: int, joined: int) -> Work:
         run = min(folded, channels * (joined if self.problem.groups == 1 else 1), 8 * self.kernels.lanes)
         runs = patches * folded / run
         passes = sum(fold.tiling.points > 1 for fold in s.folds)

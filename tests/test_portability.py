@@ -1,0 +1,61 @@
+"""The kernels where this CPU would not run them: 16 lanes wide under sanitizers, and on Arm."""
+
+import os
+import platform
+import shlex
+import shutil
+import subprocess
+import sys
+import sysconfig
+
+import pytest
+from foreign import BUILD, build_package
+from support import EDGE_OPTIONS, ROOT, assert_all_pass, benchpy
+
+ARM, ARM_COMPILER = ROOT / ".arm", "aarch64-linux-gnu-gcc"
+# Emulated, the edge files' largest cases would take minutes.
+BRIEF = {"rnn": "smoke", "reorder": "smoke", "eltwise": "smoke"}
+
+
+def words(isa, files):
+    runs = (f"--{name} {files.get(name, options + ' edge')}" for name, options in EDGE_OPTIONS.items())
+    return f"--mode=C --threads=3 --isa={isa} --timeout=200 {' '.join(runs)}"
+
+
+def with_workers(folder, command):
+    """The command line of a benchpy whose workers start through `command`."""
+    script = folder / "python"
+    script.write_text(f'#!/bin/sh\nexec {shlex.join(map(str, command))} "$@"\n')
+    script.chmod(0o755)
+    start = f"import sys; sys.executable = {str(script)!r}; from benchpy.cli import main; main()"
+    return [sys.executable, "-P", "-c", start]
+
+
+def test_sixteen_lanes_pass_without_avx512_under_the_sanitizers(tmp_path):
+    sanitizers = ["-O1", "-g0", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
+    options = [*BUILD["Build"]("", 16, 32).options, *sanitizers]
+    build_package(tmp_path, "generic", "gcc", options, sysconfig.get_path("include"))
+    runtime = subprocess.check_output(["gcc", "-print-file-name=libasan.so"], text=True).strip()
+    settings = [f"LD_PRELOAD={runtime}", "ASAN_OPTIONS=detect_leaks=0", f"PYTHONPATH={tmp_path}"]
+    command = with_workers(tmp_path, ["env", *settings, sys.executable])
+    lanes = "from benchpy.kernels import isa; print(isa.load('generic').lib.vector_lanes)"
+    assert subprocess.check_output([tmp_path / "python", "-P", "-c", lanes]) == b"16\n"
+    run = benchpy(words("generic", {}), command=command)
+    assert run.err == ""
+    assert_all_pass(run, may_be_mistrusted=True)
+
+
+@pytest.mark.skipif(platform.machine() == "aarch64", reason="NEON is this CPU's own")
+@pytest.mark.skipif(
+    not (ARM.exists() and shutil.which(ARM_COMPILER) and shutil.which("qemu-aarch64")),
+    reason="needs `make arm`, gcc-aarch64-linux-gnu and qemu-user",
+)
+def test_neon_passes_under_qemu(tmp_path):
+    options = BUILD["BUILDS"]["neon"].options
+    build_package(tmp_path, "neon", ARM_COMPILER, options, ARM / "include/python3.11")
+    path = os.pathsep.join(map(str, (tmp_path, ARM / "packages")))
+    emulator = ["qemu-aarch64", "-cpu", "cortex-a72", "-L", "/usr/aarch64-linux-gnu"]
+    python = ["env", f"PYTHONPATH={path}", *emulator, ARM / "bin/python3.11"]
+    run = benchpy(words("neon", BRIEF), command=with_workers(tmp_path, python))
+    assert_all_pass(run, may_be_mistrusted=True)
+    assert {impl.partition(":")[0] for impl in run.column("impl") if impl} == {"neon"}
