@@ -56,9 +56,12 @@ def conv(draw):
     groups = draw(st.sampled_from([0, 0, 1, 3, 19]))
     small = st.integers(1, 2) if groups > 3 else CHANNELS
     ic, oc = (draw(small) * max(groups, 1) for _ in "io")
-    tags = st.just("any") | TAGS
+    if groups > 1 and draw(st.booleans()):
+        ic = oc = groups * draw(st.sampled_from([1, 1, 2, 4, 8, 16]))
+    tags = st.sampled_from(["any", "abx"]) | TAGS
     words = draw(options(dir="FWD_B FWD_I BWD_D BWD_W BWD_WB", stag=tags, wtag=tags, dtag=tags))
-    shape = f"mb{draw(st.integers(1, 3))}ic{ic}oc{oc}{draw(window() | square_window())}"
+    windows = window() | square_window() | st.integers(1, 400).map("iw{}kw1".format)
+    shape = f"mb{draw(st.integers(1, 3))}ic{ic}oc{oc}{draw(windows)}"
     return f"--conv {words} {f'g{groups}' if groups else ''}{shape}"
 
 

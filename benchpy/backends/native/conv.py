@@ -1,6 +1,6 @@
 """Chooses between the direct kernels and Winograd's."""
 
-from benchpy.backends.native import conv_depthwise, conv_direct, winograd, winograd_costs
+from benchpy.backends.native import conv_depthwise, conv_direct, conv_planar, winograd, winograd_costs
 from benchpy.backends.protocol import Context, Plan
 from benchpy.drivers.conv import Conv
 from benchpy.drivers.problem import Tensors
@@ -8,7 +8,7 @@ from benchpy.errors import Unsupported
 
 
 def prepare(problem: Conv, _: Tensors, context: Context) -> Plan:
-    if problem.groups > 1 and problem.group_channels == (1, 1) and problem.alg != "wino":
+    if conv_depthwise.serves(problem, context) and problem.alg != "wino":
         return conv_depthwise.prepare(problem, context)
     if problem.allows_winograd and problem.shape.mb:
         scheme, cycles = winograd_costs.cheapest(problem, context.isa, context.threads)
@@ -16,4 +16,6 @@ def prepare(problem: Conv, _: Tensors, context: Context) -> Plan:
             return winograd.prepare(problem, scheme, context)
     if problem.alg == "wino" and not problem.allows_winograd:
         raise Unsupported("Case not supported: --alg=wino needs windows that overlap")
+    if conv_planar.serves(problem):
+        return conv_planar.prepare(problem, context)
     return conv_direct.prepare(problem, context)

@@ -3,7 +3,7 @@
 from itertools import product
 from math import prod
 
-from benchpy.backends.native import conv_totals, window
+from benchpy.backends.native import conv_groups, conv_totals, window
 from benchpy.backends.native.kernels import (
     Call,
     Fields,
@@ -17,6 +17,7 @@ from benchpy.backends.native.kernels import (
 from benchpy.backends.native.program import Program
 from benchpy.backends.protocol import Context, Plan
 from benchpy.drivers.conv import Conv
+from benchpy.tensors.dtypes import Array
 
 # Enough tasks for a thread that falls behind to shed work in small steps.
 _TASKS_PER_THREAD = 16
@@ -73,6 +74,7 @@ class _Planner:
         self.transposed = problem.dir == "BWD_D"
         self.groups, self.images = problem.groups, problem.shape.mb
         self.in_channels, self.out_channels = problem.group_channels
+        self.planes = conv_groups.planes(problem)
         kernels = kernels_for(context.isa)
         # A vector of very few out channels is mostly empty; one of in channels is full.
         self.dots = (
@@ -98,6 +100,8 @@ class _Planner:
         task_panels = even_piece(
             self.panels, min(room // self.panel_size, ceil_div(self.panels, sets))
         )
+        if self.planes > 1:
+            task_panels = min(task_panels, self.panels // self.groups)
         pixel_work = task_panels * self.panel_size // self.kernels.lanes
         task_panels = self.panels if pixels * pixel_work < _LEAST_TASK_WORK else task_panels
         box_pixels = pixels * ceil_div(self.panels, task_panels) // wanted
@@ -112,11 +116,11 @@ class _Planner:
             "shape": self._shape(axes, box, task_panels),
             "channel_chunk": round_up(chunk, self.kernels.lanes if self.dots else 1),
             "dots": self.dots,
-            "is_light": _is_pointwise(self.problem) and not self.dots and work < _LIGHT_WORK,
-            "in": self.program.data(source, "axb"),
+            "is_light": _is_pointwise(self.problem) and not self.dots and self.planes == 1 and work < _LIGHT_WORK,
+            "in": self._activations(source),
             "weights": self.program.data("weights", self._weights_tag()),
             "bias": self.program.data("bias", "a"),
-            "out": self.program.data(target, "axb"),
+            "out": self._activations(target),
         }
         return self.kernels.bind("conv_run", fields)
 
@@ -163,8 +167,8 @@ class _Planner:
         diff_weights = self.program.data("diff_weights", self._weights_tag())
         return {
             "shape": self._shape(axes, box, task_panels),
-            "src": self.program.data("src", "axb"),
-            "diff_dst": self.program.data("diff_dst", "axb"),
+            "src": self._activations("src"),
+            "diff_dst": self._activations("diff_dst"),
             "totals": conv_totals.fields(self.program, diff_weights, parts),
             "packed": self.program.floats(self.context.threads * packed),
             "packed_size": packed,
@@ -174,6 +178,7 @@ class _Planner:
         """The parts of the boxes and the panels per task that let the last thread end first."""
         threads = self.context.threads
         fitting = even_piece(self.panels, l2_floats() // 2 // self.panel_size)
+        fitting = min(fitting, self.panels // self.planes)
 
         def duration(split: tuple[int, int]) -> int:
             parts, task_panels = split
@@ -188,9 +193,12 @@ class _Planner:
         ]
         return min(splits, key=duration)
 
+    def _activations(self, name: str) -> Array | None:
+        return self.program.data(name, conv_groups.tag(self.problem, name))
+
     def _shape(self, axes: list[window.Axis], box: list[int], task_panels: int) -> Fields:
         return {
-            "window": window.window_fields(self.images, axes, box),
+            "window": window.window_fields(self.images, axes, box, self.planes),
             "threads": self.context.threads,
             "groups": self.groups,
             "in_channels": self.in_channels,

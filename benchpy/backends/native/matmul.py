@@ -55,6 +55,7 @@ def product_fields(
     c: Array,
     bias: Array | None = None,
     accumulates: bool = False,
+    batch: int = 1,
 ) -> Fields:
     """c = a @ b, with each part's columns after those of the one before."""
     kernels, (rows, depth), is_plain = kernels_for(context.isa), a.shape, b.data.ndim == 2
@@ -66,15 +67,16 @@ def product_fields(
         _, parts, _, width = b.data.shape
         steps[2] = width
     threads = threads_for(
-        max(rows, 4) * depth * b.columns * parts, _LEAST_THREAD_WORK, context.threads
+        max(rows, 4) * depth * b.columns * parts * batch, _LEAST_THREAD_WORK, context.threads
     )
     # The chunk in use and the next one stay in L2, beside the rows of a.
     depth_chunk = even_piece(depth, l2_floats() // 4 // width)
-    row_blocks = ceil_div(threads * _TASKS_PER_THREAD, ceil_div(b.columns, width))
+    row_blocks = ceil_div(threads * _TASKS_PER_THREAD, batch * ceil_div(b.columns, width))
     task_rows = min(max(ceil_div(rows, row_blocks), 8 * kernels.tile_rows), _MOST_TASK_ROWS)
     return {
         "threads": threads,
         "accumulates": accumulates,
+        "batch": batch,
         "rows": rows,
         "columns": b.columns,
         "depth": depth,

@@ -149,13 +149,13 @@ def bands(axes: Sequence[Axis], slab: list[int]) -> list[Band]:
     return found
 
 
-def window_fields(images: int, axes: Sequence[Axis], box: list[int]) -> Fields:
+def window_fields(images: int, axes: Sequence[Axis], box: list[int], planes: int = 1) -> Fields:
     def axis_fields(axis: Axis) -> Fields:
         # The interior first: it reads memory in order, and leaves the edges' inputs in cache.
         spans = sorted(axis.spans, key=lambda span: -span.outputs)
         return axis._asdict() | {"span_count": len(spans), "spans": np.array(spans, np.int64)}
 
-    return {"images": images, "axes": [axis_fields(axis) for axis in axes], "box": box}
+    return {"images": images, "planes": planes, "axes": [axis_fields(axis) for axis in axes], "box": box}
 
 
 def _outermost(axes: Sequence[Axis]) -> int:

@@ -4,7 +4,7 @@ from math import prod
 
 import numpy as np
 
-from benchpy.backends.native import conv_totals
+from benchpy.backends.native import conv_groups, conv_totals
 from benchpy.backends.native.kernels import (
     Fields,
     ceil_div,
@@ -92,17 +92,19 @@ class _Planner:
 
     def _activations(self, name: str, side: int) -> Fields:
         spec = self.problem.tensors()[name]
-        pitches = _pitches(Layout.from_tag("axb", spec.shape))
+        tag = conv_groups.tag(self.problem, name)
+        layout = Layout.from_tag(tag, spec.shape)
+        pitches = _pitches(layout)
         channels = spec.shape[1] // self.problem.groups
         is_large = spec.role.is_written and outgrows_caches(self.problem.bytes_moved())
         return {
-            "data": self.program.data(name, "axb"),
+            "data": self.program.data(name, tag),
             "streams": is_large and channels % _LINE_FLOATS == 0,
             "images": spec.shape[0],
             "image_step": pitches[0],
             "repeats": 1,
             "channels": channels,
-            "group_step": channels,
+            "group_step": layout.offset(1, channels),
             "axes": self._axes(side, pitches[2:], channels),
         }
 

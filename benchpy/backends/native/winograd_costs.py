@@ -126,8 +126,8 @@ class Estimator:
         expanded, collected = expansions * tiles * s.depth, tasks * tiles * columns
         return self._total(
             self._products(s, tasks, tiles, s.depth),
-            self._transforms(s, expansions * tiles, s.depth, self.inputs, s.folds[2].in_phases),
-            self._transforms(s, tasks * tiles, columns, self.outputs, s.folds[2].out_phases),
+            self._transforms(s, expansions * tiles, s.depth, self.inputs * self._joined(s, False)),
+            self._transforms(s, tasks * tiles, columns, self.outputs * self._joined(s, True)),
             streaming=tasks * (set_size * (weights_lost if blocks > 1 else _lost(set_size * tasks)) + lost * s.points * tiles * s.depth),
             spilling=lost * s.points * (expanded + collected),
         )
@@ -143,8 +143,8 @@ class Estimator:
         added = (s.parts - 1) * prod(self.problem.weights_shape) / self.threads
         return self._total(
             self._products(s, tasks * blocks, rows, tiles / blocks),
-            self._transforms(s, tasks * tiles, rows, self.inputs, s.folds[2].in_phases),
-            self._transforms(s, spreads * tiles + tasks * rows, columns, self.outputs, 1),
+            self._transforms(s, tasks * tiles, rows, self.inputs * self._joined(s, False)),
+            self._transforms(s, spreads * tiles + tasks * rows, columns, self.outputs),
             streaming=lost * s.points * tasks * (tiles * (rows + columns) + 2 * blocks * rows * columns),
             spilling=lost * s.points * moved + 2 * added,
         )
@@ -157,12 +157,19 @@ class Estimator:
         turn = max(rows * vectors / 2, 4 * ceil_div(round(rows), self.kernels.tile_rows))
         return Work(calls * depth * turn, calls * rows * vectors, calls, 0, 0, 0, 0)
 
-    def _transforms(self, s: Scheme, patches: float, folded: float, channels: int, joined: int) -> Work:
-        run = min(folded, channels * (joined if self.problem.groups == 1 else 1), 8 * self.kernels.lanes)
+    def _transforms(self, s: Scheme, patches: float, folded: float, longest_run: int) -> Work:
+        run = min(folded, longest_run, 8 * self.kernels.lanes)
         runs = patches * folded / run
         passes = sum(fold.tiling.points > 1 for fold in s.folds)
         vectors = runs * ceil_div(round(run), self.kernels.lanes) * s.points * passes / 2
         return Work(0, 0, 0, vectors, runs, 0, 0)
+
+    def _joined(self, s: Scheme, of_output: bool) -> int:
+        """How many phases lie next to each other in memory."""
+        width = s.folds[2]
+        if self.problem.groups > 1 or s.order[2] != 2 or width.axis.gap > 1:
+            return 1
+        return width.axis.stride if of_output == width.transposed else 1
 
     def _total(self, *parts: Work, streaming: float, spilling: float) -> Work:
         return Work(*map(sum, zip(*parts, strict=True)))._replace(streaming=streaming, spilling=spilling)

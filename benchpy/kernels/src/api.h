@@ -31,6 +31,7 @@ typedef struct {
 
 typedef struct {
     int64_t images;
+    int64_t planes; /* of an image, if its channels are in blocks; the window walks the first */
     Axis axes[3];
     /* The outputs are cut into boxes of this many images, slices, rows and columns. */
     int64_t box[4];
@@ -41,7 +42,7 @@ typedef struct {
 typedef struct {
     Window window;
     int threads;
-    int64_t groups;
+    int64_t groups; /* in planes of their own, unless the window has just one */
     int64_t in_channels, out_channels; /* of one group */
     /* Weights are [group][panel][tap][in channel][panel_width], padded with zeros. */
     int64_t panel_width;
@@ -77,13 +78,15 @@ typedef struct {
 
 typedef enum { DEPTHWISE_DATA, DEPTHWISE_WEIGHTS } DepthwisePass;
 
-/* Each channel is a group. Tensors are [image][block][pixel][channel], and a window's images count
- * those of one block. Weights are [block][tap][channel], in whole vectors. */
+/* Groups of `group_size` channels in and out, which divides the lanes of a vector. Tensors are
+ * [image][block][pixel][channel]. Weights are
+ * [block][tap][in channel of the group][out channel], in whole vectors. */
 typedef struct {
     Window window;
     int threads;
     DepthwisePass pass;
-    int64_t blocks, channels, all_channels;
+    int group_size;
+    int64_t channels, all_channels; /* of a block, and of the tensor */
     const float *in;
     float *out;    /* diff_dst in the pass for weights, which reads it */
     Totals totals; /* in a pass for data, the weights and the bias */
@@ -295,6 +298,8 @@ typedef struct {
     float *c;
     int64_t a_row_step, c_row_step; /* part p of c and of bias starts at column p * columns */
     int64_t b_row_step, b_panel_step, b_part_step;
+    int64_t batch, b_batch_step, c_batch_step; /* matmul_run takes several b, each with its c */
+    const float *row_bias;                     /* a value per row to add, or NULL */
     int64_t panel_width, task_rows, depth_chunk;
     /* [thread][depth_chunk][panel_width], or NULL if b is laid out in whole panels. */
     float *packed;

@@ -23,7 +23,7 @@ typedef struct {
 /* With few channels, neighbouring taps join the channels in one long inner loop. */
 static void set_loops(Tile *tile, const Sweep *sweep, const Region *region) {
     const ConvShape *shape = &sweep->conv->shape;
-    int64_t in_pixel = shape->groups * shape->in_channels;
+    int64_t in_pixel = in_pixel_size(shape);
     int64_t tap_size = shape->in_channels * shape->panel_width;
     for (int i = 0; i < 3; i++) {
         Loop taps = region->taps[i];
@@ -39,8 +39,8 @@ static void set_loops(Tile *tile, const Sweep *sweep, const Region *region) {
  * work for the memory that it touches, so it fetches the next rows' inputs and outputs meanwhile. */
 static void multiply_line(const Sweep *sweep, const Region *region, Loop line) {
     const ConvShape *shape = &sweep->conv->shape;
-    int64_t in_pixel = shape->groups * shape->in_channels;
-    int64_t out_pixel = shape->groups * shape->out_channels;
+    int64_t in_pixel = in_pixel_size(shape);
+    int64_t out_pixel = out_pixel_size(shape);
     Product product = {.depth = sweep->channels,
                        .accumulates = sweep->first_channel > 0,
                        .a_pitch = line.in_step * in_pixel,
@@ -73,14 +73,14 @@ static void convolve_region(const void *job, const Region *region) {
     const Sweep *sweep = job;
     const Conv *conv = sweep->conv;
     const ConvShape *shape = &conv->shape;
-    int64_t in_pixel = shape->groups * shape->in_channels;
-    int64_t out_pixel = shape->groups * shape->out_channels;
+    int64_t in_pixel = in_pixel_size(shape);
+    int64_t out_pixel = out_pixel_size(shape);
     int64_t first_weight = region->tap * shape->in_channels * shape->panel_width;
 
     Region line = *region;
     if (conv->is_light)
         tighten(line.pixels, 4);
-    if (conv->is_light && turns(line.pixels, 3) == 1) {
+    if (conv->is_light && turns(line.pixels, 3) == 1 && turns(region->taps, 3)) {
         multiply_line(sweep, region, line.pixels[3]);
         return;
     }
@@ -118,7 +118,7 @@ static void sweep_box(const Conv *conv, const Box *box, int64_t first_panel, int
             .a_shift = channels.in + first_channel,
             .c_shift = channels.out,
             .b = weights + first_channel * shape->panel_width,
-            .bias = conv->bias && !first_channel ? conv->bias + channels.out : NULL,
+            .bias = conv->bias && !first_channel ? conv->bias + channels.bias : NULL,
         };
     }
     for_each_region(&shape->window, box, convolve_region, &sweep);

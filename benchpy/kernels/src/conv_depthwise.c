@@ -1,9 +1,10 @@
-/* Depthwise convolution, with channels last or in blocks.
+/* Depthwise convolution, and that of groups narrower than a vector, with channels last or in blocks.
  *
  * The work is mostly moving memory, so a region is walked line by line, asking for the next line
  * on the way. A step takes a few neighbouring pixels of one vector of channels; with the usual
  * windows they share their loads. The pass for weights is the mirror image of the one for data:
- * it holds diff_dst in registers, and adds to the taps. */
+ * it holds diff_dst in registers, and adds to the taps. A group takes a turn for each in channel,
+ * which it copies to all its lanes. */
 #include "parallel.h"
 #include "partials.h"
 #include "simd.h"
@@ -15,6 +16,7 @@
 /* The compile-time shape of one instance. */
 typedef struct {
     DepthwisePass pass;
+    bool grouped;
     int pixels;
     int columns, stride; /* of the window; 0 if not known, or if its taps are not neighbours */
 } Form;
@@ -23,13 +25,14 @@ typedef struct {
 typedef struct {
     const float *in;
     float *out, *weights, *bias;
-    int64_t channels, bias_channels;
+    int group_size;
+    int64_t channels, bias_channels, member_step;
     Loop pixels[4], taps[3];
 } Work;
 
 /* `values` are the sums in a pass for data, and diff_dst in that for weights. */
 INLINE void take_row(Form form, const Work *work, Vec *values, const float *in, float *weights,
-                     int lanes, bool prefetches) {
+                     int lanes, Ints members, bool prefetches) {
     Loop taps = work->taps[2];
     Vec columns[MOST_COLUMNS];
     int count = form.columns ? form.columns : 1, stride = form.columns ? form.stride : 1;
@@ -42,6 +45,8 @@ INLINE void take_row(Form form, const Work *work, Vec *values, const float *in, 
         UNROLLED
         for (int i = 0; i < (form.pixels - 1) * stride + count; i++, from = opaque(from + step)) {
             Vec input = load_some(from, lanes);
+            if (form.grouped)
+                input = permute(input, members);
             if (prefetches)
                 prefetch(from, work->pixels[2].in_step);
             UNROLLED
@@ -81,10 +86,13 @@ INLINE void take_vector(Form form, const Work *work, const float *in, float *out
         for (int64_t j = 0; j < taps[1].count; j++) {
             const float *row = in + channel + i * taps[0].in_step + j * taps[1].in_step;
             float *weights = work->weights + channel + i * taps[0].out_step + j * taps[1].out_step;
-            if (j < known_rows)
-                take_row(form, work, values, row, weights, lanes, false);
-            else
-                take_row(form, work, values, row, weights, lanes, true);
+            Ints members = lane_numbers() & -work->group_size;
+            for (int m = 0; m < (form.grouped ? work->group_size : 1); m++, weights += work->member_step) {
+                if (j < known_rows || m > 0)
+                    take_row(form, work, values, row, weights, lanes, members + m, false);
+                else
+                    take_row(form, work, values, row, weights, lanes, members, true);
+            }
         }
     }
     UNROLLED
@@ -99,8 +107,9 @@ INLINE void take_vector(Form form, const Work *work, const float *in, float *out
 }
 
 /* Takes as many whole steps as the line has left from `done` on; returns where it stopped. */
-INLINE int64_t take_steps(Form form, const Work *work, const float *in, float *out, int64_t done) {
+INLINE int64_t take_steps(Form form, int pixels, const Work *work, const float *in, float *out, int64_t done) {
     Loop line = work->pixels[3];
+    form.pixels = pixels;
     for (; done + form.pixels <= line.count; done += form.pixels) {
         const float *from = in + done * line.in_step;
         float *to = out + done * line.out_step;
@@ -114,54 +123,60 @@ INLINE int64_t take_steps(Form form, const Work *work, const float *in, float *o
 }
 
 /* `work` is a copy that no store can alias, so that its fields stay in registers. */
-INLINE void take_lines(DepthwisePass pass, int columns, int stride, Work work) {
+INLINE void take_lines(Form form, Work work) {
     Loop lines[] = {{1, 0, 0}, work.pixels[0], work.pixels[1], work.pixels[2]};
     Cursor cursor = {0};
     for (int64_t left = turns(lines, 4); left > 0; left--, next_pixel(&cursor, lines)) {
         const float *in = work.in + cursor.in;
         float *out = work.out + cursor.out;
-        int64_t done = take_steps((Form){pass, MOST_PIXELS, columns, stride}, &work, in, out, 0);
-        done = take_steps((Form){pass, 2, columns, stride}, &work, in, out, done);
-        take_steps((Form){pass, 1, columns, stride}, &work, in, out, done);
+        int64_t done = take_steps(form, MOST_PIXELS, &work, in, out, 0);
+        done = take_steps(form, 2, &work, in, out, done);
+        take_steps(form, 1, &work, in, out, done);
     }
 }
 
-#define EACH_WINDOW(X, pass) X(pass, 0, 0) X(pass, 3, 1) X(pass, 3, 2) X(pass, 5, 1)
-#define DEFINE(pass, columns, stride)                                                              \
-    static void pass##_##columns##_##stride(const Work *work) {                                    \
-        take_lines(pass, columns, stride, *work);                                                  \
+typedef void Instance(const Work *work);
+
+/* clang-format off */
+#define EACH_WINDOW(X, pass)                                                                       \
+    X(pass, 0, 0, 0) X(pass, 0, 3, 1) X(pass, 0, 3, 2) X(pass, 0, 5, 1)                            \
+    X(pass, 1, 0, 0) X(pass, 1, 3, 1)
+#define EACH_FORM(X) EACH_WINDOW(X, DEPTHWISE_DATA) EACH_WINDOW(X, DEPTHWISE_WEIGHTS)
+/* clang-format on */
+
+#define DEFINE(pass, grouped, columns, stride)                                                     \
+    static void pass##_##grouped##_##columns##_##stride(const Work *work) {                        \
+        take_lines((Form){pass, grouped, 0, columns, stride}, *work);                              \
     }
-#define LIST(pass, columns, stride) [pass][columns][stride] = pass##_##columns##_##stride,
-EACH_WINDOW(DEFINE, DEPTHWISE_DATA)
-EACH_WINDOW(DEFINE, DEPTHWISE_WEIGHTS)
-static void (*const instances[2][MOST_COLUMNS + 1][3])(const Work *) = {
-    EACH_WINDOW(LIST, DEPTHWISE_DATA) EACH_WINDOW(LIST, DEPTHWISE_WEIGHTS)};
+#define LIST(pass, grouped, columns, stride) [pass][grouped][columns][stride] = pass##_##grouped##_##columns##_##stride,
+EACH_FORM(DEFINE)
+static Instance *const instances[2][2][MOST_COLUMNS + 1][3] = {EACH_FORM(LIST)};
 
 typedef struct {
     const Depthwise *conv;
-    int64_t block, image;
+    int64_t block;
     float *weights, *bias; /* of the block */
     int64_t bias_channels;
 } Sweep;
 
-static int64_t tap_size(const Depthwise *conv) { return ceil_div(conv->channels, LANES) * LANES; }
+static int64_t member_step(const Depthwise *conv) { return ceil_div(conv->channels, LANES) * LANES; }
+static int64_t tap_size(const Depthwise *conv) { return conv->group_size * member_step(conv); }
 
 static void take_region(const void *job, const Region *region) {
     const Sweep *sweep = job;
     const Depthwise *conv = sweep->conv;
     int64_t channels = conv->channels;
-    /* The window knows nothing of the other blocks' planes, which lie before this one. */
-    int64_t planes = sweep->image * (conv->blocks - 1) + sweep->block;
-    Work work = {.in = conv->in + (region->in + planes * region->pixels[0].in_step) * channels,
-                 .out = conv->out + (region->out + planes * region->pixels[0].out_step) * channels,
+    Work work = {.in = conv->in + (region->in + sweep->block * in_plane(&conv->window)) * channels,
+                 .out = conv->out + (region->out + sweep->block * out_plane(&conv->window)) * channels,
                  .weights = sweep->weights + region->tap * tap_size(conv),
                  .bias = sweep->bias,
+                 .group_size = conv->group_size,
+                 .member_step = member_step(conv),
                  .channels = channels,
                  .bias_channels = sweep->bias_channels};
     for (int i = 0; i < 4; i++) {
         Loop pixels = region->pixels[i];
-        int64_t size = i ? channels : channels * conv->blocks;
-        work.pixels[i] = (Loop){pixels.count, pixels.in_step * size, pixels.out_step * size};
+        work.pixels[i] = (Loop){pixels.count, pixels.in_step * channels, pixels.out_step * channels};
     }
     for (int i = 0; i < 3; i++) {
         Loop taps = region->taps[i];
@@ -170,8 +185,9 @@ static void take_region(const void *job, const Region *region) {
     tighten(work.pixels, 4);
     int64_t step = work.pixels[3].in_step, columns = work.taps[2].count;
     int stride = step == work.taps[2].in_step ? 1 : step == 2 * work.taps[2].in_step ? 2 : 0;
-    bool is_usual = columns <= MOST_COLUMNS && instances[conv->pass][columns][stride] && stride;
-    instances[conv->pass][is_usual ? columns : 0][is_usual ? stride : 0](&work);
+    int grouped = conv->group_size > 1;
+    Instance *usual = columns <= MOST_COLUMNS ? instances[conv->pass][grouped][columns][stride] : NULL;
+    (usual ? usual : instances[conv->pass][grouped][0][0])(&work);
 }
 
 /* A pass for data has a part for each box. */
@@ -182,7 +198,7 @@ static int64_t part_count(const Depthwise *conv) {
 static void run_task(const void *job, int64_t task, int thread) {
     (void)thread;
     const Depthwise *conv = job;
-    int64_t block = task % conv->blocks, part = task / conv->blocks;
+    int64_t block = task % conv->window.planes, part = task / conv->window.planes;
     int64_t sums = conv->pass == DEPTHWISE_DATA ? 0 : part;
     int64_t block_size = tap_count(&conv->window) * tap_size(conv);
     Sweep sweep = {.conv = conv,
@@ -199,12 +215,11 @@ static void run_task(const void *job, int64_t task, int thread) {
     int64_t boxes = box_count(&conv->window), stop = part_start(boxes, part_count(conv), part + 1);
     for (int64_t number = part_start(boxes, part_count(conv), part); number < stop; number++) {
         Box box = box_at(&conv->window, number);
-        sweep.image = box.first[0];
         for_each_region(&conv->window, &box, take_region, &sweep);
     }
 }
 
 void depthwise_run(const Depthwise *conv) {
-    parallel_for(conv->threads, conv->blocks * part_count(conv), run_task, conv);
+    parallel_for(conv->threads, conv->window.planes * part_count(conv), run_task, conv);
     add_parts(conv->threads, &conv->totals);
 }

@@ -51,11 +51,11 @@ static void sum_box(const ConvWeights *conv, Share share, const Box *box, bool a
     for (int64_t p = 0; p < share.panels; p++) {
         Channels channels = panel_channels(shape, share.first_panel + p);
         if (bias && !accumulates)
-            memset(bias + channels.out, 0, (size_t)channels.count * sizeof(float));
+            memset(bias + channels.bias, 0, (size_t)channels.count * sizeof(float));
         pack_diff_dst(conv, box, channels, packed + p * pixels * width, bias);
     }
     Packing packing = {conv->src + panel_channels(shape, share.first_panel).in + share.first_row,
-                       shape->groups * shape->in_channels, share.rows, packed_src};
+                       in_pixel_size(shape), share.rows, packed_src};
     for_each_region(&shape->window, box, pack_src, &packing);
 
     float *sums = part_weights(&conv->totals, share.part) + share.first_panel * panel_size(shape);

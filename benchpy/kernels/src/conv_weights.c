@@ -28,7 +28,7 @@ void pack_diff_dst(const ConvWeights *conv, const Box *box, Channels channels, f
                  float *bias) {
     const ConvShape *shape = &conv->shape;
     int64_t first = first_pixel(&shape->window, box), pixels = pixel_count(box);
-    int64_t pixel_size = shape->groups * shape->out_channels;
+    int64_t pixel_size = out_pixel_size(shape);
     int lanes[TILE_VECTORS];
     Vec sums[TILE_VECTORS];
     UNROLLED
@@ -37,7 +37,13 @@ void pack_diff_dst(const ConvWeights *conv, const Box *box, Channels channels, f
         sums[v] = splat(0);
     }
     const float *from = conv->diff_dst + first * pixel_size + channels.out;
+    int64_t other_planes = (shape->window.planes - 1) * out_plane(&shape->window) * pixel_size;
+    int64_t image_pixels = pixels / box->count[0], image_end = image_pixels;
     for (int64_t pixel = 0; pixel < pixels; pixel++) {
+        if (pixel == image_end) {
+            from += other_planes;
+            image_end += image_pixels;
+        }
         UNROLLED
         for (int v = 0; v < TILE_VECTORS; v++) {
             if (v * LANES >= shape->panel_width)
@@ -51,7 +57,7 @@ void pack_diff_dst(const ConvWeights *conv, const Box *box, Channels channels, f
     UNROLLED
     for (int v = 0; v < TILE_VECTORS; v++) {
         if (bias && lanes[v] > 0) {
-            float *to = bias + channels.out + v * LANES;
+            float *to = bias + channels.bias + v * LANES;
             store_some(to, load_some(to, lanes[v]) + sums[v], lanes[v]);
         }
     }
@@ -60,7 +66,7 @@ void pack_diff_dst(const ConvWeights *conv, const Box *box, Channels channels, f
 static void sum_region(const void *job, const Region *region) {
     const Sweep *sweep = job;
     const ConvShape *shape = &sweep->conv->shape;
-    int64_t in_pixel = shape->groups * shape->in_channels, width = shape->panel_width;
+    int64_t in_pixel = in_pixel_size(shape), width = shape->panel_width;
 
     Tile tile = {.accumulates = true};
     Panel panel = {.columns = sweep->channels.count, .b = sweep->packed};
@@ -112,7 +118,7 @@ static void clear_panel(const ConvWeights *conv, int64_t panel, int64_t part) {
     memset(part_weights(&conv->totals, part) + panel * size, 0, (size_t)size * sizeof(float));
     Channels channels = panel_channels(&conv->shape, panel);
     if (conv->totals.bias)
-        memset(part_bias(&conv->totals, part) + channels.out, 0, (size_t)channels.count * sizeof(float));
+        memset(part_bias(&conv->totals, part) + channels.bias, 0, (size_t)channels.count * sizeof(float));
 }
 
 static void run_task(const void *job, int64_t task, int thread) {

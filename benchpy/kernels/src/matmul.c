@@ -46,6 +46,7 @@ void multiply_block(const Matmul *matmul, Block block, int next_panel, int threa
                                .a = matmul->a + block.first_row * matmul->a_row_step + k,
                                .b = b + here,
                                .bias = matmul->bias && !k ? matmul->bias + column : NULL,
+                               .row_bias = matmul->row_bias && !k ? matmul->row_bias + block.first_row : NULL,
                                .c = matmul->c + block.first_row * matmul->c_row_step + column,
                                .a_pitch = matmul->a_row_step,
                                .b_pitch = width,
@@ -63,9 +64,13 @@ void multiply_block(const Matmul *matmul, Block block, int next_panel, int threa
 }
 
 static void run_task(const void *job, int64_t task, int thread) {
-    multiply_block(job, block_at(job, task), 1, thread);
+    Matmul matmul = *(const Matmul *)job;
+    int64_t blocks = block_count(&matmul);
+    matmul.b += task / blocks * matmul.b_batch_step;
+    matmul.c += task / blocks * matmul.c_batch_step;
+    multiply_block(&matmul, block_at(&matmul, task % blocks), 1, thread);
 }
 
 void matmul_run(const Matmul *matmul) {
-    parallel_for(matmul->threads, block_count(matmul), run_task, matmul);
+    parallel_for(matmul->threads, matmul->batch * block_count(matmul), run_task, matmul);
 }

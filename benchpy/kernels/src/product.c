@@ -11,7 +11,7 @@ typedef struct {
 } Fetcher;
 
 typedef struct {
-    const float *a;
+    const float *a, *row_bias;
     float *c;
     Fetcher next_a, next_b;
 } Progress;
@@ -56,6 +56,15 @@ INLINE void multiply(int rows, int vectors, bool transposed, const Product *prod
     for (; tiles > 0; tiles--) {
         Sums sums;
         start_sums(size, sums, product->bias);
+        if (progress->row_bias) {
+            UNROLLED
+            for (int r = 0; r < rows; r++) {
+                UNROLLED
+                for (int v = 0; v < vectors; v++)
+                    sums[r][v] = splat(progress->row_bias[r]);
+            }
+            progress->row_bias += rows;
+        }
         const float *halves[] = {progress->a, progress->a + 3 * row_step}, *b = product->b;
         UNROLLED
         for (int r = 0; r < rows; r++)
@@ -98,7 +107,7 @@ static Instance *const instances[TILE_VECTORS][TILE_ROWS][2] = {EACH_TILE_SIZE(L
 void multiply_panel(const Product *product) {
     int64_t tiles = ceil_div(product->rows, TILE_ROWS);
     float per_round = 1 / (float)max(1, tiles * (product->depth / ROUND));
-    Progress progress = {product->a, product->c,
+    Progress progress = {product->a, product->row_bias, product->c,
                          fetcher_of(product->next_a, product->a, per_round, A_LINES),
                          fetcher_of(product->next_b, product->b, per_round, B_LINES)};
     for (int64_t left = product->rows; left > 0;) {

@@ -17,6 +17,7 @@ typedef struct {
     const float *a;
     const float *b;    /* readable in whole vectors */
     const float *bias; /* a value per column to start from, or NULL */
+    const float *row_bias; /* the same for each row, in place of that */
     float *c;
     int64_t a_pitch, b_pitch, c_pitch;
     Upcoming next_a, next_b;

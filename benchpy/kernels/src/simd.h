@@ -118,6 +118,17 @@ INLINE Vec shuffle(Vec a, Vec b, Ints lanes) {
 #endif
 }
 
+/* Picks lanes by numbers that need not be constant. */
+INLINE Vec permute(Vec value, Ints lanes) {
+#if defined(USE_AVX512)
+    return _mm512_permutexvar_ps((__m512i)lanes, value);
+#elif defined(USE_AVX2)
+    return _mm256_permutevar8x32_ps(value, (__m256i)lanes);
+#else
+    return shuffle(value, value, lanes);
+#endif
+}
+
 INLINE Ints blend(Ints mask, Ints yes, Ints no) { return (mask & yes) | (~mask & no); }
 
 /* The first `count` lanes, and zeros after them. No other memory is touched. */

@@ -76,8 +76,8 @@ void for_each_region(const Window *window, const Box *box, RegionVisitor *visit,
         out *= axis->out_size;
         tap *= axis->kernel;
     }
-    walk.region.pixels[0] = (Loop){box->count[0], in, out};
-    walk_axis(&walk, 0, box->first[0], box->first[0], 0);
+    walk.region.pixels[0] = (Loop){box->count[0], in * window->planes, out * window->planes};
+    walk_axis(&walk, 0, box->first[0] * window->planes, box->first[0] * window->planes, 0);
 }
 
 void tighten(Loop *loops, int count) {

@@ -53,9 +53,10 @@ INLINE void next_pixel(Cursor *cursor, const Loop *pixels) {
     }
 }
 
-/* A box is whole along every axis inside the one that it cuts, so its pixels are consecutive. */
+/* A box is whole along every axis inside the one that it cuts, so its pixels in one plane are
+ * consecutive. */
 INLINE int64_t first_pixel(const Window *window, const Box *box) {
-    int64_t first = box->first[0];
+    int64_t first = box->first[0] * window->planes;
     for (int a = 0; a < 3; a++)
         first = first * window->axes[a].out_size + box->first[a + 1];
     return first;
@@ -63,6 +64,14 @@ INLINE int64_t first_pixel(const Window *window, const Box *box) {
 
 INLINE int64_t pixel_count(const Box *box) {
     return box->count[0] * box->count[1] * box->count[2] * box->count[3];
+}
+
+INLINE int64_t in_plane(const Window *window) {
+    return window->axes[0].in_size * window->axes[1].in_size * window->axes[2].in_size;
+}
+
+INLINE int64_t out_plane(const Window *window) {
+    return window->axes[0].out_size * window->axes[1].out_size * window->axes[2].out_size;
 }
 
 INLINE int64_t tap_count(const Window *window) {

@@ -1,0 +1,37 @@
+"""A pointwise convolution of separate planes (abx): a matrix product per image, with no reorder."""
+
+from math import prod
+
+from benchpy.backends.native.kernels import kernels_for
+from benchpy.backends.native.matmul import Panels, product_fields
+from benchpy.backends.native.program import Program
+from benchpy.backends.protocol import Context, Plan
+from benchpy.drivers.conv import Conv
+
+# Pixels lie along the vectors, and fewer than this leave too many lanes empty.
+_FEWEST_PIXELS = 128
+
+
+def serves(problem: Conv) -> bool:
+    if problem.is_for_weights or problem.groups > 1 or not problem.shape.mb:
+        return False
+    layouts = [problem.tensors()[name].layout for name in problem.data_names]
+    return (
+        all(layout and layout.lies_as("abx") for layout in layouts)
+        and all(a.kernel == a.stride == 1 and a.input == a.output and not a.padding for a in problem.shape.axes)
+        and prod(problem.shape.src[2:]) >= _FEWEST_PIXELS
+    )
+
+
+def prepare(problem: Conv, context: Context) -> Plan:
+    program, (inputs, outputs) = Program(problem, context), problem.group_channels
+    source, target = (program.data(name) for name in problem.data_names)
+    tags = ("acbx", "abx") if problem.shape.groups else ("bax", "abx")
+    weights = program.data("weights", tags[problem.dir != "BWD_D"])
+    assert source is not None and target is not None and weights is not None
+    images, pixels = problem.shape.mb, prod(problem.shape.src[2:])
+    planes = Panels.plain(source.reshape(images, inputs, pixels)[0])
+    first = target.reshape(images, outputs, pixels)[0]
+    fields = product_fields(context, weights.reshape(outputs, inputs), planes, first, batch=images)
+    fields |= {"row_bias": program.data("bias", "a"), "b_batch_step": inputs * pixels, "c_batch_step": outputs * pixels}
+    return program.plan(f"{context.isa}:planar", kernels_for(context.isa).bind("matmul_run", fields))
