@@ -1,12 +1,12 @@
 """How close the kernels come: to the true element-wise functions, and to their bounds."""
 
 import numpy as np
+from benchpy.reference import eltwise
 
 from benchmarks.command import print_table, rows_of
 from benchpy import backends
 from benchpy.harness.context import GuardedContext, Limits
 from benchpy.kernels import isa as instruction_sets
-from benchpy.reference import eltwise
 from benchpy.syntax.attributes import ELTWISE_ALGORITHMS
 from benchpy.syntax.job import read_problem
 from benchpy.tensors.dtypes import Array
@@ -48,15 +48,29 @@ def report_functions() -> None:
     for name in (each for each in ELTWISE_ALGORITHMS if not each.endswith("_dst")):
         parameters = _PARAMETERS.get(name, (0, 0))
         value, _ = _worst_errors(name, "FWD_D", sweep, *parameters)
-        ulp, absolute = _worst_errors(name, "BWD_D", sweep, *parameters) if name != "round" else ("", "")
+        ulp, absolute = (
+            _worst_errors(name, "BWD_D", sweep, *parameters) if name != "round" else ("", "")
+        )
         shown = ", ".join(f"{each:g}" for each in parameters) if name in _PARAMETERS else ""
-        table.append({"Function": name, "alpha, beta": shown, "ulp": value, "Derivative, ulp": ulp, "Derivative, abs": absolute})
+        table.append(
+            {
+                "Function": name,
+                "alpha, beta": shown,
+                "ulp": value,
+                "Derivative, ulp": ulp,
+                "Derivative, abs": absolute,
+            }
+        )
     print("### accuracy\n")
     print_table(table)
 
 
-def _worst_errors(name: str, direction: str, src: Array, alpha: float, beta: float) -> tuple[str, str]:
-    exact = (eltwise.derivative if direction == "BWD_D" else eltwise.forward)(name, src, alpha, beta)
+def _worst_errors(
+    name: str, direction: str, src: Array, alpha: float, beta: float
+) -> tuple[str, str]:
+    exact = (eltwise.derivative if direction == "BWD_D" else eltwise.forward)(
+        name, src, alpha, beta
+    )
     kept = (np.abs(exact) >= 2.0**-120) & (np.abs(exact) <= np.finfo(np.float32).max)
     src, exact = src[kept], exact[kept]
     words = f"--eltwise --dir={direction} --alg={name} --alpha={alpha} --beta={beta} {src.size}"

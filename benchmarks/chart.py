@@ -21,7 +21,9 @@ def draw(cases: pd.DataFrame, peak: float) -> None:
     axes.axhline(peak, color="#c43c2e", linestyle="--", label="measured multiply-add peak")
     axes.set_xticks(places, cases["name"], rotation=40, horizontalalignment="right", fontsize=8)
     axes.set_ylabel("effective GFLOPS")
-    axes.set_title(f"Forward convolution, --alg=auto\n{first.cpu}, {first.threads:.0f} threads", fontsize=10)
+    axes.set_title(
+        f"Forward convolution, --alg=auto\n{first.cpu}, {first.threads:.0f} threads", fontsize=10
+    )
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(frameon=False, ncols=3, loc="upper center")
     axes.margins(x=0.01, y=0.15)

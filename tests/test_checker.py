@@ -46,7 +46,10 @@ FAULTS = {
         )
         for shape in ("ic512ih14oc512kh3ph1", "mb8ic16ih56oc32kh3ph1", "ic3ih67oc16kh11sh4")
         for direction, name in (("FWD_B", "weights"), ("BWD_D", "weights"), ("BWD_W", "src"))
-        for fault, edit in (("f16", to_f16(name)), ("a dropped term", setting(name, (1, 1, 2, 2), 0)))
+        for fault, edit in (
+            ("f16", to_f16(name)),
+            ("a dropped term", setting(name, (1, 1, 2, 2), 0)),
+        )
     },
     "one pixel left out of a long Winograd gradient": (
         "--conv --alg=wino --dir=BWD_W mb8ic1ih300oc1kh3",

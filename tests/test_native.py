@@ -19,7 +19,6 @@ from benchpy.syntax.batch import bundled_names
 from benchpy.tensors.dtypes import numpy_type
 
 
-
 @pytest.mark.parametrize("isa", ISAS)
 @pytest.mark.parametrize("driver", DRIVERS)
 def test_edge_and_smoke_files_pass(driver, isa):

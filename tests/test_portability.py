@@ -18,7 +18,9 @@ BRIEF = {"rnn": "smoke", "reorder": "smoke", "eltwise": "smoke"}
 
 
 def words(isa, files):
-    runs = (f"--{name} {files.get(name, options + ' edge')}" for name, options in EDGE_OPTIONS.items())
+    runs = (
+        f"--{name} {files.get(name, options + ' edge')}" for name, options in EDGE_OPTIONS.items()
+    )
     return f"--mode=C --threads=3 --isa={isa} --timeout=200 {' '.join(runs)}"
 
 

@@ -1,17 +1,20 @@
 """Winograd convolution: every tiling and blocking, the choice among them, and the bound."""
 
 import random
+from math import ceil, prod
 
 import numpy as np
 import pytest
 from shapes import batch_text
-from support import ISAS, assert_all_pass, benchpy, problems, verdict_of
+from support import ISAS, NATIVE, assert_all_pass, benchpy, dense_inputs, problems, verdict_of
 
 from benchpy.backends.native import winograd
 from benchpy.backends.native.winograd_costs import Estimator
 from benchpy.backends.native.winograd_tiles import TILINGS
 from benchpy.backends.protocol import Backend, Plan
 from benchpy.drivers.conv_bounds import GAIN
+from benchpy.harness.context import GuardedContext, Limits
+from benchpy.tensors.memory import Placement
 
 PASSES = "--conv --alg=wino --dir=FWD_B,BWD_D,BWD_WB"
 # As in winograd_lines.c, by the number of points.
@@ -67,7 +70,9 @@ def test_the_direct_bound_does_not_admit_them():
 
 @pytest.mark.parametrize("isa", ISAS)
 def test_every_tiling_passes_with_any_blocks(isa):
-    shapes = "ic33ih17iw19oc40kh3kw3sh2sw2ph1pw1 " + " ".join(f"ic5iw37oc19kw{k}pw1" for k in range(2, 7))
+    shapes = "ic33ih17iw19oc40kh3kw3sh2sw2ph1pw1 " + " ".join(
+        f"ic5iw37oc19kw{k}pw1" for k in range(2, 7)
+    )
     rng, seen = random.Random(0), set()
     for problem in problems(f"{PASSES} {shapes}"):
         estimator = Estimator(problem, isa, 3)
@@ -104,3 +109,34 @@ def test_the_algorithm_decides_the_kernel():
     assert kernels[:3] == ["direct", "winograd", "winograd"]
     assert kernels[3:] == ["direct", "", "direct", "depthwise", "winograd", "depthwise"]
     assert "overlap" in run.rows[4]["reason"]
+
+
+def test_impl_filters_overrule_auto():
+    run = benchpy(
+        "--mode=I --conv --alg=auto --skip-impl=wino ic64ih28oc64kh3 --impl=wino ic3iw4oc5kw2"
+    )
+    assert ["winograd" in impl for impl in run.column("impl")] == [False, True]
+
+
+@pytest.mark.parametrize("direction", ["FWD_B", "BWD_D", "BWD_W"])
+@pytest.mark.parametrize("algorithm", ["direct", "wino"])
+def test_one_image_gives_many_threads_a_task_each(algorithm, direction):
+    shapes = "mb1ic64ih56oc64kh3ph1 mb1ic256ih14oc256kh3ph1 mb1ic512ih7oc512kh3ph1"
+    for problem in problems(f"--conv --alg={algorithm} --dir={direction} {shapes}"):
+        inputs = dense_inputs(problem)
+        context = GuardedContext(problem, inputs, Limits(16, ISAS[0]), Placement.FLUSH_END)
+        (job,) = NATIVE.prepare(problem, inputs, context).run.args
+        assert task_count(problem, job) >= 14, problem
+
+
+def task_count(problem, job):
+    inputs, outputs = problem.group_channels
+    parts = job.totals.parts if problem.is_for_weights else 0
+    if problem.alg == "direct":
+        shape, box = job.shape, job.shape.window.box
+        boxes = prod(ceil(axis.out_size / box[i + 1]) for i, axis in enumerate(shape.window.axes))
+        return ceil(outputs / shape.panel_width / shape.task_panels) * (parts or boxes)
+    sets = ceil(outputs / job.panel_width / job.set_panels)
+    if problem.is_for_weights:
+        return sets * parts * ceil(inputs / job.task_rows)
+    return sets * ceil(prod(axis.tiles for axis in job.out.axes) / job.block_tiles)

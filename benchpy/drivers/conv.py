@@ -67,7 +67,7 @@ class Conv(WindowProblem):
         per_tensor(STRIDES, "SRC", "WEI", "DST"), ((),) * 3, "AxBx.. in place of a tag.", "strides"
     )
     alg: str = option(
-        choice("direct", "wino", "auto", prefix="convolution_"), 
+        choice("direct", "wino", "auto", prefix="convolution_"),
         "direct",
         "wino is Winograd's algorithm; auto lets the back end choose.",
     )
@@ -149,6 +149,11 @@ class Conv(WindowProblem):
 
     def reference_bytes(self) -> int:
         return super().reference_bytes() + 3 * 8 * prod(self.weights_shape)
+
+    def memory_needed(self, timed_copies: int) -> int:
+        """Winograd's weights are up to eight times as large, and a run may hold two sets."""
+        transformed = self.allows_winograd * 8 * 4 * prod(self.weights_shape)
+        return super().memory_needed(timed_copies) + (2 + timed_copies) * transformed
 
     def perf_columns(self) -> dict[str, str]:
         rank = len(self.shape.src)

@@ -13,6 +13,9 @@ _BOX_FLOATS = 1 << 15
 _TASKS_PER_THREAD = 8
 # One cache line, so that a few rows of a plane fit L1.
 _USUAL_BLOCK = 16
+_WIDE_BLOCK, _TINY_PLANE = 64, 200
+# The kernel widths and strides with instances of their own.
+_USUAL_WINDOWS = ((3, 1), (3, 2), (5, 1))
 
 
 def serves(problem: Conv, context: Context) -> bool:
@@ -30,8 +33,13 @@ def prepare(problem: Conv, context: Context) -> Plan:
     blocks, images = ceil_div(all_channels, channels), problem.shape.mb
     geometry = window.geometry(problem)
     axes = [each.backward() if problem.dir == "BWD_D" else each.forward() for each in geometry]
+    whole_lines = _as_one_span(geometry[-1], problem.dir == "BWD_D", size)
+    if whole_lines:
+        axes[-1] = axes[-1]._replace(spans=[whole_lines])
     pixels, tasks = images * prod(a.out_size for a in axes), context.threads * _TASKS_PER_THREAD
-    box_pixels = min(_BOX_FLOATS // channels, max(pixels * blocks // tasks, _BOX_FLOATS // 8 // channels))
+    box_pixels = min(
+        _BOX_FLOATS // channels, max(pixels * blocks // tasks, _BOX_FLOATS // 8 // channels)
+    )
     box = window.box_of(images, axes, max(box_pixels, axes[-1].out_size))
     summed, lane = "bc" if problem.dir == "BWD_D" else "cb"
     groups = round_up(channels, kernels.lanes) // size
@@ -42,13 +50,17 @@ def prepare(problem: Conv, context: Context) -> Plan:
         totals = conv_totals.fields(program, program.data("diff_weights", weights_tag), parts)
     else:
         names, kind = problem.data_names, kernels.lib.DEPTHWISE_DATA
-        totals = {"weights": program.data("weights", weights_tag), "bias": program.data("bias", "a")}
+        totals = {
+            "weights": program.data("weights", weights_tag),
+            "bias": program.data("bias", "a"),
+        }
     fields = {
         "window": window.window_fields(images, axes, box, blocks),
         "threads": context.threads,
         "pass": kind,
         "channels": channels,
         "group_size": size,
+        "whole_lines": bool(whole_lines),
         "all_channels": all_channels,
         "in": program.data(names[0], tag),
         "out": program.data(names[1], tag),
@@ -56,6 +68,19 @@ def prepare(problem: Conv, context: Context) -> Plan:
     }
     name = "depthwise" if size == 1 else "small_groups"
     return program.plan(f"{kernels.isa}:{name}", kernels.bind("depthwise_run", fields))
+
+
+def _as_one_span(width: window.Geometry, transposed: bool, group_size: int) -> window.Span | None:
+    """Columns at the edges make slow regions, so the usual windows step over padding instead."""
+    is_usual = (width.kernel, width.stride) in _USUAL_WINDOWS[: 3 if group_size == 1 else 2]
+    if not is_usual or width.gap > 1 or (transposed and width.stride > 1):
+        return None
+    inputs, outputs, left, tap = width.src, width.dst, width.padding, 0
+    if transposed:
+        inputs, outputs, left, tap = outputs, inputs, width.kernel - 1 - left, width.kernel - 1
+    right = (outputs - 1) * width.stride + width.kernel - inputs - left
+    fits = max(left, right) <= width.kernel // 2
+    return window.Span(0, outputs, tap, width.kernel, -left) if fits else None
 
 
 def _block(problem: Conv, group_size: int) -> int:
@@ -67,4 +92,6 @@ def _block(problem: Conv, group_size: int) -> int:
                 return 0
             if layout.channel_block in (8, 16) and layout.channel_block >= group_size:
                 return layout.channel_block
-    return _USUAL_BLOCK
+    # A tiny plane is too little work for a region of its own.
+    is_tiny = prod(problem.shape.src[2:]) < _TINY_PLANE and problem.shape.ic % _WIDE_BLOCK == 0
+    return _WIDE_BLOCK if is_tiny else _USUAL_BLOCK

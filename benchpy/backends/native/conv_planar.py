@@ -18,7 +18,10 @@ def serves(problem: Conv) -> bool:
     layouts = [problem.tensors()[name].layout for name in problem.data_names]
     return (
         all(layout and layout.lies_as("abx") for layout in layouts)
-        and all(a.kernel == a.stride == 1 and a.input == a.output and not a.padding for a in problem.shape.axes)
+        and all(
+            a.kernel == a.stride == 1 and a.input == a.output and not a.padding
+            for a in problem.shape.axes
+        )
         and prod(problem.shape.src[2:]) >= _FEWEST_PIXELS
     )
 
@@ -33,5 +36,11 @@ def prepare(problem: Conv, context: Context) -> Plan:
     planes = Panels.plain(source.reshape(images, inputs, pixels)[0])
     first = target.reshape(images, outputs, pixels)[0]
     fields = product_fields(context, weights.reshape(outputs, inputs), planes, first, batch=images)
-    fields |= {"row_bias": program.data("bias", "a"), "b_batch_step": inputs * pixels, "c_batch_step": outputs * pixels}
-    return program.plan(f"{context.isa}:planar", kernels_for(context.isa).bind("matmul_run", fields))
+    fields |= {
+        "row_bias": program.data("bias", "a"),
+        "b_batch_step": inputs * pixels,
+        "c_batch_step": outputs * pixels,
+    }
+    return program.plan(
+        f"{context.isa}:planar", kernels_for(context.isa).bind("matmul_run", fields)
+    )

@@ -16,6 +16,7 @@ Call = Callable[[], object]
 Fields = dict[str, Any]
 
 FLOAT_BYTES = 4
+CACHE_LINE_FLOATS = 16
 
 
 class Kernels:

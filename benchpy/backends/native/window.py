@@ -155,7 +155,12 @@ def window_fields(images: int, axes: Sequence[Axis], box: list[int], planes: int
         spans = sorted(axis.spans, key=lambda span: -span.outputs)
         return axis._asdict() | {"span_count": len(spans), "spans": np.array(spans, np.int64)}
 
-    return {"images": images, "planes": planes, "axes": [axis_fields(axis) for axis in axes], "box": box}
+    return {
+        "images": images,
+        "planes": planes,
+        "axes": [axis_fields(axis) for axis in axes],
+        "box": box,
+    }
 
 
 def _outermost(axes: Sequence[Axis]) -> int:

@@ -6,6 +6,7 @@ import numpy as np
 
 from benchpy.backends.native import conv_groups, conv_totals
 from benchpy.backends.native.kernels import (
+    CACHE_LINE_FLOATS,
     Fields,
     ceil_div,
     kernels_for,
@@ -20,14 +21,12 @@ from benchpy.drivers.conv import Conv
 from benchpy.tensors.dtypes import Array
 from benchpy.tensors.layout import Layout
 
-_LINE_FLOATS = 16
 _IN, _WEIGHTS, _OUT = range(3)
 
 
 def prepare(problem: Conv, scheme: Scheme, context: Context) -> Plan:
     planner = _Planner(problem, scheme, context)
-    tilings = dict.fromkeys(str(fold.tiling) for fold in scheme.folds if fold.tiling.points > 1)
-    impl = "_".join([f"{context.isa}:winograd", *tilings])
+    impl = f"{context.isa}:{scheme.name}"
     return planner.weights_pass(impl) if problem.is_for_weights else planner.data_pass(impl)
 
 
@@ -99,7 +98,7 @@ class _Planner:
         is_large = spec.role.is_written and outgrows_caches(self.problem.bytes_moved())
         return {
             "data": self.program.data(name, tag),
-            "streams": is_large and channels % _LINE_FLOATS == 0,
+            "streams": is_large and channels % CACHE_LINE_FLOATS == 0,
             "images": spec.shape[0],
             "image_step": pitches[0],
             "repeats": 1,
@@ -110,10 +109,12 @@ class _Planner:
 
     def _weights(self, name: str) -> Fields:
         """[group][tap][in channel][out channel], with the channels as the kernel sees them."""
-        tag = ("axbc" if self.transposed else "axcb") if self.problem.shape.groups else None
-        tag = tag or ("xab" if self.transposed else "xba")
+        forward, backward = ("axcb", "axbc") if self.problem.shape.groups else ("xba", "xab")
+        tag, (inputs, outputs) = (
+            backward if self.transposed else forward,
+            self.problem.group_channels,
+        )
         shape, rank = self.problem.weights_shape, len(self.problem.kernel)
-        inputs, outputs = shape[:-rank][-2:][:: 1 if self.transposed else -1]
         return {
             "data": self.program.data(name, tag),
             "images": 1,
@@ -128,14 +129,16 @@ class _Planner:
         pitches = [0] * (3 - len(pitches)) + pitches
         return [
             grids[side].fields(fold.tiling.points, pitches[axis], run)
-            for axis, fold, grids in zip(self.scheme.order, self.scheme.folds, self.grids, strict=True)
+            for axis, fold, grids in zip(
+                self.scheme.order, self.scheme.folds, self.grids, strict=True
+            )
         ]
 
     def _matrices(self, rows: int, columns: int) -> Fields:
         """Steps of an odd number of cache lines spread rows and points over all cache sets."""
         pitch = round_up(columns, self.kernels.lanes)
-        pitch += _LINE_FLOATS * (pitch % 128 == 0)
-        point_step = (ceil_div(rows * pitch, _LINE_FLOATS) | 1) * _LINE_FLOATS
+        pitch += CACHE_LINE_FLOATS * (pitch % 128 == 0)
+        point_step = (ceil_div(rows * pitch, CACHE_LINE_FLOATS) | 1) * CACHE_LINE_FLOATS
         thread_step = self.scheme.points * point_step
         return {
             "data": self.program.zeros(self.context.threads * thread_step),

@@ -29,11 +29,13 @@ class Work(NamedTuple):
 # In cycles. A least-squares fit to the times of 4,700 schemes for 338 random layers, with AVX2
 # and AVX-512, on a CPU with 1 MiB of L2 per core.
 _PRICES = Work(1.35, 3, 110, 9, 220, 0.22, 0.22)
-_BLOCK_TILES = (12, 18, 24, 36, 48, 72, 108, 144)
+_BLOCK_TILES = (6, 12, 18, 24, 36, 48, 72, 108, 144)
 _WIDTHS = (64, 128, 256)
 _TASK_ROWS = (24, 48, 64, 96, 128, 192, 256)
 # Only the tilings that look best with middling blocks get their blocks searched.
 _SHORT_LIST = 6
+# Of the stretches of one axis.
+_LARGEST_TABLE = 1 << 21
 # Shorter runs of channels are not worth a product of their own.
 _FEWEST_SKIPPED_CHANNELS = 32
 
@@ -56,6 +58,11 @@ class Scheme(NamedTuple):
     task_rows: int = 0
     parts: int = 1
 
+    @property
+    def name(self) -> str:
+        tilings = (str(fold.tiling) for fold in self.folds if fold.tiling.points > 1)
+        return "_".join(["winograd", *dict.fromkeys(tilings)])
+
 
 class Estimator:
     def __init__(self, problem: Conv, isa: str, threads: int) -> None:
@@ -67,7 +74,11 @@ class Estimator:
         transposed, geometry = self.problem.dir == "BWD_D", window.geometry(self.problem)
         skips = (self.outputs if transposed else self.inputs) >= _FEWEST_SKIPPED_CHANNELS
         choices = [
-            {fold: fold.live().mean() if skips else 1 for fold in Fold.choices(axis, transposed)}
+            {
+                fold: fold.live().mean() if skips else 1
+                for fold in Fold.choices(axis, transposed)
+                if fold.tiles * max(fold.in_phases, fold.out_phases) <= _LARGEST_TABLE
+            }
             for axis in geometry
         ]
         for folds in product(*choices):
@@ -118,7 +129,9 @@ class Estimator:
         blocks, sets = ceil_div(s.tiles, s.block_tiles), ceil_div(s.columns, s.set_width)
         tasks = ceil_div(self.problem.groups * blocks * sets, self.threads)
         tiles, columns = s.tiles / blocks, s.columns / sets
-        expansions = min(tasks, ceil_div(tasks, sets) + (self.problem.groups * blocks % self.threads > 0) / 2)
+        expansions = min(
+            tasks, ceil_div(tasks, sets) + (self.problem.groups * blocks % self.threads > 0) / 2
+        )
         scratch = s.points * tiles * (s.depth + columns)
         # Weights that pass through evict the scratch, even if it would fit alone.
         set_size = s.points * s.depth * columns * s.live_share
@@ -128,7 +141,11 @@ class Estimator:
             self._products(s, tasks, tiles, s.depth),
             self._transforms(s, expansions * tiles, s.depth, self.inputs * self._joined(s, False)),
             self._transforms(s, tasks * tiles, columns, self.outputs * self._joined(s, True)),
-            streaming=tasks * (set_size * (weights_lost if blocks > 1 else _lost(set_size * tasks)) + lost * s.points * tiles * s.depth),
+            streaming=tasks
+            * (
+                set_size * (weights_lost if blocks > 1 else _lost(set_size * tasks))
+                + lost * s.points * tiles * s.depth
+            ),
             spilling=lost * s.points * (expanded + collected),
         )
 
@@ -145,7 +162,10 @@ class Estimator:
             self._products(s, tasks * blocks, rows, tiles / blocks),
             self._transforms(s, tasks * tiles, rows, self.inputs * self._joined(s, False)),
             self._transforms(s, spreads * tiles + tasks * rows, columns, self.outputs),
-            streaming=lost * s.points * tasks * (tiles * (rows + columns) + 2 * blocks * rows * columns),
+            streaming=lost
+            * s.points
+            * tasks
+            * (tiles * (rows + columns) + 2 * blocks * rows * columns),
             spilling=lost * s.points * moved + 2 * added,
         )
 
@@ -172,20 +192,28 @@ class Estimator:
         return width.axis.stride if of_output == width.transposed else 1
 
     def _total(self, *parts: Work, streaming: float, spilling: float) -> Work:
-        return Work(*map(sum, zip(*parts, strict=True)))._replace(streaming=streaming, spilling=spilling)
+        return Work(*map(sum, zip(*parts, strict=True)))._replace(
+            streaming=streaming, spilling=spilling
+        )
 
 
 @lru_cache(maxsize=4)
-def cheapest(problem: Conv, isa: str, threads: int) -> tuple[Scheme, float]:
-    """For a problem that allows Winograd and has a batch; with its cycles."""
+def cheapest(problem: Conv, isa: str, threads: int) -> tuple[Scheme, float] | None:
+    """With its cycles. None for an empty batch, or for axes too long to plan."""
+    if not problem.shape.mb:
+        return None
     estimator = Estimator(problem, isa, threads)
 
     def first_guess(scheme: Scheme) -> float:
         return estimator.cycles(estimator.blocked(scheme, 36, 64, 64, 1))
 
     tilings = nsmallest(_SHORT_LIST, estimator.tilings(), first_guess)
-    best = min((each for s in tilings for each in estimator.blockings(s)), key=estimator.cycles)
-    return best, estimator.cycles(best)
+    best = min(
+        (each for s in tilings for each in estimator.blockings(s)),
+        key=estimator.cycles,
+        default=None,
+    )
+    return best and (best, estimator.cycles(best))
 
 
 def _lost(floats: float) -> float:

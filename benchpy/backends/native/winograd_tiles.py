@@ -128,7 +128,9 @@ class Fold(NamedTuple):
         tap, between = np.divmod(np.arange(axis.stride), axis.stride // self.tap_step)
         out_taps = np.where(between, axis.kernel, tap)
         return (
-            Grid(axis.dst, starts, -last_taps // self.tap_step * self.dst_step, points, self.dst_step),
+            Grid(
+                axis.dst, starts, -last_taps // self.tap_step * self.dst_step, points, self.dst_step
+            ),
             Grid(axis.kernel, last_taps, out_taps, taps, -self.tap_step),
             Grid(axis.src, src_starts, tap * axis.gap + between, outputs, src_step),
         )

@@ -42,7 +42,7 @@ typedef struct {
 typedef struct {
     Window window;
     int threads;
-    int64_t groups; /* in planes of their own, unless the window has just one */
+    int64_t groups;                    /* in planes of their own, unless the window has just one */
     int64_t in_channels, out_channels; /* of one group */
     /* Weights are [group][panel][tap][in channel][panel_width], padded with zeros. */
     int64_t panel_width;
@@ -86,6 +86,9 @@ typedef struct {
     int threads;
     DepthwisePass pass;
     int group_size;
+    /* The width has a single span, whose windows may overhang by up to half. Only the usual ones
+     * do. */
+    int whole_lines;
     int64_t channels, all_channels; /* of a block, and of the tensor */
     const float *in;
     float *out;    /* diff_dst in the pass for weights, which reads it */

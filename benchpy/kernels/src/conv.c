@@ -36,7 +36,8 @@ static void set_loops(Tile *tile, const Sweep *sweep, const Region *region) {
 }
 
 /* With one tap, evenly spaced pixels are the rows of a plain product. Few channels make that light
- * work for the memory that it touches, so it fetches the next rows' inputs and outputs meanwhile. */
+ * work for the memory that it touches, so it fetches the next rows' inputs and outputs meanwhile.
+ */
 static void multiply_line(const Sweep *sweep, const Region *region, Loop line) {
     const ConvShape *shape = &sweep->conv->shape;
     int64_t in_pixel = in_pixel_size(shape);

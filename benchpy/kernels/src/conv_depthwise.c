@@ -1,4 +1,5 @@
-/* Depthwise convolution, and that of groups narrower than a vector, with channels last or in blocks.
+/* Depthwise convolution, and that of groups narrower than a vector, with channels last or in
+ * blocks.
  *
  * The work is mostly moving memory, so a region is walked line by line, asking for the next line
  * on the way. A step takes a few neighbouring pixels of one vector of channels; with the usual
@@ -10,7 +11,7 @@
 #include "simd.h"
 #include "window.h"
 
-#define MOST_PIXELS 6
+#define MOST_PIXELS 7
 #define MOST_COLUMNS 5
 
 /* The compile-time shape of one instance. */
@@ -28,6 +29,7 @@ typedef struct {
     int group_size;
     int64_t channels, bias_channels, member_step;
     Loop pixels[4], taps[3];
+    int64_t first, stop; /* the inputs of a line, or of a step, that are no padding */
 } Work;
 
 /* `values` are the sums in a pass for data, and diff_dst in that for weights. */
@@ -36,6 +38,7 @@ INLINE void take_row(Form form, const Work *work, Vec *values, const float *in, 
     Loop taps = work->taps[2];
     Vec columns[MOST_COLUMNS];
     int count = form.columns ? form.columns : 1, stride = form.columns ? form.stride : 1;
+    int inputs = (form.pixels - 1) * stride + count;
     int64_t step = form.columns ? taps.in_step : work->pixels[3].in_step;
     for (int64_t turn = form.columns ? 1 : taps.count; turn > 0; turn--) {
         UNROLLED
@@ -43,8 +46,10 @@ INLINE void take_row(Form form, const Work *work, Vec *values, const float *in, 
             columns[k] = form.pass == DEPTHWISE_DATA ? load(weights + k * taps.out_step) : splat(0);
         const float *from = in;
         UNROLLED
-        for (int i = 0; i < (form.pixels - 1) * stride + count; i++, from = opaque(from + step)) {
-            Vec input = load_some(from, lanes);
+        for (int i = 0; i < inputs; i++, from = opaque(from + step)) {
+            bool is_padding =
+                (i < count / 2 && i < work->first) || (i >= inputs - count / 2 && i >= work->stop);
+            Vec input = is_padding ? splat(0) : load_some(from, lanes);
             if (form.grouped)
                 input = permute(input, members);
             if (prefetches)
@@ -72,7 +77,8 @@ INLINE void take_row(Form form, const Work *work, Vec *values, const float *in, 
 INLINE void take_vector(Form form, const Work *work, const float *in, float *out, int64_t channel,
                         int lanes) {
     int bias_lanes = (int)max(0, min(LANES, work->bias_channels - channel));
-    Vec values[MOST_PIXELS], bias = bias_lanes ? load_some(work->bias + channel, bias_lanes) : splat(0);
+    Vec values[MOST_PIXELS],
+        bias = bias_lanes ? load_some(work->bias + channel, bias_lanes) : splat(0);
     int64_t step = work->pixels[3].out_step;
     UNROLLED
     for (int p = 0; p < form.pixels; p++) {
@@ -87,7 +93,8 @@ INLINE void take_vector(Form form, const Work *work, const float *in, float *out
             const float *row = in + channel + i * taps[0].in_step + j * taps[1].in_step;
             float *weights = work->weights + channel + i * taps[0].out_step + j * taps[1].out_step;
             Ints members = lane_numbers() & -work->group_size;
-            for (int m = 0; m < (form.grouped ? work->group_size : 1); m++, weights += work->member_step) {
+            for (int m = 0; m < (form.grouped ? work->group_size : 1);
+                 m++, weights += work->member_step) {
                 if (j < known_rows || m > 0)
                     take_row(form, work, values, row, weights, lanes, members + m, false);
                 else
@@ -107,12 +114,16 @@ INLINE void take_vector(Form form, const Work *work, const float *in, float *out
 }
 
 /* Takes as many whole steps as the line has left from `done` on; returns where it stopped. */
-INLINE int64_t take_steps(Form form, int pixels, const Work *work, const float *in, float *out, int64_t done) {
+INLINE int64_t take_steps(Form form, int pixels, const Work *whole, const float *in, float *out,
+                          int64_t done) {
+    Work step = *whole, *work = &step;
     Loop line = work->pixels[3];
     form.pixels = pixels;
     for (; done + form.pixels <= line.count; done += form.pixels) {
         const float *from = in + done * line.in_step;
         float *to = out + done * line.out_step;
+        step.first = whole->first - done * form.stride;
+        step.stop = whole->stop - done * form.stride;
         int64_t c = 0;
         for (; c + LANES <= work->channels; c += LANES)
             take_vector(form, work, from, to, c, LANES);
@@ -140,7 +151,7 @@ typedef void Instance(const Work *work);
 /* clang-format off */
 #define EACH_WINDOW(X, pass)                                                                       \
     X(pass, 0, 0, 0) X(pass, 0, 3, 1) X(pass, 0, 3, 2) X(pass, 0, 5, 1)                            \
-    X(pass, 1, 0, 0) X(pass, 1, 3, 1)
+    X(pass, 1, 0, 0) X(pass, 1, 3, 1) X(pass, 1, 3, 2)
 #define EACH_FORM(X) EACH_WINDOW(X, DEPTHWISE_DATA) EACH_WINDOW(X, DEPTHWISE_WEIGHTS)
 /* clang-format on */
 
@@ -148,7 +159,8 @@ typedef void Instance(const Work *work);
     static void pass##_##grouped##_##columns##_##stride(const Work *work) {                        \
         take_lines((Form){pass, grouped, 0, columns, stride}, *work);                              \
     }
-#define LIST(pass, grouped, columns, stride) [pass][grouped][columns][stride] = pass##_##grouped##_##columns##_##stride,
+#define LIST(pass, grouped, columns, stride)                                                       \
+    [pass][grouped][columns][stride] = pass##_##grouped##_##columns##_##stride,
 EACH_FORM(DEFINE)
 static Instance *const instances[2][2][MOST_COLUMNS + 1][3] = {EACH_FORM(LIST)};
 
@@ -159,7 +171,9 @@ typedef struct {
     int64_t bias_channels;
 } Sweep;
 
-static int64_t member_step(const Depthwise *conv) { return ceil_div(conv->channels, LANES) * LANES; }
+static int64_t member_step(const Depthwise *conv) {
+    return ceil_div(conv->channels, LANES) * LANES;
+}
 static int64_t tap_size(const Depthwise *conv) { return conv->group_size * member_step(conv); }
 
 static void take_region(const void *job, const Region *region) {
@@ -167,7 +181,8 @@ static void take_region(const void *job, const Region *region) {
     const Depthwise *conv = sweep->conv;
     int64_t channels = conv->channels;
     Work work = {.in = conv->in + (region->in + sweep->block * in_plane(&conv->window)) * channels,
-                 .out = conv->out + (region->out + sweep->block * out_plane(&conv->window)) * channels,
+                 .out =
+                     conv->out + (region->out + sweep->block * out_plane(&conv->window)) * channels,
                  .weights = sweep->weights + region->tap * tap_size(conv),
                  .bias = sweep->bias,
                  .group_size = conv->group_size,
@@ -176,17 +191,22 @@ static void take_region(const void *job, const Region *region) {
                  .bias_channels = sweep->bias_channels};
     for (int i = 0; i < 4; i++) {
         Loop pixels = region->pixels[i];
-        work.pixels[i] = (Loop){pixels.count, pixels.in_step * channels, pixels.out_step * channels};
+        work.pixels[i] =
+            (Loop){pixels.count, pixels.in_step * channels, pixels.out_step * channels};
     }
     for (int i = 0; i < 3; i++) {
         Loop taps = region->taps[i];
         work.taps[i] = (Loop){taps.count, taps.in_step * channels, taps.out_step * tap_size(conv)};
     }
-    tighten(work.pixels, 4);
+    const Axis *width = &conv->window.axes[2];
+    work.first = conv->whole_lines ? -width->spans->in : 0;
+    work.stop = conv->whole_lines ? work.first + width->in_size : INT64_MAX;
+    tighten(work.pixels, conv->whole_lines ? 3 : 4);
     int64_t step = work.pixels[3].in_step, columns = work.taps[2].count;
     int stride = step == work.taps[2].in_step ? 1 : step == 2 * work.taps[2].in_step ? 2 : 0;
     int grouped = conv->group_size > 1;
-    Instance *usual = columns <= MOST_COLUMNS ? instances[conv->pass][grouped][columns][stride] : NULL;
+    Instance *usual =
+        columns <= MOST_COLUMNS ? instances[conv->pass][grouped][columns][stride] : NULL;
     (usual ? usual : instances[conv->pass][grouped][0][0])(&work);
 }
 

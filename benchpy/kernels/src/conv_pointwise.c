@@ -47,7 +47,8 @@ static void sum_box(const ConvWeights *conv, Share share, const Box *box, bool a
     const ConvShape *shape = &conv->shape;
     int64_t pixels = pixel_count(box), width = shape->panel_width;
     float *packed_src = packed + share.panels * pixels * width;
-    float *bias = conv->totals.bias && !share.first_row ? part_bias(&conv->totals, share.part) : NULL;
+    float *bias =
+        conv->totals.bias && !share.first_row ? part_bias(&conv->totals, share.part) : NULL;
     for (int64_t p = 0; p < share.panels; p++) {
         Channels channels = panel_channels(shape, share.first_panel + p);
         if (bias && !accumulates)
@@ -62,17 +63,18 @@ static void sum_box(const ConvWeights *conv, Share share, const Box *box, bool a
     for (int64_t row = 0; row < share.rows; row += CHUNK) {
         for (int64_t p = 0; p < share.panels; p++) {
             /* Whole panels, so that their padding gets its zeros. */
-            multiply_panel(&(Product){.rows = min(CHUNK, share.rows - row),
-                                      .depth = pixels,
-                                      .columns = (int)width,
-                                      .transposed = true,
-                                      .accumulates = accumulates,
-                                      .a = packed_src + row * pixels,
-                                      .b = packed + p * pixels * width,
-                                      .c = sums + p * panel_size(shape) + (share.first_row + row) * width,
-                                      .a_pitch = CHUNK,
-                                      .b_pitch = width,
-                                      .c_pitch = width});
+            multiply_panel(
+                &(Product){.rows = min(CHUNK, share.rows - row),
+                           .depth = pixels,
+                           .columns = (int)width,
+                           .transposed = true,
+                           .accumulates = accumulates,
+                           .a = packed_src + row * pixels,
+                           .b = packed + p * pixels * width,
+                           .c = sums + p * panel_size(shape) + (share.first_row + row) * width,
+                           .a_pitch = CHUNK,
+                           .b_pitch = width,
+                           .c_pitch = width});
         }
     }
 }
@@ -93,7 +95,8 @@ static void run_task(const void *job, int64_t task, int thread) {
     Share share = {.part = rest / shape->groups,
                    .first_row = row_set * conv->task_rows,
                    .rows = run_length(shape->in_channels, conv->task_rows, row_set),
-                   .first_panel = rest % shape->groups * group_panels(shape) + set * shape->task_panels,
+                   .first_panel =
+                       rest % shape->groups * group_panels(shape) + set * shape->task_panels,
                    .panels = run_length(group_panels(shape), shape->task_panels, set)};
     int64_t boxes = box_count(&shape->window), first = part_start(boxes, parts, share.part);
     for (int64_t number = first; number < part_start(boxes, parts, share.part + 1); number++) {

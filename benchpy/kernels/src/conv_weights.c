@@ -25,7 +25,7 @@ typedef struct {
 } Sweep;
 
 void pack_diff_dst(const ConvWeights *conv, const Box *box, Channels channels, float *packed,
-                 float *bias) {
+                   float *bias) {
     const ConvShape *shape = &conv->shape;
     int64_t first = first_pixel(&shape->window, box), pixels = pixel_count(box);
     int64_t pixel_size = out_pixel_size(shape);
@@ -106,7 +106,8 @@ static void sum_box(const ConvWeights *conv, const Box *box, int64_t panel, int6
                    .channels = panel_channels(shape, panel),
                    .packed = packed,
                    .sums = part_weights(&conv->totals, part) + panel * panel_size(shape)};
-    pack_diff_dst(conv, box, sweep.channels, packed, conv->totals.bias ? part_bias(&conv->totals, part) : NULL);
+    pack_diff_dst(conv, box, sweep.channels, packed,
+                  conv->totals.bias ? part_bias(&conv->totals, part) : NULL);
     for (; sweep.first_channel < shape->in_channels; sweep.first_channel += CHANNEL_CHUNK) {
         sweep.channel_count = min(CHANNEL_CHUNK, shape->in_channels - sweep.first_channel);
         for_each_region(&shape->window, box, sum_region, &sweep);
@@ -118,18 +119,21 @@ static void clear_panel(const ConvWeights *conv, int64_t panel, int64_t part) {
     memset(part_weights(&conv->totals, part) + panel * size, 0, (size_t)size * sizeof(float));
     Channels channels = panel_channels(&conv->shape, panel);
     if (conv->totals.bias)
-        memset(part_bias(&conv->totals, part) + channels.bias, 0, (size_t)channels.count * sizeof(float));
+        memset(part_bias(&conv->totals, part) + channels.bias, 0,
+               (size_t)channels.count * sizeof(float));
 }
 
 static void run_task(const void *job, int64_t task, int thread) {
     const ConvWeights *conv = job;
     const ConvShape *shape = &conv->shape;
     float *packed = conv->packed + thread * conv->packed_size;
-    int64_t part = task % conv->totals.parts, first = task / conv->totals.parts * shape->task_panels;
+    int64_t part = task % conv->totals.parts,
+            first = task / conv->totals.parts * shape->task_panels;
     int64_t stop = min(first + shape->task_panels, panel_count(shape));
     for (int64_t panel = first; panel < stop; panel++)
         clear_panel(conv, panel, part);
-    int64_t boxes = box_count(&shape->window), last = part_start(boxes, conv->totals.parts, part + 1);
+    int64_t boxes = box_count(&shape->window),
+            last = part_start(boxes, conv->totals.parts, part + 1);
     for (int64_t number = part_start(boxes, conv->totals.parts, part); number < last; number++) {
         Box box = box_at(&shape->window, number);
         for (int64_t panel = first; panel < stop; panel++)

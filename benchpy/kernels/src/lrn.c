@@ -8,7 +8,7 @@
 #include "vector_math.h"
 
 #define LEVELS 5
-#define LINE_CHAINS 2
+#define LINE_CHAINS (REGISTERS / 8)
 
 typedef enum { SQUARE, NORMALIZE, SPLIT_GRADIENT, JOIN_GRADIENT, STAGES } Stage;
 typedef enum { ANY_POWER, ANY_REACH, REACH_1, REACH_2, SPREAD_REACH_2, THREE_BY_THREE, KINDS } Kind;
@@ -43,11 +43,21 @@ INLINE Vec window_sum(int known_reach, const float *centre, Reach axis) {
     return sum;
 }
 
-/* base^(-3/4): from a rough base^(-1/4), and the series of (1 - miss)^(-3/4). */
-INLINE Vec usual_power(Vec base) {
+typedef struct {
+    Vec factor, inverse; /* base^-beta, and 1 / base */
+} Powers;
+
+/* For beta 3/4: from a rough base^(-1/4), and the series of (1 - miss)^(-3/4) and ^(-1). */
+INLINE Powers usual_powers(Vec base) {
     Vec half = rough_inverse_root(base), quarter = half * rough_inverse_root(half);
     Vec square = quarter * quarter, cube = square * quarter, miss = 1 - base * square * square;
-    return cube + cube * miss * (0.75f + 0.65625f * miss);
+    Vec fourth = square * square;
+    return (Powers){cube + cube * miss * (0.75f + 0.65625f * miss),
+                    fourth + fourth * (miss + miss * miss)};
+}
+
+INLINE Powers any_powers(Vec base, Exponent exponent) {
+    return (Powers){if_equal(base, base, positive_power(base, exponent), base), 1 / base};
 }
 
 /* One vector's results: for the output or a sheet, and in SPLIT_GRADIENT a term. */
@@ -70,13 +80,11 @@ INLINE Results compute(Form form, const Tile *tile, int64_t at, int64_t in_sheet
     }
     prefetch_far(tile->src, at + tile->next_tile);
     Vec base = clamp(tile->k + tile->weight * sum, FLT_MIN, FLT_MAX);
-    Vec factor = form.usual_power
-                     ? usual_power(base)
-                     : if_equal(base, base, positive_power(base, tile->exponent), base);
+    Powers powers = form.usual_power ? usual_powers(base) : any_powers(base, tile->exponent);
     if (form.stage == NORMALIZE)
-        return (Results){.value = x * factor};
+        return (Results){.value = x * powers.factor};
     Vec dy = lanes == LANES ? load(tile->diff_dst + at) : load_some(tile->diff_dst + at, lanes);
-    return (Results){dy * factor, dy * factor * (x / base)};
+    return (Results){dy * powers.factor, dy * powers.factor * (x * powers.inverse)};
 }
 
 INLINE void keep(Form form, const Tile *tile, Results results, int64_t at, int64_t in_sheet,

@@ -39,18 +39,19 @@ void multiply_block(const Matmul *matmul, Block block, int next_panel, int threa
                                                       : next_panel * matmul->b_panel_step;
             int64_t column = part * matmul->columns + block.first_column;
             const float *b = matmul->b + block.first_column / width * matmul->b_panel_step;
-            Product product = {.rows = block.rows,
-                               .depth = depth,
-                               .columns = block.columns,
-                               .accumulates = matmul->accumulates || k > 0,
-                               .a = matmul->a + block.first_row * matmul->a_row_step + k,
-                               .b = b + here,
-                               .bias = matmul->bias && !k ? matmul->bias + column : NULL,
-                               .row_bias = matmul->row_bias && !k ? matmul->row_bias + block.first_row : NULL,
-                               .c = matmul->c + block.first_row * matmul->c_row_step + column,
-                               .a_pitch = matmul->a_row_step,
-                               .b_pitch = width,
-                               .c_pitch = matmul->c_row_step};
+            Product product = {
+                .rows = block.rows,
+                .depth = depth,
+                .columns = block.columns,
+                .accumulates = matmul->accumulates || k > 0,
+                .a = matmul->a + block.first_row * matmul->a_row_step + k,
+                .b = b + here,
+                .bias = matmul->bias && !k ? matmul->bias + column : NULL,
+                .row_bias = matmul->row_bias && !k ? matmul->row_bias + block.first_row : NULL,
+                .c = matmul->c + block.first_row * matmul->c_row_step + column,
+                .a_pitch = matmul->a_row_step,
+                .b_pitch = width,
+                .c_pitch = matmul->c_row_step};
             if (matmul->packed) {
                 float *packed = matmul->packed + thread * matmul->depth_chunk * width;
                 pack(product.b, matmul->b_row_step, depth, block.columns, packed, width);

@@ -74,9 +74,11 @@ INLINE bool pool_work(PoolPass pass, int winner_bytes, const Work *work) {
 }
 
 /* A function for each, because compilers take far longer over a single huge one. */
+/* clang-format off */
 #define EACH_PASS(X)                                                                               \
     X(POOL_AVERAGE, 0) X(POOL_AVERAGE_BACKWARD, 0) X(POOL_MAX_BACKWARD, 1) X(POOL_MAX_BACKWARD, 4) \
     X(POOL_MAX, 0) X(POOL_MAX, 1) X(POOL_MAX, 4)
+/* clang-format on */
 #define DEFINE(pass, bytes)                                                                        \
     static void work_##pass##_##bytes(const Work *work) { pool_work(pass, bytes, work); }
 #define LIST(pass, bytes) [pass][bytes] = work_##pass##_##bytes,

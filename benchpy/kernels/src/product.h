@@ -15,8 +15,8 @@ typedef struct {
     bool transposed;  /* a lies as [depth][rows], not as [rows][depth] */
     bool accumulates; /* adds to c; otherwise c is overwritten */
     const float *a;
-    const float *b;    /* readable in whole vectors */
-    const float *bias; /* a value per column to start from, or NULL */
+    const float *b;        /* readable in whole vectors */
+    const float *bias;     /* a value per column to start from, or NULL */
     const float *row_bias; /* the same for each row, in place of that */
     float *c;
     int64_t a_pitch, b_pitch, c_pitch;

@@ -18,7 +18,8 @@ INLINE Vec add_across(const Vec *sums, int vectors) {
 }
 
 INLINE void multiply(int rows, int vectors, bool dots, const Tile *tile, const Panel *panel) {
-    TileSize size = dots ? (TileSize){rows, vectors, LANES, true} : tile_size(rows, vectors, panel->columns);
+    TileSize size =
+        dots ? (TileSize){rows, vectors, LANES, true} : tile_size(rows, vectors, panel->columns);
     Sums sums;
     start_sums(size, sums, dots ? NULL : panel->bias);
     const float *a[TILE_ROWS];
@@ -52,8 +53,10 @@ INLINE void multiply(int rows, int vectors, bool dots, const Tile *tile, const P
     UNROLLED
     for (int r = 0; r < rows; r++) {
         if (dots)
-            sums[r][0] = add_across(sums[r], vectors) + (panel->bias ? load_some(panel->bias, vectors) : splat(0));
-        write_row(dots ? tile_size(rows, 1, vectors) : size, sums[r], tile->c[r] + shift, accumulates);
+            sums[r][0] = add_across(sums[r], vectors) +
+                         (panel->bias ? load_some(panel->bias, vectors) : splat(0));
+        write_row(dots ? tile_size(rows, 1, vectors) : size, sums[r], tile->c[r] + shift,
+                  accumulates);
     }
 }
 
@@ -64,7 +67,7 @@ typedef void Instance(const Tile *tile, const Panel *panel);
     static void shared_##rows##x##vectors(const Tile *tile, const Panel *panel) {                  \
         multiply(rows, vectors, false, tile, panel);                                               \
     }                                                                                              \
-    static void dots_##rows##x##vectors(const Tile *tile, const Panel *panel) {              \
+    static void dots_##rows##x##vectors(const Tile *tile, const Panel *panel) {                    \
         multiply(rows, vectors, true, tile, panel);                                                \
     }
 #define LIST(rows, vectors)                                                                        \

@@ -49,8 +49,8 @@ INLINE void start_sums(TileSize size, Sums sums, const float *bias) {
     }
 }
 
-INLINE void add_products(TileSize size, Sums sums, const float *const *a,
-                         int64_t at, const float *b) {
+INLINE void add_products(TileSize size, Sums sums, const float *const *a, int64_t at,
+                         const float *b) {
     Vec columns[TILE_VECTORS];
     UNROLLED
     for (int v = 0; v < size.vectors; v++)

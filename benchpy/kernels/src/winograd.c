@@ -53,7 +53,8 @@ static Upcoming take(Upcoming queue[2], int64_t count) {
  * output get an empty one. */
 static void multiply_live(const Winograd *conv, int64_t point, int64_t column, Product product) {
     if (phase_count(&conv->out) > 1) {
-        product.depth *= next_live_run(conv->live, &conv->out, point, column + product.columns, &(Run){column, column});
+        product.depth *= next_live_run(conv->live, &conv->out, point, column + product.columns,
+                                       &(Run){column, column});
         multiply_panel(&product);
         return;
     }
@@ -62,7 +63,8 @@ static void multiply_live(const Winograd *conv, int64_t point, int64_t column, P
         part.depth = run.stop - run.first;
         part.a += run.first;
         part.b += run.first * product.b_pitch;
-        part.next_b = (Upcoming){product.next_b.first + run.first * product.b_pitch, part.depth * product.b_pitch};
+        part.next_b = (Upcoming){product.next_b.first + run.first * product.b_pitch,
+                                 part.depth * product.b_pitch};
         multiply_panel(&part);
         product.accumulates = true;
     }
@@ -73,7 +75,8 @@ static void multiply_live(const Winograd *conv, int64_t point, int64_t column, P
 static void multiply_points(const Winograd *conv, Block block, Points in, const float *filters,
                             Points out) {
     int64_t size = panel_size(conv), width = conv->panel_width, points = point_count(&conv->in);
-    int64_t panels = ceil_div(block.channels, width), share = ceil_div(block.tiles * in.pitch, panels);
+    int64_t panels = ceil_div(block.channels, width),
+            share = ceil_div(block.tiles * in.pitch, panels);
     Upcoming pixels[] = {share_of(&conv->out, block, 0), share_of(&conv->in, block, block.tiles)};
     pixels[0].count *= !conv->out.streams;
     int64_t pixel_share = ceil_div(pixels[0].count + pixels[1].count, points * panels);
@@ -89,7 +92,9 @@ static void multiply_points(const Winograd *conv, Block block, Points in, const 
             product.columns = (int)run_length(block.channels, width, panel);
             product.b = filters + (point * conv->set_panels + panel) * size;
             product.c = out.data + point * out.point_step + panel * width;
-            product.next_a = conv->fetches_pixels ? take(pixels, pixel_share) : (Upcoming){product.a + in.point_step + panel * share, share};
+            product.next_a = conv->fetches_pixels
+                                 ? take(pixels, pixel_share)
+                                 : (Upcoming){product.a + in.point_step + panel * share, share};
             product.next_b = (Upcoming){product.b + to_next * size, size};
             multiply_live(conv, point, block.first_channel + panel * width, product);
         }

@@ -41,7 +41,8 @@ INLINE void multiply_out(Form form, int skipped, double coefficients[MOST_PAIRS 
         UNROLLED
         for (int i = MOST_PAIRS; i >= 0; i--)
             if (pair != skipped)
-                coefficients[i] = (i ? coefficients[i - 1] : 0) - power(form, pair, 2) * coefficients[i];
+                coefficients[i] =
+                    (i ? coefficients[i - 1] : 0) - power(form, pair, 2) * coefficients[i];
     }
 }
 
@@ -147,7 +148,8 @@ INLINE void to_pixels(Form form, bool is_whole, const Pass *pass, const float *f
     collect(form, points, pixels, pass->bias ? load_some(pass->bias + channel, lanes) : splat(0));
     UNROLLED
     for (int i = 0; i < form.pixels; i++, to = opaque(to + pass->pixels.step)) {
-        if (!pass->streams) prefetch(to, pass->pixels.ahead);
+        if (!pass->streams)
+            prefetch(to, pass->pixels.ahead);
         if (is_whole && lanes == LANES && pass->streams)
             stream(to, pixels[i]);
         else if (is_whole || (i >= pass->first && i < pass->stop))
@@ -197,7 +199,8 @@ INLINE void transform_lines(Form form, Pass pass) {
     static void transform##_##points##_##pixels(const Pass *pass) {                                \
         transform_lines((Form){transform, points, pixels}, *pass);                                 \
     }
-#define LIST(transform, points, pixels) [transform][points][pixels] = transform##_##points##_##pixels,
+#define LIST(transform, points, pixels)                                                            \
+    [transform][points][pixels] = transform##_##points##_##pixels,
 EACH_FORM(DEFINE)
 
 LineTransform *line_transform(Transform transform, int64_t points, int64_t pixels) {

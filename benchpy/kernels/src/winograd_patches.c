@@ -46,18 +46,20 @@ INLINE void transform_patch(const Plan *plan, const Stretch *const stretches[3],
     int64_t first = columns->first, stop = is_empty ? first : columns->stop;
 
     _Alignas(64) float halfway[MOST_POINTS][COLUMNS][CHUNK];
-    Pass down = {.pixels = {pixels + first * width->step, height->step, width->step, plan->tile_step},
-                 .points = {halfway[0][first], COLUMNS * CHUNK, CHUNK, 0},
-                 .line_count = stop - first,
-                 .channels = channels,
-                 .first = rows->first,
-                 .stop = rows->stop};
-    Pass across = {.pixels = {halfway[0][0], CHUNK, COLUMNS * CHUNK, 0},
-                   .points = {points, plan->point_step, width->points * plan->point_step, plan->pitch},
-                   .line_count = height->points,
-                   .channels = channels,
-                   .first = first,
-                   .stop = stop};
+    Pass down = {
+        .pixels = {pixels + first * width->step, height->step, width->step, plan->tile_step},
+        .points = {halfway[0][first], COLUMNS * CHUNK, CHUNK, 0},
+        .line_count = stop - first,
+        .channels = channels,
+        .first = rows->first,
+        .stop = rows->stop};
+    Pass across = {
+        .pixels = {halfway[0][0], CHUNK, COLUMNS * CHUNK, 0},
+        .points = {points, plan->point_step, width->points * plan->point_step, plan->pitch},
+        .line_count = height->points,
+        .channels = channels,
+        .first = first,
+        .stop = stop};
     if (!plan->vertical)
         across.pixels = (Lines){pixels, width->step, 0, plan->tile_step};
     Pass *outer = plan->vertical ? &down : &across;
@@ -81,8 +83,13 @@ static int64_t tile_step(const Patches *patches) {
 void transform_block(Transform transform, const Patches *patches, Block block, Points points,
                      float *bias) {
     const Grid *axes = patches->axes;
-    Plan plan = {transform, patches, line_transform(transform, axes[1].points, axes[1].length),
-                 line_transform(transform, axes[2].points, axes[2].length), points.point_step, points.pitch, tile_step(patches)};
+    Plan plan = {transform,
+                 patches,
+                 line_transform(transform, axes[1].points, axes[1].length),
+                 line_transform(transform, axes[2].points, axes[2].length),
+                 points.point_step,
+                 points.pitch,
+                 tile_step(patches)};
     int64_t tiles[] = {axes[0].tiles, axes[1].tiles, axes[2].tiles};
     int64_t phases[] = {axes[0].phases, axes[1].phases, axes[2].phases};
     Index tile = index_of(block.first_tile, tiles, patches->repeats);
@@ -111,7 +118,8 @@ void transform_block(Transform transform, const Patches *patches, Block block, P
         end_streaming();
 }
 
-bool next_live_run(const uint8_t *live, const Patches *patches, int64_t point, int64_t stop, Run *run) {
+bool next_live_run(const uint8_t *live, const Patches *patches, int64_t point, int64_t stop,
+                   Run *run) {
     *run = (Run){run->stop, stop};
     for (int64_t phase = 0; live && phase * patches->channels < run->stop; phase++) {
         int64_t first = phase * patches->channels;

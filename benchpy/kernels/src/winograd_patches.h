@@ -45,4 +45,5 @@ typedef struct {
 } Run;
 
 /* Moves `run` on to the next folded channels before `stop` that are live at a point, if any are. */
-bool next_live_run(const uint8_t *live, const Patches *patches, int64_t point, int64_t stop, Run *run);
+bool next_live_run(const uint8_t *live, const Patches *patches, int64_t point, int64_t stop,
+                   Run *run);

@@ -60,7 +60,8 @@ static void multiply_points(const WinogradWeights *conv, Block rows, Block colum
             product.next_a = (Upcoming){next_a + panel * a_share, a_share};
             product.next_b = (Upcoming){next_b + panel * b_share, b_share};
             Run run = {rows.first_channel, rows.first_channel};
-            while (next_live_run(conv->live, &conv->src, point, rows.first_channel + rows.channels, &run)) {
+            while (next_live_run(conv->live, &conv->src, point, rows.first_channel + rows.channels,
+                                 &run)) {
                 int64_t row = run.first - rows.first_channel;
                 product.rows = run.stop - run.first;
                 product.a = a.data + point * a.point_step + row;
@@ -85,7 +86,8 @@ static void run_task(const void *data, int64_t task, int thread) {
                      .channels = run_length(conv->diff_dst.channels, set_width(conv), set)};
     float *bias = NULL;
     if (conv->totals.bias && row_set == 0) {
-        bias = part_bias(&conv->totals, part) + group * conv->diff_dst.channels + columns.first_channel;
+        bias = part_bias(&conv->totals, part) + group * conv->diff_dst.channels +
+               columns.first_channel;
         memset(bias, 0, (size_t)columns.channels * sizeof(float));
     }
 
@@ -104,7 +106,8 @@ static void run_task(const void *data, int64_t task, int thread) {
     }
     Patches taps = conv->diff_weights;
     taps.data = part_weights(&conv->totals, part);
-    Block sums = {group, rows.first_channel, rows.channels, columns.first_channel, columns.channels};
+    Block sums = {group, rows.first_channel, rows.channels, columns.first_channel,
+                  columns.channels};
     transform_block(COLLECT, &taps, sums, points_of(&conv->sums, thread), NULL);
 }
 

@@ -1,0 +1,93 @@
+"""How the direct kernels cut the out channels into panels, and lay out their tensors."""
+
+from math import prod
+
+from benchpy.backends.native import conv_groups, window
+from benchpy.backends.native.kernels import (
+    Fields,
+    ceil_div,
+    even_piece,
+    kernels_at_most,
+    kernels_for,
+)
+from benchpy.backends.native.program import Program
+from benchpy.backends.protocol import Context, Plan
+from benchpy.drivers.conv import Conv
+from benchpy.tensors.dtypes import Array
+
+# Smaller boxes leave the regions at their edges too few pixels for whole tiles.
+FEWEST_BOX_PIXELS = 96
+# The median time over that at the peak, on the layers that Winograd's prices were fitted to.
+_DATA_SLOWNESS, _WEIGHTS_SLOWNESS = 1.6, 2.0
+# With one vector in a row, a tile has too few sums to hide their latency.
+_NARROW_SLOWNESS = 1.4
+
+
+class Panels:
+    """Channels are named as the kernel sees them: backward for data, its "in" is diff_dst."""
+
+    def __init__(self, problem: Conv, context: Context) -> None:
+        self.problem, self.context = problem, context
+        self.program = Program(problem, context)
+        self.transposed = problem.dir == "BWD_D"
+        self.groups, self.images = problem.groups, problem.shape.mb
+        self.in_channels, self.out_channels = problem.group_channels
+        self.planes = conv_groups.planes(problem)
+        kernels = kernels_for(context.isa)
+        # A vector of very few out channels is mostly empty; one of in channels is full.
+        self.dots = (
+            not problem.is_for_weights
+            and 2 * self.out_channels <= kernels.lanes
+            and self.in_channels % kernels.lanes == 0
+            and self.in_channels * prod(problem.kernel) >= 8 * kernels.lanes
+        )
+        self.kernels = kernels if self.dots else kernels_at_most(context.isa, self.out_channels)
+        unit = 1 if self.dots else self.kernels.lanes
+        vectors = ceil_div(self.out_channels, unit)
+        # As wide as the register tile, unless that leaves threads without a task.
+        pixels = self.images * prod(problem.shape.dst[2:])
+        pieces = self.groups * vectors * ceil_div(pixels + 1, FEWEST_BOX_PIXELS)
+        widest = min(self.kernels.tile_vectors, max(2, pieces // context.threads))
+        self.width = even_piece(vectors, widest) * unit
+        self.count = self.groups * ceil_div(self.out_channels, self.width)
+        self.size = prod(problem.kernel) * self.in_channels * self.width
+
+    @property
+    def is_pointwise(self) -> bool:
+        axes = self.problem.shape.axes
+        has_one_tap = all(a.kernel == 1 and a.padding == 0 and a.right_padding <= 0 for a in axes)
+        return has_one_tap and self.images > 0
+
+    def cycles(self) -> float:
+        """An estimate, on the scale of those in winograd_costs.py."""
+        filled = self.groups * self.out_channels / (self.count * self.width)
+        at_peak = self.problem.ops() / (4 * self.kernels.lanes * filled * self.context.threads)
+        slowness = _WEIGHTS_SLOWNESS if self.problem.is_for_weights else _DATA_SLOWNESS
+        return at_peak * slowness * (_NARROW_SLOWNESS if self.width <= self.kernels.lanes else 1)
+
+    def plan(self, function: str, fields: Fields) -> Plan:
+        return self.program.plan(f"{self.kernels.isa}:direct", self.kernels.bind(function, fields))
+
+    def activations(self, name: str) -> Array | None:
+        return self.program.data(name, conv_groups.tag(self.problem, name))
+
+    def shape(self, axes: list[window.Axis], box: list[int], task_panels: int) -> Fields:
+        return {
+            "window": window.window_fields(self.images, axes, box, self.planes),
+            "threads": self.context.threads,
+            "groups": self.groups,
+            "in_channels": self.in_channels,
+            "out_channels": self.out_channels,
+            "panel_width": self.width,
+            "task_panels": task_panels,
+        }
+
+    def weights_tag(self) -> str:
+        """[group][panel][tap][in channel][panel_width]"""
+        group, panel, summed = ("a", "b", "c") if self.problem.shape.groups else ("", "a", "b")
+        if self.transposed:
+            panel, summed = summed, panel
+        if self.dots:
+            blocks = f"{self.width}{panel}{self.kernels.lanes}{summed}"
+            return f"{group}{panel.upper()}x{summed.upper()}{blocks}"
+        return f"{group}{panel.upper()}x{summed}{self.width}{panel}"
