@@ -17,7 +17,7 @@ run: $(INSTALLED)
 	$(BIN)/benchpy $(ARGS)
 
 test: $(INSTALLED) $(DEV_INSTALLED)
-	$(BIN)/pytest --numprocesses=auto --maxprocesses=8 --dist=worksteal
+	$(BIN)/pytest --numprocesses=auto --maxprocesses=8 --dist=worksteal --durations=12
 
 bench: $(INSTALLED) $(DEV_INSTALLED)
 	$(BIN)/python -m benchmarks $(SETS)

@@ -78,7 +78,7 @@ def _limits(cases: pd.DataFrame, copy_bytes: list[int]) -> dict[str, Any]:
 
 def _medians(runs: list[pd.DataFrame]) -> pd.DataFrame:
     numbers = pd.concat(runs).groupby("problem", sort=False).median(numeric_only=True)
-    return runs[0].assign(**{name: numbers[name] for name in numbers})
+    return runs[0].assign(**{str(name): numbers[name] for name in numbers})
 
 
 def _case_row(problem: object, row: "pd.Series[Any]") -> dict[str, str]:

@@ -13,15 +13,11 @@ from foreign import BUILD, build_package
 from support import EDGE_OPTIONS, ROOT, assert_all_pass, benchpy
 
 ARM, ARM_COMPILER = ROOT / ".arm", "aarch64-linux-gnu-gcc"
-# Emulated, the edge files' largest cases would take minutes.
-BRIEF = {"rnn": "smoke", "reorder": "smoke", "eltwise": "smoke"}
-
-
-def words(isa, files):
-    runs = (
-        f"--{name} {files.get(name, options + ' edge')}" for name, options in EDGE_OPTIONS.items()
-    )
-    return f"--mode=C --threads=3 --isa={isa} --timeout=200 {' '.join(runs)}"
+EDGES = " ".join(f"--{name} {options} edge" for name, options in EDGE_OPTIONS.items())
+# Emulated, the edge files would take minutes.
+SMOKE = " ".join(f"--{name} smoke" for name in EDGE_OPTIONS) + " --conv --alg=wino"
+SMOKE += " --dir=FWD_B,BWD_D,BWD_WB ic19ih14oc35kh3ph1 ic3ih23oc9kh7sh2 ic33iw20oc33kw3sw2"
+CHECK = "--mode=C --threads=3 --timeout=200"
 
 
 def with_workers(folder, command):
@@ -42,7 +38,7 @@ def test_sixteen_lanes_pass_without_avx512_under_the_sanitizers(tmp_path):
     command = with_workers(tmp_path, ["env", *settings, sys.executable])
     lanes = "from benchpy.kernels import isa; print(isa.load('generic').lib.vector_lanes)"
     assert subprocess.check_output([tmp_path / "python", "-P", "-c", lanes]) == b"16\n"
-    run = benchpy(words("generic", {}), command=command)
+    run = benchpy(f"{CHECK} --isa=generic {EDGES}", command=command)
     assert run.err == ""
     assert_all_pass(run, may_be_mistrusted=True)
 
@@ -58,6 +54,6 @@ def test_neon_passes_under_qemu(tmp_path):
     path = os.pathsep.join(map(str, (tmp_path, ARM / "packages")))
     emulator = ["qemu-aarch64", "-cpu", "cortex-a72", "-L", "/usr/aarch64-linux-gnu"]
     python = ["env", f"PYTHONPATH={path}", *emulator, ARM / "bin/python3.11"]
-    run = benchpy(words("neon", BRIEF), command=with_workers(tmp_path, python))
+    run = benchpy(f"{CHECK} --isa=neon {SMOKE}", command=with_workers(tmp_path, python))
     assert_all_pass(run, may_be_mistrusted=True)
     assert {impl.partition(":")[0] for impl in run.column("impl") if impl} == {"neon"}

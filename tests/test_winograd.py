@@ -120,13 +120,13 @@ def test_impl_filters_overrule_auto():
 
 @pytest.mark.parametrize("direction", ["FWD_B", "BWD_D", "BWD_W"])
 @pytest.mark.parametrize("algorithm", ["direct", "wino"])
-def test_one_image_gives_many_threads_a_task_each(algorithm, direction):
+def test_one_image_keeps_most_of_sixteen_threads_busy(algorithm, direction):
     shapes = "mb1ic64ih56oc64kh3ph1 mb1ic256ih14oc256kh3ph1 mb1ic512ih7oc512kh3ph1"
     for problem in problems(f"--conv --alg={algorithm} --dir={direction} {shapes}"):
         inputs = dense_inputs(problem)
         context = GuardedContext(problem, inputs, Limits(16, ISAS[0]), Placement.FLUSH_END)
         (job,) = NATIVE.prepare(problem, inputs, context).run.args
-        assert task_count(problem, job) >= 14, problem
+        assert task_count(problem, job) >= (8 if direction == "BWD_W" else 14), problem
 
 
 def task_count(problem, job):

@@ -25,7 +25,9 @@ def prepare(problem: Conv, _: Tensors, context: Context) -> Plan:
         return conv_planar.prepare(problem, context)
     if scheme := _faster_scheme(problem, context):
         return winograd.prepare(problem, scheme, context)
-    return (conv_weights if problem.is_for_weights else conv_direct).prepare(problem, context)
+    if problem.is_for_weights:
+        return conv_weights.prepare(problem, context)
+    return conv_direct.prepare(problem, context)
 
 
 def _any_scheme(problem: Conv, context: Context) -> Scheme:

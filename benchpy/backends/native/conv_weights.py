@@ -39,7 +39,8 @@ def _any_window(panels: Panels) -> Plan:
     axes.append(width.forward() if few_channels else width.tap_by_tap())
     floats = _MOST_PACKED_FLOATS if panels.in_channels <= _FEW_IN_CHANNELS else _PACKED_FLOATS
     pixels = panels.images * prod(axis.out_size for axis in axes)
-    for_each_thread = ceil_div(pixels, ceil_div(panels.context.threads, panels.count))
+    # Small enough to deal out evenly, if the threads have to share panels.
+    for_each_thread = ceil_div(pixels, 3 * ceil_div(panels.context.threads, panels.count) - 2)
     fitting = min(floats, l2_floats() // 4) // panels.width
     box = window.box_of(panels.images, axes, min(fitting, max(for_each_thread, _PART_COST_PIXELS)))
     parts, task_panels = _split_sums(panels, window.box_count(panels.images, axes, box), prod(box))

@@ -31,7 +31,7 @@ class Work(NamedTuple):
 _PRICES = Work(1.35, 3, 110, 9, 220, 0.22, 0.22)
 _BLOCK_TILES = (6, 12, 18, 24, 36, 48, 72, 108, 144)
 _WIDTHS = (64, 128, 256)
-_TASK_ROWS = (24, 48, 64, 96, 128, 192, 256)
+_TASK_ROWS = (16, 32, 48, 64, 96, 128, 192, 256)
 # Only the tilings that look best with middling blocks get their blocks searched.
 _SHORT_LIST = 6
 # Of the stretches of one axis.

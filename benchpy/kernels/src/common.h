@@ -7,10 +7,16 @@
 
 #include "api.h"
 
+#ifdef __SANITIZE_ADDRESS__
+/* Instrumenting every instance would take minutes, and check the same code. */
+#define INLINE static inline
+#define UNROLLED
+#else
 /* A function whose constant arguments must fold into its caller. */
 #define INLINE static inline __attribute__((always_inline))
 /* Before a short loop with a constant bound, so that its arrays live in registers. */
 #define UNROLLED _Pragma("GCC unroll 32")
+#endif
 
 INLINE int64_t min(int64_t a, int64_t b) { return a < b ? a : b; }
 INLINE int64_t max(int64_t a, int64_t b) { return a > b ? a : b; }

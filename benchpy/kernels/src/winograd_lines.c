@@ -37,10 +37,10 @@ INLINE void multiply_out(Form form, int skipped, double coefficients[MOST_PAIRS 
     for (int i = 0; i <= MOST_PAIRS; i++)
         coefficients[i] = i == 0;
     UNROLLED
-    for (int pair = 0; pair < pairs(form); pair++) {
+    for (int pair = 0; pair < MOST_PAIRS; pair++) {
         UNROLLED
         for (int i = MOST_PAIRS; i >= 0; i--)
-            if (pair != skipped)
+            if (pair < pairs(form) && pair != skipped)
                 coefficients[i] =
                     (i ? coefficients[i - 1] : 0) - power(form, pair, 2) * coefficients[i];
     }
@@ -123,7 +123,10 @@ INLINE void to_points(Form form, bool is_whole, const Pass *pass, const float *f
         bool is_inside = i >= pass->first && i < pass->stop;
         pixels[i] = is_whole || is_inside ? in_register(load_some(from, lanes)) : splat(0);
     }
-    (form.transform == EXPAND ? expand : spread)(form, pixels, points);
+    if (form.transform == EXPAND)
+        expand(form, pixels, points);
+    else
+        spread(form, pixels, points);
     UNROLLED
     for (int p = 0; p < form.points; p++, to = opaque(to + pass->points.step)) {
         prefetch(to, pass->points.ahead);
