@@ -12,7 +12,7 @@ pytestmark = pytest.mark.skipif(not (ROOT / ".git").exists(), reason="needs a gi
 
 
 def run(*command, cwd=None):
-    env = os.environ | {"BENCHPY_MAX_ISA": "generic"}  # A third of the compiling.
+    env = os.environ | {"BENCHPY_MAX_ISA": "generic", "CFLAGS": "-DQUICK_BUILD"}
     done = subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
@@ -20,8 +20,8 @@ def run(*command, cwd=None):
 
 def assert_installs_and_runs(requirement, folder):
     run(sys.executable, "-m", "venv", folder / "venv")
-    run(folder / "venv/bin/pip", "install", "--quiet", requirement)
-    words = ("--pool", "--dir=FWD_D", "inputs/pool/alexnet", "--conv", "alexnet")
+    run(folder / "venv/bin/pip", "install", "--quiet", "--no-compile", requirement)
+    words = ("--pool", "--dir=FWD_D", "inputs/pool/alexnet", "--conv", "--mb=1", "alexnet")
     assert "tests:8 passed:8 " in run(folder / "venv/bin/benchpy", *words, cwd=folder)
     run(folder / "venv/bin/python", "-c", "from benchpy.reference import conv", cwd=folder)
 

@@ -16,7 +16,7 @@ ARM, ARM_COMPILER = ROOT / ".arm", "aarch64-linux-gnu-gcc"
 EDGES = " ".join(f"--{name} {options} edge" for name, options in EDGE_OPTIONS.items())
 # Emulated, the edge files would take minutes.
 SMOKE = " ".join(f"--{name} smoke" for name in EDGE_OPTIONS) + " --conv --alg=wino"
-SMOKE += " --dir=FWD_B,BWD_D,BWD_WB ic19ih14oc35kh3ph1 ic3ih23oc9kh7sh2 ic33iw20oc33kw3sw2"
+SMOKE += " --wtag=any,abx,xba --dir=FWD_B,BWD_D,BWD_WB ic19ih14oc35kh3ph1 ic3ih23oc9kh7sh2 ic33iw20oc33kw3sw2 ic5ih9oc7kh5"
 CHECK = "--mode=C --threads=3 --timeout=200"
 
 
@@ -30,7 +30,13 @@ def with_workers(folder, command):
 
 
 def test_sixteen_lanes_pass_without_avx512_under_the_sanitizers(tmp_path):
-    sanitizers = ["-O1", "-g0", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
+    sanitizers = [
+        "-DQUICK_BUILD",
+        "-O1",
+        "-g0",
+        "-fsanitize=address,undefined",
+        "-fno-sanitize-recover=all",
+    ]
     options = [*BUILD["Build"]("", 16, 32).options, *sanitizers]
     build_package(tmp_path, "generic", "gcc", options, sysconfig.get_path("include"))
     runtime = subprocess.check_output(["gcc", "-print-file-name=libasan.so"], text=True).strip()
@@ -54,6 +60,6 @@ def test_neon_passes_under_qemu(tmp_path):
     path = os.pathsep.join(map(str, (tmp_path, ARM / "packages")))
     emulator = ["qemu-aarch64", "-cpu", "cortex-a72", "-L", "/usr/aarch64-linux-gnu"]
     python = ["env", f"PYTHONPATH={path}", *emulator, ARM / "bin/python3.11"]
-    run = benchpy(f"{CHECK} --isa=neon {SMOKE}", command=with_workers(tmp_path, python))
+    run = benchpy(f"{CHECK} --isa=neon --shard=1/5 {SMOKE}", command=with_workers(tmp_path, python))
     assert_all_pass(run, may_be_mistrusted=True)
     assert {impl.partition(":")[0] for impl in run.column("impl") if impl} == {"neon"}

@@ -99,7 +99,9 @@ def is_running(pid):
 def test_a_signal_keeps_finished_rows_and_leaves_no_process(folder, sent, status):
     words = ["--backend=mine.py", "--csv=a.csv", "--pool", SHAPE, SHAPE, f"{SHAPE}nhang", SHAPE]
     pid_file = folder / "pid"
-    with subprocess.Popen([*COMMAND, *words], cwd=folder, stdout=subprocess.PIPE) as process:
+    # A shell's background job inherits an ignored SIGINT.
+    options = {"cwd": folder, "preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
+    with subprocess.Popen([*COMMAND, *words], stdout=subprocess.PIPE, **options) as process:
         wait_until(lambda: pid_file.exists() and pid_file.read_text().endswith(" "))
         process.send_signal(sent)
         out = process.communicate(timeout=60)[0]

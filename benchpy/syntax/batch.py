@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from importlib.util import find_spec
 from io import StringIO
 from pathlib import Path
@@ -59,6 +60,8 @@ class BatchFiles:
 
     def __init__(self) -> None:
         self._read: dict[str, BatchFile] = {}
+        # Asking the file system is most of the time that a deep include takes.
+        self._is_file = lru_cache(maxsize=4096)(_is_file)
 
     def find(self, name: str, folders: Iterable[str], driver: str) -> str | None:
         """Look for a name as given, then in `folders`, then among the bundled files."""
@@ -79,14 +82,17 @@ class BatchFiles:
         return [path for path in self._read if path != STANDARD_INPUT]
 
     def _find_in(self, folder: str, name: str) -> str | None:
-        # os.path, unlike pathlib, answers no for a word too long to be a file name.
         path = os.path.join(folder, name)  # noqa: PTH118
-        exists = os.path.exists(path) and not os.path.isdir(path)  # noqa: PTH110, PTH112
-        return path if path in self._read or exists else None
+        return path if path in self._read or self._is_file(path) else None
 
 
 def bundled_names(driver: str) -> list[str]:
     return sorted(path.name for path in (BUNDLED / driver).glob("*"))
+
+
+def _is_file(path: str) -> bool:
+    """Pipes count. os.path, unlike pathlib, answers no for a word too long to be a file name."""
+    return os.path.exists(path) and not os.path.isdir(path)  # noqa: PTH110, PTH112
 
 
 def _read_text(path: str) -> str:

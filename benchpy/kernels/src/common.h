@@ -7,8 +7,8 @@
 
 #include "api.h"
 
-#ifdef __SANITIZE_ADDRESS__
-/* Instrumenting every instance would take minutes, and check the same code. */
+#ifdef QUICK_BUILD
+/* For tests: instances share one slow copy of their code, which compiles many times faster. */
 #define INLINE static inline
 #define UNROLLED
 #else
