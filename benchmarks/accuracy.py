@@ -33,7 +33,7 @@ _MARGINS = {
 def report_margins() -> None:
     table = []
     for title, words in _MARGINS.items():
-        rows = rows_of(f"--backend=native,onednn --mode=C {words} edge {words} speed", False)
+        rows = rows_of(f"--backend=native,onednn --mode=C {words} edge {words} speed")
         worst = rows[rows.status == "PASSED"].groupby("backend").error_ratio.max()
         figures = {each: f"{worst[each]:.2f}" if each in worst else "" for each in backends.BUNDLED}
         table.append({"Driver": title} | figures)

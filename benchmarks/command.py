@@ -10,18 +10,20 @@ BENCHPY = [sys.executable, "-P", "-m", "benchpy"]
 RUNS = 3
 
 
-def rows_of(words: str, all_pass: bool = True) -> pd.DataFrame:
-    """The CSV of a run. A native case that does not pass has no speed worth reporting."""
+def rows_of(words: str) -> pd.DataFrame:
+    """The CSV of a run."""
     with NamedTemporaryFile(suffix=".csv") as report:
-        subprocess.run(
-            [*BENCHPY, f"--csv={report.name}", *words.split()], stdout=subprocess.DEVNULL
-        )
-        rows = pd.read_csv(report.name)
-    wrong = rows[(rows.backend == "native") & (rows.status != "PASSED")]
-    wrong = wrong if all_pass else wrong[wrong.status == "FAILED"]
-    if len(wrong):
-        raise RuntimeError(f"did not pass: {wrong.repro.iloc[0]}")
-    return rows
+        command = [*BENCHPY, f"--csv={report.name}", *words.split()]
+        if subprocess.run(command, stdout=subprocess.DEVNULL).returncode not in (0, 1):
+            raise SystemExit(f"benchpy {words} did not run")
+        return pd.read_csv(report.name)
+
+
+def require_pass(words: str) -> None:
+    """A wrong kernel has no speed worth reporting. oneDNN is timed despite its known faults."""
+    rows = rows_of(f"--mode=C {words}")
+    for command in rows.repro[rows.status != "PASSED"]:
+        raise SystemExit(f"did not pass: {command}")
 
 
 def print_table(rows: list[dict[str, str]]) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from benchmarks import chart
-from benchmarks.command import RUNS, print_table, rows_of
+from benchmarks.command import RUNS, print_table, require_pass, rows_of
 from benchpy.harness import machine
 from benchpy.harness.supervisor import Worker
 
@@ -33,12 +33,13 @@ SETS = {
     "rnn, backward": "--rnn --prop=BWD_DW speed",
 }
 _CHARTED = "conv auto, forward"
-TIMING = "--mode=CP --max-ms-per-prb=200"
+TIMING = "--mode=P --max-ms-per-prb=200"
 
 
 def report(titles: list[str]) -> None:
     summaries = []
     for title in titles:
+        require_pass(SETS[title])
         runs = [_measure(SETS[title]) for _ in range(RUNS)]
         cases = _medians(runs)
         print(f"### {title}\n")
@@ -55,11 +56,6 @@ def _measure(words: str) -> pd.DataFrame:
     rows = rows_of(f"--backend=native,onednn {TIMING} {words}").set_index("problem")
     ours, theirs = rows[rows.backend == "native"], rows[rows.backend == "onednn"]
     is_tuned = theirs.impl.fillna("").str.contains("jit|brg") | ours.driver.isin(["conv", "rnn"])
-    if (theirs.status == "FAILED").any():
-        # Its known faults must not spare us a comparison.
-        timed = rows_of(f"--backend=native,onednn {TIMING.replace('CP', 'P')} {words}", False)
-        rows = timed.set_index("problem")
-        ours, theirs = rows[rows.backend == "native"], rows[rows.backend == "onednn"]
     is_tuned &= theirs.time_min_ms.notna()
     sizes = ours.bytes[~is_tuned]
     copy = pd.Series(_limits(ours, sizes.tolist())["gbps"], sizes.index, float)

@@ -4,7 +4,7 @@ from statistics import geometric_mean
 
 import pandas as pd
 
-from benchmarks.command import RUNS, print_table, rows_of
+from benchmarks.command import RUNS, print_table, require_pass, rows_of
 from benchmarks.kernels import TIMING
 
 # Operations per byte, below which a layer waits for memory.
@@ -17,8 +17,11 @@ def report() -> None:
 
 
 def _row(algorithm: str) -> dict[str, str]:
-    words = f"{TIMING} --threads=1,2 --conv --alg={algorithm} speed"
-    gains = pd.concat([_gains(rows_of(words)) for _ in range(RUNS)], axis=1).median(axis=1)
+    words = f"--threads=1,2 --conv --alg={algorithm} speed"
+    require_pass(words)
+    gains = pd.concat([_gains(rows_of(f"{TIMING} {words}")) for _ in range(RUNS)], axis=1).median(
+        axis=1
+    )
     return {
         "Algorithm": algorithm,
         "Compute-bound layers": str(len(gains)),

@@ -48,7 +48,8 @@ def test_generated_problems_pass(driver, isa):
 
 
 def test_an_empty_batch_passes():
-    conv = "--alg=direct,auto --dir=FWD_B,BWD_D,BWD_WB mb0ic3ih5oc4kh3 mb0ic3iw5oc4kw1 g2mb0ic2iw5oc2kw3"
+    conv = "--alg=direct,auto --dir=FWD_B,BWD_D,BWD_WB mb0ic3ih5oc4kh3"
+    conv += " mb0ic3iw5oc4kw1 g2mb0ic2iw5oc2kw3"
     pool = "--dir=FWD_D,BWD_D mb0ic3ih5kh3"
     others = "--lrn mb0ic3ih4 --bnorm --dir=FWD_I mb0ic3 --eltwise 0x3 3x0 --reorder --dtag=ba 0x3"
     assert_all_pass(

@@ -16,7 +16,8 @@ ARM, ARM_COMPILER = ROOT / ".arm", "aarch64-linux-gnu-gcc"
 EDGES = " ".join(f"--{name} {options} edge" for name, options in EDGE_OPTIONS.items())
 # Emulated, the edge files would take minutes.
 SMOKE = " ".join(f"--{name} smoke" for name in EDGE_OPTIONS) + " --conv --alg=wino"
-SMOKE += " --wtag=any,abx,xba --dir=FWD_B,BWD_D,BWD_WB ic19ih14oc35kh3ph1 ic3ih23oc9kh7sh2 ic33iw20oc33kw3sw2 ic5ih9oc7kh5"
+SMOKE += " --wtag=any,abx,xba --dir=FWD_B,BWD_D,BWD_WB ic19ih14oc35kh3ph1"
+SMOKE += " ic3ih23oc9kh7sh2 ic33iw20oc33kw3sw2 ic5ih9oc7kh5"
 CHECK = "--mode=C --threads=3 --timeout=200"
 
 

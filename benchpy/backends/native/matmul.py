@@ -20,6 +20,8 @@ _TASKS_PER_THREAD = 4
 # Waking a thread costs about as much as this many multiply-adds.
 _LEAST_THREAD_WORK = 1 << 15
 _MOST_TASK_ROWS = 1024
+# The chunk in use and the next one stay in L2, beside the rows of a.
+_CHUNKS_IN_L2 = 4
 
 
 class Panels(NamedTuple):
@@ -69,8 +71,7 @@ def product_fields(
     threads = threads_for(
         max(rows, 4) * depth * b.columns * parts * batch, _LEAST_THREAD_WORK, context.threads
     )
-    # The chunk in use and the next one stay in L2, beside the rows of a.
-    depth_chunk = even_piece(depth, l2_floats() // 4 // width)
+    depth_chunk = even_piece(depth, l2_floats() // _CHUNKS_IN_L2 // width)
     row_blocks = ceil_div(threads * _TASKS_PER_THREAD, batch * ceil_div(b.columns, width))
     task_rows = min(max(ceil_div(rows, row_blocks), 8 * kernels.tile_rows), _MOST_TASK_ROWS)
     return {

@@ -38,6 +38,11 @@ INLINE float *opaque(const float *pointer) {
     return (float *)pointer;
 }
 
+INLINE int64_t opaque_index(int64_t index) {
+    __asm__("" : "+r"(index));
+    return index;
+}
+
 #define CACHE_LINE_FLOATS 16
 
 /* The address may lie outside any buffer, so it is not formed as a pointer. */

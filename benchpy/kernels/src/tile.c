@@ -2,6 +2,10 @@
 
 #include "transpose.h"
 
+/* With two vectors a row, a CPU that starts four instructions a cycle has no room for the loop's
+ * own after every turn. */
+#define ROUND 4
+
 const int vector_lanes = LANES, tile_rows = TILE_ROWS, tile_vectors = TILE_VECTORS;
 
 /* Lane v of the result is the sum of all lanes of sums[v]. */
@@ -30,6 +34,8 @@ INLINE void multiply(int rows, int vectors, bool dots, const Tile *tile, const P
     }
 
     const Loop *loops = tile->loops, inner = loops[3];
+    bool takes_rounds =
+        TILE_VECTORS == 2 && rows > TILE_ROWS / 2 && !dots && inner.out_step == vectors * LANES;
     for (int64_t i = 0; i < loops[0].count; i++) {
         for (int64_t j = 0; j < loops[1].count; j++) {
             int64_t a_start = panel->a_shift + i * loops[0].in_step + j * loops[1].in_step;
@@ -38,11 +44,13 @@ INLINE void multiply(int rows, int vectors, bool dots, const Tile *tile, const P
                 int64_t at = a_start;
                 const float *b = panel->b + b_start;
                 int64_t left = inner.count;
-                do {
+                for (; takes_rounds && left >= ROUND; left -= ROUND, b += ROUND * vectors * LANES) {
+                    UNROLLED
+                    for (int turn = 0; turn < ROUND; turn++, at = opaque_index(at + inner.in_step))
+                        add_products(size, sums, a, at, b + turn * vectors * LANES);
+                }
+                for (; left > 0; left--, at += inner.in_step, b += inner.out_step)
                     add_products(size, sums, a, at, b);
-                    at += inner.in_step;
-                    b += inner.out_step;
-                } while (--left);
                 a_start += loops[2].in_step;
                 b_start += loops[2].out_step;
             }
