@@ -21,7 +21,7 @@ class BuildOnEveryCore(build_ext):
             with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
                 return list(pool.map(lambda each: compile_in_turn([each], **options)[0], sources))
 
-        vars(self.compiler)["compile"] = compile_at_once
+        self.compiler.compile = compile_at_once  # type: ignore[method-assign,assignment]
         super().build_extensions()
 
 
