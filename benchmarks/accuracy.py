@@ -47,7 +47,7 @@ def report_functions() -> None:
     table = []
     for name in (each for each in ELTWISE_ALGORITHMS if not each.endswith("_dst")):
         parameters = _PARAMETERS.get(name, (0, 0))
-        value, _ = _worst_errors(name, "FWD_D", sweep, *parameters)
+        value, value_absolute = _worst_errors(name, "FWD_D", sweep, *parameters)
         ulp, absolute = (
             _worst_errors(name, "BWD_D", sweep, *parameters) if name != "round" else ("", "")
         )
@@ -57,6 +57,7 @@ def report_functions() -> None:
                 "Function": name,
                 "alpha, beta": shown,
                 "ulp": value,
+                "abs": value_absolute,
                 "Derivative, ulp": ulp,
                 "Derivative, abs": absolute,
             }

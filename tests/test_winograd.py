@@ -140,3 +140,11 @@ def task_count(problem, job):
     if problem.is_for_weights:
         return sets * parts * ceil(inputs / job.task_rows)
     return sets * ceil(prod(axis.tiles for axis in job.out.axes) / job.block_tiles)
+
+
+def test_the_coarsest_tiling_on_offer_leaves_a_margin():
+    (problem,) = problems("--conv --alg=wino mb1ic512ih24oc512kh3ph1")
+    estimator = Estimator(problem, ISAS[0], 2)
+    scheme = estimator.blocked(max(estimator.tilings(), key=lambda s: s.points), 36, 64, 0, 1)
+    backend = Backend("", lambda p, _, context: winograd.prepare(p, scheme, context))
+    assert verdict_of(problem, backend).error_ratio < 0.65

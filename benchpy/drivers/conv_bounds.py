@@ -28,7 +28,8 @@ from benchpy.tensors.dtypes import Array
 GAIN = 48
 # Three along each of two axes, in each of the three transforms, and the product's own.
 _ROUNDINGS = 19
-# Roundings are about 0.7 of their worst case, so these are over eight true deviations.
+# An error grows with its own partial sums, so its tails are heavier than normal ones. Over a
+# million outputs, F(6,3) on both axes was measured to reach 5.5 deviations.
 _DEVIATIONS = 6
 
 

@@ -94,4 +94,8 @@ def _block(problem: Conv, group_size: int) -> int:
                 return layout.channel_block
     # A tiny plane is too little work for a region of its own.
     is_tiny = prod(problem.shape.src[2:]) < _TINY_PLANE and problem.shape.ic % _WIDE_BLOCK == 0
-    return _WIDE_BLOCK if is_tiny else _USUAL_BLOCK
+    if is_tiny:
+        return _WIDE_BLOCK
+    # A region then writes every second pixel, and the cache fetches lines in pairs.
+    skips_pixels = problem.dir == "BWD_D" and problem.strides[-1] > 1
+    return _USUAL_BLOCK * (2 if skips_pixels and problem.shape.ic % (2 * _USUAL_BLOCK) == 0 else 1)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from benchpy.backends.native import window
 from benchpy.backends.native.kernels import ceil_div, even_piece, kernels_for, l2_floats, round_up
-from benchpy.backends.native.winograd_tiles import Fold
+from benchpy.backends.native.winograd_tiles import Fold, Tiling
 from benchpy.drivers.conv import Conv
 
 
@@ -85,6 +85,8 @@ class Estimator:
             order = tuple(sorted(range(3), key=lambda axis: folds[axis].tiling.points > 1))
             if folds[order[0]].tiling.points > 1 or folds[order[2]].tiling.points == 1:
                 continue
+            if self._is_too_coarse([fold.tiling for fold in folds]):
+                continue
             columns = self.outputs * prod(fold.out_phases for fold in folds)
             vectors = even_piece(ceil_div(columns, self.kernels.lanes), self.kernels.tile_vectors)
             yield Scheme(
@@ -97,6 +99,11 @@ class Estimator:
                 live_share=prod(each[fold] for each, fold in zip(choices, folds, strict=True)),
                 panel_width=vectors * self.kernels.lanes,
             )
+
+    def _is_too_coarse(self, tilings: list[Tiling]) -> bool:
+        """F(6,3) beside another axis of 8 points comes within a tenth of the error bound."""
+        collected = [each.taps if self.problem.is_for_weights else each.outputs for each in tilings]
+        return 6 in collected and sum(each.points == 8 for each in tilings) == 2
 
     def blockings(self, scheme: Scheme) -> list[Scheme]:
         for_weights = self.problem.is_for_weights

@@ -152,7 +152,10 @@ typedef void Instance(const Work *work);
 #define EACH_WINDOW(X, pass)                                                                       \
     X(pass, 0, 0, 0) X(pass, 0, 3, 1) X(pass, 0, 3, 2) X(pass, 0, 5, 1)                            \
     X(pass, 1, 0, 0) X(pass, 1, 3, 1) X(pass, 1, 3, 2)
-#define EACH_FORM(X) EACH_WINDOW(X, DEPTHWISE_DATA) EACH_WINDOW(X, DEPTHWISE_WEIGHTS)
+/* Backward, a window of three at stride 2 falls into those of one and two. */
+#define EACH_FORM(X)                                                                               \
+    EACH_WINDOW(X, DEPTHWISE_DATA) EACH_WINDOW(X, DEPTHWISE_WEIGHTS)                               \
+    X(DEPTHWISE_DATA, 0, 1, 1) X(DEPTHWISE_DATA, 0, 2, 1)
 /* clang-format on */
 
 #define DEFINE(pass, grouped, columns, stride)                                                     \

@@ -6,7 +6,7 @@ typedef struct {
 } Form;
 
 /* The hardware follows this many rows by itself. */
-#define MOST_UNAIDED_ROWS 16
+#define MOST_UNAIDED_ROWS 8
 /* Nor does it follow scattered stores, although on the whole they move through the output. */
 #define SCATTERED_AHEAD 1024
 
@@ -29,7 +29,7 @@ INLINE void transpose_at(Form form, Matrix in, Matrix out, int64_t row, int64_t 
         if (c >= columns)
             continue;
         to = form.out_tabled ? out.data + out.offsets[column + c] + row : to;
-        if (form.out_tabled && !form.streams)
+        if (!form.streams && (form.out_tabled || out.pitch == LANES))
             prefetch(to, SCATTERED_AHEAD);
         if (form.streams && is_aligned(to))
             stream(to, square[c]);
