@@ -21,7 +21,7 @@ class BuildOnEveryCore(build_ext):
             with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
                 return list(pool.map(lambda each: compile_in_turn([each], **options)[0], sources))
 
-        self.compiler.compile = compile_at_once  # type: ignore[method-assign,assignment]
+        self.compiler.compile = compile_at_once
         super().build_extensions()
 
 
