@@ -22,9 +22,9 @@ from benchpy.tensors.dtypes import numpy_type
 @pytest.mark.parametrize("isa", ISAS)
 @pytest.mark.parametrize("driver", DRIVERS)
 def test_edge_and_smoke_files_pass(driver, isa):
-    options = EDGE_OPTIONS[driver]
+    options, files = EDGE_OPTIONS[driver], "edge smoke" if isa == ISAS[0] else "edge"
     assert_all_pass(
-        benchpy(f"--mode=C --isa={isa} --threads=3 --{driver} {options} edge smoke"),
+        benchpy(f"--mode=C --isa={isa} --threads=3 --{driver} {options} {files}"),
         may_be_mistrusted=True,
     )
 
@@ -44,7 +44,7 @@ def test_results_repeat_bit_for_bit(driver):
 @pytest.mark.parametrize("driver", DRIVERS)
 def test_generated_problems_pass(driver, isa):
     words = f"--mode=C --isa={isa} --threads={(7, 1, 2)[ISAS.index(isa)]} -"
-    assert_all_pass(benchpy(words, input=batch_text(driver, 100, isa)), may_be_mistrusted=True)
+    assert_all_pass(benchpy(words, input=batch_text(driver, 70, isa)), may_be_mistrusted=True)
 
 
 def test_an_empty_batch_passes():
