@@ -58,7 +58,8 @@ def _measure(words: str) -> pd.DataFrame:
     is_tuned = theirs.impl.fillna("").str.contains("jit|brg") | ours.driver.isin(["conv", "rnn"])
     is_tuned &= theirs.time_min_ms.notna()
     sizes = ours.bytes[~is_tuned]
-    copy = pd.Series(_limits(ours, sizes.tolist())["gbps"], sizes.index, float)
+    rates = _limits(ours, sizes.tolist())["gbps"] if len(sizes) else []
+    copy = pd.Series(rates, sizes.index, float)
     return ours.assign(
         rival=theirs.impl,
         rival_ms=theirs.time_min_ms,

@@ -20,6 +20,7 @@ from math import gcd, prod
 import numpy as np
 
 from benchpy.drivers.bounds import UNIT_ROUNDOFF
+from benchpy.reference.conv import backward_bias
 from benchpy.reference.window import Axis
 from benchpy.tensors.dtypes import Array
 
@@ -55,7 +56,7 @@ def for_weights(src: Array, diff_dst: Array, axes: Sequence[Axis]) -> Array:
     pixels = len(diff_dst) * prod(diff_dst.shape[2:])
     # Tiles of under three pixels a side have longer chains, but a far lower gain.
     tiles = max(len(diff_dst), pixels / 3 ** min(2, sharing_axes(axes)), 1)
-    drifts = np.square(diff_dst.sum(axis=(0, *range(2, diff_dst.ndim)), dtype=np.float64))
+    drifts = np.square(backward_bias(diff_dst))
     square = _channel_squares(src).max() / max(1, src.size // src.shape[1])
     return _bound(_channel_squares(diff_dst) * square, drifts * _mean(src) ** 2, tiles, axes)
 
