@@ -19,6 +19,7 @@ _PARAMETERS = {
     "relu": (0.375, 0),
     "pow": (1, 2.375),
 }
+_BACKENDS = ("native", "onednn", "torch")
 _PASSES = "--dir=FWD_D,BWD_D"
 _MARGINS = {
     "conv, direct": "--conv --dir=FWD_B,BWD_D,BWD_WB",
@@ -33,9 +34,9 @@ _MARGINS = {
 def report_margins() -> None:
     table = []
     for title, words in _MARGINS.items():
-        rows = rows_of(f"--backend=native,onednn --mode=C {words} edge {words} speed")
+        rows = rows_of(f"--backend={','.join(_BACKENDS)} --mode=C {words} edge {words} speed")
         worst = rows[rows.status == "PASSED"].groupby("backend").error_ratio.max()
-        figures = {each: f"{worst[each]:.2f}" if each in worst else "" for each in backends.BUNDLED}
+        figures = {each: f"{worst[each]:.2f}" if each in worst else "" for each in _BACKENDS}
         table.append({"Driver": title} | figures)
     print("### margins\n")
     print_table(table)

@@ -1,7 +1,28 @@
 """A correctness and performance harness for deep-learning primitives."""
 
-# Nothing here may import numpy: a worker has to load oneDNN first.
-from benchpy.errors import Unsupported
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
-__all__ = ["Unsupported"]
+from benchpy.errors import InputError, Unsupported
+
+if TYPE_CHECKING:
+    from benchpy.api import cases, check, run
+    from benchpy.backends.protocol import Plan
+
+__all__ = ["InputError", "Plan", "Unsupported", "cases", "check", "run"]
 __version__ = "0.1.0"
+
+# These import numpy, and a worker has to load oneDNN before that.
+_HOMES = {"Plan": "backends.protocol"} | dict.fromkeys(("cases", "check", "run"), "api")
+
+
+def __getattr__(name: str) -> Any:
+    if name == "reference":
+        return import_module(f"{__name__}.{name}")
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__", "reference"]

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from pathlib import Path
+from traceback import format_exception
 
 _LONGEST_QUOTE = 120
 
@@ -18,6 +20,16 @@ def quoted(text: object) -> str:
     """Quote a user's text for a message: on one line, and cut if it is very long."""
     text = str(text)
     return repr(text if len(text) <= _LONGEST_QUOTE else text[:_LONGEST_QUOTE] + "...")
+
+
+def users_traceback(error: BaseException) -> str:
+    """From the first frame outside benchpy on; whole if there is none."""
+    ours, frames = str(Path(__file__).parent) + "/", error.__traceback__
+    while frames and frames.tb_frame.f_code.co_filename.startswith(ours):
+        frames = frames.tb_next
+    if not frames and not isinstance(error, SyntaxError):
+        frames = error.__traceback__
+    return "".join(format_exception(type(error), error, frames)).rstrip()
 
 
 def suggestion(word: str, candidates: Iterable[str]) -> str:

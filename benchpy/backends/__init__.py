@@ -8,7 +8,7 @@ from benchpy.errors import InputError, quoted, suggestion
 if TYPE_CHECKING:
     from benchpy.backends.protocol import Backend
 
-BUNDLED = ("native", "onednn")
+BUNDLED = ("native", "onednn", "torch")
 
 
 def load(name: str, isa: str) -> "Backend":

@@ -5,7 +5,7 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Any, NamedTuple, Protocol, Self
 
-from benchpy.drivers.problem import Tensors
+from benchpy.drivers.data import Tensors
 from benchpy.errors import Unsupported
 from benchpy.tensors.dtypes import Array
 from benchpy.tensors.layout import Layout
@@ -31,6 +31,10 @@ class Context(Protocol):
     @property
     def isa(self) -> str: ...
 
+    @property
+    def engine(self) -> str:
+        """cpu, gpu or gpu:N."""
+
     def tensor(self, name: str, preferred: Layout | str = "abx") -> Tensor:
         """Place a tensor: filled if it is an input, poisoned if not.
 
@@ -38,7 +42,7 @@ class Context(Protocol):
         """
 
     def scratch(self, nbytes: int) -> Array:
-        """Bytes to work in, aligned to 64."""
+        """Bytes to work in. They are aligned to 64 if `nbytes` is a multiple of 64."""
 
     def accepts(self, impl: str) -> bool:
         """Whether `--impl` and `--skip-impl` allow a kernel of this name."""
@@ -53,15 +57,25 @@ class Plan(NamedTuple):
     impl: str
     run: Callable[[], object]
     outputs: Callable[[], Tensors]
+    # Called, untimed, when the inputs hold other values. For a plan that copies them to a device.
+    reload: Callable[[], object] = lambda: None
+    # The seconds that a number of calls take, for a device with a clock of its own.
+    time_calls: Callable[[int], float] | None = None
 
 
 # Takes the driver's problem, the inputs in logical order and a context. May raise Unsupported.
 Prepare = Callable[[Any, Tensors, Context], Plan]
 
 
+def no_gpu(index: int) -> str:
+    raise Unsupported("it runs on the CPU only; --backend=torch runs on a GPU")
+
+
 class Backend(NamedTuple):
     description: str
     prepare: Prepare
+    # Returns the name of the GPU with this index, or raises Unsupported.
+    find_gpu: Callable[[int], str] = no_gpu
 
     @classmethod
     def of_package(cls, description: str, package: str, *first_arguments: object) -> Self:

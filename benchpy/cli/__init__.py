@@ -69,6 +69,33 @@ def run(ctx: click.Context, words: tuple[str, ...]) -> None:
         sys.exit(run_problems(words))
 
 
+@main.command(context_settings={"ignore_unknown_options": True}, options_metavar="")
+@click.option(
+    "--cases",
+    type=click.IntRange(1),
+    default=200,
+    show_default=True,
+    help="How many to run. One that the back end skips does not count.",
+)
+@click.option(
+    "--failures", type=click.IntRange(1), default=1, show_default=True, help="Stop after so many."
+)
+@click.argument("words", nargs=-1, type=click.UNPROCESSED, metavar="--DRIVER [options]")
+def fuzz(cases: int, failures: int, words: tuple[str, ...]) -> None:
+    """Check generated edge shapes, and shrink a failure to a small command.
+
+    It takes the options of a run, such as --backend, --seed and --fill. An option of the driver
+    holds for every case, and the others are drawn.
+
+    \b
+    benchpy fuzz --pool --cases=1000 --seed=7
+    benchpy fuzz --backend=mine.py --fill=all --conv --dir=FWD_B --alg=direct
+    """
+    from benchpy.cli.fuzzing import fuzz
+
+    sys.exit(fuzz(words, cases, failures))
+
+
 @main.command()
 def info() -> None:
     """Show the CPU, the back ends and the measured peaks."""

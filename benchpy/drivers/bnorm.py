@@ -3,34 +3,25 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
-from math import prod
+from math import prod, sqrt
 
 import numpy as np
 
 from benchpy.drivers.bnorm_bounds import Channels
-from benchpy.drivers.bounds import as_f32
-from benchpy.drivers.problem import (
-    DataSet,
-    Expectation,
-    Problem,
-    Tensors,
-    attribute_options,
-    chunks,
-    size_option,
-    tag_option,
-)
+from benchpy.drivers.bounds import SMALLEST_NORMAL, as_f32
+from benchpy.drivers.data import DataSet, Expectation, Tensors
+from benchpy.drivers.dice import Dice, Sample
+from benchpy.drivers.problem import Problem, attribute_options, chunks, size_option, tag_option
 from benchpy.drivers.shapes import IMAGE_HELP, ImageShape
 from benchpy.reference import bnorm as reference
 from benchpy.syntax.attributes import Attributes
 from benchpy.syntax.options import option
 from benchpy.syntax.values import BOOLEAN, DATA_TYPE, STRIDES, choice, letters, per_tensor
-from benchpy.tensors import fills, tags
+from benchpy.tensors import fills, named_fills, tags
 from benchpy.tensors.dtypes import Array
 from benchpy.tensors.spec import Role, TensorSpec
 
 _DIRECTIONS = choice("FWD_D", "FWD_I", "BWD_D", "BWD_DW", aliases={"fwd_b": "FWD_D"})
-# With a mean this many times the spread, E[x^2] - E[x]^2 keeps only 8 of a variance's 24 bits.
-_FAR_MEAN = 256
 
 
 @dataclass(frozen=True)
@@ -73,6 +64,16 @@ class Bnorm(Problem):
     @classmethod
     def read_shape(cls, descriptor: str) -> BnormShape:
         return BnormShape.read(descriptor)
+
+    @classmethod
+    def sample(cls, dice: Dice) -> Sample:
+        options = {
+            "dir": dice.word("dir", "FWD_D FWD_I BWD_D BWD_DW"),
+            "tag": dice.tag("tag"),
+            "flags": "".join(filter(dice.flag, "GCHR")) + dice.pick("A", ("", "", "", "A")),
+            "inplace": dice.word("inplace", "false false true"),
+        }
+        return Sample(options, BnormShape.sample(dice) + dice.pick("eps", ("", "eps1e-5")))
 
     @property
     def eps(self) -> float:
@@ -146,13 +147,18 @@ class Bnorm(Problem):
                 "shift": fills.scaled(1 / 8),
                 "variance": fills.scaled(1, signed=False),
             }
-            return DataSet(special_fills=special, derive=self._derive if self.is_backward else dict)
+            return DataSet(own_fills=special, derive=self._derive if self.is_backward else dict)
 
         takes_statistics = self.is_backward or "G" in self.flags
-        return [data_set(1)] if takes_statistics else [data_set(1), data_set(_FAR_MEAN)]
+        return [data_set(1)] if takes_statistics else [data_set(1), data_set(named_fills.FAR_MEAN)]
+
+    def varied_input(self, fill: str) -> str:
+        return "diff_dst" if self.is_backward and fill == "special" else "src"
 
     def expect(self, inputs: Tensors, exact: bool) -> Iterator[Expectation]:
         outputs = self.tensors().keys() - inputs.keys()
+        # Each value of a channel may be a denormal taken for zero, and is divided by the deviation.
+        flushed = SMALLEST_NORMAL * 4 * self._values_per_channel() / min(1, sqrt(self.eps) or 1)
         for some, channels in self._channels(inputs):
             if self.is_backward:
                 found = channels.backward(self.has_relu, constant="G" in self.flags)
@@ -160,7 +166,8 @@ class Bnorm(Problem):
                 found = channels.forward(self.has_relu)
             for name, (values, bound) in found.items():
                 if name in outputs:
-                    yield Expectation(name, values, bound, some.start, min(1, values.ndim - 1))
+                    axis = min(1, values.ndim - 1)
+                    yield Expectation(name, values, bound + flushed, some.start, axis)
 
     def _derive(self, drawn: Tensors) -> Tensors:
         """A backward pass gets the true statistics, and no gradient where the relu is in doubt."""
@@ -170,7 +177,10 @@ class Bnorm(Problem):
             derived["mean"][some], derived["variance"][some] = channels.mean, channels.variance
             if self.has_relu:
                 values, bound = channels.before_relu()
-                derived["diff_dst"][:, some][np.abs(values) <= 4 * bound] = 0
+                gradient = derived["diff_dst"][:, some]
+                # A kernel may mask by a product, which would keep a NaN.
+                masked = (values < 0) & ~np.isfinite(gradient)
+                gradient[masked | (np.abs(values) <= 4 * bound)] = 0
         return derived
 
     def _channels(self, tensors: Tensors) -> Iterator[tuple[slice, Channels]]:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from benchpy.drivers.bounds import UNIT_ROUNDOFF, sum_bound
-from benchpy.drivers.problem import Tensors
+from benchpy.drivers.data import Tensors
 from benchpy.reference import bnorm as reference
 from benchpy.reference.bnorm import channel_sums, per_channel
 from benchpy.tensors.dtypes import Array

@@ -11,6 +11,15 @@ UNIT_ROUNDOFF = 2.0**-24
 # Below this, f32 loses precision, and a kernel may flush to zero.
 SMALLEST_NORMAL = 2.0**-126
 
+# What `--attr-fpmath` lets a kernel do to an operand of a product: cut it to 8 or 11 bits.
+OPERAND_ERRORS = {"strict": 0, "f16": 2.0**-10, "tf32": 2.0**-10, "bf16": 2.0**-7, "any": 2.0**-7}
+
+
+def flushable(values: Array, bound: Array | float) -> Array:
+    """The bound, with room for a denormal result to be flushed to zero."""
+    sizes = np.abs(values)
+    return np.asarray(bound + np.where(sizes < SMALLEST_NORMAL, sizes, 0))
+
 
 def sum_bound(values: Array, magnitude: Array, terms: int) -> Array:
     """The error allowed in an f32 sum of products: u * (16 * S + 4 * sqrt(K) * |sum|).

@@ -7,12 +7,11 @@ from math import prod
 import numpy as np
 
 from benchpy.drivers import conv_bounds
-from benchpy.drivers.bounds import sum_bound
+from benchpy.drivers.bounds import OPERAND_ERRORS, SMALLEST_NORMAL, UNIT_ROUNDOFF, sum_bound
+from benchpy.drivers.data import DataSet, Expectation, Tensors
+from benchpy.drivers.dice import Dice, Sample
 from benchpy.drivers.problem import (
     DEFAULT_BATCH,
-    DataSet,
-    Expectation,
-    Tensors,
     attribute_options,
     chunks,
     size_option,
@@ -24,6 +23,7 @@ from benchpy.drivers.window import (
     WindowProblem,
     WindowShape,
     read_axes,
+    sample_axes,
 )
 from benchpy.errors import InputError
 from benchpy.reference import conv as reference
@@ -31,13 +31,16 @@ from benchpy.syntax.attributes import Attributes
 from benchpy.syntax.descriptor import read_keyed, require_positive
 from benchpy.syntax.options import option
 from benchpy.syntax.values import DATA_TYPE, OPTIONAL_DATA_TYPE, STRIDES, choice, per_tensor
-from benchpy.tensors import fills, tags
+from benchpy.tensors import fills, named_fills, tags
 from benchpy.tensors.dtypes import Array
 from benchpy.tensors.spec import Role, TensorSpec
 
 # On dense data one missing term moves a sum by at least 1/4, and the bound is about 2e-6 per
 # term. From here on the margin is under four, so a second, exact data set counts the terms.
 _LONGEST_SHARP_SUM = 1 << 15
+# The errors of narrowed operands grow like sqrt(K), and the bound like K. So a long sum is also
+# checked with all but about this many of its terms zero.
+_THINNED_TERMS = 256
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -87,6 +90,22 @@ class Conv(WindowProblem):
                 )
         mb = numbers.get("mb", DEFAULT_BATCH)
         return WindowShape(mb, ic, read_axes(numbers), oc, groups, name)
+
+    @classmethod
+    def sample(cls, dice: Dice) -> Sample:
+        groups = dice.pick("g", (0, 0, 0, 0, 1, 2, 3, 5, 16, 19, 24, 33))
+        ic, oc = (dice.size(key, 70 if groups < 4 else 3) for key in ("ic", "oc"))
+        if groups > 1 and dice.flag("square groups"):
+            ic = oc = dice.pick("group size", (1, 1, 1, 2, 4, 8))
+        options = {
+            "dir": dice.word("dir", "FWD_B FWD_B FWD_D FWD_I BWD_D BWD_D BWD_W BWD_WB"),
+            "alg": dice.word("alg", "direct direct direct auto wino"),
+        }
+        if dice.flag("layouts"):
+            options |= {name: dice.tag(name, tags.ANY) for name in ("stag", "dtag")}
+            options["wtag"] = dice.word("wtag", "any any any abx xba ABx2a3b")
+        sizes = f"mb{dice.size('mb', 3)}ic{ic * (groups or 1)}oc{oc * (groups or 1)}"
+        return Sample(options, f"g{groups}" * bool(groups) + sizes + sample_axes(dice))
 
     @property
     def groups(self) -> int:
@@ -167,11 +186,18 @@ class Conv(WindowProblem):
         }
 
     def data_sets(self) -> list[DataSet]:
-        if self._terms() < _LONGEST_SHARP_SUM:
+        terms = self._terms()
+        if OPERAND_ERRORS[self.fpmath] and not self.allows_winograd:
+            return [DataSet(), DataSet(fills.signs, exact=terms < 2**24)]
+        if terms < _LONGEST_SHARP_SUM or OPERAND_ERRORS[self.fpmath]:
             return [DataSet()]
         # Winograd's errors stay far below one half only in sums of a few million terms.
         longest = 2**22 if self.allows_winograd else 2**24
-        return [DataSet(), DataSet(fills.signs, exact=self._terms() < longest)]
+        thinned = {self._filter_name: fills.thinned(_THINNED_TERMS / terms)}
+        return [DataSet(), DataSet(fills.signs, exact=terms < longest), DataSet(own_fills=thinned)]
+
+    def spreads_nan(self) -> bool:
+        return self.allows_winograd
 
     def expect(self, inputs: Tensors, exact: bool) -> Iterator[Expectation]:
         if self.dir == "BWD_D":
@@ -180,23 +206,28 @@ class Conv(WindowProblem):
             sums = self._backward_weights(inputs["src"], inputs["diff_dst"])
         else:
             sums = self._forward(inputs["src"], inputs["weights"], inputs.get("bias"))
-        spread = self._winograd_bound(inputs) if self.allows_winograd else None
+        terms, narrowing = self._live_terms(inputs), OPERAND_ERRORS[self.fpmath]
+        spread = self._winograd_bound(inputs, terms, narrowing) if self.allows_winograd else None
         for output, values, magnitude, first in sums:
-            bound = 0.0 if exact else sum_bound(values, magnitude, self._terms())
+            bound = 0.0 if exact else sum_bound(values, magnitude, terms)
+            if narrowing and not exact:  # Of both operands of each product.
+                bound = bound + narrowing * (2 + narrowing) * magnitude
             if spread is not None and output != "diff_bias":
                 # Exact sums are whole numbers, which a missing term moves by 1.
                 bound = np.minimum(spread, 0.5) if exact else np.maximum(spread, bound)
             yield Expectation(output, values, bound, first)
 
-    def _winograd_bound(self, inputs: Tensors) -> Array:
+    def _winograd_bound(self, inputs: Tensors, terms: int, narrowing: float) -> Array:
         """One bound for each output channel, shaped to broadcast against the output."""
         axes, groups = self.shape.axes, self.groups
         if self.is_for_weights:
-            bound = conv_bounds.for_weights(inputs["src"], inputs["diff_dst"], axes)
+            bound = conv_bounds.for_weights(
+                inputs["src"], inputs["diff_dst"], axes, terms, narrowing
+            )
             return bound.reshape(*self.weights_shape[: -len(axes) - 1], 1, *[1] * len(axes))
         filters = inputs["weights"].reshape(groups, *self.weights_shape[-len(axes) - 2 :])
         filters = filters.swapaxes(1, 2) if self.dir == "BWD_D" else filters
-        bound = conv_bounds.for_data(inputs[self.data_names[0]], filters, axes)
+        bound = conv_bounds.for_data(inputs[self.data_names[0]], filters, axes, narrowing)
         return bound.reshape(-1, *[1] * len(axes))
 
     # Each pass yields its sums with an upper bound on the sum of their terms' magnitudes. That
@@ -238,7 +269,8 @@ class Conv(WindowProblem):
 
     def _largest(self, tensor: Array) -> Array:
         """One image with a plane per group, holding the tensor's largest magnitude."""
-        largest = max(tensor.max(initial=0), -tensor.min(initial=0))
+        # At least so large that the bound covers denormals taken for zero.
+        largest = max(named_fills.largest(tensor), SMALLEST_NORMAL / UNIT_ROUNDOFF)
         return np.broadcast_to(largest, (1, self.groups, *tensor.shape[2:]))
 
     def _chunks(self) -> Iterator[slice]:
@@ -249,6 +281,20 @@ class Conv(WindowProblem):
         if self.is_for_weights:
             return self.shape.mb * prod(self.shape.dst[2:])
         return self.group_channels[0] * prod(self.kernel) + 1
+
+    @property
+    def _filter_name(self) -> str:
+        """The operand that slides over the other."""
+        return "diff_dst" if self.is_for_weights else "weights"
+
+    def _live_terms(self, inputs: Tensors) -> int:
+        """The most terms that are not zero, since adding a zero rounds nothing."""
+        if self._terms() < _LONGEST_SHARP_SUM:
+            return self._terms()
+        filters = inputs[self._filter_name]
+        axis = 1 if self.is_for_weights else -len(self.kernel) - (1 if self.dir == "BWD_D" else 2)
+        most = max(int(np.count_nonzero(each)) for each in filters.swapaxes(0, axis))
+        return min(self._terms(), most + 1)
 
 
 # An output's name, its sums, the magnitudes of their terms, and the index of the first.

@@ -19,7 +19,7 @@ from math import gcd, prod
 
 import numpy as np
 
-from benchpy.drivers.bounds import UNIT_ROUNDOFF
+from benchpy.drivers.bounds import SMALLEST_NORMAL, UNIT_ROUNDOFF
 from benchpy.reference.conv import backward_bias
 from benchpy.reference.window import Axis
 from benchpy.tensors.dtypes import Array
@@ -32,6 +32,8 @@ _ROUNDINGS = 19
 # An error grows with its own partial sums, so its tails are heavier than normal ones. Over a
 # million outputs, F(6,3) on both axes was measured to reach 5.5 deviations.
 _DEVIATIONS = 6
+# Of an input. A denormal errs as much as a value of this square does.
+_LEAST_SQUARE = (SMALLEST_NORMAL / UNIT_ROUNDOFF) ** 2
 
 
 def sharing_axes(axes: Sequence[Axis]) -> int:
@@ -39,7 +41,7 @@ def sharing_axes(axes: Sequence[Axis]) -> int:
     return sum(axis.kernel > _phases(axis) for axis in axes)
 
 
-def for_data(data: Array, filters: Array, axes: Sequence[Axis]) -> Array:
+def for_data(data: Array, filters: Array, axes: Sequence[Axis], narrowing: float) -> Array:
     """For each out channel of `filters`, which are [group, out channel, in channel, kernel..]."""
     # Each phase of a stride lengthens the chain, as does each further run of three taps.
     folds = (_phases(a) * max(1, a.kernel // _phases(a) // 3) for a in axes[-2:])
@@ -48,21 +50,29 @@ def for_data(data: Array, filters: Array, axes: Sequence[Axis]) -> Array:
     norms = np.einsum("goit,goit->go", taps, taps, dtype=np.float64)
     drifts = np.square(taps.sum(axis=2, dtype=np.float64)).sum(axis=-1)
     squares = np.einsum("nc...,nc...->n...", data, data, dtype=np.float64) / data.shape[1]
-    return _bound(norms * squares.max(initial=0), drifts * _mean(data) ** 2, chain, axes)
+    wandering, drifting = norms * squares.max(initial=_LEAST_SQUARE), drifts * _mean(data) ** 2
+    return _bound(wandering, drifting, chain, axes, narrowing)
 
 
-def for_weights(src: Array, diff_dst: Array, axes: Sequence[Axis]) -> Array:
+def for_weights(
+    src: Array, diff_dst: Array, axes: Sequence[Axis], terms: int, narrowing: float
+) -> Array:
     """For each out channel. The filter is diff_dst, and the chain runs over its tiles."""
     pixels = len(diff_dst) * prod(diff_dst.shape[2:])
     # Tiles of under three pixels a side have longer chains, but a far lower gain.
-    tiles = max(len(diff_dst), pixels / 3 ** min(2, sharing_axes(axes)), 1)
+    tiles = min(terms, max(len(diff_dst), pixels / 3 ** min(2, sharing_axes(axes)), 1))
     drifts = np.square(backward_bias(diff_dst))
-    square = _channel_squares(src).max() / max(1, src.size // src.shape[1])
-    return _bound(_channel_squares(diff_dst) * square, drifts * _mean(src) ** 2, tiles, axes)
+    square = _channel_squares(src).max() / max(1, src.size // src.shape[1]) + _LEAST_SQUARE
+    wandering, drifting = _channel_squares(diff_dst) * square, drifts * _mean(src) ** 2
+    return _bound(wandering, drifting, tiles, axes, narrowing)
 
 
-def _bound(wandering: Array, drifting: Array, chain: float, axes: Sequence[Axis]) -> Array:
-    variance = (_ROUNDINGS + chain / 2) * wandering + (_ROUNDINGS + chain / 3) * drifting
+def _bound(
+    wandering: Array, drifting: Array, chain: float, axes: Sequence[Axis], narrowing: float
+) -> Array:
+    # `--attr-fpmath` adds a far coarser rounding of both operands of a product.
+    roundings = _ROUNDINGS + 2 * (narrowing / UNIT_ROUNDOFF) ** 2
+    variance = (roundings + chain / 2) * wandering + (roundings + chain / 3) * drifting
     gain = GAIN ** min(2, sharing_axes(axes))
     return np.asarray(_DEVIATIONS * UNIT_ROUNDOFF * np.sqrt(gain * variance / 3))
 

@@ -8,11 +8,10 @@ import numpy as np
 
 from benchpy.drivers import eltwise_bounds
 from benchpy.drivers.bounds import as_f32
+from benchpy.drivers.data import DataSet, Expectation, Tensors
+from benchpy.drivers.dice import Dice, Sample
 from benchpy.drivers.problem import (
-    DataSet,
-    Expectation,
     Problem,
-    Tensors,
     attribute_options,
     chunks,
     data_pass_option,
@@ -24,7 +23,7 @@ from benchpy.reference import eltwise as reference
 from benchpy.syntax.attributes import ELTWISE_ALGORITHMS, ELTWISE_ALIASES, Attributes
 from benchpy.syntax.options import option
 from benchpy.syntax.values import BOOLEAN, DATA_TYPE, choice, real
-from benchpy.tensors import fills, tags
+from benchpy.tensors import fills, named_fills, tags
 from benchpy.tensors.dtypes import Array
 from benchpy.tensors.spec import Role, TensorSpec
 
@@ -59,6 +58,18 @@ class Eltwise(Problem):
     def read_shape(cls, descriptor: str) -> Dimensions:
         return Dimensions.read(descriptor)
 
+    @classmethod
+    def sample(cls, dice: Dice) -> Sample:
+        options = {
+            "dir": dice.word("dir", "FWD_D FWD_I BWD_D BWD_D"),
+            "alg": dice.pick("alg", ELTWISE_ALGORITHMS),
+            "alpha": dice.word("alpha", "0 1 1 0.3 0.16666667 -2"),
+            "beta": dice.word("beta", "0 0.5 0.5 1.7 3 -1"),
+            "tag": dice.tag("tag"),
+            "inplace": dice.word("inplace", "false false true"),
+        }
+        return Sample(options, Dimensions.sample(dice))
+
     @property
     def data_name(self) -> str:
         """The tensor that the function, or its derivative, is taken of."""
@@ -88,7 +99,14 @@ class Eltwise(Problem):
         return {"dir": self.dir, "dt": self.dt, "tag": tag, "alg": self.alg}
 
     def data_sets(self) -> list[DataSet]:
-        return [DataSet(special_fills={self.data_name: f}) for f in (self._usual, self._far)]
+        fill = (self._usual, self._far)
+        return [DataSet(own_fills={self.data_name: each}, derive=self._derive) for each in fill]
+
+    def varied_input(self, fill: str) -> str:
+        return self.data_name
+
+    def special_sets(self, usual: DataSet, name: str) -> list[DataSet]:
+        return [self.data_sets()[1].changed(name, named_fills.every_magnitude)]
 
     def expect(self, inputs: Tensors, exact: bool) -> Iterator[Expectation]:
         dims, parameters = self.shape.dims, (as_f32(self.alpha), as_f32(self.beta))
@@ -100,11 +118,11 @@ class Eltwise(Problem):
                 )
             else:
                 found = eltwise_bounds.forward(self.alg, data, *parameters)
-            yield Expectation("diff_src" if self.dir == "BWD_D" else "dst", *found, some.start)
+            yield found._replace(first=some.start)
 
     def _usual(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
         """Where activations bend, and approximations change from one piece to the next."""
-        return self._as_data(fills.spread(rng, shape, -3, 3))
+        return self._in_domain(fills.spread(rng, shape, -3, 3))
 
     def _far(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
         """Tiny and saturating arguments short of overflow, with the kinks and ties among them."""
@@ -112,14 +130,17 @@ class Eltwise(Problem):
         landmarks = [0.5, -0.5, 1, -1, 1.5, 2.5, -2.5]
         if not self._needs_positive():
             landmarks += [0, 0] + [self.alpha, self.beta] * self.alg.startswith("clip")
-        return self._as_data(fills.sprinkled(rng, values, landmarks))
+        return self._in_domain(fills.sprinkled(rng, values, landmarks))
 
-    def _as_data(self, src: Array) -> Array:
-        src = np.abs(src) if self._needs_positive() else src
+    def _in_domain(self, src: Array) -> Array:
+        return np.abs(src) if self._needs_positive() else src
+
+    def _derive(self, drawn: Tensors) -> Tensors:
+        """What was drawn for a backward pass's dst is the argument that gave it."""
         if self.data_name == "src":
-            return src
-        dst = reference.forward(self.alg, src, as_f32(self.alpha), as_f32(self.beta))
-        return dst.astype(np.float32)
+            return {}
+        dst = reference.forward(self.alg, drawn["dst"], as_f32(self.alpha), as_f32(self.beta))
+        return {"dst": dst.astype(np.float32)}
 
     def _needs_positive(self) -> bool:
         if self.alg == "pow":

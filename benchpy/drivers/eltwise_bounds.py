@@ -10,7 +10,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from benchpy.drivers.bounds import SMALLEST_NORMAL, UNIT_ROUNDOFF
+from benchpy.drivers.bounds import SMALLEST_NORMAL, UNIT_ROUNDOFF, flushable
+from benchpy.drivers.data import Expectation
 from benchpy.reference import eltwise as reference
 from benchpy.tensors.dtypes import Array
 
@@ -18,22 +19,39 @@ Error = Callable[[Array, Array, float, float], Array | float]
 
 # Four units in the last place are up to 8 u. As many again cover the arithmetic around them.
 _CALL = 16
+_LARGEST = float(np.finfo(np.float32).max)
+# The functions that multiply x by a factor which may be zero.
+_PRODUCTS = ("relu", "linear", "pow", "swish", "mish", "gelu_erf", "gelu_tanh", "hardswish")
 
 
-def forward(algorithm: str, src: Array, alpha: float, beta: float) -> tuple[Array, Array]:
-    """The values and their bounds."""
-    values = reference.forward(algorithm, src, alpha, beta)
-    error = _FORWARD[algorithm.removesuffix("_dst")]
-    return _bounded(values, _with_flush(error, src, values, alpha, beta))
+def forward(algorithm: str, src: Array, alpha: float, beta: float) -> Expectation:
+    name = algorithm.removesuffix("_dst")
+    values = reference.forward(name, src, alpha, beta)
+    found = _bounded("dst", values, _with_flush(_FORWARD[name], src, values, alpha, beta))
+    is_product = name in _PRODUCTS or (name == "hardsigmoid" and not alpha)
+    return _with_overflows(found, src, name, beta, is_product)
 
 
 def backward(
     algorithm: str, data: Array, diff_dst: Array, alpha: float, beta: float
-) -> tuple[Array, Array]:
+) -> Expectation:
     slopes = reference.derivative(algorithm, data, alpha, beta)
     bound = _with_flush(_BACKWARD[algorithm], data, slopes, alpha, beta) * np.abs(diff_dst)
     values = slopes * diff_dst
-    return _bounded(values, bound + UNIT_ROUNDOFF * np.abs(values) + SMALLEST_NORMAL)
+    found = _bounded("diff_src", values, bound + UNIT_ROUNDOFF * np.abs(values) + SMALLEST_NORMAL)
+    found = _with_overflows(found, data, algorithm, beta - 1, algorithm in _PRODUCTS)
+    # Libraries differ on the slope at a NaN, and a slope that overflows may or may not come back.
+    return found.open_at(np.isnan(data) | (np.isfinite(slopes) & (np.abs(slopes) > _LARGEST / 4)))
+
+
+def _with_overflows(
+    found: Expectation, x: Array, name: str, exponent: float, is_product: bool
+) -> Expectation:
+    """Where the textbook formula gives zero times infinity, or a power that f32 cannot hold."""
+    lost = np.isinf(x) & np.isfinite(found.values) if is_product else False
+    if name == "pow":
+        lost |= np.float_power(np.abs(x), exponent) > _LARGEST
+    return found._replace(may_be_non_finite=lost)
 
 
 def _with_flush(error: Error, x: Array, y: Array, alpha: float, beta: float) -> Array:
@@ -43,14 +61,14 @@ def _with_flush(error: Error, x: Array, y: Array, alpha: float, beta: float) -> 
     return np.where(units, units * UNIT_ROUNDOFF + flushed, 0)
 
 
-def _bounded(values: Array, bound: Array) -> tuple[Array, Array]:
+def _bounded(output: str, values: Array, bound: Array) -> Expectation:
     """What f32 cannot hold is an infinity."""
     rounded = values.astype(np.float32)
     if not np.isfinite(bound.sum() + rounded.sum()):
         values = np.where(np.isinf(rounded), rounded, values)
         # At an infinite argument the answer is a limit, which is 0, 1 or a parameter.
         bound = np.where(np.isfinite(bound), bound, UNIT_ROUNDOFF * np.abs(values))
-    return values, bound
+    return Expectation(output, values, flushable(values, bound))
 
 
 def _exponential(y: Array, z: Array) -> Array:
@@ -78,8 +96,8 @@ def _ramp(x: Array, a: float, b: float) -> Array:
 
 def _jump(x: Array, a: float, b: float, height: Array | float) -> Array:
     """A rounded a * x + b may fall on the wrong side of 0 or 1, where the slope jumps."""
-    distance = np.abs(np.abs(a * x + b - 0.5) - 0.5)
-    in_doubt = (distance > 0) & (distance <= _line(x, a, b) * UNIT_ROUNDOFF)
+    distance = np.minimum(np.abs(a * x + b), np.abs(a * x + b - 1))
+    in_doubt = (distance > 0) & (distance <= _line(x, a, b) * UNIT_ROUNDOFF + SMALLEST_NORMAL)
     return np.where(in_doubt, height / UNIT_ROUNDOFF, 0)
 
 

@@ -7,11 +7,10 @@ from math import log, prod, sqrt
 import numpy as np
 
 from benchpy.drivers.bounds import SMALLEST_NORMAL, UNIT_ROUNDOFF, as_f32
+from benchpy.drivers.data import DataSet, Expectation, Tensors
+from benchpy.drivers.dice import Dice, Sample
 from benchpy.drivers.problem import (
-    DataSet,
-    Expectation,
     Problem,
-    Tensors,
     attribute_options,
     chunks,
     data_pass_option,
@@ -24,7 +23,7 @@ from benchpy.reference import lrn as reference
 from benchpy.syntax.attributes import Attributes
 from benchpy.syntax.options import option
 from benchpy.syntax.values import DATA_TYPE, choice
-from benchpy.tensors import fills, tags
+from benchpy.tensors import fills, named_fills, tags
 from benchpy.tensors.spec import Role, TensorSpec
 
 # Sums of squares of data this large or small still fit f32.
@@ -68,6 +67,19 @@ class Lrn(Problem):
             raise InputError("alpha and k are both 0, which divides by zero")
         return shape
 
+    @classmethod
+    def sample(cls, dice: Dice) -> Sample:
+        options = {
+            "dir": dice.word("dir", "FWD_D FWD_I BWD_D BWD_D"),
+            "alg": dice.word("alg", "ACROSS ACROSS WITHIN"),
+            "tag": dice.tag("tag"),
+        }
+        size = dice.pick("ls", (1, 2, 3, 3, 4, 5, 5, 5, 6, 7, 9, 61))
+        parameters = dice.pick(
+            "parameters", ("", "", "alpha1", "beta0.5k2", "alpha0.01beta1.3k0.2")
+        )
+        return Sample(options, f"{LrnShape.sample(dice)}ls{size}{parameters}")
+
     @property
     def parameters(self) -> reference.Parameters:
         shape = self.shape
@@ -92,10 +104,17 @@ class Lrn(Problem):
         return {"dir": self.dir, "dt": self.dt, "tag": tag, "alg": self.alg}
 
     def data_sets(self) -> list[DataSet]:
-        return [DataSet(special_fills={"src": fills.scaled(self._amplitude())})]
+        return [DataSet(own_fills={"src": fills.scaled(self._amplitude())})]
+
+    def special_sets(self, usual: DataSet, name: str) -> list[DataSet]:
+        if self.shape.k:
+            return super().special_sets(usual, name)
+        # Without k, a window of tiny values divides by zero.
+        return [usual.changed(name, named_fills.few_non_finite)._replace(spoils=True)]
 
     def expect(self, inputs: Tensors, exact: bool) -> Iterator[Expectation]:
-        parameters, share = self.parameters, self._roundings() * UNIT_ROUNDOFF
+        parameters, largest = self.parameters, named_fills.largest(inputs["src"])
+        share = self._roundings(largest) * UNIT_ROUNDOFF
         for images in chunks(self.shape.mb, prod(self.shape.dims[1:])):
             src = inputs["src"][images]
             if self.dir == "BWD_D":
@@ -107,7 +126,8 @@ class Lrn(Problem):
             else:
                 name, values = "dst", reference.forward(src, parameters)
                 magnitude = np.abs(values)
-            floor = SMALLEST_NORMAL * max(1, self._amplitude()) ** 2
+            # A power that is flushed to zero is then multiplied by src, and backward once more.
+            floor = SMALLEST_NORMAL * max(1, largest) ** (2 if self.dir == "BWD_D" else 1)
             yield Expectation(name, values, share * magnitude + floor, images.start)
 
     def _terms(self) -> int:
@@ -120,9 +140,11 @@ class Lrn(Problem):
         amplitude = sqrt((self.shape.k or 1) / weight) if weight else 1
         return min(max(amplitude, 1 / _LARGEST_AMPLITUDE), _LARGEST_AMPLITUDE)
 
-    def _roundings(self) -> float:
+    def _roundings(self, largest: float) -> float:
         """The base is a sum of K positive terms, which errs by under 2 * sqrt(K) roundings, and
         has four more; the power multiplies them by beta. A power taken as exp(beta * log(base))
         adds 2 * beta * |log(base)|, and with the products around it about eight."""
-        logarithm = abs(log(as_f32(self.shape.k) or 1)) + 2
+        k = as_f32(self.shape.k) or 1
+        largest_base = k + self.parameters.weight * self._terms() * largest**2
+        logarithm = max(abs(log(k)) + 2, log(largest_base))
         return max(1, self.shape.beta) * (2 * sqrt(self._terms()) + 4 + 2 * logarithm) + 8

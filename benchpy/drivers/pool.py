@@ -2,16 +2,15 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from math import prod
+from math import prod, sqrt
 
 import numpy as np
 
-from benchpy.drivers.bounds import UNIT_ROUNDOFF
+from benchpy.drivers.bounds import SMALLEST_NORMAL, UNIT_ROUNDOFF, flushable
+from benchpy.drivers.data import DataSet, Expectation, Tensors
+from benchpy.drivers.dice import Dice, Sample
 from benchpy.drivers.problem import (
     DEFAULT_BATCH,
-    DataSet,
-    Expectation,
-    Tensors,
     attribute_options,
     chunks,
     data_pass_option,
@@ -24,6 +23,7 @@ from benchpy.drivers.window import (
     WindowProblem,
     WindowShape,
     read_axes,
+    sample_axes,
 )
 from benchpy.reference import pool as reference
 from benchpy.reference.window import Axis
@@ -31,7 +31,7 @@ from benchpy.syntax.attributes import Attributes
 from benchpy.syntax.descriptor import read_keyed, require_positive
 from benchpy.syntax.options import option
 from benchpy.syntax.values import DATA_TYPE, choice, per_tensor
-from benchpy.tensors import fills, tags
+from benchpy.tensors import fills, named_fills, tags
 from benchpy.tensors.dtypes import Array
 from benchpy.tensors.spec import Role, TensorSpec
 
@@ -42,6 +42,7 @@ _ALGORITHMS = choice(
     aliases={"avg_exclude_padding": "avg_np", "avg_include_padding": "avg_p"},
     prefix="pooling_",
 )
+_LARGEST = float(np.finfo(np.float32).max)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,6 +73,15 @@ class Pool(WindowProblem):
         axes = read_axes(numbers, may_drop_a_window=True)
         return WindowShape(numbers.get("mb", DEFAULT_BATCH), ic, axes, name=name)
 
+    @classmethod
+    def sample(cls, dice: Dice) -> Sample:
+        options = {
+            "dir": dice.word("dir", "FWD_D FWD_I BWD_D BWD_D"),
+            "alg": dice.word("alg", "max avg_p avg_np"),
+            "tag": dice.tag("tag"),
+        }
+        return Sample(options, f"mb{dice.size('mb', 3)}ic{dice.size('ic', 70)}{sample_axes(dice)}")
+
     def is_valid(self) -> bool:
         return self.alg != "avg_np" or all(map(_has_divisors, self.shape.axes))
 
@@ -96,8 +106,27 @@ class Pool(WindowProblem):
 
     def data_sets(self) -> list[DataSet]:
         if self.alg == "max":
-            return [DataSet(), DataSet(special_fills={"src": fills.negative_ties})]
+            return [DataSet(), DataSet(own_fills={"src": fills.negative_ties})]
         return [DataSet()]
+
+    def special_sets(self, usual: DataSet, name: str) -> list[DataSet]:
+        if self.alg != "max":
+            return super().special_sets(usual, name)
+        # Which of a window's taps takes the gradient of a NaN is the kernel's choice.
+        peaks = [np.inf, _LARGEST] if self.dir == "BWD_D" else [np.nan, np.inf, np.nan, _LARGEST]
+
+        def with_peaks(rng: np.random.Generator, values: Array) -> Array:
+            """In about half of the windows."""
+            count = values.size // (2 * prod(self.kernel) * len(peaks)) + 1
+            return named_fills.planted(rng, values, peaks * count)
+
+        def lowest(rng: np.random.Generator, values: Array) -> Array:
+            """Below any finite value that a maximum may start from, in about half the windows."""
+            sinks = rng.random(values.shape, np.float32) > 0.7 / prod(self.kernel)
+            values[sinks] = -np.inf
+            return named_fills.planted(rng, values, [-np.inf, -_LARGEST])
+
+        return [usual.changed(name, named_fills.tiny, with_peaks), usual.changed(name, lowest)]
 
     def expect(self, inputs: Tensors, exact: bool) -> Iterator[Expectation]:
         backward = self.dir == "BWD_D"
@@ -107,9 +136,9 @@ class Pool(WindowProblem):
             operand = inputs["diff_dst" if backward else "src"][images]
             values = self._pool(operand, src)
             if self.alg == "max" and not backward:
-                bound: Array | float = 0.0  # A maximum is one of the inputs.
+                bound = flushable(values, 0)  # A maximum is one of the inputs.
             else:
-                bound = self._roundings() * UNIT_ROUNDOFF * self._pool(np.abs(operand), src)
+                bound = self._bound(values, self._pool(np.abs(operand), src))
             yield Expectation("diff_src" if backward else "dst", values, bound, images.start)
 
     def _pool(self, operand: Array, src: Array | None) -> Array:
@@ -124,17 +153,21 @@ class Pool(WindowProblem):
             return reference.max_backward(src, operand, axes)
         return reference.max_forward(operand, axes)
 
-    def _roundings(self) -> float:
+    def _bound(self, values: Array, magnitude: Array) -> Array:
         """How many roundings, each of at most u * sum(|term|), may add up in one output.
 
         A sum of K terms has K - 1, and scaling by a rounded reciprocal per axis adds up to 6.
         That worst case holds up to K = 16. Beyond it the errors add like a random walk over
         partial sums that grow like sqrt(k), whose deviation stays near u * sum(|term|) / 3.
+        Terms of one sign make partial sums grow like k, which `bounds.sum_bound` works out.
         """
         terms = prod(self.kernel)
         if self.dir == "BWD_D":
             terms = prod(min(a.kernel, a.output, -(-a.extent // a.stride)) for a in self.shape.axes)
-        return min(terms, 16) - 1 + (0 if self.alg == "max" else 6)
+        roundings = min(terms, 16) - 1 + (0 if self.alg == "max" else 6)
+        drift = min(max(terms - 16, 0), 4 * sqrt(terms)) * np.abs(values)
+        flushed = terms * SMALLEST_NORMAL * (magnitude > 0)
+        return np.asarray(UNIT_ROUNDOFF * (roundings * magnitude + drift) + flushed)
 
 
 def _has_divisors(axis: Axis) -> bool:

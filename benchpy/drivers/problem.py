@@ -1,30 +1,30 @@
 """What a driver declares. Parsing, option products, REPRO text and help derive from it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import product
 from math import prod
-from typing import Any, ClassVar, NamedTuple, Protocol, Self
+from typing import Any, ClassVar, Protocol, Self
 
+from benchpy.drivers.data import DataSet, Expectation, Tensors, spoiled
+from benchpy.drivers.dice import Dice, Sample
 from benchpy.errors import InputError
 from benchpy.syntax.attributes import Attributes
 from benchpy.syntax.options import Option, option, option_words, options_of
 from benchpy.syntax.values import FIXED_TAG, TAG, choice, integer
-from benchpy.tensors import fills, tags
-from benchpy.tensors.dtypes import Array
+from benchpy.tensors import named_fills, tags
 from benchpy.tensors.spec import Role, TensorSpec
 
 # The values listed for each option that was given, by option name.
 Alternatives = Mapping[str, tuple[Any, ...]]
-Tensors = Mapping[str, Array]
 
 INVALID_CASE = "Invalid case"
 DEFAULT_BATCH = 2
 
-# Attributes that leave the math as it is.
-_NEUTRAL_ATTRIBUTES = ("--attr-scratchpad", "--attr-deterministic")
+# Attributes that leave the math as it is. A driver with matrix products minds fpmath in its bounds.
+_NEUTRAL_ATTRIBUTES = ("--attr-scratchpad", "--attr-deterministic", "--attr-fpmath")
 # References run on about this many elements at a time, which bounds their memory.
 _CHUNK_ELEMENTS = 1 << 19
 
@@ -37,44 +37,6 @@ class Shape(Hashable, Protocol):
 
     def resized(self, key: str, size: int) -> Self:
         """With the size that an option such as `--mb` replaces."""
-
-
-class DataSet(NamedTuple):
-    """One set of inputs for a check. Tensors without a fill of their own get `fill`."""
-
-    fill: fills.Fill = fills.dense
-    special_fills: Mapping[str, fills.Fill] = {}
-    # Whether f32 arithmetic is exact on this data, so that no error is allowed.
-    exact: bool = False
-    # Gives the inputs that follow from the others, such as the mean that a backward pass reads.
-    derive: Callable[[Tensors], Tensors] = dict
-
-    def inputs(self, specs: Mapping[str, TensorSpec], seed: int, number: int) -> dict[str, Array]:
-        """The data of a run's `number`-th data set."""
-        drawn = {
-            name: self.special_fills.get(name, self.fill)(
-                fills.generator(seed, number, name), spec.shape
-            )
-            for name, spec in specs.items()
-            if spec.role.is_filled
-        }
-        return drawn | dict(self.derive(drawn))
-
-
-class Expectation(NamedTuple):
-    """The right values of an output from `first` on along `axis`, and how far each may be off."""
-
-    output: str
-    values: Array
-    bound: Array | float
-    first: int = 0
-    axis: int = 0
-
-    @property
-    def region(self) -> tuple[slice, ...]:
-        """Where the values lie in the whole output."""
-        along = slice(self.first, self.first + self.values.shape[self.axis])
-        return (*[slice(None)] * self.axis, along)
 
 
 def attribute_options() -> Attributes:
@@ -122,6 +84,11 @@ class Problem(ABC):
     def read_shape(cls, descriptor: str) -> Shape:
         """Parse a descriptor, or raise InputError."""
 
+    @classmethod
+    @abstractmethod
+    def sample(cls, dice: Dice) -> Sample:
+        """A small problem for `benchpy fuzz`, of a shape at which kernels tend to break."""
+
     @abstractmethod
     def tensors(self) -> dict[str, TensorSpec]: ...
 
@@ -138,8 +105,46 @@ class Problem(ABC):
         """The driver's own tokens of `--perf-template`, in the order of its `csv` form."""
 
     def data_sets(self) -> list[DataSet]:
-        """A check runs once on each. Timing uses the first."""
+        """Those of the default fill. A check runs on each, and timing on the first."""
         return [DataSet()]
+
+    def data_sets_of(self, fill: str) -> list[DataSet]:
+        """The other fills change one tensor of the first usual data set."""
+        usual = self.data_sets()
+        if fill == named_fills.DEFAULT:
+            return usual
+        if fill in named_fills.PLAIN:
+            return [usual[0].changed(self.varied_input(fill), named_fills.PLAIN[fill])]
+        return self.special_sets(usual[0], self.varied_input(fill))
+
+    def varied_input(self, fill: str) -> str:
+        """The tensor that a named fill changes."""
+        return "src" if "src" in self.tensors() else "diff_dst"
+
+    def special_sets(self, usual: DataSet, name: str) -> list[DataSet]:
+        """Those of `--fill=special`, for a primitive whose outputs are made of sums."""
+        spoilt = usual.changed(name, named_fills.tiny, named_fills.few_non_finite)
+        return [
+            spoilt._replace(spoils=True),
+            usual.changed(name, named_fills.huge, named_fills.tiny),
+        ]
+
+    def expectations(self, data_set: DataSet, inputs: Tensors) -> Iterator[Expectation]:
+        expect = partial(self.expect, exact=data_set.exact)
+        return spoiled(expect, inputs, self.spreads_nan()) if data_set.spoils else expect(inputs)
+
+    def spreads_nan(self) -> bool:
+        """Whether a kernel may lose outputs to a NaN that they do not depend on."""
+        return False
+
+    def fixed_inputs(self) -> set[str]:
+        """What a plan may work on before it is called: the parameters whose layout is its own
+        choice, or for a backward pass the inputs of the forward one."""
+        inputs = {name: spec for name, spec in self.tensors().items() if spec.role.is_filled}
+        if any(name.startswith("diff_") for name in inputs):
+            return {name for name in inputs if not name.startswith("diff_")}
+        free = {n for n, spec in inputs.items() if n.startswith("weights") and not spec.layout}
+        return free | inputs.keys() & {"bias"}
 
     def is_valid(self) -> bool:
         """False for a combination of valid options that has no meaning."""
@@ -170,7 +175,9 @@ class Problem(ABC):
         """An upper estimate in bytes: the data, the buffers of each plan, and the reference."""
         specs = self.tensors().values()
         buffers = sum(spec.padded_bytes for spec in specs)
-        return (3 + 2 * timed_copies) * buffers + self.reference_bytes()
+        # A check holds the outputs of up to three plans. A timed one may convert its tensors.
+        outputs = sum(spec.padded_bytes for spec in specs if spec.role.is_written)
+        return (3 + 2 * timed_copies) * buffers + outputs + self.reference_bytes()
 
     def reference_bytes(self) -> int:
         """A reference holds about six float64 arrays of one image, or of one chunk of them."""
@@ -181,6 +188,12 @@ class Problem(ABC):
         """The driver word, the options and the descriptor."""
         options = option_words(self, defaults_too)
         return [f"--{self.driver}", *options, *self.attribute_words(), str(self.shape)]
+
+    @property
+    def fpmath(self) -> str:
+        """The narrowest type that `--attr-fpmath` allows for the operands of a product."""
+        attributes: Attributes = vars(self)["attributes"]
+        return attributes.fpmath.partition(":")[0]
 
     def attribute_words(self) -> list[str]:
         attributes: Attributes = vars(self)["attributes"]

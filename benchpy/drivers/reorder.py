@@ -9,14 +9,13 @@ from math import prod
 import numpy as np
 
 from benchpy.drivers import quantization
-from benchpy.drivers.bounds import UNIT_ROUNDOFF, as_f32
+from benchpy.drivers.bounds import SMALLEST_NORMAL, UNIT_ROUNDOFF, as_f32, flushable
+from benchpy.drivers.data import DataSet, Expectation, Tensors
+from benchpy.drivers.dice import TAGS, Dice, Sample
 from benchpy.drivers.problem import (
     Alternatives,
-    DataSet,
-    Expectation,
     Problem,
     Shape,
-    Tensors,
     attribute_options,
     chunks,
     tag_option,
@@ -27,7 +26,7 @@ from benchpy.reference import reorder as reference
 from benchpy.syntax.attributes import Attributes
 from benchpy.syntax.options import option
 from benchpy.syntax.values import DATA_TYPE, STRIDES, Grammar, choice, integer, per_tensor
-from benchpy.tensors import fills, tags
+from benchpy.tensors import fills, named_fills, tags
 from benchpy.tensors.dtypes import NUMPY_NAMES, Array, is_integer, numpy_type
 from benchpy.tensors.spec import Role, TensorSpec
 
@@ -36,6 +35,10 @@ _ARITHMETIC_ERROR = 7 * UNIT_ROUNDOFF
 # Halfway between neighbours of an integer type, of bf16 and of f16, and at each type's ends.
 _TIES = [0.5, 1.5, 2.5, 126.5, 127.5, 128.5, 254.5, 255.5, 257, 259, 2049, 2051, 32767.5, 65519]
 _LANDMARKS = [0, 65520, 2**31, *_TIES, *(-each for each in (2**31, *_TIES))]
+
+_RARE_TAGS = ("bax", "aBx12b", "Abx8a", "ABx16a16b", "ABx4b16a4b")
+_SAMPLE_SCALES = ("", "src:common:0.3", "src:per_dim_1", "dst:per_dim_0", "src:3+dst:per_dim_2")
+_SAMPLE_ZERO_POINTS = ("", "", "src:common:3", "src:per_dim_1+dst:per_dim_0")
 
 
 def _read_compensation(text: str) -> str:
@@ -84,6 +87,20 @@ class Reorder(Problem):
         for name in ("attr-scales", "attr-zero-points"):
             if any(e.fields[0] == "per_oc" for each in alternatives.get(name, ()) for e in each):
                 raise InputError(f"--{name}: a reorder has no oc; write per_dim_0 or per_dim_1")
+
+    @classmethod
+    def sample(cls, dice: Dice) -> Sample:
+        options = {name: dice.pick(name, ("f32", "f32", *NUMPY_NAMES)) for name in ("sdt", "ddt")}
+        options |= {
+            name: dice.pick(name, (*TAGS[:2], *TAGS, *_RARE_TAGS)) for name in ("stag", "dtag")
+        }
+        if dice.pick("attributes", (False, False, True)):
+            options |= {
+                "attr_scales": dice.pick("scales", _SAMPLE_SCALES),
+                "attr_zero_points": dice.pick("zero points", _SAMPLE_ZERO_POINTS),
+                "attr_post_ops": dice.pick("sum", ("", "", "sum", "sum:0.5:2")),
+            }
+        return Sample(options, Dimensions.sample(dice))
 
     @property
     def sum(self) -> tuple[float, int] | None:
@@ -144,6 +161,13 @@ class Reorder(Problem):
             DataSet(partial(fill, dtype=self.sdt), operands | old) for fill in (_usual, _extreme)
         ]
 
+    def special_sets(self, usual: DataSet, name: str) -> list[DataSet]:
+        if is_integer(self.sdt):
+            return self.data_sets()[1:]
+        # Scaled, the largest values would overflow on the way.
+        top = 64 if self.operands else 128
+        return [usual.changed(name, partial(named_fills.every_magnitude, top=top))]
+
     def expect(self, inputs: Tensors, exact: bool) -> Iterator[Expectation]:
         dims, dtype = self.shape.dims, numpy_type(self.ddt)
         for some in chunks(dims[0], prod(dims[1:])):
@@ -151,12 +175,16 @@ class Reorder(Problem):
             if len(part) == 1:
                 src = part["src"].astype(np.float64)
                 values = src if self.sdt == self.ddt else reference.store(src, dtype)
-                yield Expectation("dst", values, 0.0, some.start)
-                continue
-            real, error = self._arithmetic(part)
-            # Near a tie, a rounding on the way may tip the stored value to either neighbour.
-            low, values, high = (reference.store(real + step * error, dtype) for step in (-1, 0, 1))
-            yield Expectation("dst", values, np.maximum(high - values, values - low), some.start)
+                bound: Array | float = 0.0
+            else:
+                real, error = self._arithmetic(part)
+                # Near a tie, a rounding on the way may tip the stored value to either neighbour.
+                low, values, high = (reference.store(real + i * error, dtype) for i in (-1, 0, 1))
+                bound = np.maximum(high - values, values - low)
+            if is_integer(self.ddt):  # No integer stands for NaN.
+                yield Expectation("dst", values, bound, some.start).open_at(np.isnan(values))
+            else:
+                yield Expectation("dst", values, flushable(values, bound), some.start)
 
     def _arithmetic(self, part: Tensors) -> tuple[Array, Array]:
         scale, zero_point = self.sum or (0, 0)
@@ -170,7 +198,9 @@ class Reorder(Problem):
         src, sizes = part["src"].astype(np.float64), [np.abs(np.float64(x)) for x in operands]
         sizes[1] = -sizes[1]
         error = _ARITHMETIC_ERROR * reference.forward(np.abs(src), *sizes)
-        return reference.forward(src, *operands), error
+        # An infinity stays one, and a denormal may be taken for zero before it is scaled.
+        error += SMALLEST_NORMAL * (1 + sizes[0]) / np.minimum(1, sizes[3])
+        return reference.forward(src, *operands), np.where(np.isfinite(error), error, 0)
 
 
 def _usual(rng: np.random.Generator, shape: tuple[int, ...], dtype: str) -> Array:

@@ -5,14 +5,10 @@ from dataclasses import dataclass
 from math import prod, sqrt
 
 from benchpy.drivers import rnn_shape
-from benchpy.drivers.problem import (
-    DataSet,
-    Expectation,
-    Problem,
-    Tensors,
-    attribute_options,
-    size_option,
-)
+from benchpy.drivers.bounds import OPERAND_ERRORS, UNIT_ROUNDOFF
+from benchpy.drivers.data import DataSet, Expectation, Tensors
+from benchpy.drivers.dice import Dice, Sample
+from benchpy.drivers.problem import Problem, attribute_options, size_option
 from benchpy.drivers.rnn_shape import RnnShape
 from benchpy.drivers.tracked import Tracked
 from benchpy.reference import rnn as reference
@@ -89,6 +85,40 @@ class Rnn(Problem):
     @classmethod
     def read_shape(cls, descriptor: str) -> RnnShape:
         return RnnShape.read(descriptor)
+
+    @classmethod
+    def sample(cls, dice: Dice) -> Sample:
+        cell = dice.pick("alg", (*_GATES, "VANILLA_RNN", "VANILLA_LSTM", "VANILLA_LSTM"))
+        attends, is_lstm = "AUGRU" in cell, cell == "VANILLA_LSTM"
+        options: dict[str, object] = {
+            "prop": dice.word("prop", "FWD_I FWD_D BWD_DW BWD_DW"),
+            "alg": cell,
+            "direction": dice.word(
+                "direction", "left2right" + " right2left concat sum" * (not attends)
+            ),
+            "tag": dice.word("tag", "any any any tnc:ldigo:tnc ntc:ldgoi:ntc"),
+            "flags": dice.pick("flags", ("", "O")),
+            "with_peephole": is_lstm and dice.pick("peephole", (False, False, True)),
+            "with_projection": is_lstm and dice.pick("projection", (False, False, True)),
+        }
+        if cell == "VANILLA_RNN":
+            options["activation"] = dice.word("activation", "RELU TANH LOGISTIC")
+        if options["tag"] != tags.ANY:
+            options["trivial_strides"] = not dice.flag("gaps")
+        layers, steps, dic = (
+            1 if attends else dice.size("l", 3),
+            dice.size("t", 5),
+            dice.size("dic", 70),
+        )
+        slc = dic if layers > 1 else dice.size("slc", 70)
+        dhc = dice.size("dhc", 70) if options["with_projection"] else dic
+        sic = (
+            dice.size("sic", 70)
+            if steps == 1 and "GRU" not in cell and dice.flag("own sic")
+            else dic
+        )
+        mb = dice.size("mb", 20)
+        return Sample(options, f"l{layers}t{steps}mb{mb}sic{sic}slc{slc}dhc{dhc}dic{dic}")
 
     @property
     def gates(self) -> int:
@@ -205,14 +235,19 @@ class Rnn(Problem):
         }
         return [DataSet(fills.scaled(0.5), special)]
 
+    def varied_input(self, fill: str) -> str:
+        return "diff_dst_layer" if self.is_backward and fill == "special" else "src_layer"
+
     def expect(self, inputs: Tensors, exact: bool) -> Iterator[Expectation]:
         specs = self.tensors()
+        # Under `--attr-fpmath`, any rounding counts as one of the narrower type.
+        coarseness = max(1, OPERAND_ERRORS[self.fpmath] / UNIT_ROUNDOFF)
         given = {n: Tracked(each) for n, each in inputs.items() if specs[n].role is Role.INPUT}
         compute = reference.backward if self.is_backward else reference.forward
         for name, found in compute(given, self.alg, self.activation, self.direction).items():
             if name in inputs:
                 found = found + Tracked.accumulator(inputs[name], self.shape.t * self.shape.mb)
-            yield Expectation(name, found.values, found.bound)
+            yield Expectation(name, found.values, found.bound * coarseness)
 
 
 def _with_gaps(spec: TensorSpec) -> TensorSpec:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, fields, replace
 from typing import Self
 
+from benchpy.drivers.dice import Dice
 from benchpy.drivers.problem import DEFAULT_BATCH
 from benchpy.errors import InputError
 from benchpy.syntax.descriptor import read_dimensions, read_keyed, require_positive
@@ -39,6 +40,13 @@ class ImageShape:
         mb = numbers.get("mb", DEFAULT_BATCH)
         return cls(mb, ic, spatial * promotion(letters), name, **parameters)
 
+    @staticmethod
+    def sample(dice: Dice) -> str:
+        letters = dice.pick("axes", ("", "w", "hw", "hw", "dhw"))
+        most = (1, 300, 40, 9)[len(letters)]
+        spatial = "".join(f"i{x}{dice.size(f'i{x}', most)}" for x in letters)
+        return f"mb{dice.size('mb', 5)}ic{dice.size('ic', 70)}{spatial}"
+
     @property
     def dims(self) -> tuple[int, ...]:
         return (self.mb, self.ic, *self.spatial)
@@ -68,6 +76,13 @@ class Dimensions:
     @classmethod
     def read(cls, descriptor: str) -> Self:
         return cls(*read_dimensions(descriptor))
+
+    @staticmethod
+    def sample(dice: Dice) -> str:
+        rank = dice.pick("rank", (1, 2, 3, 4, 4, 5))
+        most = (5000, 300, 50, 20, 10)[rank - 1]
+        sizes = (dice.size(f"size {dim}", max(most, 35 * (dim == 1))) for dim in range(rank))
+        return "x".join(map(str, sizes))
 
     def resized(self, key: str, size: int) -> Self:
         return replace(self, dims=(size, *self.dims[1:]))

@@ -85,9 +85,10 @@ def _sum_variance(result: Array, a: Tracked, b: Tracked) -> Any:
 
 
 def _product_variance(result: Array, a: Tracked, b: Tracked) -> Any:
+    """The errors' own product counts where both factors are near zero, as saturated gates are."""
     if a is b:  # One error counts twice.
-        return 4 * a.variance * a.squares + _ROUNDING * result**2
-    return a.variance * b.squares + b.variance * a.squares + _ROUNDING * result**2
+        return a.variance * (4 * a.squares + 3 * a.variance) + _ROUNDING * result**2
+    return a.variance * (b.squares + b.variance) + b.variance * a.squares + _ROUNDING * result**2
 
 
 def _matrix_variance(result: Array, a: Tracked, b: Tracked) -> Any:
@@ -96,7 +97,7 @@ def _matrix_variance(result: Array, a: Tracked, b: Tracked) -> Any:
     terms = a.shape[-1]
     variance = (a.variance + _ROUNDING * terms / 2 * a.squares) @ b.squares
     if np.ndim(b.variance):
-        variance += a.squares @ b.variance
+        variance += (a.squares + a.variance) @ b.variance
     return variance + _ROUNDING * (1 + terms / 3) * result**2
 
 

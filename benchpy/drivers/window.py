@@ -5,6 +5,7 @@ from functools import cached_property
 from math import prod
 from typing import Self
 
+from benchpy.drivers.dice import Dice
 from benchpy.drivers.problem import DEFAULT_BATCH, Problem
 from benchpy.drivers.shapes import promotion
 from benchpy.errors import InputError
@@ -13,6 +14,8 @@ from benchpy.syntax.descriptor import require_positive
 
 MOST_TAPS = 1 << 20
 AXIS_KEYS = tuple(key + letter for key in "iokspd" for letter in "dhw")
+# Kernel sizes and strides for which libraries have code of their own.
+_USUAL_WINDOWS = ((1, 1), (1, 2), (2, 2), (3, 1), (3, 1), (3, 2), (5, 1), (7, 2))
 
 AXIS_HELP = (
     "For each axis X of d, h, w: iX input, oX output, kX kernel, sX stride (1), pX left padding, "
@@ -105,6 +108,26 @@ class WindowProblem(Problem):
     @property
     def dilation(self) -> tuple[int, ...]:
         return tuple(axis.dilation for axis in self.shape.axes)
+
+
+def sample_axes(dice: Dice) -> str:
+    """The spatial keys of a descriptor. The axes differ, unless they share a usual window."""
+    letters = dice.word("axes", "w hw hw hw dhw")
+    usual = dice.pick("window", (None, None, None, None, None, None, *_USUAL_WINDOWS))
+    text = ""
+    for x in letters:
+        kernel, stride = usual or (dice.size(f"k{x}", 5), dice.size(f"s{x}", 4))
+        dilation = 0 if usual else dice.pick(f"d{x}", (0, 0, 0, 1, 2))
+        half = kernel // 2
+        padding = dice.pick(f"p{x}", (0, 0, half, half, half, 1 if usual else kernel + 2))
+        extent = (kernel - 1) * (dilation + 1) + 1
+        least = max(1, extent - 2 * padding)
+        size = dice.size(f"i{x}", least + {1: 200, 2: 36, 3: 6}[len(letters)], least)
+        # One more window hangs over the far end only.
+        output = (size + 2 * padding - extent) // stride + dice.pick(f"o{x}", (1, 1, 1, 1, 1, 2))
+        numbers = zip("iokspd", (size, output, kernel, stride, padding, dilation), strict=True)
+        text += "".join(f"{key}{x}{number}" for key, number in numbers)
+    return text
 
 
 def read_axes(numbers: dict[str, int], may_drop_a_window: bool = False) -> tuple[Axis, ...]:

@@ -6,10 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from benchpy.drivers.problem import Expectation
+from benchpy.drivers.data import Expectation
 from benchpy.tensors.dtypes import Array
+from benchpy.tensors.memory import JUNK, POISON
 
 MOST_SHOWN = 10
+_PRESETS = [0x01010101 * byte for byte in (POISON, JUNK)]
 
 
 class Mismatch(NamedTuple):
@@ -42,6 +44,20 @@ class Comparison:
     error_ratio: float = 0.0
     worst: list[Mismatch] = field(default_factory=list)
     zeros_would_pass: bool = True
+    # The outputs with wrong elements that still hold what the harness put there.
+    unwritten: set[str] = field(default_factory=set)
+
+    def include(self, passed: "Comparison") -> None:
+        self.total += passed.total
+        self.error_ratio = max(self.error_ratio, passed.error_ratio)
+        self.zeros_would_pass &= passed.zeros_would_pass
+
+    def report(self) -> str:
+        hints = (
+            f"elements of {name} were not written, or were computed from what it held before"
+            for name in sorted(self.unwritten)
+        )
+        return "\n".join([*map(str, self.worst), *hints])
 
     def add(self, expected: Expectation, output: Array) -> None:
         values, bound = expected.values, expected.bound
@@ -57,6 +73,7 @@ class Comparison:
             # 0/0 and inf - inf are no errors. Any other NaN is the worst of them.
             ratios[np.isnan(ratios)] = inf
             ratios[(got == values) | (np.isnan(got) & np.isnan(values))] = 0
+            ratios[~np.isfinite(got) & expected.may_be_non_finite] = 0
             largest = float(ratios.max())
         if largest > 1:
             self._record(expected, output, ratios)
@@ -66,6 +83,9 @@ class Comparison:
         got, flat = output[expected.region], ratios.ravel()
         wrong = np.flatnonzero(flat > 1)
         self.errors += len(wrong)
+        # A narrow type holds the same bits too often by chance.
+        if got.dtype == np.float32 and np.isin(got.flat[wrong].view(np.uint32), _PRESETS).any():
+            self.unwritten.add(expected.output)
         bounds = np.broadcast_to(expected.bound, got.shape)
         for index in wrong[np.argsort(-flat[wrong], kind="stable")[:MOST_SHOWN]].tolist():
             at = tuple(map(int, np.unravel_index(index, got.shape)))

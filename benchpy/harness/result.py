@@ -1,7 +1,7 @@
 """What a run yields: one record per case and back end, which feeds every report."""
 
 import shlex
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from statistics import fmean, quantiles
 from typing import TYPE_CHECKING, NamedTuple, Self
 
@@ -11,6 +11,11 @@ if TYPE_CHECKING:
 PASSED, FAILED, SKIPPED, MISTRUSTED = "PASSED", "FAILED", "SKIPPED", "MISTRUSTED"
 LISTED, INITIALIZED, EXECUTED = "LISTED", "INITIALIZED", "EXECUTED"
 NOT_ENOUGH_RAM = "Not enough RAM"
+
+
+def with_fill(reason: str, fill: str) -> str:
+    """A failure's reason, which names any fill but the default one."""
+    return reason if fill == "default" else "; ".join(filter(None, (reason, f"fill {fill}")))
 
 
 @dataclass(frozen=True)
@@ -33,6 +38,9 @@ class Verdict:
     def is_sound(self) -> bool:
         """Whether the kernel is there, and nothing speaks against timing it."""
         return self.status not in (FAILED, SKIPPED, LISTED)
+
+    def with_details(self, line: str) -> Self:
+        return replace(self, details="\n".join(filter(None, (self.details, line))))
 
 
 class Timing(NamedTuple):
@@ -70,6 +78,8 @@ class Result:
     verdict: Verdict
     timing: Timing | None = None
     elapsed_ms: float = 0.0
+    # The name of the GPU, if it ran on one.
+    device: str = ""
 
     @property
     def words(self) -> list[str]:

@@ -1,11 +1,14 @@
 """The requests that a worker answers. Arguments and answers are plain JSON values."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from benchpy.backends.protocol import Backend
 from benchpy.harness import timing
 from benchpy.harness.context import Limits
+from benchpy.harness.last_words import LastWords
+from benchpy.harness.result import FAILED
 from benchpy.harness.timing import Stopwatch
 from benchpy.harness.trial import Trial
 from benchpy.syntax.job import read_problem
@@ -25,17 +28,16 @@ _STEPS = {
 class Service:
     """A case is `start`, and if it is timed and sound, any number of `sample` and a `finish`."""
 
-    def __init__(self, backend: Backend, threads: int, isa: str) -> None:
+    def __init__(self, backend: Backend, threads: int, isa: str, last_words: int) -> None:
         self._backend, self._threads, self._isa = backend, threads, isa
+        self._last_words = LastWords(last_words)
+        self._last_words.catch_faults()
+        self._dump = ""
         self._trial: Trial | None = None
         self._stopwatch: Stopwatch | None = None
 
-    def start(
-        self, words: list[str], mode: str, timed: bool, seed: int, impl_filter: list[Any]
-    ) -> Reply:
-        limits = Limits(self._threads, self._isa, impl_filter[0], tuple(impl_filter[1]))
-        self._stopwatch = None
-        self._trial = Trial(self._backend, read_problem(words), limits, seed)
+    def start(self, case: dict[str, Any], mode: str, timed: bool) -> Reply:
+        self._stopwatch, self._trial, self._dump = None, self._new_trial(case), case["dump"]
 
         def begin(trial: Trial) -> None:
             if mode in _STEPS:
@@ -59,6 +61,18 @@ class Service:
     def finish(self) -> Reply:
         return self._attempt(Trial.finish_timing, is_last=True)
 
+    def dump_inputs(self, case: dict[str, Any], fill: str, number: int) -> Reply:
+        """Of a case that killed the worker before this one."""
+        trial = self._new_trial(case)
+        trial.fill(fill, number)
+        return {"note": trial.dump(Path(case["dump"]))}
+
+    def find_gpu(self, index: int) -> Reply:
+        try:
+            return {"name": str(self._backend.find_gpu(index))}
+        except Exception as error:
+            return {"error": str(error)}
+
     def settle(self) -> Reply:
         timing.settle()
         return {}
@@ -71,13 +85,21 @@ class Service:
             "gbps": [peak.copy_gbps(self._isa, self._threads, each) for each in copy_bytes],
         }
 
+    def _new_trial(self, case: dict[str, Any]) -> Trial:
+        option, names = case["impl_filter"]
+        limits = Limits(self._threads, self._isa, option, tuple(names), case["engine"])
+        problem, note = read_problem(case["words"]), self._last_words.note
+        return Trial(self._backend, problem, limits, case["seed"], case["fills"], note)
+
     def _attempt(self, step: Callable[[Trial], None], is_last: bool) -> Reply:
         assert self._trial
         try:
             step(self._trial)
             verdict = self._trial.verdict()
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             verdict = self._trial.failure(error)
+        if self._dump and verdict.status == FAILED:
+            verdict = verdict.with_details(self._trial.dump(Path(self._dump)))
         if is_last or not verdict.is_sound:
             self._trial = self._stopwatch = None
         return {"verdict": vars(verdict)}

@@ -11,6 +11,7 @@ from time import monotonic
 from typing import Any
 
 from benchpy.errors import InputError
+from benchpy.harness.last_words import LastWords
 
 # A user's file may compile its kernel when it is imported.
 _LONGEST_START = 300.0
@@ -26,6 +27,10 @@ _DEFAULT_ENVIRONMENT = {
 class WorkerLost(Exception):
     """The worker died or was silent for too long. The message is the case's reason."""
 
+    # The buffer at which it faulted, and the data set that it was working on, where known.
+    fault = ""
+    data_set: tuple[str, int] | None = None
+
 
 class Worker:
     """A process for one back end, started again whenever it has been lost."""
@@ -39,13 +44,16 @@ class Worker:
 
     def launch(self) -> None:
         """Start the process without waiting for it."""
-        arguments = [self.backend, str(self.threads), self.isa, str(os.getpid())]
+        self._last_words = LastWords.create()
+        descriptor = self._last_words.descriptor
+        arguments = [self.backend, str(self.threads), self.isa, str(os.getpid()), str(descriptor)]
         self._process = subprocess.Popen(
             # -P: the current directory must not shadow the package.
             [sys.executable, "-P", "-m", "benchpy.harness.worker", *arguments],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             bufsize=0,
+            pass_fds=[descriptor],
             env=_DEFAULT_ENVIRONMENT | os.environ | {"OMP_NUM_THREADS": str(self.threads)},
             start_new_session=True,  # Ctrl-C is the parent's to handle.
         )
@@ -83,7 +91,15 @@ class Worker:
         with self._process as process, suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
         self._process = None
+        self._last_words.close()
         return process.returncode
+
+    def _lost(self, reason: str = "") -> WorkerLost:
+        fault, data_set = self._last_words.fault(), self._last_words.data_set()
+        cause = _cause_of_death(self.close())
+        error = WorkerLost(reason or cause)
+        error.fault, error.data_set = fault, data_set
+        return error
 
     def _receive(self, timeout: float) -> dict[str, Any]:
         assert self._process and self._process.stdout
@@ -98,12 +114,11 @@ class Worker:
                     continue
                 with suppress(subprocess.TimeoutExpired):
                     self._process.wait(1)
-                raise WorkerLost(_cause_of_death(self.close()))
+                raise self._lost()
             if self._process.poll() is not None:
-                raise WorkerLost(_cause_of_death(self.close()))
+                raise self._lost()
             if monotonic() >= deadline:
-                self.close()
-                raise WorkerLost(f"timed out after {timeout:.3g} s")
+                raise self._lost(f"timed out after {timeout:.3g} s")
         reply: dict[str, Any] = json.loads(line)
         return reply
 

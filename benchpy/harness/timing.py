@@ -35,8 +35,11 @@ class Budget(NamedTuple):
 
 
 class Stopwatch:
-    def __init__(self, run: Callable[[], object]) -> None:
+    def __init__(
+        self, run: Callable[[], object], time_calls: Callable[[int], float] | None = None
+    ) -> None:
         self._run = run
+        self._time = time_calls or self._time_on_host
         self._calls = 1
 
     def warm_up(self, batches: bool) -> None:
@@ -62,7 +65,7 @@ class Stopwatch:
         first = self._time(self._calls)
         return [first] if first > 100 * _SHORTEST_SAMPLE else [first, self._time(self._calls)]
 
-    def _time(self, calls: int) -> float:
+    def _time_on_host(self, calls: int) -> float:
         run, turns = self._run, repeat(None, calls)
         start = perf_counter()
         for _ in turns:

@@ -1,6 +1,6 @@
 """The process in which kernels run. It answers one JSON line with another.
 
-python -P -m benchpy.harness.worker BACKEND THREADS ISA PARENT_PID
+python -P -m benchpy.harness.worker BACKEND THREADS ISA PARENT_PID LAST_WORDS_FD
 """
 
 import ctypes
@@ -18,7 +18,7 @@ from benchpy.kernels import isa as instruction_sets
 _PR_SET_PDEATHSIG = 1
 
 
-def main(name: str, threads: str, isa: str, parent: str) -> None:
+def main(name: str, threads: str, isa: str, parent: str, last_words: str) -> None:
     _die_with(int(parent))
     requests, replies = _take_pipes()
 
@@ -36,7 +36,7 @@ def main(name: str, threads: str, isa: str, parent: str) -> None:
 
     from benchpy.harness.service import Service  # Imports numpy, so after the back end.
 
-    service = Service(backend, int(threads), isa or isas[0])
+    service = Service(backend, int(threads), isa or isas[0], int(last_words))
     reply({"isa": isa or isas[0], "isas": isas, "description": backend.description})
     for line in requests:
         method, arguments = json.loads(line)

@@ -16,7 +16,15 @@ def load(isa: str) -> Any:
     return import_module(f"benchpy.kernels._{isa}")
 
 
+def any_build() -> Any:
+    """The module that asks the least of the CPU."""
+    return load(_built()[-1])
+
+
 def supported() -> list[str]:
-    built = [isa for isa in ISAS if find_spec(f"benchpy.kernels._{isa}")]
-    probe = load(built[-1]).lib
-    return [isa for isa in built if probe.cpu_runs(isa.encode())]
+    probe = any_build().lib
+    return [isa for isa in _built() if probe.cpu_runs(isa.encode())]
+
+
+def _built() -> list[str]:
+    return [isa for isa in ISAS if find_spec(f"benchpy.kernels._{isa}")]

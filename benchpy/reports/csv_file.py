@@ -5,58 +5,16 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from benchpy import __version__
 from benchpy.errors import InputError, quoted
-from benchpy.harness import machine
 from benchpy.harness.result import Result
+from benchpy.reports.row import COLUMNS, Row
 from benchpy.syntax.settings import RunOptions
 
-COLUMNS = (
-    *("problem", "driver", "name", "dir", "dt", "descriptor", "backend", "impl"),
-    *("status", "reason", "error_ratio", "ops", "bytes"),
-    *("time_min_ms", "time_median_ms", "time_spread", "samples", "setup_ms", "gflops", "gbps"),
-    *("threads", "isa", "cpu", "seed", "fill", "version", "repro"),
-)
 # A spreadsheet runs a cell that starts with one of these. An apostrophe before it marks text,
 # so a leading apostrophe gets one too.
 _NEEDS_APOSTROPHE = ("=", "+", "-", "@", "\t", "\r", "'")
 
 Cell = str | int | float | None
-
-
-def row(result: Result, options: RunOptions) -> dict[str, Cell]:
-    problem, verdict, timing = result.case.problem, result.verdict, result.timing
-    name = problem.shape.name
-    wrong = f"errors:{verdict.errors} total:{verdict.total}" if verdict.errors else ""
-    return {
-        "problem": result.case.key,
-        "driver": problem.driver,
-        "name": name[1:-1] if len(name) > 1 and name[0] == name[-1] == '"' else name,
-        "dir": problem.option_text("dir", "prop"),
-        "dt": problem.option_text("dt", "cfg", "sdt", "ddt"),
-        "descriptor": str(problem.shape),
-        "backend": result.target.backend,
-        "impl": verdict.impl,
-        "status": verdict.status,
-        "reason": " ".join(f"{verdict.reason} {wrong}".split()),
-        "error_ratio": verdict.error_ratio,
-        "ops": problem.ops(),
-        "bytes": problem.bytes_moved(),
-        "time_min_ms": timing.minimum if timing else None,
-        "time_median_ms": timing.median if timing else None,
-        "time_spread": timing.spread if timing else None,
-        "samples": timing.samples if timing else None,
-        "setup_ms": verdict.setup_ms,
-        "gflops": result.gflops,
-        "gbps": result.gbps,
-        "threads": result.target.threads,
-        "isa": result.target.isa,
-        "cpu": machine.cpu_name(),
-        "seed": options.seed,
-        "fill": ",".join(options.fill),
-        "version": __version__,
-        "repro": result.command,
-    }
 
 
 @contextmanager
@@ -77,7 +35,7 @@ def csv_report(
         file = path.open("w", encoding="utf-8", newline="")
     try:
         write([COLUMNS])
-        yield lambda results: write(row(result, options).values() for result in results)
+        yield lambda results: write(vars(Row.of(result, options)).values() for result in results)
     finally:
         with _explained(path):
             file.close()

@@ -16,15 +16,18 @@ MOST_CASES = 20_000_000
 class Job:
     """Creating one finds every mistake in the input. It holds text, never a list of cases."""
 
-    def __init__(self, arguments: Sequence[str]) -> None:
-        self._arguments = arguments
+    def __init__(self, arguments: Sequence[str], mode: str = "") -> None:
+        """`mode` holds until the arguments name another."""
+        self._arguments, self._mode = arguments, mode
         self.files = BatchFiles()
         self.only_lists = True
+        self.engines: set[str] = set()
         self._size = 0
-        reader = Reader(self.files)
+        reader = Reader(self.files, mode)
         for group in reader.groups(arguments):
             self._size += group.size
             self.only_lists &= group.settings.measurement.mode == "L"
+            self.engines.add(group.settings.globals.engine)
             try:
                 if self._size > MOST_CASES:
                     raise InputError(f"the input expands past the limit of {MOST_CASES:,} cases")
@@ -41,12 +44,12 @@ class Job:
             *(each for each in self.options.backend if each.endswith(".py")),
         ]
 
-    def cases(self) -> Iterator[Case]:
+    def cases(self, sharded: bool = True) -> Iterator[Case]:
         """The cases that `--match` and `--shard` keep. A shard keeps the whole run's numbers."""
-        part, parts = self.options.shard
+        part, parts = self.options.shard if sharded else (1, 1)
         positions = count(1)
         number = 0
-        for group in Reader(self.files).groups(self._arguments):
+        for group in Reader(self.files, self._mode).groups(self._arguments):
             pattern = group.settings.selection.match
             for problem in group.driver.expand(group.shape, group.alternatives):
                 for _ in range(group.settings.globals.repeats_per_prb):

@@ -15,7 +15,7 @@ from benchpy.syntax import legacy
 from benchpy.syntax.batch import BatchFiles, Word, bundled_names
 from benchpy.syntax.case import Settings
 from benchpy.syntax.options import options_of
-from benchpy.syntax.settings import RunOptions, Selection
+from benchpy.syntax.settings import Measurement, RunOptions, Selection
 
 DEEPEST_NESTING = 64
 MOST_INCLUSIONS = 100_000
@@ -46,10 +46,10 @@ class Group(NamedTuple):
 class Reader:
     """One pass over a command line and the batch files that it names."""
 
-    def __init__(self, files: BatchFiles) -> None:
+    def __init__(self, files: BatchFiles, mode: str = "") -> None:
         self.run_options = RunOptions()
         self._files = files
-        self._settings = Settings()
+        self._settings = Settings(Measurement(mode))
         self._driver: type[Problem] | None = None
         self._alternatives: Alternatives = {}
         self._folders: list[str] = []

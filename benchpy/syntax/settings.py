@@ -2,12 +2,14 @@
 
 import re
 from dataclasses import dataclass
+from itertools import chain
 
 from benchpy.errors import InputError, quoted
 from benchpy.kernels.isa import ISAS
 from benchpy.syntax import perf_template
 from benchpy.syntax.options import option
 from benchpy.syntax.values import BOOLEAN, NAMES, TEXT, Grammar, T, choice, integer, letters, real
+from benchpy.tensors import named_fills
 
 MOST_THREADS = 1024
 _SUMMARY_PART = choice(*(no + p for p in ("failures", "impl", "impl-csv") for no in ("", "no-")))
@@ -36,9 +38,13 @@ def _read_summary(text: str) -> str:
 
 
 def _read_engine(text: str) -> str:
-    if choice("cpu", "gpu").read(text.partition(":")[0]) == "gpu":
-        raise InputError("no back end here runs on a GPU; use --engine=cpu")
-    return "cpu"
+    kind, colon, index = text.partition(":")
+    kind, number = choice("cpu", "gpu").read(kind), integer().read(index) if colon else 0
+    return f"gpu:{number}" if kind == "gpu" and number else kind
+
+
+def gpu_index(engine: str) -> int:
+    return int(engine.partition(":")[2] or 0)
 
 
 def _read_pattern(text: str) -> str:
@@ -56,7 +62,7 @@ class RunOptions:
     backend: tuple[str, ...] = option(
         _distinct_list(Grammar("NAME", str)),
         ("native",),
-        "native, onednn, onednn@PATH or FILE.py. Several are timed in alternation.",
+        "native, onednn, onednn@PATH, torch or FILE.py. Several are timed in alternation.",
     )
     threads: tuple[int, ...] = option(
         _distinct_list(integer(1, MOST_THREADS)),
@@ -67,7 +73,11 @@ class RunOptions:
         _distinct_list(choice(*ISAS)), (), "Instruction sets; by default the CPU's best."
     )
     seed: int = option(integer(0, 2**63 - 1), 0, "Seeds the data.")
-    fill: tuple[str, ...] = option(_distinct_list(choice("default")), ("default",), "The data.")
+    fill: tuple[str, ...] = option(
+        _distinct_list(choice(*named_fills.NAMES, "all")),
+        (named_fills.DEFAULT,),
+        "The data. A case must pass on each, and is timed on the first.",
+    )
     timeout: float = option(
         Grammar("SECONDS", real(0.001).read),
         0.0,
@@ -80,6 +90,12 @@ class RunOptions:
     )
     strict: bool = option(BOOLEAN, False, "A skipped or mistrusted case fails the run.")
     csv: str = option(Grammar("FILE", str), "", "Write one row per case and back end.")
+    dump: str = option(Grammar("DIR", str), "", "Save each failing case's tensors there, as .npz.")
+
+    @property
+    def fills(self) -> list[str]:
+        named = (named_fills.NAMES if each == "all" else (each,) for each in self.fill)
+        return list(dict.fromkeys(chain.from_iterable(named)))
 
 
 @dataclass(frozen=True)
@@ -120,7 +136,7 @@ class Measurement:
 class Globals:
     """benchdnn's other global options: they hold for later problems and survive `--reset`."""
 
-    engine: str = option(Grammar("cpu", _read_engine), "cpu", "The device.")
+    engine: str = option(Grammar("cpu|gpu[:N]", _read_engine), "cpu", "The device.")
     canonical: bool = option(BOOLEAN, False, "REPRO text shows defaults too.")
     mem_check: bool = option(BOOLEAN, True, "Skip cases too large for the free memory.")
     check_ref_impl: bool = option(BOOLEAN, False, "Fail an implementation named ref.")

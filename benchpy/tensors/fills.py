@@ -1,7 +1,7 @@
 """Seeded test data. A tensor's values depend on the seed and its name, never on its layout."""
 
 from collections.abc import Callable, Sequence
-from math import prod
+from math import ceil, prod
 
 import numpy as np
 
@@ -38,6 +38,18 @@ def scaled(factor: float, signed: bool = True) -> Fill:
         values = dense(rng, shape)
         values *= np.float32(factor)
         return values if signed else np.abs(values, out=values)
+
+    return fill
+
+
+def thinned(share: float) -> Fill:
+    """`dense` at about this share of the places, and zero elsewhere."""
+
+    def fill(rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
+        values = np.zeros(shape, np.float32)
+        places = rng.integers(values.size, size=ceil(values.size * share))
+        values.flat[places] = dense(rng, places.shape)
+        return values
 
     return fill
 

@@ -12,6 +12,10 @@ from benchpy.tensors.dtypes import Array
 
 # Every byte of a fresh buffer. Read as any floating-point type, it is NaN.
 POISON = 0xFF
+# Every byte of an output before a second call. Read as any type, it is large and finite.
+JUNK = 0x7B
+# Nothing within this distance of a buffer's pages can be read or written. It takes no memory.
+GUARD_BYTES = 256 << 10
 
 _HUGE_PAGE = 2 << 20
 _PROT_NONE = 0
@@ -28,7 +32,7 @@ class Placement(Enum):
 
 
 class Buffer:
-    """Poisoned `bytes`, on pages of their own between two that fault on any access."""
+    """Poisoned `bytes`, on pages of their own between others that fault on any access."""
 
     def __init__(self, nbytes: int, placement: Placement) -> None:
         timing = placement is Placement.TIMING
@@ -37,12 +41,18 @@ class Buffer:
         length = _round_up(nbytes, alignment if timing else mmap.PAGESIZE)
         self._pages = _guarded_pages(length, alignment)
         self._pages.fill(POISON)
+        self._is_frozen = False
         self._first = length - nbytes if placement is Placement.FLUSH_END else 0
         self.bytes = self._pages[self._first : self._first + nbytes]
 
     def freeze(self) -> None:
         """Make the buffer read-only, for C code too."""
         _protect(self._pages, mmap.PROT_READ)
+        self._is_frozen = True
+
+    def thaw(self) -> None:
+        if self._is_frozen:
+            _protect(self._pages, mmap.PROT_READ | mmap.PROT_WRITE)
 
     def is_overrun(self) -> bool:
         """Whether something wrote between the buffer and the guard page that it does not touch."""
@@ -54,22 +64,27 @@ def is_poison(values: Array) -> bool:
     return not values.tobytes().strip(bytes([POISON]))
 
 
+def same_bits(first: Array, second: Array) -> bool:
+    bits = f"u{first.itemsize}"
+    return np.array_equal(first.view(bits), second.view(bits))
+
+
 def address(array: Array) -> int:
     return int(array.__array_interface__["data"][0])
 
 
 def _guarded_pages(length: int, alignment: int) -> Array:
     try:
-        mapping = mmap.mmap(-1, length + alignment + mmap.PAGESIZE, flags=mmap.MAP_PRIVATE)
+        mapping = mmap.mmap(-1, length + alignment + 2 * GUARD_BYTES, flags=mmap.MAP_PRIVATE)
     except (OSError, OverflowError) as error:
         raise MemoryError(f"cannot map {length} bytes") from error
     if alignment == _HUGE_PAGE:
         with suppress(OSError):  # Linux may be built without huge pages.
             mapping.madvise(mmap.MADV_HUGEPAGE)
     whole = np.frombuffer(mapping, np.uint8)
-    first = _round_up(address(whole) + 1, alignment) - address(whole)
-    for guard in (first - mmap.PAGESIZE, first + length):
-        _protect(whole[guard : guard + mmap.PAGESIZE], _PROT_NONE)
+    first = _round_up(address(whole) + GUARD_BYTES, alignment) - address(whole)
+    for guard in (first - GUARD_BYTES, first + length):
+        _protect(whole[guard : guard + GUARD_BYTES], _PROT_NONE)
     return whole[first : first + length]
 
 

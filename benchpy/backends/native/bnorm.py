@@ -9,11 +9,12 @@ from benchpy.backends.native.kernels import (
     l2_floats,
     outgrows_caches,
     round_up,
+    scratch,
 )
 from benchpy.backends.native.program import Program
 from benchpy.backends.protocol import Context, Plan
 from benchpy.drivers.bnorm import Bnorm
-from benchpy.drivers.problem import Tensors
+from benchpy.drivers.data import Tensors
 
 _TASKS_PER_THREAD = 8
 _SMALLEST_TASK = 1 << 14
@@ -78,7 +79,7 @@ def prepare(problem: Bnorm, _: Tensors, context: Context) -> Plan:
         "out": program.data("diff_src" if problem.is_backward else "dst", tag),
         "table_size": table_size,
         "tables": program.zeros(slots * kernels.lib.BNORM_TABLES * table_size),
-        "sums": context.scratch(slots * parts * 2 * table_size * _DOUBLE_BYTES),
+        "sums": scratch(context, slots * parts * 2 * table_size * _DOUBLE_BYTES),
     }
     for name in ("src", "src_add", "diff_dst", "diff_src_add"):
         fields[name] = program.data(name, tag)

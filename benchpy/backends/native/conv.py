@@ -12,7 +12,7 @@ from benchpy.backends.native.conv_panels import Panels
 from benchpy.backends.native.winograd_costs import Scheme
 from benchpy.backends.protocol import Context, Plan
 from benchpy.drivers.conv import Conv
-from benchpy.drivers.problem import Tensors
+from benchpy.drivers.data import Tensors
 from benchpy.errors import Unsupported
 
 

@@ -84,7 +84,8 @@ def _gradients(
     parts: int,
     packed: int,
 ) -> Fields:
-    diff_weights = panels.program.data("diff_weights", panels.weights_tag())
+    # The lanes beyond the last channel hold zero times src, which is NaN if src is not finite.
+    diff_weights = panels.program.data("diff_weights", panels.weights_tag(), spoils_padding=True)
     return {
         "shape": panels.shape(axes, box, task_panels),
         "src": panels.activations("src"),

@@ -16,6 +16,7 @@ from benchpy.backends.native.kernels import (
     kernels_at_most,
     outgrows_caches,
     round_up,
+    scratch,
 )
 from benchpy.backends.native.nests import Loop, Nest, joined, nests, share_loops
 from benchpy.backends.protocol import Context, Tensor
@@ -46,7 +47,7 @@ PLAIN, ADDING = Arithmetic(), Arithmetic(sum=(1, 0))
 
 
 def scratch_tensor(layout: Layout, context: Context, dtype: str | np.dtype = "float32") -> Tensor:
-    data = context.scratch(layout.size * np.dtype(dtype).itemsize).view(dtype)
+    data = scratch(context, layout.size * np.dtype(dtype).itemsize).view(dtype)
     return Tensor(layout, data[: layout.size])
 
 

@@ -3,8 +3,8 @@
 from benchpy.backends.native.kernels import ceil_div, kernels_for, outgrows_caches, round_up
 from benchpy.backends.native.program import Program
 from benchpy.backends.protocol import Context, Plan
+from benchpy.drivers.data import Tensors
 from benchpy.drivers.eltwise import Eltwise
-from benchpy.drivers.problem import Tensors
 from benchpy.tensors.layout import Layout
 
 _TASKS_PER_THREAD = 8

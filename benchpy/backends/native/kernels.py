@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from benchpy.backends.protocol import Context
 from benchpy.kernels import isa as instruction_sets
 from benchpy.tensors.dtypes import Array
 from benchpy.tensors.memory import address
@@ -74,6 +75,11 @@ def outgrows_caches(nbytes: int) -> bool:
     """Whether an output would be gone from the cache before anyone read it. Of a last level
     beyond 32 MiB, a few cores seldom keep more."""
     return nbytes > min(_cache_bytes(3, 8 << 20), 32 << 20) * 3 // 4
+
+
+def scratch(context: Context, nbytes: int) -> Array:
+    """Whole cache lines, and so aligned to them."""
+    return context.scratch(round_up(nbytes, CACHE_LINE_FLOATS * FLOAT_BYTES))
 
 
 def threads_for(work: int, least: int, threads: int) -> int:

@@ -13,8 +13,8 @@ from benchpy.backends.native.kernels import (
 )
 from benchpy.backends.native.program import Program
 from benchpy.backends.protocol import Context, Plan
+from benchpy.drivers.data import Tensors
 from benchpy.drivers.lrn import Lrn
-from benchpy.drivers.problem import Tensors
 from benchpy.tensors.layout import Layout
 
 _LEVELS = 5

@@ -11,6 +11,7 @@ from benchpy.backends.native.kernels import (
     kernels_for,
     l2_floats,
     round_up,
+    scratch,
     threads_for,
 )
 from benchpy.backends.protocol import Context
@@ -94,7 +95,7 @@ def product_fields(
         "panel_width": width,
         "task_rows": round_up(even_piece(rows, task_rows), kernels.tile_rows),
         "depth_chunk": depth_chunk,
-        "packed": context.scratch(threads * depth_chunk * width * FLOAT_BYTES)
+        "packed": scratch(context, threads * depth_chunk * width * FLOAT_BYTES)
         if is_plain
         else None,
     }

@@ -16,11 +16,12 @@ from benchpy.backends.native.kernels import (
     kernels_at_most,
     kernels_for,
     l2_floats,
+    scratch,
 )
 from benchpy.backends.native.program import Program
 from benchpy.backends.protocol import Context, Plan
+from benchpy.drivers.data import Tensors
 from benchpy.drivers.pool import Pool
-from benchpy.drivers.problem import Tensors
 from benchpy.tensors.dtypes import Array
 from benchpy.tensors.layout import Layout
 
@@ -40,7 +41,7 @@ def prepare(problem: Pool, _: Tensors, context: Context) -> Plan:
     if backward and problem.alg == "max":
         # As in training, an earlier forward pass has noted where each maximum was.
         earlier = Program(problem, context)
-        dst = context.scratch(Layout.from_tag(kernel.tag, problem.shape.dst).size * FLOAT_BYTES)
+        dst = scratch(context, Layout.from_tag(kernel.tag, problem.shape.dst).size * FLOAT_BYTES)
         earlier.plan("", kernel.bind(False, earlier.data("src", kernel.tag), dst)).run()
     program = Program(problem, context)
     names = ("diff_dst", "diff_src") if backward else ("src", "dst")
@@ -153,7 +154,7 @@ class _Strips(_Kernel):
         if self.keeps_winners:
             # Lanes outside a row read the bytes around it.
             margin, pitch = 4 * self.kernels.lanes, max(self.width.dst, self.kernels.lanes)
-            self.winners = context.scratch(self.planes * self.height.dst * pitch + 2 * margin)[
+            self.winners = scratch(context, self.planes * self.height.dst * pitch + 2 * margin)[
                 margin:
             ]
 
@@ -191,8 +192,8 @@ class _ChannelsLast(_Kernel):
         self.kernels = kernels_at_most(context.isa, channels)
         self.winner_bytes = self.keeps_winners * (1 if prod(problem.kernel) <= 256 else 4)
         pixels = self.images * prod(problem.shape.dst[2:])
-        self.winners = context.scratch(
-            pixels * max(channels, self.kernels.lanes) * self.winner_bytes
+        self.winners = scratch(
+            context, pixels * max(channels, self.kernels.lanes) * self.winner_bytes
         )
 
     @property
@@ -246,7 +247,7 @@ class _Planar(_ChannelsLast):
             "planes": self.planes,
             "bands": np.array(bands, np.int64),
             "band_count": len(bands),
-            "scratch": self.context.scratch(self.context.threads * size * FLOAT_BYTES),
+            "scratch": scratch(self.context, self.context.threads * size * FLOAT_BYTES),
             "scratch_size": size,
         }
         return self.kernels.bind("planar_pool_run", fields)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from benchpy.backends.native import copies
-from benchpy.backends.native.kernels import FLOAT_BYTES, Call
+from benchpy.backends.native.kernels import FLOAT_BYTES, Call, scratch
 from benchpy.backends.protocol import Context, Plan
 from benchpy.drivers.problem import Problem
 from benchpy.tensors.dtypes import Array
@@ -37,7 +37,7 @@ class Program:
 
     def floats(self, count: int) -> Array:
         """Scratch memory."""
-        return self._context.scratch(count * FLOAT_BYTES).view(np.float32)[:count]
+        return scratch(self._context, count * FLOAT_BYTES).view(np.float32)[:count]
 
     def zeros(self, count: int) -> Array:
         floats = self.floats(count)

@@ -3,7 +3,7 @@
 from benchpy.backends.native import copies
 from benchpy.backends.native.program import Program
 from benchpy.backends.protocol import Context, Plan
-from benchpy.drivers.problem import Tensors
+from benchpy.drivers.data import Tensors
 from benchpy.drivers.reorder import Reorder
 
 

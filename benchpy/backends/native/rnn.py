@@ -3,7 +3,7 @@
 from benchpy.backends.native.rnn_backward import Backward
 from benchpy.backends.native.rnn_forward import Forward
 from benchpy.backends.protocol import Context, Plan
-from benchpy.drivers.problem import Tensors
+from benchpy.drivers.data import Tensors
 from benchpy.drivers.rnn import Rnn
 
 

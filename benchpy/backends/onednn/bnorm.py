@@ -10,7 +10,7 @@ from benchpy.backends.onednn.primitive import (
 )
 from benchpy.backends.protocol import Context, Plan
 from benchpy.drivers.bnorm import Bnorm
-from benchpy.drivers.problem import Tensors
+from benchpy.drivers.data import Tensors
 
 _FLAGS = {"G": 1, "C": 2, "H": 4, "R": 8, "A": 16}
 

@@ -4,7 +4,7 @@ from benchpy.backends.onednn.library import Library
 from benchpy.backends.onednn.primitive import Primitive, describe, forward_kind
 from benchpy.backends.protocol import Context, Plan
 from benchpy.drivers.conv import Conv
-from benchpy.drivers.problem import Tensors
+from benchpy.drivers.data import Tensors
 
 _ALGORITHMS = {"direct": 1, "wino": 2, "auto": 3}
 

@@ -7,8 +7,8 @@ from benchpy.backends.onednn.primitive import (
     forward_kind,
 )
 from benchpy.backends.protocol import Context, Plan
+from benchpy.drivers.data import Tensors
 from benchpy.drivers.eltwise import Eltwise
-from benchpy.drivers.problem import Tensors
 
 # In the order of dnnl_alg_kind_t.
 _PLAIN = (

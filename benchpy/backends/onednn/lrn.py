@@ -7,8 +7,8 @@ from benchpy.backends.onednn.primitive import (
     forward_kind,
 )
 from benchpy.backends.protocol import Context, Plan
+from benchpy.drivers.data import Tensors
 from benchpy.drivers.lrn import Lrn
-from benchpy.drivers.problem import Tensors
 
 _ALGORITHMS = {"ACROSS": 0xAFF, "WITHIN": 0xBFF}
 

@@ -3,8 +3,8 @@
 from benchpy.backends.onednn.library import Library
 from benchpy.backends.onednn.primitive import Primitive, describe, forward_kind
 from benchpy.backends.protocol import Context, Plan
+from benchpy.drivers.data import Tensors
 from benchpy.drivers.pool import Pool
-from benchpy.drivers.problem import Tensors
 
 _ALGORITHMS = {"max": 511, "avg_p": 767, "avg_np": 1023}
 

@@ -35,6 +35,7 @@ _QUERY_IMPL, _QUERY_STRIDES, _QUERY_ARGUMENT = 8, 14, 255
 _QUERY_BLOCK_COUNT, _QUERY_BLOCK_SIZES, _QUERY_BLOCK_DIMS = 263, 264, 265
 _QUERY_FORMAT, _BLOCKED_FORMAT = 262, 2
 _USER_SCRATCHPAD = 1
+_ALIGNMENT = 64
 
 
 def forward_kind(direction: str) -> int:
@@ -107,7 +108,7 @@ class Primitive:
 
     def allocate(self, context: Context, name: str) -> Array:
         """Memory for an argument that is no tensor of the problem."""
-        return context.scratch(self._size(name))
+        return context.scratch(self._size(name) + -self._size(name) % _ALIGNMENT)
 
     def workspace(self, context: Context, **inputs: Array) -> dict[str, Array]:
         """Run this forward pass once, as training would, for what it leaves to the backward one."""

@@ -10,7 +10,7 @@ from benchpy.backends.onednn.primitive import (
     new_attributes,
 )
 from benchpy.backends.protocol import Context, Plan
-from benchpy.drivers.problem import Tensors
+from benchpy.drivers.data import Tensors
 from benchpy.drivers.reorder import Reorder
 from benchpy.errors import Unsupported
 

@@ -9,7 +9,7 @@ from benchpy.backends.onednn.primitive import (
     forward_kind,
 )
 from benchpy.backends.protocol import Context, Plan
-from benchpy.drivers.problem import Tensors
+from benchpy.drivers.data import Tensors
 from benchpy.drivers.rnn import Rnn
 from benchpy.reference.rnn_cells import RELU_SLOPE
 from benchpy.tensors import tags

@@ -1,0 +1,64 @@
+"""PyTorch's pooling. It has backward operators for 2D and 3D, so 1D gets a height of one."""
+
+from math import prod
+
+import torch
+
+from benchpy.backends.protocol import Context, Plan
+from benchpy.backends.torch.device import Device, Results, require
+from benchpy.drivers.data import Tensors
+from benchpy.drivers.pool import Pool
+from benchpy.reference.pool import tap_counts
+from benchpy.reference.window import Axis
+
+
+def prepare(problem: Pool, _: Tensors, context: Context) -> Plan:
+    device, is_line = Device(problem, context), len(problem.shape.axes) == 1
+    axes = [Axis(1, 1, 1)] * is_line + list(problem.shape.axes)
+    window, is_max = _window(problem, axes), problem.alg == "max"
+    name = f"max_pool{len(axes)}d_with_indices" if is_max else f"avg_pool{len(axes)}d"
+    forward, backward = (getattr(torch.ops.aten, name + each) for each in ("", "_backward"))
+
+    def raised(name: str) -> torch.Tensor:
+        return device.tensor(name).unsqueeze(2) if is_line else device.tensor(name)
+
+    def lowered(tensor: torch.Tensor) -> torch.Tensor:
+        return tensor.squeeze(2) if is_line else tensor
+
+    # The backward pass of an average takes only the shape from it.
+    src = raised("src" if "src" in problem.tensors() else "diff_src")
+    if problem.dir != "BWD_D":
+
+        def pool() -> Results:
+            found = forward(src, *window)
+            return {"dst": lowered(found[0] if is_max else found)}
+
+        return device.plan(name, pool)
+    diff_dst, winners = raised("diff_dst"), forward(src, *window)[1:] if is_max else ()
+    return device.plan(
+        f"{name}_backward",
+        lambda: {"diff_src": lowered(backward(diff_dst, src, *window, *winners))},
+    )
+
+
+def _window(problem: Pool, axes: list[Axis]) -> tuple[object, ...]:
+    """The operator's arguments after its input."""
+    _, outputs, kernel, strides, padding, dilation = zip(*axes, strict=True)
+    require(all(2 * a.padding <= a.kernel for a in axes), "pads by half the kernel at most")
+    modes = [mode for mode in (False, True) if outputs == tuple(_outputs(a, mode) for a in axes)]
+    require(modes, "pads both ends alike, and gets another output size")
+    if problem.alg == "max":
+        require(tap_counts(axes).all(), "gives -inf for a window that lies wholly in padding")
+        return kernel, strides, padding, [each + 1 for each in dilation], modes[0]
+    require(not any(dilation), "has no dilated average")
+    fits = len(axes) < 3 or all(axis.kernel <= axis.input for axis in axes)
+    require(fits, "needs an input as large as the kernel for a 3D average")
+    # By default, it leaves what hangs over the padding out of the divisor.
+    divisor = prod(kernel) if problem.alg == "avg_p" else None
+    return kernel, strides, padding, modes[0], problem.alg == "avg_p", divisor
+
+
+def _outputs(axis: Axis, ceil_mode: bool) -> int:
+    room = axis.input + 2 * axis.padding - axis.extent + (axis.stride - 1) * ceil_mode
+    count = room // axis.stride + 1
+    return count - (ceil_mode and (count - 1) * axis.stride >= axis.input + axis.padding)

@@ -1,0 +1,19 @@
+"""PyTorch's copy between layouts and types."""
+
+import numpy as np
+
+from benchpy.backends.protocol import Context, Plan
+from benchpy.backends.torch.device import Device, require
+from benchpy.drivers.data import Tensors
+from benchpy.drivers.reorder import Reorder
+from benchpy.tensors.dtypes import is_integer, numpy_type
+
+
+def prepare(problem: Reorder, _: Tensors, context: Context) -> Plan:
+    require(not problem.operands and not problem.sum, "copies without scales, zero points or a sum")
+    if is_integer(problem.ddt):
+        fits = is_integer(problem.sdt) and np.can_cast(numpy_type(problem.sdt), numpy_type(problem.ddt))
+        require(fits, "truncates and wraps where a reorder rounds and saturates")
+    device = Device(problem, context)
+    src, dst = device.tensor("src"), device.tensor("dst")
+    return device.plan("copy", lambda: {"dst": dst.copy_(src)})

@@ -1,0 +1,80 @@
+"""PyTorch's recurrent networks: the tanh cell, LSTM, and its GRU, which is linear before reset."""
+
+from itertools import product
+
+import torch
+
+from benchpy.backends.protocol import Context, Plan
+from benchpy.backends.torch.device import Device, Results, gradients, require
+from benchpy.drivers.data import Tensors
+from benchpy.drivers.rnn import Rnn
+
+# Each cell's operator, and oneDNN's gates in PyTorch's order.
+_CELLS = {
+    "VANILLA_RNN": ("rnn_tanh", [0]),
+    "VANILLA_LSTM": ("lstm", [0, 1, 2, 3]),
+    "LBR_GRU": ("gru", [1, 0, 2]),
+}
+
+
+def prepare(problem: Rnn, _: Tensors, context: Context) -> Plan:
+    _require_same_meaning(problem)
+    device, shape, (operator, _gates) = Device(problem, context), problem.shape, _CELLS[problem.alg]
+    given = {
+        name: device.tensor(name).requires_grad_(problem.is_backward)
+        for name, spec in problem.forward_tensors().items()
+        if spec.role.is_filled
+    }
+    is_packed = problem.is_backward or not problem.tensors()["weights_layer"].layout
+    packed = _parameters(problem, given) if is_packed else None
+    states = [name for name in ("iter", "iter_c") if f"src_{name}" in given]
+
+    def in_time_order(steps: torch.Tensor) -> torch.Tensor:
+        return steps.flip(0) if problem.direction == "right2left" else steps
+
+    def forward() -> Results:
+        first = [given[f"src_{name}"].flatten(0, 1) for name in states]
+        dst, *last = getattr(torch, operator)(
+            in_time_order(given["src_layer"]),
+            first if operator == "lstm" else first[0],
+            packed or _parameters(problem, given),
+            has_biases=True,
+            num_layers=shape.l,
+            dropout=0,
+            train=problem.prop != "FWD_I",
+            bidirectional=problem.directions == 2,
+            batch_first=False,
+        )
+        dst = torch.add(*dst.chunk(2, dim=2)) if problem.direction == "sum" else in_time_order(dst)
+        stacked = (each.unflatten(0, (shape.l, -1)) for each in last)
+        return {"dst_layer": dst} | {f"dst_{n}": x for n, x in zip(states, stacked, strict=True)}
+
+    compute = gradients(forward(), given, device) if problem.is_backward else forward
+    return device.plan(operator, compute)
+
+
+def _require_same_meaning(problem: Rnn) -> None:
+    shape = problem.shape
+    require(problem.alg in _CELLS, "has no attention, and its GRU is linear before reset")
+    is_tanh = problem.alg != "VANILLA_RNN" or problem.activation == "TANH"
+    require(is_tanh, "has no logistic cell, and its relu has no slope")
+    require(not problem.with_peephole, "has no peepholes")
+    require(not problem.with_projection or shape.dic < shape.dhc, "projects to fewer channels only")
+    require(shape.l == 1 or problem.directions == 1, "feeds each layer with both directions")
+    require(shape.sic == shape.dic, "needs as many channels in the first state as in the others")
+
+
+def _parameters(problem: Rnn, given: Results) -> list[torch.Tensor]:
+    """For each layer and direction: both weights, both biases, and any projection."""
+    gates, parameters = _CELLS[problem.alg][1], []
+    for stack in product(range(problem.shape.l), range(problem.directions)):
+        for name in ("weights_layer", "weights_iter"):
+            parameters.append(given[name][stack][:, gates].flatten(1).T.contiguous())
+        bias = given["bias"][stack]
+        recurrent_bias = torch.zeros_like(bias[gates])
+        if problem.alg == "LBR_GRU":
+            recurrent_bias[2] = bias[3]
+        parameters += [bias[gates].flatten(), recurrent_bias.flatten()]
+        if problem.with_projection:
+            parameters.append(given["weights_projection"][stack].T.contiguous())
+    return parameters

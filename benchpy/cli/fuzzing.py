@@ -1,0 +1,71 @@
+"""`benchpy fuzz`."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import islice
+
+import click
+
+from benchpy.cli.problems import showing
+from benchpy.harness.fuzzing import Drawn, Fuzzer
+from benchpy.harness.result import FAILED, SKIPPED, Result
+from benchpy.harness.session import Session
+from benchpy.reports import text
+from benchpy.syntax.case import Case
+
+# A back end that skips more cases than this for each that it runs needs options to narrow them.
+_MOST_SKIPS_PER_CASE = 50
+_REASONS_SHOWN = 8
+
+
+def fuzz(words: Sequence[str], count: int, most_failures: int) -> int:
+    """Return the exit status."""
+    fuzzer, skips, smallest = Fuzzer(words), Counter[str](), dict[str, Result]()
+    with Session(fuzzer.job) as session, showing(session) as display:
+        for done, (drawn, results) in enumerate(_executed(fuzzer, session, count, skips), 1):
+            results = [replace(r, case=replace(r.case, progress=done / count)) for r in results]
+            session.record(results)
+            display.add(results)
+            for failure in (each for each in results if each.verdict.status == FAILED):
+                shrunk = _shrunk(fuzzer, session, drawn, failure)
+                smallest[shrunk.command] = shrunk
+            if done == count or session.tally.counts[FAILED] >= most_failures:
+                break
+    for reason, skipped in skips.most_common(_REASONS_SHOWN):
+        click.echo(f"passed over {skipped} cases: {reason}")
+    for command, failure in smallest.items():
+        click.echo("\n".join(["", *text.notes(failure)]))
+        click.echo(f"shrunk ({'; '.join(text.causes(failure))}): {command}")
+    if objection := session.objection():
+        click.echo(f"benchpy: {objection}", err=True)
+    return 0 if session.is_ok else 1
+
+
+def _executed(
+    fuzzer: Fuzzer, session: Session, count: int, skips: Counter[str]
+) -> Iterator[tuple[Drawn, list[Result]]]:
+    """Unless the run is strict, a case that every back end skips does not count."""
+    options, number = fuzzer.job.options, 0
+    part, parts = options.shard
+    stop = parts * (_MOST_SKIPS_PER_CASE * count + 1000)
+    for drawn in islice(fuzzer.cases(options.seed), part - 1, stop, parts):
+        results = session.runner.run(replace(drawn.case, number=number))
+        if options.strict or any(each.verdict.status != SKIPPED for each in results):
+            yield drawn, results
+            number += 1
+        else:
+            skips[results[0].verdict.reason] += 1
+
+
+def _shrunk(fuzzer: Fuzzer, session: Session, drawn: Drawn, failure: Result) -> Result:
+    found = {drawn.case.key: failure}
+
+    def fails(case: Case) -> bool:
+        (found[case.key],) = session.runner.run(case, failure.target, dumps=False)
+        return found[case.key].verdict.status == FAILED
+
+    case = fuzzer.shrink(drawn, fails)
+    if fuzzer.job.options.dump and case is not drawn.case:
+        return session.runner.run(replace(case, number=failure.case.number), failure.target)[0]
+    return found[case.key]

@@ -1,0 +1,109 @@
+"""Generated cases, and shrinking one that fails."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from random import Random
+from time import monotonic
+from typing import NamedTuple
+
+from benchpy.drivers import DRIVERS
+from benchpy.drivers.dice import Dice
+from benchpy.drivers.problem import INVALID_CASE
+from benchpy.errors import InputError
+from benchpy.syntax.case import Case
+from benchpy.syntax.job import Job
+
+# This many draws in a row without a new valid case mean that the options leave none.
+_MOST_MISSES = 2000
+_LONGEST_SHRINKING = 180.0
+
+
+class Drawn(NamedTuple):
+    case: Case
+    choices: Mapping[str, int]
+
+
+class Fuzzer:
+    """`words` name one driver. Options of that driver among them hold for every case."""
+
+    def __init__(self, words: Sequence[str]) -> None:
+        drivers = [DRIVERS[word[2:]] for word in words if word[2:] in DRIVERS and word[:2] == "--"]
+        if len(drivers) != 1:
+            raise InputError(f"fuzz needs one driver: {', '.join(f'--{each}' for each in DRIVERS)}")
+        for word in words:
+            if not word.startswith("-") or word == "-" or word.startswith("--batch"):
+                raise InputError(f"{word!r}: fuzz makes its own problems, and takes only options")
+        self._driver, self._words = drivers[0], words
+        self.job = self._first_job()
+
+    def cases(self, seed: int) -> Iterator[Drawn]:
+        """Each is valid and new, and they depend on the seed alone."""
+        rng, seen, misses = Random(seed), set[str](), 0
+        while misses < _MOST_MISSES:
+            drawn, misses = self._draw(Dice(rng)), misses + 1
+            if drawn and drawn.case.key not in seen:
+                seen.add(drawn.case.key)
+                misses = 0
+                yield drawn
+
+    def shrink(self, drawn: Drawn, fails: Callable[[Case], bool]) -> Case:
+        """Lower one choice at a time, as far as the case still fails, until none gives way."""
+        tried, deadline = {drawn.case.key}, monotonic() + _LONGEST_SHRINKING
+
+        def lowered(name: str, number: int) -> bool:
+            nonlocal drawn
+            smaller = self._draw(Dice(given={**drawn.choices, name: number}))
+            if not smaller or smaller.case.key in tried or monotonic() > deadline:
+                return False
+            tried.add(smaller.case.key)
+            if failed := fails(smaller.case):
+                drawn = smaller
+            return failed
+
+        before = None
+        while drawn is not before:
+            before = drawn
+            for name in before.choices:
+                while any(lowered(name, each) for each in _below(drawn.choices.get(name, 0))):
+                    pass
+        return drawn.case
+
+    def _first_job(self) -> Job:
+        """Options may suit only some shapes, as a tag does. Those that suit none are a mistake."""
+        rng = Random(0)
+        for _ in range(100):
+            try:
+                return self._job(Dice(rng))
+            except InputError:
+                continue
+        return self._job(Dice())
+
+    def _job(self, dice: Dice) -> Job:
+        options, descriptor = self._driver.sample(dice)
+        given = {word.partition("=")[0] for word in self._words}
+        words = (f"--{name.replace('_', '-')}={value}" for name, value in options.items())
+        drawn = [word for word in words if word.partition("=")[0] not in given]
+        return Job([*self._words, *drawn, descriptor], mode="C")
+
+    def _draw(self, dice: Dice) -> Drawn | None:
+        try:
+            cases = list(self._job(dice).cases(sharded=False))
+        except InputError:
+            return None
+        valid = [case for case in cases if case.problem.skip_reason() != INVALID_CASE]
+        return Drawn(dice.pick("alternative", valid), dice.rolled) if valid else None
+
+
+def _below(number: int) -> list[int]:
+    """The smallest first. Steps of a vector's width keep a ragged tail as it is."""
+    candidates = {
+        0,
+        1,
+        2,
+        number % 8,
+        number % 16,
+        number // 2,
+        number - 16,
+        number - 8,
+        number - 1,
+    }
+    return sorted(each for each in candidates if 0 <= each < number)

@@ -1,0 +1,94 @@
+"""What `--fill` does to a driver's usual data. Each change keeps the tensor's type."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from benchpy.tensors import fills
+from benchpy.tensors.dtypes import Array
+
+Change = Callable[[np.random.Generator, Array], Array]
+
+DEFAULT = "default"
+NAMES = (DEFAULT, "special", "offset", "negative", "constant", "extreme")
+
+# Zeros of either sign, and denormals of f32 and bf16.
+TINY = (0.0, -0.0, 2.0**-149, -(2.0**-130), 3 * 2.0**-128)
+NON_FINITE = (np.nan, np.inf, -np.inf)
+# With a mean this many times the spread, E[x^2] - E[x]^2 keeps only 8 of a variance's 24 bits.
+FAR_MEAN = 256
+# Far beyond f16, while a long sum of squares still fits f32.
+_HUGE = 2.0**40
+_WHOLE_NUMBER_LIMIT = 2**15 - 1
+
+
+def negative(rng: np.random.Generator, values: Array) -> Array:
+    return values if values.dtype.kind == "u" else np.asarray(-np.abs(values))
+
+
+def offset(rng: np.random.Generator, values: Array) -> Array:
+    if _is_integer(values):
+        return np.asarray(np.iinfo(values.dtype).max - values % 8, values.dtype)
+    return np.asarray(values + np.float32(FAR_MEAN / 2 * largest(values)), values.dtype)
+
+
+def constant(rng: np.random.Generator, values: Array) -> Array:
+    """Of three significant bits. Longer ones would round the same way at each step of a sum."""
+    fraction, exponent = np.frexp(values.ravel()[:1].astype(np.float64))
+    return np.full_like(values, np.ldexp(np.trunc(fraction * 8), exponent - 3).sum())
+
+
+def extreme(rng: np.random.Generator, values: Array) -> Array:
+    """An integer type's whole range, with its ends. Other types get whole numbers of 16 bits."""
+    low, high = -_WHOLE_NUMBER_LIMIT, _WHOLE_NUMBER_LIMIT
+    if _is_integer(values):
+        low, high = np.iinfo(values.dtype).min, np.iinfo(values.dtype).max
+    whole = rng.integers(low, high, values.shape, np.int32, endpoint=True)
+    return fills.sprinkled(rng, whole, [low, high]).astype(values.dtype)
+
+
+def huge(rng: np.random.Generator, values: Array) -> Array:
+    scale = min(_HUGE, _limit(values) / 2) / (largest(values) or 1)
+    return (values * np.float64(scale)).astype(values.dtype)
+
+
+def tiny(rng: np.random.Generator, values: Array) -> Array:
+    return fills.sprinkled(rng, values, TINY)
+
+
+def few_non_finite(rng: np.random.Generator, values: Array) -> Array:
+    """So few that most sums stay finite."""
+    return planted(rng, values, [*NON_FINITE, np.nan])
+
+
+def every_magnitude(rng: np.random.Generator, values: Array, top: int = 120) -> Array:
+    """From denormals to 2^top, for outputs of one input each. The usual values keep a share."""
+    anything = fills.spread(rng, values.shape, -127, top).clip(-_limit(values), _limit(values))
+    mixed = np.where(rng.integers(2, size=values.shape, dtype=bool), anything, values)
+    landmarks = [*NON_FINITE, *TINY]
+    return planted(rng, fills.sprinkled(rng, mixed.astype(values.dtype), landmarks), landmarks)
+
+
+def planted(rng: np.random.Generator, values: Array, landmarks: Sequence[float]) -> Array:
+    """One of each, as far as there is room. The first goes last, where vector loops end."""
+    if flat_size := values.size:
+        others = rng.choice(flat_size - 1, min(flat_size, len(landmarks)) - 1, replace=False)
+        places = [flat_size - 1, *others]
+        values.flat[places] = landmarks[: len(places)]
+    return values
+
+
+def largest(values: Array) -> float:
+    """The largest magnitude, without a copy of the tensor."""
+    return max(float(values.max(initial=0)), -float(values.min(initial=0)))
+
+
+def _is_integer(values: Array) -> bool:
+    return values.dtype.kind in "iu"
+
+
+def _limit(values: Array) -> float:
+    return 65504 if values.dtype == np.float16 else 2.0**127
+
+
+PLAIN: dict[str, Change] = {each.__name__: each for each in (offset, negative, constant, extreme)}
