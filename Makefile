@@ -28,10 +28,10 @@ lint: $(INSTALLED) $(DEV_INSTALLED)
 	$(BIN)/ruff format --check
 	@$(BIN)/clang-format --dry-run --Werror $(C_FILES) benchpy/backends/onednn/api.h
 	rm -rf build/typed && mkdir -p build/typed
-	cp -rs "$(CURDIR)/benchpy" "$(CURDIR)/benchmarks" build/typed
+	cp -rs "$(CURDIR)/benchpy" "$(CURDIR)/benchmarks" "$(CURDIR)/examples" build/typed
 	cp -rs "$(CURDIR)/reference" "$(CURDIR)/inputs" build/typed/benchpy
 	cd build/typed && ../../$(BIN)/mypy --config-file ../../pyproject.toml \
-		--cache-dir ../../.mypy_cache benchpy benchmarks ../../setup.py
+		--cache-dir ../../.mypy_cache benchpy benchmarks examples/*_kernel.py ../../setup.py
 
 format: $(DEV_INSTALLED)
 	$(BIN)/ruff check --fix-only

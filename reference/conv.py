@@ -4,8 +4,10 @@ Tap j links output o with input i (see `Axis`), and taps outside the input are d
 are [G,] OC/G, IC/G, kernel. Each pass is a matrix product per group, over (ic, tap) pairs.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from functools import reduce
 from math import prod
+from operator import iadd
 
 import numpy as np
 
@@ -18,9 +20,11 @@ _MATRIX_ELEMENTS = 1 << 21
 def forward(src: Array, weights: Array, bias: Array | None, axes: Sequence[Axis]) -> Float64Array:
     filters = _filters(weights, axes)
     groups, group_outputs = filters.shape[:2]
-    dst = np.zeros((groups, group_outputs, len(src) * prod(output_shape(axes))))
-    for some in _tap_sets(len(src) * src.shape[1], axes):
-        dst += _filter_matrix(filters, some) @ _tap_values(src, groups, some, axes)
+    sums = (
+        _filter_matrix(filters, some) @ _tap_values(src, groups, some, axes)
+        for some in _tap_sets(len(src) * src.shape[1], axes) or [[]]
+    )
+    dst: Float64Array = reduce(iadd, sums)
     if bias is not None:
         dst += bias.reshape(groups, group_outputs, 1)
     return dst.reshape(groups * group_outputs, len(src), *output_shape(axes)).swapaxes(0, 1)
@@ -68,7 +72,7 @@ def _filter_matrix(filters: Float64Array, some: Sequence[Tap]) -> Float64Array:
     """[group, oc, (ic, tap)]"""
     if len(some) < filters.shape[-1]:
         filters = filters.take([tap.number for tap in some], axis=-1)
-    return filters.reshape(*filters.shape[:2], -1)
+    return filters.reshape(*filters.shape[:2], prod(filters.shape[2:]))
 
 
 def _tap_values(src: Array, groups: int, some: Sequence[Tap], axes: Sequence[Axis]) -> Float64Array:
@@ -87,7 +91,7 @@ def _channel_rows(tensor: Array, groups: int) -> Float64Array:
     return rows.reshape(groups, channels // groups, batch * prod(spatial))
 
 
-def _tap_sets(planes: int, axes: Sequence[Axis]) -> Iterator[list[Tap]]:
+def _tap_sets(planes: int, axes: Sequence[Axis]) -> list[list[Tap]]:
     every = list(taps(axes))
     step = max(1, _MATRIX_ELEMENTS // max(1, planes * prod(output_shape(axes))))
-    return (every[first : first + step] for first in range(0, len(every), step))
+    return [every[first : first + step] for first in range(0, len(every), step)]

@@ -6,6 +6,7 @@ import shlex
 import subprocess
 import sys
 import tempfile
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ import pytest
 
 from benchpy import backends
 from benchpy.harness.context import GuardedContext, Limits
+from benchpy.harness.fuzzing import Fuzzer
 from benchpy.harness.trial import Trial
 from benchpy.kernels import isa as instruction_sets
 from benchpy.syntax.job import Job
@@ -58,7 +60,9 @@ def benchpy(words, report=True, command=COMMAND, **options):
     """Run the command, and read back the CSV that it wrote."""
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "report.csv")
-        command = [*command, *([f"--csv={path}"] if report else []), *split(words)]
+        words = split(words)
+        first = int(words[:1] == ["fuzz"])
+        command = [*command, *words[:first], *[f"--csv={path}"] * report, *words[first:]]
         done = subprocess.run(command, capture_output=True, text=True, timeout=500, **options)
         return Run(done.returncode, done.stdout, done.stderr, read_rows(path))
 
@@ -83,6 +87,15 @@ def problems(words):
     return [case.problem for case in Job(split(words)).cases()]
 
 
+def generated(words, count, seed):
+    """Problems as `benchpy fuzz` draws them."""
+    return [each.case.problem for each in islice(Fuzzer(split(words)).cases(seed), count)]
+
+
+def batch_text(words, count, seed):
+    return "\n".join(map(str, generated(words, count, seed)))
+
+
 def listed(words):
     return [case.key for case in Job(split(words)).cases()]
 
@@ -91,8 +104,10 @@ def dense_inputs(problem, seed=0):
     return problem.data_sets()[0].inputs(problem.tensors(), seed, 0)
 
 
-def verdict_of(problem, backend=NATIVE, isa=ISAS[0], threads=1, seed=0, step=Trial.check):
-    trial = Trial(backend, problem, Limits(threads, isa), seed)
+def verdict_of(
+    problem, backend=NATIVE, isa=ISAS[0], threads=1, seed=0, step=Trial.check, fill="default"
+):
+    trial = Trial(backend, problem, Limits(threads, isa), seed, [fill])
     try:
         step(trial)
     except Exception as error:

@@ -1,14 +1,20 @@
-"""Kernels that are wrong on purpose must fail. Each is `native` with a fault added around it."""
+"""The checker, on `native` with faults added around it. test_planted_bugs.py has users' kernels."""
 
 import numpy as np
 import pytest
-from support import NATIVE, native_outputs, problems, verdict_of
+from support import NATIVE, benchpy, native_outputs, problems, verdict_of
 
 from benchpy.backends.protocol import Backend, Plan
 from benchpy.harness.trial import Trial
 
-LRN, BNORM = "--lrn ic9ih3", "--bnorm --flags=CH mb8ic3ih7"
-LSTM = "--rnn --alg=VANILLA_LSTM l2t20mb4sic200"
+SCRATCH_READER = """
+import benchpy, ctypes
+
+def prepare(problem, inputs, context):
+    address, dst = context.scratch(40).ctypes.data, context.tensor("dst").data
+    run = lambda: (dst.put(range(3), inputs["src"]), ctypes.string_at(address + {}, 1))
+    return benchpy.Plan("mine", run, context.outputs)
+"""
 CONV = "--conv ic32ih9oc8kh3ph1"
 
 
@@ -16,13 +22,17 @@ def faulty(before=None, after=None, words=None):
     """`before` edits the inputs, `after` the outputs; `words` is a problem solved instead."""
 
     def prepare(problem, inputs, context):
-        edited = {name: values.copy() for name, values in inputs.items()}
-        if before:
-            before(edited)
-        outputs = native_outputs(problems(words)[0] if words else problem, edited)
-        if after:
-            after(outputs)
-        return Plan("faulty", lambda: None, lambda: outputs)
+        outputs = {}
+
+        def run():
+            edited = {name: values.copy() for name, values in inputs.items()}
+            if before:
+                before(edited)
+            outputs.update(native_outputs(problems(words)[0] if words else problem, edited))
+            if after:
+                after(outputs)
+
+        return Plan("faulty", run, lambda: outputs)
 
     return Backend("faulty", prepare)
 
@@ -55,60 +65,24 @@ FAULTS = {
         "--conv --alg=wino --dir=BWD_W mb8ic1ih300oc1kh3",
         faulty(setting("diff_dst", (7, 0, 297, 297), 0)),
     ),
-    "src cut to f16": (CONV, faulty(to_f16("src"))),
-    "weights cut to f16, long sum": ("--conv ic512ih5oc8kh3", faulty(to_f16("weights"))),
-    "a flipped kernel": (CONV, faulty(setting("weights", ..., lambda w: w[..., ::-1].copy()))),
-    "one dropped tap": (CONV, faulty(setting("weights", (7, 31, 2, 2), 0))),
-    "no bias": (CONV, faulty(setting("bias", ..., 0))),
-    "one element a little off": (
-        CONV,
-        faulty(after=setting("dst", (1, 7, 8, 8), lambda y: y + 1e-3)),
+    "f16 in a long Winograd gradient": (
+        "--conv --alg=wino --dir=BWD_W mb8ic2ih200oc2kh3",
+        faulty(to_f16("src")),
+    ),
+    "a dropped tap, though tf32 is allowed": (
+        "--conv --attr-fpmath=tf32 ic512ih5oc8kh3",
+        faulty(setting("weights", (7, 31, 2, 2), 0)),
     ),
     "one NaN": (CONV, faulty(after=setting("dst", (0, 0, 0, 0), np.nan))),
-    "one pixel left out of a long gradient": (
-        "--conv --dir=BWD_W mb8ic1ih300oc1kh1",
-        faulty(setting("diff_dst", (7, 0, 299, 299), 0)),
-    ),
-    "the wrong divisor": (
-        "--pool --alg=avg_np ic2ih6kh3ph1",
-        faulty(words="--pool --alg=avg_p ic2ih6kh3ph1"),
-    ),
-    "padding read as zero": (
-        "--pool mb1ic1ih9kh7ph1",
-        faulty(after=setting("dst", (..., 0), lambda y: np.maximum(y, 0))),
-    ),
-    "a maximum cut to f16": ("--pool ic2ih6kh2", faulty(to_f16("src"))),
-    "the last of equal maxima": (
-        "--pool --dir=BWD_D ic2iw8kw2",
-        faulty(setting("src", ..., lambda x: x + np.arange(8, dtype=np.float32) * 1e-6)),
-    ),
-    "an LRN that only copies": (LRN, faulty(words="--lrn ic9ih3alpha0")),
-    "an LRN window off by one": (LRN, faulty(words="--lrn ic9ih3ls7alpha0.000170898")),
-    "one channel of an LRN gradient a little off": (
-        "--lrn --dir=BWD_D ic9ih3",
-        faulty(setting("diff_dst", np.s_[:, 8], lambda dy: dy * 0.999)),
-    ),
-    "an unbiased variance": (
-        BNORM,
-        faulty(after=setting("variance", ..., lambda v: v * 392 / 391)),
-    ),
-    "a forgotten eps": (BNORM, faulty(words="--bnorm --flags=CH mb8ic3ih7eps0.0624")),
-    "normalized f16 data": (BNORM, faulty(to_f16("src"))),
     "a gradient that ignores the relu": (
         "--bnorm --dir=BWD_D --flags=R ic3ih7",
         faulty(words="--bnorm --dir=BWD_D ic3ih7"),
     ),
     "gelu by tanh": ("--eltwise --alg=gelu_erf 99", faulty(words="--eltwise --alg=gelu_tanh 99")),
-    "tanh of f16": ("--eltwise --alg=tanh 99", faulty(to_f16("src"))),
     "the wrong side of a clip": (
         "--eltwise --dir=BWD_D --alg=clip --beta=2 999",
         faulty(words="--eltwise --dir=BWD_D --alg=clip_v2 --beta=2 999"),
     ),
-    "swapped gates": (
-        LSTM,
-        faulty(setting("bias", np.s_[:, :, :2], lambda b: b[:, :, ::-1].copy())),
-    ),
-    "recurrent weights cut to f16": (LSTM, faulty(to_f16("weights_iter"))),
     "a gradient from f16 states": (
         "--rnn --prop=BWD_DW --alg=VANILLA_GRU l2t20mb4sic200",
         faulty(to_f16("src_iter")),
@@ -116,11 +90,6 @@ FAULTS = {
     "gradients overwritten, not added": (
         "--rnn --prop=BWD_DW t2sic4",
         faulty(setting("diff_bias", ..., 0)),
-    ),
-    "truncation": ("--reorder --ddt=s8 99", faulty(setting("src", ..., np.trunc))),
-    "ties away from zero": (
-        "--reorder --ddt=s8 999",
-        faulty(setting("src", ..., lambda x: np.trunc(x + np.copysign(0.5, x)))),
     ),
     "s32 through a float": (
         "--reorder --sdt=s32 --ddt=s32 99",
@@ -137,13 +106,65 @@ def test_a_wrong_kernel_fails_and_its_twin_passes(fault):
     assert verdict_of(problem, faulty()).status == "PASSED"
 
 
-def test_a_one_pass_variance_fails():
-    def prepare(problem, inputs, context):
-        outputs, src = native_outputs(problem, inputs), inputs["src"]
-        outputs["variance"] = (src * src).mean(axis=(0, 2, 3)) - src.mean(axis=(0, 2, 3)) ** 2
-        return Plan("one_pass", lambda: None, lambda: outputs)
+@pytest.mark.parametrize(
+    ("mode", "status"), [("strict", "FAILED"), ("tf32", "PASSED"), ("bf16", "PASSED")]
+)
+@pytest.mark.parametrize(
+    ("words", "name"),
+    [
+        ("--conv {} ic9ih9oc8kh3", "src"),
+        ("--conv --alg=wino {} ic9ih9oc8kh3", "src"),
+        ("--rnn {} t3sic9", "weights_iter"),
+    ],
+)
+def test_fpmath_allows_narrow_operands(words, name, mode, status):
+    (problem,) = problems(words.format(f"--attr-fpmath={mode}"))
+    assert verdict_of(problem, faulty(to_f16(name))).status == status
 
-    assert "[VARIANCE]" in verdict_of(problems(BNORM)[0], Backend("", prepare)).details
+
+def test_work_done_in_prepare_does_not_count():
+    def prepare(problem, inputs, context):
+        outputs = native_outputs(problem, dict(inputs))
+        return Plan("early", lambda: None, lambda: outputs)
+
+    for words in (CONV, "--eltwise 1", "--reorder 300x300"):
+        verdict = verdict_of(problems(words)[0], Backend("", prepare))
+        assert verdict.reason == "wrong on a second call with other data"
+
+
+@pytest.mark.parametrize("place", [-1, 40])
+def test_scratch_is_guarded_to_the_byte(tmp_path, place):
+    (tmp_path / "mine.py").write_text(SCRATCH_READER.format(place))
+    run = benchpy("--backend=mine.py --reorder 3", cwd=tmp_path)
+    assert run.column("reason") == ["crashed: SIGSEGV"]
+    assert "of scratch" in run.out
+
+
+@pytest.mark.parametrize(("algorithm", "status"), [("direct", "FAILED"), ("wino", "PASSED")])
+def test_only_winograd_may_spread_a_nan(algorithm, status):
+    def spread(outputs):
+        outputs["dst"][..., :-1][np.isnan(outputs["dst"][..., 1:])] = np.nan
+
+    (problem,) = problems(f"--conv --alg={algorithm} ic4ih9oc2kh3")
+    assert verdict_of(problem, faulty(after=spread), fill="special").status == status
+
+
+def test_each_named_fill_is_what_its_name_says():
+    (problem,), (integers,) = problems(CONV), problems("--reorder --sdt=s8 999")
+
+    def src(problem, fill):
+        sets = enumerate(problem.data_sets_of(fill))
+        return np.stack([each.inputs(problem.tensors(), 0, n)["src"] for n, each in sets])
+
+    special, offset = src(problem, "special"), src(problem, "offset")
+    finite = special[np.isfinite(special)]
+    assert np.isnan(special).any() and np.isposinf(special).any() and np.isneginf(special).any()
+    assert set(np.signbit(finite[finite == 0])) == {False, True}
+    assert 0 < abs(finite[finite != 0]).min() < 1e-38 and abs(finite).max() > 1e12
+    assert offset.mean() > 100 * offset.std()
+    assert src(problem, "negative").max() < 0
+    assert len(np.unique(src(problem, "constant"))) == 1
+    assert {-128, 127} < set(src(integers, "extreme").flat)
 
 
 def test_a_failure_shows_the_tensor_the_index_both_values_and_the_bound():

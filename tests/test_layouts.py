@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from shapes import TAGS
 
+from benchpy.drivers.dice import TAGS
 from benchpy.errors import InputError
 from benchpy.tensors import tags
 from benchpy.tensors.layout import Layout
@@ -56,7 +56,7 @@ def test_overlapping_strides_are_refused():
         Layout.from_strides((3, 1), (2, 4))
 
 
-@given(TAGS, st.lists(st.integers(1, 9), min_size=2, max_size=5))
+@given(st.sampled_from(TAGS), st.lists(st.integers(1, 9), min_size=2, max_size=5))
 def test_what_is_written_reads_back(tag, shape):
     layout = Layout.from_tag(tag, shape)
     tensor, flat = np.arange(1, np.prod(shape) + 1).reshape(shape), np.full(layout.size, -1)

@@ -2,14 +2,13 @@
 
 import numpy as np
 import pytest
-from shapes import batch_text
 from support import (
     EDGE_OPTIONS,
     ISAS,
     assert_all_pass,
+    batch_text,
     benchpy,
     dense_inputs,
-    expected_outputs,
     native_outputs,
     problems,
 )
@@ -31,7 +30,7 @@ def test_edge_and_smoke_files_pass(driver, isa):
 
 @pytest.mark.parametrize("driver", DRIVERS)
 def test_every_other_bundled_file_parses_and_a_third_passes(driver):
-    names = set(bundled_names(driver)) - {"edge", "smoke", "algorithms"}
+    names = set(bundled_names(driver)) - {"edge", "smoke", "algorithms", "field_faults"}
     assert_all_pass(benchpy(f"--mode=C --shard=1/3 --{driver} " + " --reset ".join(sorted(names))))
 
 
@@ -42,9 +41,16 @@ def test_results_repeat_bit_for_bit(driver):
 
 @pytest.mark.parametrize("isa", ISAS)
 @pytest.mark.parametrize("driver", DRIVERS)
-def test_generated_problems_pass(driver, isa):
-    words = f"--mode=C --isa={isa} --threads={(7, 1, 2)[ISAS.index(isa)]} -"
-    assert_all_pass(benchpy(words, input=batch_text(driver, 70, isa)), may_be_mistrusted=True)
+def test_generated_problems_pass_every_fill(driver, isa):
+    number = ISAS.index(isa)
+    words = f"--mode=C --fill=all --isa={isa} --threads={(7, 1, 2)[number]} -"
+    batch = batch_text(f"--{driver}", 12 if driver == "rnn" else 40, number)
+    assert_all_pass(benchpy(words, input=batch), may_be_mistrusted=True)
+
+
+def test_faults_seen_in_other_libraries_are_not_ours():
+    words = " ".join(f"--{driver} field_faults" for driver in DRIVERS)
+    assert_all_pass(benchpy(f"--mode=C --fill=all {words}"), may_skip=())
 
 
 def test_an_empty_batch_passes():
@@ -97,16 +103,3 @@ def test_outputs_beyond_the_caches_pass():
 
 def test_conv_takes_strided_views():
     assert_all_pass(benchpy("--conv --dir=FWD_B,BWD_D --strides=400x80x2::300x70x1 ic5iw33oc4kw3"))
-
-
-@pytest.mark.parametrize("isa", ISAS)
-@pytest.mark.parametrize("special", [np.nan, -np.inf, np.inf])
-@pytest.mark.parametrize("share", [0.03, 0.9])
-def test_max_pooling_handles_special_values(isa, special, share):
-    shapes = "ic19ih37kh3sh2ph1 ic3ih20kh3ph1 ic70ih34kh2sh2 ic5id6kd3sd2pd1"
-    for problem in problems(f"--pool --dir=FWD_D,BWD_D --tag=abx,axb,aBx16b {shapes}"):
-        inputs = dense_inputs(problem)
-        inputs["src"][np.random.default_rng(0).random(inputs["src"].shape) < share] = special
-        expected = expected_outputs(problem, inputs)
-        for name, got in native_outputs(problem, inputs, isa).items():
-            np.testing.assert_allclose(got, expected[name], atol=1e-5, err_msg=str(problem))

@@ -56,7 +56,7 @@ def test_sixteen_lanes_pass_without_avx512_under_the_sanitizers(tmp_path):
     reason="needs `make arm`, gcc-aarch64-linux-gnu and qemu-user",
 )
 def test_neon_passes_under_qemu(tmp_path):
-    options = BUILD["BUILDS"]["neon"].options
+    options = [*BUILD["BUILDS"]["neon"].options, "-DQUICK_BUILD"]
     build_package(tmp_path, "neon", ARM_COMPILER, options, ARM / "include/python3.11")
     path = os.pathsep.join(map(str, (tmp_path, ARM / "packages")))
     emulator = ["qemu-aarch64", "-cpu", "cortex-a72", "-L", "/usr/aarch64-linux-gnu"]

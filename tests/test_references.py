@@ -3,13 +3,19 @@
 import numpy as np
 import pytest
 from benchpy.reference import Axis, conv, lrn, pool, reorder
-from shapes import CELLS
 from support import dense_inputs, expected_outputs, problems
 
 from benchpy.syntax.attributes import ELTWISE_ALGORITHMS
 
 LINE = np.array([[[1.0, -2.0, 3.0, -4.0, 5.0]]])
 STEP = 1e-6
+CELLS = (
+    *(f"--activation={name}" for name in ("RELU", "TANH", "LOGISTIC")),
+    *(f"--alg={kind}_{name}" for kind in ("VANILLA", "LBR") for name in ("GRU", "AUGRU")),
+    "--alg=VANILLA_LSTM",
+    "--alg=VANILLA_LSTM --with-peephole=true",
+    "--alg=VANILLA_LSTM --with-peephole=true --with-projection=true",
+)
 
 # The options and shape, and the backward passes that together give every gradient.
 GRADIENTS = [

@@ -20,7 +20,7 @@ def pool(problem, tensors):
     src, dst, name = tensors["src"], tensors["dst"], problem.shape.name
     if name == "accumulates":
         calls += 1
-        dst[...] = src + (calls > 2)
+        dst[...] = src + (calls > 4)
         return
     if name != "idle":
         dst[...] = src

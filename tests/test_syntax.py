@@ -3,8 +3,7 @@
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from shapes import COMMANDS
-from support import listed, problems
+from support import generated, listed
 
 from benchpy.drivers import DRIVERS
 from benchpy.errors import InputError
@@ -37,16 +36,15 @@ def test_problems_print_in_deduced_form(typed, printed):
 
 
 @pytest.mark.parametrize("driver", DRIVERS)
-@given(data=st.data())
-def test_a_printed_problem_reads_back(driver, data):
-    (problem,) = problems(data.draw(COMMANDS[driver]))
-    assert read_problem(problem.words()) == problem
+def test_a_printed_problem_reads_back(driver):
+    for problem in generated(f"--{driver}", 100, 0):
+        assert read_problem(problem.words()) == problem
 
 
 @pytest.mark.parametrize("driver", DRIVERS)
 @given(data=st.data())
 def test_damaged_text_gives_cases_or_a_clear_error(driver, data):
-    text = data.draw(COMMANDS[driver])
+    text = str(*generated(f"--{driver}", 1, data.draw(st.integers(0, 999))))
     place = data.draw(st.integers(0, len(text)))
     damage = data.draw(st.text("019-=:,x.+_ nhe\\é", max_size=3))
     try:

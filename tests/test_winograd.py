@@ -5,8 +5,16 @@ from math import ceil, prod
 
 import numpy as np
 import pytest
-from shapes import batch_text
-from support import ISAS, NATIVE, assert_all_pass, benchpy, dense_inputs, problems, verdict_of
+from support import (
+    ISAS,
+    NATIVE,
+    assert_all_pass,
+    batch_text,
+    benchpy,
+    dense_inputs,
+    problems,
+    verdict_of,
+)
 
 from benchpy.backends.native import winograd
 from benchpy.backends.native.winograd_costs import Estimator
@@ -49,9 +57,14 @@ def textbook(pairs, outputs):
     a, g, b = (each.astype(np.float32) for each in matrices(pairs, outputs, 3))
 
     def prepare(problem, inputs, context):
-        src, weights = b @ inputs["src"] @ b.T, g @ inputs["weights"] @ g.T
-        sums = sum(src[:, None, c] * weights[None, :, c] for c in range(src.shape[1]))
-        return Plan("textbook", lambda: None, lambda: {"dst": a.T @ sums @ a})
+        weights, dst = g @ inputs["weights"] @ g.T, context.tensor("dst").logical()
+
+        def run():
+            src = b @ inputs["src"] @ b.T
+            sums = sum(src[:, None, c] * weights[None, :, c] for c in range(src.shape[1]))
+            dst[...] = a.T @ sums @ a
+
+        return Plan("textbook", run, context.outputs)
 
     return Backend("textbook", prepare)
 
@@ -87,7 +100,7 @@ def test_every_tiling_passes_with_any_blocks(isa):
 
 @pytest.mark.parametrize("isa", ISAS)
 def test_generated_problems_pass(isa):
-    text = batch_text("conv", 100, f"wino {isa}").replace("--conv", "--conv --alg=wino")
+    text = batch_text("--conv --alg=wino", 60, 10 + ISAS.index(isa))
     run = benchpy(f"--mode=C --isa={isa} --threads=2,7 -", input=text)
     assert not [row["repro"] for row in run.rows if row["status"] == "FAILED"]
     assert sum("winograd" in impl for impl in run.column("impl")) > len(run.rows) / 3

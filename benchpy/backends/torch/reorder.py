@@ -12,7 +12,9 @@ from benchpy.tensors.dtypes import is_integer, numpy_type
 def prepare(problem: Reorder, _: Tensors, context: Context) -> Plan:
     require(not problem.operands and not problem.sum, "copies without scales, zero points or a sum")
     if is_integer(problem.ddt):
-        fits = is_integer(problem.sdt) and np.can_cast(numpy_type(problem.sdt), numpy_type(problem.ddt))
+        fits = is_integer(problem.sdt) and np.can_cast(
+            numpy_type(problem.sdt), numpy_type(problem.ddt)
+        )
         require(fits, "truncates and wraps where a reorder rounds and saturates")
     device = Device(problem, context)
     src, dst = device.tensor("src"), device.tensor("dst")

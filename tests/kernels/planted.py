@@ -1,0 +1,223 @@
+"""The kernels of twins.py with bugs in them, as a user's file. A problem's name picks the bug."""
+
+import ctypes
+from functools import partial
+from typing import Any, NamedTuple
+
+import ml_dtypes
+import numpy as np
+import twins
+
+CONV = "--conv ic32ih9oc8kh3ph1"
+LONG_GRADIENT = "--conv --dir=BWD_W mb8ic2ih300oc2kh1"
+MAX, AVERAGE = "--pool ic3ih9kh3sh2ph1", "--pool --alg=avg_np ic3ih9kh3sh2ph1"
+LRN, BNORM = "--lrn ic9ih3", "--bnorm --flags=CHR mb8ic9ih7"
+RELU, TANH = "--eltwise --alg=relu 3x67_", "--eltwise --alg=tanh 3x67_"
+GELU, LOGISTIC = "--eltwise --alg=gelu_tanh 3x67_", "--eltwise --alg=logistic 3x67_"
+LSTM = "--rnn --alg=VANILLA_LSTM t8mb4sic40"
+TO_S8 = "--reorder --ddt=s8 --dtag=ba 9x67_"
+
+
+class Bug(NamedTuple):
+    problem: str
+    kernel: Any
+    # A part of the reason or of the lines above it.
+    symptom: str = "errors:"
+
+
+def twin(problem, tensors, **changes):
+    getattr(twins, problem.driver)(problem, tensors, **changes)
+
+
+def but(**changes):
+    return partial(twin, **changes)
+
+
+def given(name, change):
+    return lambda problem, tensors: twin(problem, {**tensors, name: change(tensors[name].copy())})
+
+
+def cut(name, dtype):
+    return given(name, lambda values: values.astype(dtype).astype(np.float32))
+
+
+def without(name, index):
+    def zeroed(values):
+        values[index] = 0
+        return values
+
+    return given(name, zeroed)
+
+
+def then(meddle):
+    return lambda problem, tensors: (twin(problem, tensors), meddle(tensors))
+
+
+def storing(store):
+    """`store(dst, right values)` takes the place of the plain store."""
+
+    def kernel(problem, tensors):
+        right = np.empty_like(tensors["dst"])
+        twin(problem, {**tensors, "dst": right})
+        store(tensors["dst"], right)
+
+    return kernel
+
+
+def outside(name, end, access):
+    def meddle(tensors):
+        array = tensors[name]
+        access(array.ctypes.data + (array.nbytes if end else -array.itemsize), array.itemsize)
+
+    return then(meddle)
+
+
+def write(address, size):
+    ctypes.memset(address, 0, size)
+
+
+def keeping(name):
+    """As a kernel does that packs an operand on its first call."""
+    kept = {}
+    return given(name, lambda values: kept.setdefault(values.shape, values))
+
+
+def nudge(tensors):
+    tensors["dst"].flat[777_777] *= 1.0001
+
+
+def crude_tanh(x):
+    x = x.clip(-4.97, 4.97)
+    return (
+        x
+        * (135135 + x**2 * (17325 + x**2 * (378 + x**2)))
+        / (135135 + x**2 * (62370 + x**2 * (3150 + 28 * x**2)))
+    )
+
+
+def tanh_by_exp(x):
+    return (np.exp(2 * x) - 1) / (np.exp(2 * x) + 1)
+
+
+def gelu_as_a_quotient(problem, tensors):
+    """x^2 / x for x, as a rational approximation has it: right until the square overflows."""
+    twin(problem, tensors)
+    x = tensors["src"]
+    np.divide(tensors["dst"] * x, x, out=tensors["dst"], where=np.isfinite(x) & (x > 1))
+
+
+def one_pass_variance(src):
+    return twins.mean_of(src * src) - twins.mean_of(src) ** 2
+
+
+def truncated_to_bf16(values):
+    return (values.view(np.uint32) & 0xFFFF0000).view(np.float32)
+
+
+UNDER_THE_DEFAULT_FILL = {
+    "conv_src_cut_to_bf16": Bug(CONV, cut("src", ml_dtypes.bfloat16)),
+    "conv_src_cut_to_f16": Bug(CONV, cut("src", np.float16)),
+    "conv_weights_cut_to_f16": Bug("--conv ic512ih5oc8kh3", cut("weights", np.float16)),
+    "conv_long_gradient_of_f16": Bug(LONG_GRADIENT, cut("src", np.float16)),
+    "conv_long_gradient_drops_a_pixel": Bug(LONG_GRADIENT, without("diff_dst", (7, 1, 299, 299))),
+    "conv_f16_accumulation": Bug(CONV, but(accumulator=np.float16)),
+    "conv_flipped_kernel": Bug(CONV, given("weights", lambda w: w[..., ::-1, ::-1])),
+    "conv_transposed_kernel": Bug(CONV, given("weights", lambda w: w.swapaxes(2, 3))),
+    "conv_dropped_last_channel": Bug(CONV, without("src", np.s_[:, -1])),
+    "conv_dropped_tap": Bug(CONV, without("weights", (7, 31, 2, 2))),
+    "conv_no_bias": Bug(CONV, without("bias", ...)),
+    "conv_one_in_a_million": Bug(
+        "--conv mb4ic1ih128oc16kh1", then(nudge), "errors:1 total:1048576"
+    ),
+    "conv_accumulated_output": Bug(CONV, storing(lambda dst, y: np.add(dst, y, out=dst))),
+    "conv_accumulates_unless_nan": Bug(
+        CONV, storing(lambda dst, y: np.add(np.nan_to_num(dst), y, out=dst)), "second call"
+    ),
+    "conv_keeps_its_first_weights": Bug(CONV, keeping("weights")),
+    "conv_writes_past_dst": Bug(CONV, outside("dst", 1, write), "past the end of dst"),
+    "conv_writes_before_dst": Bug(CONV, outside("dst", 0, write), "wrote outside dst"),
+    "conv_reads_past_weights": Bug(
+        CONV, outside("weights", 1, ctypes.string_at), "past the end of weights"
+    ),
+    "pool_wrong_divisor": Bug(AVERAGE, but(alg="avg_p")),
+    "pool_padding_read_as_zero": Bug("--pool mb1ic1ih9kh7ph1", but(lowest=0)),
+    "pool_maximum_of_f16": Bug(MAX, cut("src", np.float16)),
+    "pool_last_of_equal_maxima": Bug("--pool --dir=BWD_D ic2iw9kw3", but(beats=np.greater_equal)),
+    "pool_starts_from_its_output": Bug(
+        MAX, storing(lambda dst, y: np.fmax(dst, y, out=dst)), "second call"
+    ),
+    "pool_unwritten_last_column": Bug(
+        MAX, storing(lambda dst, y: np.copyto(dst[..., :-1], y[..., :-1])), "not written"
+    ),
+    "pool_reads_before_src": Bug(
+        MAX, outside("src", 0, ctypes.string_at), "4 bytes before the start of src"
+    ),
+    "lrn_window_off_by_one": Bug(LRN, but(shift=1)),
+    "lrn_divisor_clipped_at_the_border": Bug(LRN, but(clips_divisor=True)),
+    "lrn_only_copies": Bug(LRN, lambda _, tensors: np.copyto(tensors["dst"], tensors["src"])),
+    "lrn_gradient_of_f16": Bug("--lrn --dir=BWD_D ic9ih3", cut("diff_dst", np.float16)),
+    "bnorm_unbiased_variance": Bug(
+        BNORM, but(variance_of=lambda src: twins.two_pass_variance(src) * 392 / 391)
+    ),
+    "bnorm_one_pass_variance": Bug(BNORM, but(variance_of=one_pass_variance), "[VARIANCE]"),
+    "bnorm_no_eps": Bug(BNORM + "eps1e-4", but(eps=0)),
+    "bnorm_src_cut_to_f16": Bug(BNORM, cut("src", np.float16)),
+    "bnorm_modifies_src": Bug(BNORM, then(lambda tensors: tensors["src"].fill(0)), "read-only"),
+    "eltwise_crude_tanh": Bug(TANH, but(tanh=crude_tanh)),
+    "eltwise_overflow_inside_gelu": Bug(GELU, but(tanh=tanh_by_exp)),
+    "eltwise_keeps_its_first_input": Bug(TANH, keeping("src")),
+    "eltwise_modifies_src_from_c": Bug(
+        RELU, then(lambda tensors: write(tensors["src"].ctypes.data + 8, 4)), "input src, at byte 8"
+    ),
+    "rnn_swapped_gates": Bug(LSTM, but(order=(1, 0, 2, 3))),
+    "rnn_crude_tanh": Bug(
+        LSTM, but(tanh=lambda x: x.clip(-3, 3) * (27 + x * x) / (27 + 9 * x * x))
+    ),
+    "rnn_recurrent_weights_cut_to_f16": Bug(LSTM, cut("weights_iter", np.float16)),
+    "rnn_ignores_the_first_cell_state": Bug(LSTM, without("src_iter_c", ...)),
+    "reorder_truncation_for_rounding": Bug(TO_S8, but(rounded=np.trunc)),
+    "reorder_ties_away_from_zero": Bug(TO_S8, but(rounded=lambda x: np.trunc(x + np.sign(x) / 2))),
+    "reorder_wraps_around": Bug(TO_S8, but(saturates=False)),
+    "reorder_truncation_to_bf16": Bug("--reorder --ddt=bf16 99_", given("src", truncated_to_bf16)),
+    "reorder_expects_a_zeroed_output": Bug(
+        TO_S8, storing(lambda dst, y: np.copyto(dst, y, where=y != 0))
+    ),
+}
+
+ONLY_UNDER_OTHER_FILLS = {
+    "conv_swallows_nan": Bug(CONV, given("src", np.nan_to_num), "fill special"),
+    "conv_clamps_to_f16s_range": Bug(
+        CONV,
+        given("src", lambda x: np.where(np.isinf(x), x, x.clip(-65504, 65504))),
+        "fill special",
+    ),
+    "pool_max_swallows_nan": Bug(MAX, but(larger=np.fmax), "fill special"),
+    "pool_max_swallows_a_later_nan": Bug(
+        MAX, but(larger=lambda best, x: np.where(x > best, x, best)), "fill special"
+    ),
+    "pool_max_starts_from_a_finite_value": Bug(MAX, but(lowest=-1e30), "fill special"),
+    "bnorm_relu_swallows_nan": Bug(BNORM, but(relu=np.fmax), "fill special"),
+    "eltwise_relu_swallows_nan": Bug(
+        "--eltwise --alg=relu 5_", but(larger=np.fmax), "fill special"
+    ),
+    "eltwise_late_overflow_inside_gelu": Bug(GELU, gelu_as_a_quotient, "fill special"),
+    "eltwise_overflow_inside_logistic": Bug(
+        LOGISTIC,
+        lambda _, t: np.copyto(t["dst"], np.exp(t["src"]) / (1 + np.exp(t["src"]))),
+        "fill special",
+    ),
+    "rnn_overflow_inside_a_gate": Bug(
+        LSTM, but(logistic=lambda z: np.exp(z) / (1 + np.exp(z))), "fill special"
+    ),
+    "reorder_swallows_nan": Bug(
+        "--reorder --ddt=f16 99_", given("src", np.nan_to_num), "fill special"
+    ),
+}
+BUGS = UNDER_THE_DEFAULT_FILL | ONLY_UNDER_OTHER_FILLS
+
+
+def by_name(problem, tensors):
+    BUGS[problem.shape.name].kernel(problem, tensors)
+
+
+conv = pool = lrn = bnorm = eltwise = rnn = reorder = by_name

@@ -1,0 +1,128 @@
+"""Right kernels in plain f32 numpy, as a user's file. They share no code with the references.
+
+The keyword arguments are the places where planted.py puts a bug.
+"""
+
+from functools import reduce
+from itertools import product
+
+import numpy as np
+
+np.seterr(all="ignore")
+F32 = np.float32
+
+
+def windows(problem, src, padding):
+    """Each tap, with the input under it at every output."""
+    ends = zip(problem.padding, np.maximum(problem.right_padding, 0), strict=True)
+    padded = np.pad(src, [(0, 0), (0, 0), *ends], constant_values=padding)
+    for tap in product(*map(range, problem.kernel)):
+        places = (
+            slice(j * (a.dilation + 1), j * (a.dilation + 1) + a.output * a.stride, a.stride)
+            for j, a in zip(tap, problem.shape.axes, strict=True)
+        )
+        yield tap, padded[:, :, *places]
+
+
+def conv(problem, tensors, accumulator=F32):
+    """2D, without groups: forward, and backward for weights."""
+    taps = windows(problem, tensors["src"], 0)
+    if problem.dir == "BWD_W":
+        for tap, under in taps:
+            rows = [
+                each.swapaxes(0, 1).reshape(each.shape[1], -1)
+                for each in (tensors["diff_dst"], under)
+            ]
+            tensors["diff_weights"][..., *tap] = rows[0] @ rows[1].T
+        return
+    total = np.zeros(tensors["dst"].shape, accumulator)
+    for tap, under in taps:
+        total += np.einsum("nchw,oc->nohw", under, tensors["weights"][..., *tap])
+    tensors["dst"][...] = total + tensors["bias"][:, None, None]
+
+
+def pool(problem, tensors, larger=np.maximum, lowest=-np.inf, alg=None, beats=np.greater):
+    src, alg = tensors["src"], alg or problem.alg
+    if problem.dir == "BWD_D":  # max, in 1D and without padding
+        best, winner = np.full_like(tensors["diff_dst"], -np.inf), 0
+        for (tap,), under in windows(problem, src, 0):
+            winner, best = np.where(beats(under, best), tap, winner), np.maximum(best, under)
+        n, c, o = np.indices(best.shape)
+        tensors["diff_src"][...] = 0
+        np.add.at(tensors["diff_src"], (n, c, o * problem.strides[0] + winner), tensors["diff_dst"])
+    elif alg == "max":
+        taps = (under for _, under in windows(problem, src, lowest))
+        tensors["dst"][...] = reduce(larger, taps)
+    else:
+        counted = windows(problem, np.ones_like(src), alg == "avg_p")
+        sums, counts = (sum(x for _, x in each) for each in (windows(problem, src, 0), counted))
+        tensors["dst"][...] = sums / counts
+
+
+def lrn(problem, tensors, shift=0, clips_divisor=False):
+    """Across channels."""
+    src, shape = tensors["src"], problem.shape
+
+    def window_sums(terms):
+        reach = (shape.ls - 1) // 2
+        spans = (slice(max(0, c - reach + shift), c + reach + 1 + shift) for c in range(shape.ic))
+        return np.stack([terms[:, span].sum(axis=1) for span in spans], axis=1)
+
+    weight = F32(shape.alpha) / (window_sums(np.ones_like(src)) if clips_divisor else shape.ls)
+    base = shape.k + weight * window_sums(src * src)
+    if problem.dir != "BWD_D":
+        tensors["dst"][...] = src * base**-shape.beta
+        return
+    own = tensors["diff_dst"] * base**-shape.beta
+    tensors["diff_src"][...] = own - 2 * shape.beta * weight * src * window_sums(own * src / base)
+
+
+def mean_of(values):
+    return values.mean(axis=(0, 2, 3), keepdims=True)
+
+
+def two_pass_variance(src):
+    return mean_of(np.square(src - mean_of(src)))
+
+
+def bnorm(problem, tensors, variance_of=two_pass_variance, relu=np.maximum, eps=None):
+    """2D, forward, with the flags C and H."""
+    src, eps = tensors["src"], problem.eps if eps is None else eps
+    mean, variance = mean_of(src), variance_of(src)
+    scale, shift = (tensors[name][:, None, None] for name in ("scale", "shift"))
+    dst = (src - mean) / np.sqrt(variance + eps) * scale + shift
+    tensors["dst"][...] = relu(dst, 0) if "R" in problem.flags else dst
+    tensors["mean"][...], tensors["variance"][...] = mean.ravel(), variance.ravel()
+
+
+def eltwise(problem, tensors, tanh=np.tanh, larger=np.maximum):
+    functions = {
+        "relu": lambda x: larger(x, 0),
+        "tanh": tanh,
+        "gelu_tanh": lambda x: 0.5 * x * (1 + tanh(0.7978845608 * (x + 0.044715 * x**3))),
+        "logistic": lambda x: 1 / (1 + np.exp(-x)),
+    }
+    tensors["dst"][...] = functions[problem.alg](tensors["src"])
+
+
+def rnn(
+    problem, tensors, order=(0, 1, 2, 3), tanh=np.tanh, logistic=lambda z: 1 / (1 + np.exp(-z))
+):
+    """One LSTM layer, forward."""
+    h, c, w, u, bias = (
+        tensors[name][0, 0]
+        for name in ("src_iter", "src_iter_c", "weights_layer", "weights_iter", "bias")
+    )
+    for t, x in enumerate(tensors["src_layer"]):
+        i, f, g, o = (x @ w[:, gate] + h @ u[:, gate] + bias[gate] for gate in order)
+        c = logistic(f) * c + logistic(i) * tanh(g)
+        tensors["dst_layer"][t] = h = logistic(o) * tanh(c)
+    tensors["dst_iter"][0, 0], tensors["dst_iter_c"][0, 0] = h, c
+
+
+def reorder(problem, tensors, rounded=np.rint, saturates=True):
+    values, dst = tensors["src"].astype(F32), tensors["dst"]
+    if dst.dtype.kind in "iu":
+        values, limits = rounded(values), np.iinfo(dst.dtype)
+        values = (values.clip(limits.min, limits.max) if saturates else values).astype(np.int64)
+    dst[...] = values
