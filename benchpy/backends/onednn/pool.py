@@ -5,11 +5,14 @@ from benchpy.backends.onednn.primitive import Primitive, describe, forward_kind
 from benchpy.backends.protocol import Context, Plan
 from benchpy.drivers.data import Tensors
 from benchpy.drivers.pool import Pool
+from benchpy.errors import Unsupported
 
 _ALGORITHMS = {"max": 511, "avg_p": 767, "avg_np": 1023}
 
 
 def prepare(library: Library, problem: Pool, _: Tensors, context: Context) -> Plan:
+    if problem.alg == "avg_np" and any(axis.dilation >= axis.input for axis in problem.shape.axes):
+        raise Unsupported("oneDNN refuses avg_np with a dilation as large as the input")
     specs = problem.tensors()
     backward = problem.dir == "BWD_D"
     names = ("diff_src", "diff_dst") if backward else ("src", "dst")
