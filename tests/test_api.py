@@ -85,7 +85,8 @@ def test_the_c_example_passes_every_fill():
 
 def test_an_exception_shows_only_the_users_frames(tmp_path):
     (tmp_path / "mine.py").write_text(
-        "def reorder(p, tensors):\n    tensors['dst'] = tensors['src']\ndef pool(p, t):\n    1 / 0\n"
+        "def reorder(p, tensors):\n    tensors['dst'] = tensors['src']\n"
+        "def pool(p, t):\n    1 / 0\n"
     )
     run = command("--backend=mine.py --pool ic1iw4kw2 --reorder 3", cwd=tmp_path)
     assert run.out.splitlines()[1:3] == [
