@@ -1,6 +1,8 @@
 # Everything is installed inside this folder: Python packages in .venv, oneDNN in .onednn.
 PYTHON ?= python3
 ARGS ?= --conv mb8ic3ih227oc96kh11sh4 --pool --dir=FWD_D inputs/pool/alexnet
+BASE ?= HEAD
+GATE ?= -- --conv --alg=auto --mb=1 alexnet --pool alexnet
 
 BIN := .venv/bin
 C_FILES := $(wildcard benchpy/kernels/src/*)
@@ -11,7 +13,7 @@ ifneq ($(wildcard $(ONEDNN)),)
 export BENCHPY_LIBDNNL ?= $(CURDIR)/$(ONEDNN)
 endif
 
-.PHONY: run test lint format bench onednn arm clean
+.PHONY: run test lint format bench gate onednn arm clean
 
 run: $(INSTALLED)
 	$(BIN)/benchpy $(ARGS)
@@ -21,6 +23,20 @@ test: $(INSTALLED) $(DEV_INSTALLED)
 
 bench: $(INSTALLED) $(DEV_INSTALLED)
 	$(BIN)/python -m benchmarks $(SETS)
+
+# Another commit is built once, into .gate/COMMIT.
+gate: $(INSTALLED)
+	@commit=$$(git rev-parse --verify --quiet "$(BASE)^{commit}") || \
+		{ echo "BASE=$(BASE) is no commit" >&2; exit 2; }; \
+	$(MAKE) --silent .gate/$$commit/installed && \
+	$(BIN)/benchpy gate native@.gate/$$commit/venv/bin/python native $(GATE)
+
+.gate/%/installed:
+	rm -rf $(@D) && mkdir -p $(@D)/source
+	git archive $* | tar -x -C $(@D)/source
+	$(PYTHON) -m venv $(@D)/venv
+	$(@D)/venv/bin/pip install --quiet $(@D)/source
+	rm -rf $(@D)/source && touch $@
 
 # mypy knows nothing of package-dir, so it gets a tree of links laid out as the wheel is.
 lint: $(INSTALLED) $(DEV_INSTALLED)
@@ -65,4 +81,4 @@ $(DEV_INSTALLED): pyproject.toml | $(BIN)/python
 	touch $@
 
 clean:
-	rm -rf .venv .onednn .arm build dist *.egg-info benchpy/kernels/*.so
+	rm -rf .venv .onednn .arm .gate build dist *.egg-info benchpy/kernels/*.so

@@ -2,11 +2,13 @@
 
 import sys
 
-from benchmarks import accuracy, kernels, scaling, verdicts
+from benchmarks import accuracy, gates, kernels, scaling, verdicts
 
 _OTHERS = {
     "scaling": scaling.report,
     "verdicts": verdicts.report,
+    "gate": gates.report,
+    "unpaired": gates.report_noise,
     "margins": accuracy.report_margins,
     "accuracy": accuracy.report_functions,
 }

@@ -13,7 +13,7 @@ from unittest import SkipTest
 
 from benchpy.drivers.problem import Problem
 from benchpy.errors import InputError, Unsupported
-from benchpy.harness.result import FAILED, MISTRUSTED, SKIPPED, Result
+from benchpy.harness.result import SKIPPED, Result, rejected
 from benchpy.harness.runner import Runner
 from benchpy.harness.session import Session
 from benchpy.reports import text
@@ -81,8 +81,8 @@ def check(
     words = problem.words() if isinstance(problem, Problem) else _words(problem)
     job = Job([f"--backend={_backend_name(backend)}", *_words(options), *words], mode="C")
     results = _kept.results(job)
-    rejected = (FAILED, SKIPPED, MISTRUSTED) if job.options.strict else (FAILED,)
-    if reports := [_report(each) for each in results if each.verdict.status in rejected]:
+    failing = rejected(job.options.strict)
+    if reports := [_report(each) for each in results if each.verdict.status in failing]:
         raise AssertionError("\n".join(reports))
     if all(each.verdict.status == SKIPPED for each in results):
         raise _Skipped(results[0].verdict.reason if results else "no case was executed")

@@ -56,13 +56,13 @@ def split(words):
     return shlex.split(words) if isinstance(words, str) else [str(word) for word in words]
 
 
-def benchpy(words, report=True, command=COMMAND, **options):
+def benchpy(words, report=True, **options):
     """Run the command, and read back the CSV that it wrote."""
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "report.csv")
         words = split(words)
-        first = int(words[:1] == ["fuzz"])
-        command = [*command, *words[:first], *[f"--csv={path}"] * report, *words[first:]]
+        first = int(words[:1] in (["fuzz"], ["gate"], ["compare"]))
+        command = [*COMMAND, *words[:first], *[f"--csv={path}"] * report, *words[first:]]
         done = subprocess.run(command, capture_output=True, text=True, timeout=500, **options)
         return Run(done.returncode, done.stdout, done.stderr, read_rows(path))
 

@@ -4,7 +4,7 @@ import os
 import re
 
 import pytest
-from support import assert_all_pass, benchpy, needs_onednn
+from support import ISAS, assert_all_pass, benchpy, needs_onednn
 
 from benchpy.drivers import DRIVERS
 
@@ -40,11 +40,17 @@ def test_onednn_agrees_with_the_references(driver):
 
 
 @needs_onednn
-def test_onednns_augru_gradient_is_reported():
-    run = benchpy(
-        "--backend=native,onednn --mode=C --rnn --prop=FWD_D,BWD_DW --alg=LBR_AUGRU t3sic8"
+@pytest.mark.skipif("avx2" not in ISAS, reason="the defects are those of its x86 kernels")
+def test_onednns_defects_are_reported_and_the_run_goes_on():
+    defects = (
+        "--conv --dir=BWD_W --stag=axb --dtag=axb mb32ic4oc8_ih32oh16kh1sh2ph0",
+        "--lrn --alg=WITHIN --tag=axb ic16ih6ls4",
+        "--reorder --attr-scales=src:common:2+dst:common:4 --attr-post-ops=sum:0.5 2x16x3x3",
+        "--rnn --prop=BWD_DW --alg=LBR_AUGRU t3sic8",
     )
-    assert run.column("status") == ["PASSED", "PASSED", "PASSED", "FAILED"]
+    words = f"--backend=native,onednn --isa=avx2 --mode=C --timeout=10 {' '.join(defects)}"
+    run = benchpy(f"{words} --rnn --alg=LBR_AUGRU t3sic8")
+    assert run.column("status") == ["PASSED", "FAILED"] * len(defects) + ["PASSED"] * 2
 
 
 @needs_onednn

@@ -22,12 +22,11 @@ CHECK = "--mode=C --threads=3 --timeout=200"
 
 
 def with_workers(folder, command):
-    """The command line of a benchpy whose workers start through `command`."""
+    """The option for a `native` whose workers start through `command`."""
     script = folder / "python"
     script.write_text(f'#!/bin/sh\nexec {shlex.join(map(str, command))} "$@"\n')
     script.chmod(0o755)
-    start = f"import sys; sys.executable = {str(script)!r}; from benchpy.cli import main; main()"
-    return [sys.executable, "-P", "-c", start]
+    return f"--backend=native@{script}"
 
 
 def test_sixteen_lanes_pass_without_avx512_under_the_sanitizers(tmp_path):
@@ -42,10 +41,10 @@ def test_sixteen_lanes_pass_without_avx512_under_the_sanitizers(tmp_path):
     build_package(tmp_path, "generic", "gcc", options, sysconfig.get_path("include"))
     runtime = subprocess.check_output(["gcc", "-print-file-name=libasan.so"], text=True).strip()
     settings = [f"LD_PRELOAD={runtime}", "ASAN_OPTIONS=detect_leaks=0", f"PYTHONPATH={tmp_path}"]
-    command = with_workers(tmp_path, ["env", *settings, sys.executable])
+    backend = with_workers(tmp_path, ["env", *settings, sys.executable])
     lanes = "from benchpy.kernels import isa; print(isa.load('generic').lib.vector_lanes)"
     assert subprocess.check_output([tmp_path / "python", "-P", "-c", lanes]) == b"16\n"
-    run = benchpy(f"{CHECK} --isa=generic {EDGES}", command=command)
+    run = benchpy(f"{backend} {CHECK} --isa=generic {EDGES}")
     assert run.err == ""
     assert_all_pass(run, may_be_mistrusted=True)
 
@@ -61,6 +60,6 @@ def test_neon_passes_under_qemu(tmp_path):
     path = os.pathsep.join(map(str, (tmp_path, ARM / "packages")))
     emulator = ["qemu-aarch64", "-cpu", "cortex-a72", "-L", "/usr/aarch64-linux-gnu"]
     python = ["env", f"PYTHONPATH={path}", *emulator, ARM / "bin/python3.11"]
-    run = benchpy(f"{CHECK} --isa=neon --shard=1/5 {SMOKE}", command=with_workers(tmp_path, python))
+    run = benchpy(f"{with_workers(tmp_path, python)} {CHECK} --isa=neon --shard=1/5 {SMOKE}")
     assert_all_pass(run, may_be_mistrusted=True)
     assert {impl.partition(":")[0] for impl in run.column("impl") if impl} == {"neon"}

@@ -4,6 +4,7 @@ import signal
 import subprocess
 import time
 from pathlib import Path
+from xml.etree import ElementTree
 
 import pytest
 from support import COMMAND, benchpy, read_rows
@@ -86,29 +87,36 @@ def wait_until(condition):
         time.sleep(0.02)
 
 
-def is_running(pid):
+def state_and_parent(pid):
     try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[:2]
     except (FileNotFoundError, ProcessLookupError):
-        return False
+        return "Z", ""
 
 
 @pytest.mark.parametrize(
     ("sent", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 130), (signal.SIGKILL, -9)]
 )
 def test_a_signal_keeps_finished_rows_and_leaves_no_process(folder, sent, status):
-    words = ["--backend=mine.py", "--csv=a.csv", "--pool", SHAPE, SHAPE, f"{SHAPE}nhang", SHAPE]
+    words = ["--backend=native,mine.py", "--csv=a.csv", "--json=a.jsonl", "--junit=a.xml"]
+    words += ["--pool", SHAPE, f"{SHAPE}nhang", SHAPE]
     pid_file = folder / "pid"
     # A shell's background job inherits an ignored SIGINT.
     options = {"cwd": folder, "preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
     with subprocess.Popen([*COMMAND, *words], stdout=subprocess.PIPE, **options) as process:
         wait_until(lambda: pid_file.exists() and pid_file.read_text().endswith(" "))
+        pids = [each.name for each in Path("/proc").glob("[0-9]*")]
+        workers = [pid for pid in pids if state_and_parent(pid)[1] == str(process.pid)]
+        assert len(workers) == 2
         process.send_signal(sent)
         out = process.communicate(timeout=60)[0]
     assert process.returncode == status
     assert out.count(b":PASSED") == 2
     assert [row["status"] for row in read_rows(folder / "a.csv")] == ["PASSED"] * 2
-    wait_until(lambda: not is_running(int(pid_file.read_text())))
+    assert (folder / "a.jsonl").read_text().count('"PASSED"') == 2
+    marks = [case[0].tag for case in ElementTree.parse(folder / "a.xml").iter("testcase")]
+    assert marks == ["system-out", "system-out", "error"]
+    wait_until(lambda: all(state_and_parent(pid)[0] == "Z" for pid in workers))
 
 
 def test_files_in_the_current_directory_do_not_shadow_packages(tmp_path):

@@ -17,6 +17,7 @@ from support import (
 )
 
 from benchpy.backends.native import winograd
+from benchpy.backends.native.program import Program
 from benchpy.backends.native.winograd_costs import Estimator
 from benchpy.backends.native.winograd_tiles import TILINGS
 from benchpy.backends.protocol import Backend, Plan
@@ -133,12 +134,15 @@ def test_impl_filters_overrule_auto():
 
 @pytest.mark.parametrize("direction", ["FWD_B", "BWD_D", "BWD_W"])
 @pytest.mark.parametrize("algorithm", ["direct", "wino"])
-def test_one_image_keeps_most_of_sixteen_threads_busy(algorithm, direction):
+def test_one_image_keeps_most_of_sixteen_threads_busy(monkeypatch, algorithm, direction):
+    calls, plan = [], Program.plan
+    monkeypatch.setattr(Program, "plan", lambda *given: calls.append(given[2]) or plan(*given))
     shapes = "mb1ic64ih56oc64kh3ph1 mb1ic256ih14oc256kh3ph1 mb1ic512ih7oc512kh3ph1"
     for problem in problems(f"--conv --alg={algorithm} --dir={direction} {shapes}"):
         inputs = dense_inputs(problem)
         context = GuardedContext(problem, inputs, Limits(16, ISAS[0]), Placement.FLUSH_END)
-        (job,) = NATIVE.prepare(problem, inputs, context).run.args
+        NATIVE.prepare(problem, inputs, context)
+        (job,) = calls.pop().args
         assert task_count(problem, job) >= (8 if direction == "BWD_W" else 14), problem
 
 

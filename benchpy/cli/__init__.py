@@ -1,13 +1,16 @@
 """The `benchpy` command: the only place that exits."""
 
+import errno
 import os
 import signal
 import sys
+from io import TextIOWrapper
 from typing import Any
 
 import click
 
 from benchpy import __version__
+from benchpy.cli.parameters import comparison_options, percent, seconds
 from benchpy.errors import InputError
 
 BAD_INPUT, INTERRUPTED = 2, 130
@@ -24,10 +27,19 @@ class _Benchpy(click.Group):
         # This process only parses and prints; idle BLAS threads would compete with a worker.
         os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
         signal.signal(signal.SIGTERM, signal.default_int_handler)
+        if isinstance(sys.stdout, TextIOWrapper):  # A name may not fit the locale's encoding.
+            sys.stdout.reconfigure(errors="backslashreplace")
         try:
             return super().invoke(ctx)
         except InputError as error:
             click.echo(f"benchpy: error: {error}", err=True)
+            sys.exit(BAD_INPUT)
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+                raise
+            # Python would try what is still buffered again, on its way out.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            click.echo(f"benchpy: error: cannot write the output: {error.strerror}", err=True)
             sys.exit(BAD_INPUT)
         except KeyboardInterrupt:
             click.echo("benchpy: interrupted", err=True)
@@ -94,6 +106,94 @@ def fuzz(cases: int, failures: int, words: tuple[str, ...]) -> None:
     from benchpy.cli.fuzzing import fuzz
 
     sys.exit(fuzz(words, cases, failures))
+
+
+@main.command(context_settings={"ignore_unknown_options": True})
+@click.argument("baseline")
+@click.argument("candidate")
+@click.argument("words", nargs=-1, type=click.UNPROCESSED, metavar="-- ARGS")
+@click.option(
+    "--budget",
+    type=seconds,
+    default="45",
+    show_default=True,
+    help="For the whole gate. Checks always finish; timing stops.",
+)
+@comparison_options
+def gate(
+    baseline: str,
+    candidate: str,
+    words: tuple[str, ...],
+    budget: float,
+    threshold: float,
+    **reports: str,
+) -> None:
+    """Check two back ends, time them in turns, and fail on a regression.
+
+    ARGS are the options and problems of a run. Exit status: 0 no regression; 1 a case is wrong,
+    newly skipped or slower; 2 bad input; 3 the budget ran out first.
+
+    \b
+    benchpy gate old.py new.py -- --pool alexnet
+    benchpy gate native@../main/.venv/bin/python native --markdown=gate.md -- --conv speed
+    """
+    from benchpy.cli.regression import run_gate
+
+    for word in (each for each in (baseline, candidate) if each.startswith("-")):
+        raise InputError(f"{word}: gate takes two back ends first, and a run's words after --")
+    sys.exit(run_gate((baseline, candidate), words, threshold, budget, reports))
+
+
+@main.command()
+@click.argument("old")
+@click.argument("new")
+@click.option(
+    "--noise",
+    type=percent,
+    default="10%",
+    show_default=True,
+    help="By how much two runs of the same code differ.",
+)
+@click.option("--force", is_flag=True, help="Accept another CPU, instruction set or thread count.")
+@click.option("--strict", is_flag=True, help="A skipped or mistrusted case fails.")
+@comparison_options
+def compare(
+    old: str, new: str, noise: float, force: bool, strict: bool, threshold: float, **reports: str
+) -> None:
+    """Give the gate's verdicts for two stored reports.
+
+    Each is a --csv or --json report, or the output of benchdnn --mode=P.
+
+    \b
+    benchpy compare old.csv new.csv --markdown=summary.md
+    """
+    from benchpy.cli.regression import run_compare
+
+    sys.exit(run_compare((old, new), threshold, noise, force, strict, reports))
+
+
+@main.command()
+@click.argument("reports", nargs=-1, required=True)
+@click.option("--html", metavar="FILE", required=True, help="The page to write.")
+def report(reports: tuple[str, ...], html: str) -> None:
+    """Merge shards and runs into one page with plots.
+
+    \b
+    benchpy report shard1.csv shard2.csv --html=report.html
+    """
+    from benchpy.reports.files import report_files
+
+    if not html:
+        raise InputError("--html needs the name of a file")
+    try:
+        from benchpy.reports.page import render
+    except ModuleNotFoundError as error:
+        raise InputError(
+            f"report needs {error.name}, of the plot extra: pip install matplotlib jinja2"
+        ) from error
+    page = render(reports)
+    with report_files({"html": html}, reports) as files:
+        files["html"].append(page)
 
 
 @main.command()

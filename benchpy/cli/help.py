@@ -27,7 +27,8 @@ def write_overview(formatter: HelpFormatter) -> None:
         formatter.write_dl([*rows, *_PLAIN_OPTIONS, *_option_rows(Globals)], col_max=24)
     with formatter.section("Exit status"):
         formatter.write_text(
-            "0 all well; 1 a case failed or none ran; 2 bad input; 130 interrupted"
+            "0 all well; 1 a case failed or regressed, or none ran; 2 bad input; 3 undecided; "
+            "130 interrupted"
         )
 
 

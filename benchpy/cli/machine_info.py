@@ -6,10 +6,8 @@ from contextlib import closing
 from benchpy import __version__, backends
 from benchpy.errors import InputError
 from benchpy.harness import machine
+from benchpy.harness.peaks import measured_peaks
 from benchpy.harness.supervisor import Worker
-
-_LONGEST_MEASUREMENT = 120.0
-_BEYOND_CACHES = 1 << 30
 
 
 def describe() -> Iterator[tuple[str, str]]:
@@ -19,13 +17,9 @@ def describe() -> Iterator[tuple[str, str]]:
     yield "threads", str(threads)
     with closing(Worker("native", threads)) as worker:
         yield "instruction sets", ", ".join(worker.greeting()["isas"])
-        nbytes = min(_BEYOND_CACHES, machine.free_memory() // 4)
-        peak = worker.ask("measure_machine", _LONGEST_MEASUREMENT, copy_bytes=[nbytes])
-        yield "peak", f"{peak['gflops']:.0f} GFLOPS (f32, {worker.greeting()['isa']})"
-        yield (
-            "bandwidth",
-            f"{peak['gbps'][0]:.1f} GB/s (a copy; {nbytes >> 20} MiB read or written)",
-        )
+        gflops, gbps, nbytes = measured_peaks(worker)
+        yield "peak", f"{gflops:.0f} GFLOPS (f32, {worker.greeting()['isa']})"
+        yield "bandwidth", f"{gbps:.1f} GB/s (a copy; {nbytes >> 20} MiB read or written)"
     for name in backends.BUNDLED:
         with closing(Worker(name, threads)) as worker:
             try:

@@ -70,6 +70,9 @@ class GuardedContext:
     def extents(self) -> list[Extent]:
         return [Extent(name, address(each.bytes), each.bytes.size) for name, each in self._buffers]
 
+    def buffers(self) -> list[tuple[str, Array]]:
+        return [(name, each.bytes) for name, each in self._buffers]
+
     def holds(self, array: Array) -> bool:
         return any(np.may_share_memory(array, each.data) for each in self._tensors.values())
 

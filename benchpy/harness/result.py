@@ -1,21 +1,27 @@
 """What a run yields: one record per case and back end, which feeds every report."""
 
 import shlex
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from statistics import fmean, quantiles
-from typing import TYPE_CHECKING, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 if TYPE_CHECKING:
     from benchpy.syntax.case import Case
 
 PASSED, FAILED, SKIPPED, MISTRUSTED = "PASSED", "FAILED", "SKIPPED", "MISTRUSTED"
 LISTED, INITIALIZED, EXECUTED = "LISTED", "INITIALIZED", "EXECUTED"
+STATUSES = (PASSED, FAILED, SKIPPED, MISTRUSTED, LISTED, INITIALIZED, EXECUTED)
 NOT_ENOUGH_RAM = "Not enough RAM"
 
 
 def with_fill(reason: str, fill: str) -> str:
     """A failure's reason, which names any fill but the default one."""
-    return reason if fill == "default" else "; ".join(filter(None, (reason, f"fill {fill}")))
+    return reason if fill in ("", "default") else "; ".join(filter(None, (reason, f"fill {fill}")))
+
+
+def rejected(strict: bool) -> tuple[str, ...]:
+    """The statuses that fail a run."""
+    return (FAILED, SKIPPED, MISTRUSTED) if strict else (FAILED,)
 
 
 @dataclass(frozen=True)
@@ -33,6 +39,11 @@ class Verdict:
     setup_ms: float | None = None
     # Seconds per phase, under benchdnn's names.
     phases: dict[str, float] = field(default_factory=dict)
+
+    @classmethod
+    def from_fields(cls, given: dict[str, Any]) -> Self:
+        """The worker of a later benchpy may send more of them."""
+        return cls(**{each.name: given[each.name] for each in fields(cls) if each.name in given})
 
     @property
     def is_sound(self) -> bool:

@@ -1,16 +1,21 @@
-"""The requests that a worker answers. Arguments and answers are plain JSON values."""
+"""The requests that a worker answers. Arguments and answers are plain JSON values.
+
+With `native@PYTHON` the two ends are different versions of benchpy. So a change may add keys to a
+case, a verdict or the greeting, and anything more raises `PROTOCOL`.
+"""
 
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from benchpy.backends.protocol import Backend
-from benchpy.harness import timing
+from benchpy.errors import InputError
 from benchpy.harness.context import Limits
 from benchpy.harness.last_words import LastWords
-from benchpy.harness.result import FAILED
+from benchpy.harness.result import FAILED, SKIPPED, Verdict
 from benchpy.harness.timing import Stopwatch
 from benchpy.harness.trial import Trial
+from benchpy.syntax.cold_cache import COLD_CACHE
 from benchpy.syntax.job import read_problem
 
 Reply = dict[str, Any]
@@ -37,13 +42,16 @@ class Service:
         self._stopwatch: Stopwatch | None = None
 
     def start(self, case: dict[str, Any], mode: str, timed: bool) -> Reply:
-        self._stopwatch, self._trial, self._dump = None, self._new_trial(case), case["dump"]
+        try:
+            self._stopwatch, self._trial, self._dump = None, self._new_trial(case), case["dump"]
+        except InputError as error:  # A later benchpy sent it.
+            return {"verdict": vars(Verdict(SKIPPED, f"Unknown to this benchpy: {error}"))}
 
         def begin(trial: Trial) -> None:
             if mode in _STEPS:
                 _STEPS[mode](trial)
             if timed:
-                self._stopwatch = trial.start_timing()
+                self._stopwatch = trial.start_timing(COLD_CACHE.read(case["cold_cache"]))
 
         return self._attempt(begin, is_last=not timed)
 
@@ -72,10 +80,6 @@ class Service:
             return {"name": str(self._backend.find_gpu(index))}
         except Exception as error:
             return {"error": str(error)}
-
-    def settle(self) -> Reply:
-        timing.settle()
-        return {}
 
     def measure_machine(self, copy_bytes: list[int]) -> Reply:
         from benchpy.backends.native import peak  # Only `benchpy info` and benchmarks ask.

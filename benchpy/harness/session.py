@@ -1,14 +1,15 @@
 """A run from start to end: its workers, its totals and its report files."""
 
 import signal
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from threading import current_thread, main_thread
 from typing import Self
 
 from benchpy.harness.result import FAILED, Result
 from benchpy.harness.runner import Runner
-from benchpy.reports.csv_file import csv_report
+from benchpy.reports.files import report_files
+from benchpy.reports.run_files import RunFiles
 from benchpy.reports.tally import Tally
 from benchpy.syntax.job import Job
 
@@ -24,21 +25,22 @@ class Session:
         with ExitStack() as stack:
             stack.enter_context(self.runner)
             self.tally = Tally(self.runner.targets)
-            self._sinks: list[Callable[[list[Result]], None]] = [self.tally.add]
             # Opened last, so that a mistake elsewhere leaves an existing report as it is.
-            if self.job.options.csv:
-                report = csv_report(self.job.options, self.job.input_files())
-                self._sinks.append(stack.enter_context(report))
+            options = self.job.options
+            files = stack.enter_context(report_files(options.reports, self.job.input_files()))
+            self._files = RunFiles(files, options, self.tally)
             self._stack = stack.pop_all()
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self._stack.close()
+    def __exit__(self, error_type: object, *_: object) -> None:
+        with self._stack:
+            if not error_type:
+                self._files.finish()
 
     def record(self, results: list[Result]) -> None:
         with interrupt_deferred():
-            for add in self._sinks:
-                add(results)
+            self.tally.add(results)
+            self._files.add(results)
 
     def objection(self) -> str:
         return self.tally.objection(self.job.options.strict)

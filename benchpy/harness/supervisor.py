@@ -3,6 +3,7 @@
 import json
 import os
 import select
+import shutil
 import signal
 import subprocess
 import sys
@@ -10,11 +11,13 @@ from contextlib import suppress
 from time import monotonic
 from typing import Any
 
-from benchpy.errors import InputError
+from benchpy.errors import InputError, quoted
+from benchpy.harness import PROTOCOL
 from benchpy.harness.last_words import LastWords
 
 # A user's file may compile its kernel when it is imported.
 _LONGEST_START = 300.0
+_OTHER = "native@"
 _DEFAULT_ENVIRONMENT = {
     # Idle OpenBLAS threads would spin for 100 ms after a reference, just when timing starts.
     "OPENBLAS_THREAD_TIMEOUT": "4",
@@ -39,25 +42,31 @@ class Worker:
         self.backend, self.threads, self.isa = backend, threads, isa
         # Whether the process has yet to finish a request, so nothing can have damaged it.
         self.is_fresh = True
+        self.is_paused = False
         self._process: subprocess.Popen[bytes] | None = None
         self._greeting: dict[str, Any] = {}
 
     def launch(self) -> None:
         """Start the process without waiting for it."""
+        python, backend, environment = _interpreter(self.backend)
         self._last_words = LastWords.create()
         descriptor = self._last_words.descriptor
-        arguments = [self.backend, str(self.threads), self.isa, str(os.getpid()), str(descriptor)]
-        self._process = subprocess.Popen(
-            # -P: the current directory must not shadow the package.
-            [sys.executable, "-P", "-m", "benchpy.harness.worker", *arguments],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            bufsize=0,
-            pass_fds=[descriptor],
-            env=_DEFAULT_ENVIRONMENT | os.environ | {"OMP_NUM_THREADS": str(self.threads)},
-            start_new_session=True,  # Ctrl-C is the parent's to handle.
-        )
-        self.is_fresh, self._greeting = True, {}
+        arguments = [backend, str(self.threads), self.isa, str(descriptor)]
+        try:
+            self._process = subprocess.Popen(
+                # -P: the current directory must not shadow the package.
+                [python, "-P", "-m", "benchpy.harness.worker", *arguments],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                bufsize=0,
+                pass_fds=[descriptor],
+                env=_DEFAULT_ENVIRONMENT | environment | {"OMP_NUM_THREADS": str(self.threads)},
+                start_new_session=True,  # Ctrl-C is the parent's to handle.
+            )
+        except OSError as error:
+            self._last_words.close()
+            raise InputError(f"--backend={self.backend}: {error.strerror}") from error
+        self.is_fresh, self.is_paused, self._greeting = True, False, {}
 
     def greeting(self) -> dict[str, Any]:
         """What the worker says once its back end is loaded. Raises InputError if it cannot be."""
@@ -67,10 +76,16 @@ class Worker:
             try:
                 greeting = self._receive(_LONGEST_START)
             except WorkerLost as error:
-                raise InputError(f"--backend={self.backend}: while loading, {error}") from None
-            if "error" in greeting:
+                hint = "; is it a Python with benchpy installed?" * self.backend.startswith(_OTHER)
+                raise InputError(
+                    f"--backend={self.backend}: while loading, {error}{hint}"
+                ) from None
+            if "error" in greeting or greeting.get("protocol") != PROTOCOL:
                 self.close()
-                raise InputError(greeting["error"])
+                mismatch = (
+                    f"--backend={self.backend}: its benchpy is too old or too new for this one"
+                )
+                raise InputError(greeting.get("error", mismatch))
             self._greeting = greeting
         return self._greeting
 
@@ -80,9 +95,14 @@ class Worker:
         except InputError as error:
             raise WorkerLost(str(error)) from None
         assert self._process and self._process.stdin
+        self._set_paused(False)
         with suppress(BrokenPipeError):  # The missing reply tells how it died.
             self._process.stdin.write(json.dumps([method, arguments]).encode() + b"\n")
         return self._receive(timeout)
+
+    def pause(self) -> None:
+        """Stop all its threads until the next request."""
+        self._set_paused(True)
 
     def close(self) -> int:
         """Kill the worker and whatever it started; return its exit status."""
@@ -93,6 +113,12 @@ class Worker:
         self._process = None
         self._last_words.close()
         return process.returncode
+
+    def _set_paused(self, paused: bool) -> None:
+        if self._process and self.is_paused != paused:
+            with suppress(ProcessLookupError):
+                os.killpg(self._process.pid, signal.SIGSTOP if paused else signal.SIGCONT)
+            self.is_paused = paused
 
     def _lost(self, reason: str = "") -> WorkerLost:
         fault, data_set = self._last_words.fault(), self._last_words.data_set()
@@ -119,8 +145,23 @@ class Worker:
                 raise self._lost()
             if monotonic() >= deadline:
                 raise self._lost(f"timed out after {timeout:.3g} s")
-        reply: dict[str, Any] = json.loads(line)
-        return reply
+        with suppress(ValueError):
+            if isinstance(reply := json.loads(line), dict):
+                return reply
+        raise self._lost(f"it answered {quoted(line.decode(errors='replace').strip())}")
+
+
+def _interpreter(backend: str) -> tuple[str, str, dict[str, str]]:
+    """The Python that runs a back end, the back end's name there, and the environment."""
+    if not backend.startswith(_OTHER):
+        return sys.executable, backend, dict(os.environ)
+    if not (python := shutil.which(os.path.expanduser(backend.removeprefix(_OTHER)))):  # noqa: PTH111
+        raise InputError(
+            f"--backend={backend}: no such program; name a Python, as .venv/bin/python"
+        )
+    # These would make it import this benchpy, not its own.
+    own = ("PYTHONPATH", "PYTHONHOME")
+    return python, "native", {name: text for name, text in os.environ.items() if name not in own}
 
 
 def _cause_of_death(status: int) -> str:

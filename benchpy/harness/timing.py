@@ -3,7 +3,7 @@
 import gc
 from collections.abc import Callable
 from itertools import repeat
-from time import perf_counter, process_time, sleep
+from time import perf_counter
 from typing import NamedTuple, Self
 
 from benchpy.syntax.settings import Measurement
@@ -36,16 +36,20 @@ class Budget(NamedTuple):
 
 class Stopwatch:
     def __init__(
-        self, run: Callable[[], object], time_calls: Callable[[int], float] | None = None
+        self,
+        run: Callable[[], object],
+        time_calls: Callable[[int], float] | None = None,
+        before_each: Callable[[], None] | None = None,
     ) -> None:
-        self._run = run
+        """With `before_each`, which is not timed, a sample is always one call."""
+        self._run, self._before_each = run, before_each
         self._time = time_calls or self._time_on_host
         self._calls = 1
 
     def warm_up(self, batches: bool) -> None:
         """Fill the caches, wake the threads, and find how many calls make a sample."""
         self._time(1)
-        while batches and min(self._quick_times()) < _SHORTEST_SAMPLE:
+        while batches and not self._before_each and min(self._quick_times()) < _SHORTEST_SAMPLE:
             self._calls *= 2
 
     def sample(self, seconds: float, most: int) -> list[float]:
@@ -55,6 +59,8 @@ class Stopwatch:
         gc.disable()
         try:
             while not samples or (len(samples) < most and perf_counter() < deadline):
+                if self._before_each:
+                    self._before_each()
                 samples.append(self._time(self._calls) * 1000 / self._calls)
         finally:
             gc.enable()
@@ -71,15 +77,3 @@ class Stopwatch:
         for _ in turns:
             run()
         return perf_counter() - start
-
-
-def settle() -> None:
-    """Wait until this process's threads stop spinning, so that another can be timed.
-
-    OpenMP's spin for about 8 ms. Linux may account for another core's time only once per tick.
-    """
-    for _ in range(50):
-        used = process_time()
-        sleep(0.005)
-        if process_time() - used < 0.001:
-            return

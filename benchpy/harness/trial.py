@@ -14,11 +14,13 @@ from benchpy.drivers.data import DataSet, Tensors
 from benchpy.drivers.problem import Problem
 from benchpy.errors import Unsupported, users_traceback
 from benchpy.harness import dump, result
+from benchpy.harness.cold_cache import evictor
 from benchpy.harness.compare import Comparison
 from benchpy.harness.context import GuardedContext, Limits, PlainInputs
 from benchpy.harness.last_words import Extent
 from benchpy.harness.result import Verdict
 from benchpy.harness.timing import Stopwatch
+from benchpy.syntax.cold_cache import ColdCache
 from benchpy.tensors.dtypes import Array, numpy_type
 from benchpy.tensors.memory import Placement, same_bits
 from benchpy.tensors.named_fills import DEFAULT
@@ -109,9 +111,9 @@ class Trial:
                     raise Wrong(f"{name} differs between two runs")
         self._status = result.PASSED
 
-    def start_timing(self) -> Stopwatch:
-        self._timed = self._prepare(self.fill(), Placement.TIMING)
-        return Stopwatch(self._timed.plan.run, self._timed.plan.time_calls)
+    def start_timing(self, cold_cache: ColdCache) -> Stopwatch:
+        plan, context = self._timed = self._prepare(self.fill(), Placement.TIMING)
+        return Stopwatch(plan.run, plan.time_calls, evictor(cold_cache, context))
 
     def finish_timing(self) -> None:
         """The plan that was timed is not the one that was checked, so check what it left."""

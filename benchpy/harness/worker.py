@@ -1,6 +1,6 @@
 """The process in which kernels run. It answers one JSON line with another.
 
-python -P -m benchpy.harness.worker BACKEND THREADS ISA PARENT_PID LAST_WORDS_FD
+python -P -m benchpy.harness.worker BACKEND THREADS ISA LAST_WORDS_FD
 """
 
 import ctypes
@@ -13,13 +13,14 @@ from typing import Any, TextIO
 
 from benchpy import backends
 from benchpy.errors import InputError
+from benchpy.harness import PROTOCOL
 from benchpy.kernels import isa as instruction_sets
 
 _PR_SET_PDEATHSIG = 1
 
 
-def main(name: str, threads: str, isa: str, parent: str, last_words: str) -> None:
-    _die_with(int(parent))
+def main(name: str, threads: str, isa: str, last_words: str) -> None:
+    _die_with_parent()
     requests, replies = _take_pipes()
 
     def reply(message: Any) -> None:
@@ -37,18 +38,17 @@ def main(name: str, threads: str, isa: str, parent: str, last_words: str) -> Non
     from benchpy.harness.service import Service  # Imports numpy, so after the back end.
 
     service = Service(backend, int(threads), isa or isas[0], int(last_words))
-    reply({"isa": isa or isas[0], "isas": isas, "description": backend.description})
+    greeting = {"isa": isa or isas[0], "isas": isas, "description": backend.description}
+    reply(greeting | {"protocol": PROTOCOL})
     for line in requests:
         method, arguments = json.loads(line)
         reply(getattr(service, method)(**arguments))
     return None
 
 
-def _die_with(parent: int) -> None:
+def _die_with_parent() -> None:
     """Leave nothing behind, even if the parent gets SIGKILL: no process and no core file."""
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-    if os.getppid() != parent:
-        sys.exit()
     resource.setrlimit(resource.RLIMIT_CORE, (0, resource.getrlimit(resource.RLIMIT_CORE)[1]))
 
 

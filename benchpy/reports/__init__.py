@@ -1,4 +1,4 @@
-"""Results as lines, as a table on a terminal, and as CSV."""
+"""Results for people and programs: shown, stored in files, and read back."""
 
 from typing import Protocol
 

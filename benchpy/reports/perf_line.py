@@ -4,19 +4,12 @@ import re
 
 from benchpy.harness.result import Result
 from benchpy.syntax.case import Case
-from benchpy.syntax.perf_template import NUMBERS, TOKEN, resolve
+from benchpy.syntax.perf_template import NUMBERS, TOKEN, UNITS, resolve
 from benchpy.tensors.spec import Role
-
-_UNITS = {"": 1, "K": 1e3, "M": 1e6, "G": 1e9}
-_STATISTICS = {"": "", "-": "min_", "0": "avg_", "+": "max_"}
 
 
 def template_of(case: Case) -> str:
     return resolve(case.settings.globals.perf_template, list(case.problem.perf_columns()))
-
-
-def header(template: str) -> str:
-    return TOKEN.sub(lambda t: _STATISTICS[t["statistic"]] + t["unit"] + t["name"], template)
 
 
 def perf_line(result: Result) -> str:
@@ -25,7 +18,7 @@ def perf_line(result: Result) -> str:
     def fill_in(token: re.Match[str]) -> str:
         if token["name"] in NUMBERS:
             number = _numbers(result, token["statistic"])[token["name"]]
-            return f"{number / _UNITS[token['unit']]:g}"
+            return f"{number / UNITS[token['unit']]:g}"
         text = texts.get(token["name"], "")
         # Between commas, a name with a comma of its own must not become two fields.
         if "," in text and "," in template:

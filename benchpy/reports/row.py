@@ -12,6 +12,9 @@ from benchpy.syntax.settings import RunOptions
 if TYPE_CHECKING:
     import pandas
 
+# Raised when a column changes its meaning. `stored` has to read every earlier one.
+FORMAT = 1
+
 
 @dataclass(frozen=True)
 class Row:
@@ -44,16 +47,16 @@ class Row:
     fill: str
     version: str
     repro: str
+    format: int = FORMAT
 
     @classmethod
     def of(cls, result: Result, options: RunOptions) -> Self:
         problem, verdict, timing = result.case.problem, result.verdict, result.timing
-        name = problem.shape.name
         wrong = f"errors:{verdict.errors} total:{verdict.total}" if verdict.errors else ""
         return cls(
             problem=result.case.key,
             driver=problem.driver,
-            name=name[1:-1] if len(name) > 1 and name[0] == name[-1] == '"' else name,
+            name=unquoted(problem.shape.name),
             dir=problem.option_text("dir", "prop"),
             dt=problem.option_text("dt", "cfg", "sdt", "ddt"),
             descriptor=str(problem.shape),
@@ -86,6 +89,10 @@ class Row:
 
 COLUMNS = tuple(each.name for each in fields(Row))
 NUMBERS = tuple(each.name for each in fields(Row) if each.type is not str)
+
+
+def unquoted(name: str) -> str:
+    return name[1:-1] if len(name) > 1 and name[0] == name[-1] == '"' else name
 
 
 def frame_of(rows: Iterable[Row]) -> "pandas.DataFrame":

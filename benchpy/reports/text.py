@@ -7,6 +7,8 @@ from benchpy.harness.result import Result
 from benchpy.reports import perf_line
 from benchpy.reports.tally import Tally, overall
 from benchpy.syntax.case import Case
+from benchpy.syntax.perf_template import header
+from benchpy.text import one_line, printable
 
 _PHASES = ("create_prim", "fill", "execute", "compute_ref", "compare")
 
@@ -35,7 +37,7 @@ class TextDisplay:
             if self._template != (template := perf_line.template_of(result.case)):
                 self._template = template
                 yield f"Template entries: {template}"
-                yield perf_line.header(template)
+                yield header(template)
             yield perf_line.perf_line(result)
 
 
@@ -47,7 +49,7 @@ def notes(result: Result) -> Iterator[str]:
     if verbosity >= 6 and verdict.error_ratio is not None:
         yield f"compared {verdict.total} elements; worst error/bound: {verdict.error_ratio:.3g}"
     if verdict.details:
-        yield verdict.details
+        yield printable(verdict.details)
 
 
 def status_line(result: Result) -> str:
@@ -62,7 +64,7 @@ def status_line(result: Result) -> str:
 def causes(result: Result) -> Iterator[str]:
     verdict = result.verdict
     if verdict.reason:
-        yield " ".join(verdict.reason.split())
+        yield one_line(verdict.reason)
     if verdict.errors:
         yield f"errors:{verdict.errors} total:{verdict.total}"
 

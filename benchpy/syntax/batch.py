@@ -1,7 +1,6 @@
 """Finding batch files and splitting them into words."""
 
 import os
-import sys
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from importlib.util import find_spec
@@ -10,8 +9,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchpy.errors import InputError, quoted
+from benchpy.text import STANDARD_INPUT, read_text
 
-STANDARD_INPUT = "-"
 LARGEST_FILE = 128 << 20
 
 _spec = find_spec("benchpy.inputs")
@@ -75,7 +74,8 @@ class BatchFiles:
 
     def read(self, path: str) -> BatchFile:
         if path not in self._read:
-            self._read[path] = BatchFile(path, os.path.realpath(path), _read_text(path))
+            text = read_text(path, "batch file", LARGEST_FILE)
+            self._read[path] = BatchFile(path, os.path.realpath(path), text)
         return self._read[path]
 
     def paths(self) -> list[str]:
@@ -93,23 +93,3 @@ def bundled_names(driver: str) -> list[str]:
 def _is_file(path: str) -> bool:
     """Pipes count. os.path, unlike pathlib, answers no for a word too long to be a file name."""
     return os.path.exists(path) and not os.path.isdir(path)  # noqa: PTH110, PTH112
-
-
-def _read_text(path: str) -> str:
-    try:
-        if path == STANDARD_INPUT:
-            data = sys.stdin.buffer.read(LARGEST_FILE + 1)
-        else:
-            with Path(path).open("rb") as file:
-                data = file.read(LARGEST_FILE + 1)
-    except OSError as error:
-        raise InputError(f"cannot read the batch file: {error.strerror}") from error
-    if len(data) > LARGEST_FILE:
-        raise InputError(f"the batch file is larger than the limit of {LARGEST_FILE >> 20} MiB")
-    if b"\0" in data:
-        raise InputError("the batch file is binary or UTF-16; save it as UTF-8 text")
-    try:
-        return data.decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise InputError(f"line {line} of the batch file is not UTF-8 text") from error

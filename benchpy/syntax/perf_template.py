@@ -5,6 +5,8 @@ import re
 from benchpy.errors import InputError, quoted, suggestion
 
 TOKEN = re.compile(r"%(?P<statistic>[-0+]?)(?P<unit>[KMG]?)(?P<name>\w*)%")
+UNITS = {"": 1, "K": 1e3, "M": 1e6, "G": 1e9}
+_STATISTICS = {"": "", "-": "min_", "0": "avg_", "+": "max_"}
 
 NUMBERS = (
     *("time", "clocks", "freq", "ops", "flops", "ibytes", "obytes", "iobytes", "bw"),
@@ -34,6 +36,10 @@ def validate(template: str) -> str:
     if "%" in TOKEN.sub("", template):
         raise InputError("a % belongs to no token; a token looks like %-Gflops%")
     return template
+
+
+def header(template: str) -> str:
+    return TOKEN.sub(lambda t: _STATISTICS[t["statistic"]] + t["unit"] + t["name"], template)
 
 
 def resolve(template: str, columns: list[str]) -> str:

@@ -7,6 +7,7 @@ from itertools import chain
 from benchpy.errors import InputError, quoted
 from benchpy.kernels.isa import ISAS
 from benchpy.syntax import perf_template
+from benchpy.syntax.cold_cache import COLD_CACHE, ColdCache
 from benchpy.syntax.options import option
 from benchpy.syntax.values import BOOLEAN, NAMES, TEXT, Grammar, T, choice, integer, letters, real
 from benchpy.tensors import named_fills
@@ -62,7 +63,7 @@ class RunOptions:
     backend: tuple[str, ...] = option(
         _distinct_list(Grammar("NAME", str)),
         ("native",),
-        "native, onednn, onednn@PATH, torch or FILE.py. Several are timed in alternation.",
+        "native, native@PYTHON, onednn, onednn@PATH, torch or FILE.py. Several take turns.",
     )
     threads: tuple[int, ...] = option(
         _distinct_list(integer(1, MOST_THREADS)),
@@ -90,7 +91,13 @@ class RunOptions:
     )
     strict: bool = option(BOOLEAN, False, "A skipped or mistrusted case fails the run.")
     csv: str = option(Grammar("FILE", str), "", "Write one row per case and back end.")
+    json: str = option(Grammar("FILE", str), "", "Write the same rows as JSON Lines.")
+    junit: str = option(Grammar("FILE", str), "", "Write JUnit XML.")
     dump: str = option(Grammar("DIR", str), "", "Save each failing case's tensors there, as .npz.")
+
+    @property
+    def reports(self) -> dict[str, str]:
+        return {"csv": self.csv, "json": self.json, "junit": self.junit}
 
     @property
     def fills(self) -> list[str]:
@@ -144,7 +151,9 @@ class Globals:
     fast_ref: bool = option(BOOLEAN, True, "Accepted; no effect.")
     attr_same_pd_check: bool = option(BOOLEAN, False, "Accepted; no effect.")
     buffer_prefix: str = option(TEXT, "", "Accepted; no effect.")
-    cold_cache: str = option(TEXT, "none", "Other values skip timed cases.")
+    cold_cache: ColdCache = option(
+        COLD_CACHE, ColdCache(), "Before each timed call, evict the weights or all tensors."
+    )
     cpu_isa_hints: str = option(
         choice("none", "no_hints", "prefer_ymm"), "none", "prefer_ymm skips cases; see --isa."
     )
@@ -176,8 +185,8 @@ class Globals:
         """Why a case cannot run as these options ask, if so."""
         if self.cpu_isa_hints == "prefer_ymm":
             return "Case not supported: --cpu-isa-hints"
-        if timed and self.cold_cache != "none":
-            return "Case not supported: --cold-cache"
+        if timed and self.cold_cache.mode == "custom":
+            return "Case not supported: --cold-cache=custom"
         return "Case not supported: --num-streams" if timed and self.num_streams > 1 else ""
 
     def summarises(self, part: str) -> bool:

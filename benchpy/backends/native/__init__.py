@@ -2,10 +2,7 @@
 
 from benchpy import __version__
 from benchpy.backends.protocol import Backend
-from benchpy.errors import InputError
 
 
 def load(argument: str, isa: str) -> Backend:
-    if argument:
-        raise InputError("native takes nothing after an @")
     return Backend.of_package(f"benchpy {__version__}", __name__)

@@ -6,6 +6,7 @@ int cpu_runs(const char *isa);
 
 /* From now on, a memory fault leaves its address here before it ends the process. */
 void note_faults(uint64_t *address);
+void evict(const void *start, int64_t bytes);
 
 /* The floats in a vector, and the rows and vectors of the register tile. */
 extern const int vector_lanes, tile_rows, tile_vectors;

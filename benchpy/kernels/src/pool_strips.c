@@ -83,7 +83,7 @@ INLINE Partial pool_row(Form form, const StripPool *pool, const float *plane, in
     float outside = form.pass == POOL_MAX ? -INFINITY : 0;
     if ((uint64_t)y >= (uint64_t)pool->src_height)
         return (Partial){splat(outside), reader->first_tap};
-    Vec taps[LARGEST_KERNEL + 1];
+    Vec taps[LARGEST_KERNEL + 1] = {0};
     int reads = form.stride == 1 ? form.kernel : 2 * form.kernel - 2;
     UNROLLED
     for (int i = 0; i < reads; i++) {

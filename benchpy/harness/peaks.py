@@ -1,0 +1,22 @@
+"""The machine's ceilings, as a `native` worker measures them."""
+
+from typing import NamedTuple
+
+from benchpy.harness import machine
+from benchpy.harness.supervisor import Worker
+
+_LONGEST_MEASUREMENT = 120.0
+_BEYOND_CACHES = 1 << 30
+
+
+class Peaks(NamedTuple):
+    gflops: float
+    gbps: float
+    # What the copy behind `gbps` read and wrote.
+    copied_bytes: int
+
+
+def measured_peaks(worker: Worker) -> Peaks:
+    nbytes = min(_BEYOND_CACHES, machine.free_memory() // 4)
+    peak = worker.ask("measure_machine", _LONGEST_MEASUREMENT, copy_bytes=[nbytes])
+    return Peaks(peak["gflops"], peak["gbps"][0], nbytes)

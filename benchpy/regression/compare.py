@@ -1,0 +1,98 @@
+"""The gate's verdicts from two stored reports."""
+
+from typing import Any
+
+import pandas as pd
+
+from benchpy.errors import InputError, quoted
+from benchpy.harness import result as statuses
+from benchpy.regression import statistics
+from benchpy.regression.outcome import ABSENT, INCONCLUSIVE, Comparison, Outcome, Side, by_status
+from benchpy.reports import stored
+
+_MACHINE = {"cpu": "CPU", "isa": "instruction set", "threads": "thread count"}
+_GRAVITY = {statuses.FAILED: 3, statuses.MISTRUSTED: 2, statuses.SKIPPED: -1, statuses.LISTED: -2}
+_SIDES = ("_old", "_new")
+
+
+def compare(
+    paths: tuple[str, str], threshold: float, noise: float, force: bool, strict: bool
+) -> Comparison:
+    old, new = map(stored.read, paths)
+    notes = _machine_notes(old, new, force)
+    settings = _settings(old, new)
+    keys = ["problem", *settings]
+    cases = _one_row_each(old, keys).merge(_one_row_each(new, keys), "outer", keys, suffixes=_SIDES)
+    cases = cases.sort_values(["order_old", "order_new"])
+    if not (cases.order_old.notna() & cases.order_new.notna()).any():
+        notes.append("the reports have no case in common")
+    rows = cases.astype(object).where(cases.notna(), None).to_dict("records")
+    outcomes = [_outcome(row, settings, threshold, noise, strict) for row in rows]
+    method = f"stored reports, threshold {threshold * 100:g}%, noise {noise * 100:g}%"
+    return Comparison(*paths, method, outcomes, notes)
+
+
+def _machine_notes(old: pd.DataFrame, new: pd.DataFrame, force: bool) -> list[str]:
+    notes, unknown = [], []
+    for column, meaning in _MACHINE.items():
+        before, after = (sorted(set(each[column]) - {""}) for each in (old, new))
+        if not before or not after:
+            unknown.append(meaning)
+        elif before != after:
+            difference = f"the {meaning} differs: {quoted(', '.join(before))} before, and "
+            difference += f"{quoted(', '.join(after))} now"
+            if not force:
+                raise InputError(f"{difference}; --force compares the times anyway")
+            notes.append(difference)
+    if unknown:
+        notes.append(f"not in both reports, and so taken to be equal: {', '.join(unknown)}")
+    return notes
+
+
+def _settings(old: pd.DataFrame, new: pd.DataFrame) -> list[str]:
+    """The columns that tell the rows of one problem apart."""
+    varied = [
+        c for c in ("backend", "threads", "isa") if max(old[c].nunique(), new[c].nunique()) > 1
+    ]
+    for column in varied:
+        if any((each[column] == "").all() for each in (old, new)):
+            raise InputError(
+                f"one report has several values of {column}, and the other does not give its own"
+            )
+    return varied
+
+
+def _one_row_each(report: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
+    """A case that was repeated gets its gravest status and its median time."""
+    report = report.assign(order=range(len(report)), gravity=report.status.map(_GRAVITY).fillna(0))
+    gravest = report.sort_values("gravity", ascending=False, kind="stable").drop_duplicates(keys)
+    times = report.groupby(keys)[["time_min_ms", "time_spread"]].median()
+    return gravest[[*keys, "order", "name", "status", "reason", "repro"]].join(times, keys)
+
+
+def _outcome(
+    row: dict[Any, Any], settings: list[str], threshold: float, noise: float, strict: bool
+) -> Outcome:
+    old_ms, new_ms = (row[f"time_min_ms{side}"] for side in _SIDES)
+    old, new = (Side(row[f"status{side}"] or ABSENT, row[f"reason{side}"] or "") for side in _SIDES)
+    decided = by_status(old, new, strict)
+    if not decided and not (old_ms and new_ms):
+        decided = INCONCLUSIVE, f"the {'candidate' if old_ms else 'baseline'} was not timed"
+    found = None
+    if not decided:
+        spread = max(row[f"time_spread{side}"] or 0 for side in _SIDES)
+        found = statistics.unpaired_estimate(new_ms / old_ms, noise, spread)
+        decided = statistics.unpaired_verdict(found, threshold, noise), ""
+    return Outcome(
+        problem=row["problem"],
+        name=row["name_new"] or row["name_old"] or "",
+        setting=" ".join(f"{column}={row[column]}" for column in settings),
+        verdict=decided[0],
+        reason=decided[1],
+        ratio=found.ratio if found else None,
+        ratio_low=found.low if found else None,
+        ratio_high=found.high if found else None,
+        baseline_ms=old_ms,
+        candidate_ms=new_ms,
+        repro=row["repro_new"] or row["repro_old"] or "",
+    )

@@ -1,0 +1,79 @@
+"""From times to verdicts. Nothing here reads a clock."""
+
+from collections.abc import Sequence
+from math import exp, inf, log, sqrt
+from statistics import fmean, median, stdev
+from typing import NamedTuple
+
+from scipy.special import stdtrit
+
+from benchpy.regression.outcome import FASTER, INCONCLUSIVE, SAME, SLOWER
+
+# The chance that any interval of a gate misses its true ratio, at one look. The gate looks after
+# every round, but a false alarm also has to miss by the whole threshold.
+_RISK = 0.01
+# The share of rounds dropped at either end, so that a few disturbed ones decide nothing.
+_TRIMMED = 0.2
+FEWEST_ROUNDS = 4
+_ROUNDS_TO_CLEAR, _ROUNDS_TO_CONVICT = 8, 12
+
+
+class Estimate(NamedTuple):
+    """Of the candidate's time over the baseline's."""
+
+    ratio: float
+    low: float
+    high: float
+
+
+def round_ratio(pairs: Sequence[tuple[float, float]]) -> float:
+    """Each pair is the baseline's and the candidate's time, taken within milliseconds."""
+    return exp(median(log(candidate / baseline) for baseline, candidate in pairs))
+
+
+def paired_estimate(ratios: Sequence[float], cases: int) -> Estimate:
+    """Tukey and McLaughlin's interval for the trimmed mean, here of the rounds' log ratios.
+
+    Calls within a process share its memory placement, so only whole rounds are independent.
+    """
+    logs, cut = sorted(map(log, ratios)), int(_TRIMMED * len(ratios))
+    kept = logs[cut : len(logs) - cut]
+    centre = fmean(kept)
+    if len(logs) < FEWEST_ROUNDS:
+        return Estimate(exp(centre), 0, inf)
+    winsorized = kept + [kept[0], kept[-1]] * cut
+    error = stdev(winsorized) * sqrt(len(logs)) / len(kept)
+    reach = error * float(stdtrit(len(kept) - 1, 1 - _RISK / cases / 2))
+    factor = exp(reach) if reach < log(1e6) else inf
+    return Estimate(exp(centre), exp(centre) / factor, exp(centre) * factor)
+
+
+def paired_verdict(estimate: Estimate, threshold: float) -> str:
+    limit = 1 + threshold
+    if estimate.low > limit:
+        return SLOWER
+    if estimate.high > limit:
+        return INCONCLUSIVE
+    return FASTER if estimate.ratio < 1 / limit and estimate.high < 1 else SAME
+
+
+def is_settled(verdict: str, rounds: int) -> bool:
+    """A suspect gets more rounds, spread over more seconds than a burst of noise lasts."""
+    needed = _ROUNDS_TO_CONVICT if verdict == SLOWER else _ROUNDS_TO_CLEAR
+    return verdict != INCONCLUSIVE and rounds >= needed
+
+
+def unpaired_estimate(ratio: float, noise: float, spread: float) -> Estimate:
+    """Two runs differ by `noise`, or for an unsteady case by half its `spread`."""
+    factor = 1 + max(noise, spread / 2)
+    return Estimate(ratio, ratio / factor, ratio * factor)
+
+
+def unpaired_verdict(estimate: Estimate, threshold: float, noise: float) -> str:
+    """Stored reports can never rule out a slowdown below their noise, so that much is the same."""
+    limit = 1 + threshold
+    if estimate.low > limit:
+        return SLOWER
+    if estimate.ratio > max(limit, 1 + noise):
+        return INCONCLUSIVE
+    return FASTER if estimate.high < 1 / limit else SAME

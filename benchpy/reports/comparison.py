@@ -1,0 +1,109 @@
+"""The outcome of `gate` or `compare`: as a table, and in its files."""
+
+import html
+import re
+from collections.abc import Iterator, Mapping
+
+from rich.console import Console
+from rich.text import Text
+
+from benchpy.regression import outcome as verdicts
+from benchpy.regression.outcome import COLUMNS, VERDICTS, Comparison, Outcome
+from benchpy.reports import junit
+from benchpy.reports.files import ReportFile
+from benchpy.reports.records import RecordFiles
+from benchpy.text import one_line
+
+_HEADINGS = ("verdict", "ratio", "interval", "baseline ms", "candidate ms")
+_LINE = "{:<12} {:>7} {:>15} {:>12} {:>12}  {}"
+_STYLES = {"failed": "bold red", "slower": "bold red", "inconclusive": "yellow", "faster": "green"}
+_MARKS = dict.fromkeys(verdicts.REGRESSIONS, junit.FAILURE)
+_MARKS |= {verdicts.INCONCLUSIVE: junit.ERROR, verdicts.SKIPPED: junit.SKIPPED}
+# GitHub takes 65,536 characters in a comment.
+_LONGEST_MARKDOWN_TABLE = 60_000
+
+
+def show(found: Comparison) -> None:
+    """The table, then the commands of the regressions, then the conclusion."""
+    lines = [Text(_title(found)), Text(_LINE.format(*_HEADINGS, "problem"), "bold")]
+    for each in found.outcomes:
+        problem = one_line(each.label + f" ({each.reason})" * bool(each.reason))
+        lines.append(Text(_LINE.format(*_figures(each), problem), _STYLES.get(each.verdict, "")))
+    regressions = [each for each in found.outcomes if each.verdict in verdicts.REGRESSIONS]
+    lines += [Text(one_line(f"{e.verdict}: {e.repro}")) for e in regressions if e.repro]
+    lines += [Text(f"note: {one_line(each)}") for each in found.notes]
+    lines += [Text(_totals(found)), Text(found.conclusion()[1], "bold")]
+    Console(highlight=False).print(Text("\n").join(lines), soft_wrap=True)
+
+
+class ComparisonFiles:
+    """Until `write`, each file is one that cannot be taken for a pass."""
+
+    def __init__(self, files: Mapping[str, ReportFile]) -> None:
+        self._records = RecordFiles(files, COLUMNS)
+        self._junit = junit.JUnitReport(files["junit"]) if "junit" in files else None
+        self._markdown = files.get("markdown")
+
+    def write(self, found: Comparison, is_finished: bool = True) -> None:
+        self._records.add([vars(each) for each in found.outcomes])
+        if self._markdown and is_finished:
+            self._markdown.append("".join(f"{line}\n" for line in _markdown(found)))
+        if self._junit:
+            self._junit.add(map(_entry, found.outcomes))
+        if self._junit and is_finished:
+            status, reason = found.objection()
+            self._junit.finish(
+                reason, junit.ERROR if status == verdicts.UNDECIDED else junit.FAILURE
+            )
+
+
+def _title(found: Comparison) -> str:
+    return one_line(f"Time of {found.candidate} over {found.baseline} ({found.method})")
+
+
+def _totals(found: Comparison) -> str:
+    counts, mean = found.counts, found.mean_ratio
+    totals = " ".join(f"{each}:{counts[each]}" for each in VERDICTS)
+    return f"cases:{counts.total()} {totals}" + (f" geomean:{mean:.3f}" if mean else "")
+
+
+def _figures(outcome: Outcome) -> list[str]:
+    low, high = outcome.ratio_low, outcome.ratio_high
+    return [
+        outcome.verdict,
+        f"{outcome.ratio:.3f}" if outcome.ratio else "",
+        f"[{low:.3f}, {high:.3f}]" if low and high else "",
+        *(f"{each:.4g}" if each else "" for each in (outcome.baseline_ms, outcome.candidate_ms)),
+    ]
+
+
+def _entry(outcome: Outcome) -> junit.Entry:
+    figures = ", ".join(f"{h} {f}" for h, f in zip(_HEADINGS, _figures(outcome), strict=True) if f)
+    message = figures.removeprefix("verdict ") + f": {outcome.reason}" * bool(outcome.reason)
+    driver, mark = outcome.problem.partition(" ")[0], _MARKS.get(outcome.verdict, "")
+    return junit.Entry(driver, outcome.label, mark, message, f"{message}\n{outcome.repro}")
+
+
+def _markdown(found: Comparison) -> Iterator[str]:
+    yield f"### benchpy {found.conclusion()[1]}\n"
+    yield f"Time of {_code(found.candidate)} over {_code(found.baseline)} ({found.method}).\n"
+    yield f"{_totals(found)}\n"
+    yield from (f"Note: {_code(each)}\n" for each in found.notes)
+    yield f"| {' | '.join(_HEADINGS)} | problem | reason |"
+    yield "| --- | --: | --: | --: | --: | --- | --- |"
+    length, outcomes = 0, sorted(found.outcomes, key=lambda each: VERDICTS.index(each.verdict))
+    for shown, each in enumerate(outcomes):
+        verdict, *figures = _figures(each)
+        verdict = f"**{verdict}**" if verdict in verdicts.REGRESSIONS else verdict
+        row = f"| {' | '.join([verdict, *figures, _code(each.label), _code(each.reason)])} |"
+        if (length := length + len(row) + 1) > _LONGEST_MARKDOWN_TABLE:
+            yield f"\n{len(outcomes) - shown} more cases, none graver than these, are left out."
+            return
+        yield row
+
+
+def _code(text: str) -> str:
+    """GitHub links no @name or #12 inside <code>, but it still reads emphasis and table bars."""
+    markup = r"[\\`*\[\]~$|]|(?<![a-zA-Z0-9])_|_(?![a-zA-Z0-9])"
+    escaped = re.sub(markup, lambda m: f"&#{ord(m[0])};", html.escape(one_line(text), quote=False))
+    return f"<code>{escaped}</code>" if text else ""

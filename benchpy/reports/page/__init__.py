@@ -1,0 +1,49 @@
+"""`benchpy report`: stored reports as one HTML page that needs no other file."""
+
+from collections.abc import Sequence
+from importlib.resources import files
+
+import pandas as pd
+from jinja2 import Environment, StrictUndefined
+from markupsafe import Markup
+
+from benchpy import __version__
+from benchpy.harness.result import FAILED
+from benchpy.reports.page import merging, plots, roof
+from benchpy.text import printable
+
+
+def render(paths: Sequence[str]) -> str:
+    rows = merging.merged(paths)
+    timed, colours = merging.fastest(rows), plots.colours(rows.series.unique().tolist())
+    ratios = merging.ratios(timed)
+    environment = Environment(autoescape=True, undefined=StrictUndefined, finalize=_shown)
+    environment.filters["figure"] = _figure
+    template = environment.from_string(files(__name__).joinpath("page.html").read_text("utf-8"))
+    speeds = {
+        driver: Markup(plots.speeds(cases, colours))
+        for driver, cases in timed.groupby("driver", sort=False)
+    }
+    bounded = timed[(timed.ops > 0) & (timed.bytes > 0)]
+    ceiling = roof.of(bounded) if len(bounded) else None
+    return template.render(
+        version=__version__,
+        paths=paths,
+        machines=merging.machines(rows),
+        counts=rows.status.value_counts().to_dict(),
+        failures=rows[rows.status == FAILED].to_dict("records"),
+        speeds=speeds,
+        means=merging.means(ratios),
+        ratios=Markup(plots.ratios(ratios, colours)) if len(ratios) else "",
+        roof=ceiling,
+        roofline=Markup(plots.roofline(bounded, ceiling, colours)) if ceiling else "",
+        rows=rows.to_dict("records"),
+    )
+
+
+def _shown(value: object) -> object:
+    return printable(value) if type(value) is str else value
+
+
+def _figure(number: float) -> str:
+    return "" if pd.isna(number) else f"{number:,.0f}" if number >= 1000 else f"{number:#.4g}"

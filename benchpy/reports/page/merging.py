@@ -1,0 +1,61 @@
+"""Shards and runs as one table, in which a series is what one colour stands for."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from statistics import geometric_mean
+from typing import Any
+
+import pandas as pd
+
+from benchpy.harness.result import FAILED
+from benchpy.reports import stored
+
+_SETTINGS = {"threads": "{} threads", "isa": "{}", "cpu": "{}"}
+
+
+def merged(paths: Sequence[str]) -> pd.DataFrame:
+    reports = (stored.read(path).assign(file=number) for number, path in enumerate(paths))
+    rows = pd.concat(reports, ignore_index=True)
+    names = rows.file.map(dict(enumerate(Path(each).name for each in paths)))
+    series = rows.backend.where(rows.backend != "", names)
+    for column, form in _SETTINGS.items():
+        if len(set(rows[column]) - {""}) > 1:
+            series = series + rows[column].map(f", {form}".format).where(rows[column] != "", "")
+    # Shards hold different problems. A problem that a later file holds again is another run.
+    run = rows.groupby([series, rows.problem]).file.rank("dense").astype(int)
+    is_repeated = run.groupby(series).transform("max") > 1
+    return rows.assign(
+        series=series + run.map(", run {}".format).where(is_repeated, ""),
+        driver=rows.problem.str.partition(" ")[0],
+        gflops=rows.ops / rows.time_min_ms / 1e6,
+        gbps=rows.bytes / rows.time_min_ms / 1e6,
+    )
+
+
+def fastest(rows: pd.DataFrame) -> pd.DataFrame:
+    """One timed row for each problem and series, in the order of the reports."""
+    timed = rows[rows.time_min_ms.notna() & (rows.status != FAILED)]
+    return timed.sort_values("time_min_ms").drop_duplicates(["problem", "series"]).sort_index()
+
+
+def ratios(timed: pd.DataFrame) -> pd.DataFrame:
+    """`ratio` is the speed of a series over that of the first one, its `baseline`."""
+    first = next(iter(timed.series), "")
+    times = timed[timed.series == first].set_index("problem").time_min_ms
+    others = timed[(timed.series != first) & timed.problem.isin(times.index)]
+    return others.assign(baseline=first, ratio=others.problem.map(times) / others.time_min_ms)
+
+
+def means(ratios: pd.DataFrame) -> list[dict[str, Any]]:
+    return [
+        {"series": series, "baseline": baseline, "driver": driver, "cases": len(cases)}
+        | {"mean": geometric_mean(cases.ratio), "low": cases.ratio.min(), "high": cases.ratio.max()}
+        for (series, baseline, driver), cases in ratios.groupby(
+            ["series", "baseline", "driver"], sort=False
+        )
+    ]
+
+
+def machines(rows: pd.DataFrame) -> list[str]:
+    known = rows[rows.cpu != ""].drop_duplicates(list(_SETTINGS))
+    return [f"{each.cpu}, {each.isa}, {each.threads} threads" for each in known.itertuples()]

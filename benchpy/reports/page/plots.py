@@ -1,0 +1,153 @@
+"""The page's plots, as SVG. A few problems get a bar each, and many a sorted curve."""
+
+import warnings
+from collections.abc import Callable, Mapping
+from functools import wraps
+from io import StringIO
+from itertools import cycle
+from typing import ParamSpec
+
+import numpy as np
+import pandas as pd
+from matplotlib import colormaps, rc_context
+from matplotlib.axes import Axes
+from matplotlib.colors import to_hex
+from matplotlib.figure import Figure
+from matplotlib.patches import Patch
+from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
+
+from benchpy.reports.page.roof import Roof
+from benchpy.text import one_line
+
+P = ParamSpec("P")
+Colours = Mapping[str, str]
+
+_MOST_BARS = 120
+_LONGEST_LABEL = 60
+_WIDTH_INCHES = 11
+
+
+def colours(series: list[str]) -> Colours:
+    palette = [to_hex(colormaps["tab10"](number)) for number in range(10)]
+    return dict(zip(series, cycle(palette)))
+
+
+def _as_svg(draw: Callable[P, Figure]) -> Callable[P, str]:
+    @wraps(draw)
+    def drawn(*arguments: P.args, **options: P.kwargs) -> str:
+        # Names stay text, which the browser sets in fonts of its own.
+        style = rc_context(
+            {
+                "text.parse_math": False,
+                "svg.fonttype": "none",
+                "svg.hashsalt": "benchpy",
+                "font.size": 9,
+                "axes.spines.top": False,
+                "axes.spines.right": False,
+                "axes.axisbelow": True,
+                "grid.color": "#e4e4e4",
+            }
+        )
+        with style, warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Glyph .* missing from")
+            svg, metadata = StringIO(), dict.fromkeys(("Creator", "Date", "Format", "Type"))
+            draw(*arguments, **options).savefig(svg, format="svg", dpi=150, metadata=metadata)
+        return svg.getvalue()[svg.getvalue().index("<svg") :]
+
+    return drawn
+
+
+@_as_svg
+def speeds(cases: pd.DataFrame, colours: Colours) -> Figure:
+    """benchdnn counts no operations for some drivers, so those get their times."""
+    if (cases.ops > 0).all():
+        return _per_problem(cases, "gflops", "GFLOPS (higher is faster)", colours)[0]
+    return _per_problem(cases, "time_min_ms", "ms (lower is faster)", colours)[0]
+
+
+@_as_svg
+def ratios(cases: pd.DataFrame, colours: Colours) -> Figure:
+    meaning = f"speed over {_shortened(cases.baseline.iloc[0])} (above 1 is faster)"
+    figure, draw_level = _per_problem(cases, "ratio", meaning, colours)
+    draw_level(1, color="black", linewidth=0.8)
+    return figure
+
+
+@_as_svg
+def roofline(cases: pd.DataFrame, roof: Roof, colours: Colours) -> Figure:
+    figure, axes = _figure(5, cases, colours)
+    intensity, ridge = cases.ops / cases.bytes, roof.gflops / roof.gbps
+    dots = {"s": 26, "alpha": 0.8} if len(cases) <= _MOST_BARS else {"s": 7, "alpha": 0.45}
+    axes.scatter(
+        intensity,
+        cases.gflops,
+        s=dots["s"],
+        c=cases.series.map(colours).tolist(),
+        alpha=dots["alpha"],
+        linewidths=0,
+        rasterized=len(cases) > _MOST_BARS,
+    )
+    corners = np.array([min(intensity.min(), ridge) / 2, ridge, max(intensity.max(), ridge) * 2])
+    axes.plot(corners, np.minimum(roof.gflops, corners * roof.gbps), color="black", linewidth=1)
+    axes.set(xscale="log", yscale="log", xlabel="operations per byte", ylabel="GFLOPS")
+    _label_plainly(axes, "x", "y")
+    axes.grid()
+    return figure
+
+
+def _per_problem(
+    cases: pd.DataFrame, column: str, meaning: str, colours: Colours
+) -> tuple[Figure, Callable[..., object]]:
+    """Also return the function that draws a line at one value."""
+    problems, series = cases.drop_duplicates("problem"), cases.groupby("series", sort=False)
+    if len(problems) * len(series) > _MOST_BARS:
+        figure, axes = _figure(3.8, cases, colours)
+        for name, own in series:
+            shares = np.linspace(0, 100, len(own))
+            marker = "." if len(own) < _MOST_BARS else ""
+            axes.plot(shares, np.sort(own[column]), color=colours[str(name)], marker=marker)
+        sorting = f"% of the {len(problems):,} problems, sorted by this value"
+        axes.set(xlabel=sorting, ylabel=meaning, yscale="log")
+        _label_plainly(axes, "y")
+        axes.grid()
+        return figure, axes.axhline
+    figure, axes = _figure(1 + len(problems) * (0.1 + 0.15 * len(series)), cases, colours)
+    places, height = {each: i for i, each in enumerate(problems.problem)}, 0.8 / len(series)
+    for number, (name, own) in enumerate(series):
+        middles = own.problem.map(places) - 0.4 + (number + 0.5) * height
+        bars = axes.barh(middles, own[column], height, color=colours[str(name)])
+        axes.bar_label(bars, fmt=lambda x: f"{x:.0f}" if x >= 100 else f"{x:.3g}", padding=2)
+    axes.set_yticks(range(len(problems)), list(map(_label, problems.problem, problems["name"])))
+    axes.set(xlabel=meaning, ylim=(len(problems) - 0.5, -0.5))
+    axes.xaxis.set_major_locator(MaxNLocator(8))
+    axes.grid(axis="x")
+    return figure, axes.axvline
+
+
+def _figure(inches: float, cases: pd.DataFrame, colours: Colours) -> tuple[Figure, Axes]:
+    series = cases.series.unique().tolist()
+    figure = Figure((_WIDTH_INCHES, inches + 0.07 * len(series)), layout="constrained")
+    patches, names = [Patch(color=colours[each]) for each in series], list(map(_shortened, series))
+    columns = max(1, 130 // (max(map(len, names)) + 8))
+    figure.legend(patches, names, loc="outside upper center", ncols=columns, frameon=False)
+    return figure, figure.subplots()
+
+
+def _label_plainly(axes: Axes, *names: str) -> None:
+    """The usual labels of a logarithmic axis are math, which is turned off."""
+    for axis in (getattr(axes, f"{name}axis") for name in names):
+        low, high = axis.get_view_interval()
+        steps = (1,) if high / low > 1000 else (1, 2, 5) if high / low > 5 else range(1, 10)
+        axis.set_major_locator(LogLocator(subs=steps) if high / low > 2 else MaxNLocator(6))
+        axis.set_major_formatter("{x:g}")
+        axis.set_minor_formatter(NullFormatter())
+
+
+def _label(problem: str, name: str) -> str:
+    *words, descriptor = problem.split(" ")
+    return _shortened(" ".join([*words, name or descriptor]))
+
+
+def _shortened(text: str) -> str:
+    text, half = one_line(text), _LONGEST_LABEL // 2
+    return text if len(text) <= _LONGEST_LABEL else f"{text[: half - 1]}…{text[-half:]}"

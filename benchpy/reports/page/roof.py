@@ -1,0 +1,29 @@
+"""The two ceilings of a roofline."""
+
+from contextlib import closing, suppress
+from typing import NamedTuple
+
+import pandas as pd
+
+from benchpy.errors import InputError
+from benchpy.harness import machine
+from benchpy.harness.peaks import measured_peaks
+from benchpy.harness.supervisor import Worker, WorkerLost
+
+
+class Roof(NamedTuple):
+    gflops: float
+    gbps: float
+    origin: str
+
+
+def of(cases: pd.DataFrame) -> Roof:
+    """Reports hold no peaks, so they are measured now if the reports come from such a machine."""
+    threads = int(max(float(each or 0) for each in cases.threads.unique()))
+    if set(cases.cpu) == {machine.cpu_name()} and 0 < threads <= machine.default_threads():
+        isa = cases.isa.iloc[0] if cases.isa.nunique() == 1 else ""
+        with suppress(InputError, WorkerLost), closing(Worker("native", threads, isa)) as worker:
+            origin = f"the f32 peak and a copy beyond the caches, measured with {threads} threads"
+            return Roof(*measured_peaks(worker)[:2], origin)
+    origin = "the highest rates in these reports, since they come from another machine"
+    return Roof(cases.gflops.max(), cases.gbps.max(), origin)

@@ -1,0 +1,44 @@
+"""The reports of a run: each case is on disk as soon as it is done."""
+
+from collections.abc import Mapping
+
+from benchpy.harness import result as statuses
+from benchpy.harness.result import Result
+from benchpy.reports import junit, text
+from benchpy.reports.files import ReportFile
+from benchpy.reports.records import RecordFiles
+from benchpy.reports.row import COLUMNS, Row
+from benchpy.reports.tally import Tally
+from benchpy.syntax.settings import RunOptions
+
+
+class RunFiles:
+    def __init__(self, files: Mapping[str, ReportFile], options: RunOptions, tally: Tally) -> None:
+        self._options, self._tally = options, tally
+        self._records = RecordFiles(files, COLUMNS) if options.csv or options.json else None
+        self._junit = junit.JUnitReport(files["junit"]) if options.junit else None
+
+    def add(self, results: list[Result]) -> None:
+        if self._records:
+            self._records.add([vars(Row.of(each, self._options)) for each in results])
+        if self._junit:
+            self._junit.add(map(self._entry, results))
+
+    def finish(self) -> None:
+        if self._junit:
+            self._junit.finish(self._tally.objection(strict=False))
+
+    def _entry(self, result: Result) -> junit.Entry:
+        status, mark = result.verdict.status, ""
+        if status in statuses.rejected(self._options.strict):
+            mark = junit.FAILURE
+        elif status in (statuses.SKIPPED, statuses.LISTED):
+            mark = junit.SKIPPED
+        return junit.Entry(
+            f"{result.case.problem.driver}.{self._tally.label(result.target)}",
+            result.case.key,
+            mark,
+            "; ".join(text.causes(result)) or status,
+            "\n".join([*text.notes(result), text.status_line(result), result.command]),
+            result.elapsed_ms / 1000,
+        )

@@ -1,0 +1,76 @@
+"""From the cells of any stored report to a checked table."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from io import StringIO
+from math import inf, nan
+from typing import NamedTuple
+
+import pandas as pd
+
+from benchpy.errors import InputError, quoted, suggestion
+from benchpy.harness.result import STATUSES
+from benchpy.reports.row import FORMAT
+
+REQUIRED = ("problem", "status", "time_min_ms")
+TEXTS = ("problem", "name", "backend", "impl", "status", "reason", "isa", "cpu", "repro")
+COUNTS = ("ops", "bytes", "threads", "format")
+MEASURES = ("time_min_ms", "time_spread")
+
+# A picosecond, and some decades.
+_SHORTEST_MS, _LONGEST_MS = 1e-9, 1e12
+
+
+class Line(NamedTuple):
+    number: int
+    # By column. Numbers have a decimal point.
+    cells: Mapping[str, str]
+
+    def error(self, cause: str) -> InputError:
+        return InputError(f"line {self.number}: {cause}")
+
+
+def json_lines(text: str) -> Iterator[Line]:
+    for number, line in enumerate(StringIO(text, newline=None), 1):
+        if not line.strip():
+            continue
+        try:
+            cells = {k: "" if v is None else str(v) for k, v in json.loads(line).items()}
+        except (ValueError, AttributeError, RecursionError) as error:
+            raise Line(number, {}).error("it is not one whole JSON object") from error
+        for name in (each for each in REQUIRED if each not in cells):
+            raise Line(number, cells).error(f"it has no {name}")
+        yield Line(number, cells)
+
+
+def frame_of(lines: Sequence[Line]) -> pd.DataFrame:
+    return pd.DataFrame(map(_checked, lines))
+
+
+def _checked(line: Line) -> dict[str, str | float]:
+    texts = {name: " ".join(line.cells.get(name, "").split()) for name in TEXTS}
+    if not texts["problem"] or not texts["status"]:
+        raise line.error("it lacks a problem or a status; remove any row of totals or notes")
+    if (version := _number(line, "format")) > FORMAT:
+        raise line.error(f"format {version:g} is newer than this benchpy's {FORMAT}; upgrade it")
+    numbers = {name: _number(line, name) for name in (*COUNTS, *MEASURES)}
+    status, time, threads = texts["status"].upper(), numbers["time_min_ms"], numbers["threads"]
+    if status not in STATUSES:
+        raise line.error(f"{quoted(status)} is no status{suggestion(status, STATUSES)}")
+    if time < _SHORTEST_MS or time > _LONGEST_MS:
+        hint = "; did a spreadsheet round it?" * (not time)
+        raise line.error(f"a time_min_ms of {time:g} cannot be right{hint}")
+    # The thread count is a label, as the instruction set is.
+    labels = {"isa": texts["isa"].lower(), "threads": f"{threads:g}" if threads > 0 else ""}
+    return {**texts, **numbers, **labels, "status": status}
+
+
+def _number(line: Line, column: str) -> float:
+    if not (text := line.cells.get(column, "").strip()):
+        return nan
+    try:
+        if 0 <= (number := float(text)) < inf:
+            return number
+    except ValueError:
+        pass
+    raise line.error(f"{column} is {quoted(text)}, not a number from 0 up")

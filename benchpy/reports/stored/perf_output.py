@@ -1,0 +1,110 @@
+"""The standard output of benchdnn, or of benchpy, in a timing mode."""
+
+import re
+from collections.abc import Iterator
+from io import StringIO
+from typing import NamedTuple
+
+from benchpy.errors import InputError
+from benchpy.harness import result
+from benchpy.reports.row import unquoted
+from benchpy.reports.stored.cells import Line
+from benchpy.syntax.perf_template import NUMBERS, TOKEN, UNITS, header, resolve
+
+_TEMPLATE = re.compile(r"(?:Template entries|Output template): (.*)")
+_STATUS = re.compile(r"[0-9]+:([A-Z_]+) (.*?)(?:\([0-9]+ ms\).*?)?__REPRO: (.*)")
+_ANY_LINE = re.compile(rf"^(?:{_TEMPLATE.pattern}|[0-9]+:[A-Z_]+ .*__REPRO: |perf,[cg]pu)", re.M)
+_FAILURES = ("UNTESTED_FAILED", "UNIMPLEMENTED", "INVALID_ARGUMENTS")
+_NUMBER = r"[-+0-9.eEinfa]++"
+# These may hold the template's separator, which benchdnn does not quote.
+_FREE_TEXTS = {"name": r".*?", "prb": r'"?--.*', "desc": r".*"}
+_NOT_OF_THE_PROBLEM = ("impl", "idx", "name", "engine")
+_LONGEST_LINE = 4096
+
+
+class _Template(NamedTuple):
+    text: str
+    tokens: list[re.Match[str]]
+    pattern: re.Pattern[str]
+
+
+def recognises(text: str) -> bool:
+    return bool(_ANY_LINE.search(text))
+
+
+def lines(text: str) -> Iterator[Line]:
+    """A case has a status line, a perf line or both, in that order."""
+    template, stated = _compiled(resolve("def", [])), None
+    for number, raw in enumerate(StringIO(text, newline=None), 1):
+        line, raw = Line(number, {}), raw.strip()[:_LONGEST_LINE]
+        if found := _TEMPLATE.match(raw):
+            template = _compiled(found[1])
+        elif found := _STATUS.match(raw):
+            yield from [stated] if stated else []
+            status = result.FAILED if found[1] in _FAILURES else found[1]
+            reason = found[1] if found[1] in _FAILURES else found[2].strip().replace(") (", "; ")
+            cells = {"status": status, "reason": reason.removeprefix("(").removesuffix(")")}
+            stated = line._replace(cells=cells | _of_repro(found[3]))
+        elif found := template.pattern.fullmatch(raw):
+            cells = _of_perf_line(template, found, line)
+            has_repro = any(each["name"] == "prb" for each in template.tokens)
+            if stated and has_repro and stated.cells["problem"] != cells["problem"]:
+                yield stated
+            elif stated:
+                cells = {**stated.cells, **cells}
+            status = result.EXECUTED if cells["time_min_ms"] else result.SKIPPED
+            yield line._replace(cells={"status": status} | cells)
+            stated = None
+        elif raw.startswith("perf,") and raw != header(template.text):
+            raise line.error("this perf line does not fit its template; is the file cut short?")
+    yield from [stated] if stated else []
+
+
+def _compiled(text: str) -> _Template:
+    tokens, literals = list(TOKEN.finditer(text)), TOKEN.split(text)[:: TOKEN.groups + 1]
+    names = [each["name"] for each in tokens]
+    if "time" not in names or not {"prb", "desc"} & set(names):
+        raise InputError("its --perf-template needs %-time%, and %prb% or %desc%")
+    if not all(literals[1:-1]) or any(names.count(each) > 1 for each in _FREE_TEXTS):
+        raise InputError("its --perf-template has fields that cannot be told apart")
+    pattern = re.escape(literals[0])
+    for name, literal in zip(names, literals[1:], strict=True):
+        plain = f"[^{re.escape(literal[0])}]*+" if literal else ".*"
+        pattern += f"({_NUMBER if name in NUMBERS else _FREE_TEXTS.get(name, plain)})"
+        pattern += re.escape(literal)
+    return _Template(text, tokens, re.compile(pattern))
+
+
+def _of_perf_line(template: _Template, found: re.Match[str], line: Line) -> dict[str, str]:
+    fields = list(zip(template.tokens, found.groups(), strict=True))
+    texts = {token["name"]: _field(text) for token, text in fields if token["name"] not in NUMBERS}
+
+    def number(name: str) -> str:
+        """The minimum if it is there, or else the mean."""
+        given = [(token, text) for token, text in fields if token["name"] == name]
+        if not given:
+            return ""
+        token, text = min(given, key=lambda each: "-0+".index(each[0]["statistic"] or "-"))
+        try:
+            return str(float(text) * UNITS[token["unit"]] or "")
+        except ValueError as error:
+            raise line.error(f"{text} is not a number") from error
+
+    described = (text.strip() for name, text in texts.items() if name not in _NOT_OF_THE_PROBLEM)
+    cells = {"name": unquoted(texts.get("name", "")), "impl": texts.get("impl", "")}
+    cells |= {"time_min_ms": number("time"), "ops": number("ops"), "bytes": number("iobytes")}
+    return cells | (_of_repro(texts["prb"]) if "prb" in texts else {"problem": " ".join(described)})
+
+
+def _field(text: str) -> str:
+    """benchpy quotes a field that holds a comma."""
+    return unquoted(text).replace('""', '"') if "," in text and text[0] == '"' else text
+
+
+def _of_repro(repro: str) -> dict[str, str]:
+    """What stands before the driver is no part of the problem."""
+    words = repro.split()
+    first = next((i for i, word in enumerate(words) if "=" not in word), 0)
+    before = dict(word.removeprefix("--").partition("=")[::2] for word in words[:first])
+    settings = {name: before[name] for name in ("backend", "threads", "isa") if name in before}
+    return settings | {"problem": " ".join(words[first:]).removeprefix("--")}
