@@ -135,7 +135,8 @@ _FORWARD: dict[str, Error] = {
     "gelu_erf": lambda x, y, a, b: _CALL * np.abs(np.maximum(x, -16)),
     "gelu_tanh": lambda x, y, a, b: _CALL * np.abs(np.maximum(x, -16)),
     "hardsigmoid": lambda x, y, a, b: _ramp(x, a, b),
-    "hardswish": lambda x, y, a, b: _ramp(x, a, b) * np.abs(x) + np.abs(y),
+    # The usual form, x * relu6(x + 3) / 6, rounds the product and then the quotient.
+    "hardswish": lambda x, y, a, b: _ramp(x, a, b) * np.abs(x) + 2 * np.abs(y),
     "round": _exact,
 }
 
