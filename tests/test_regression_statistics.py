@@ -12,15 +12,19 @@ from benchpy.regression import statistics
 THRESHOLD, CASES, MOST_ROUNDS = 0.05, 10, 40
 
 
-def decided(rng, ratio, deviation=0.015, disturbed=0.0):
-    """A disturbed round has one side up to three times as slow."""
-    ratios = []
+def decided(rng, ratio, deviation=0.015, disturbed=0.0, starved=(0, 0)):
+    """A disturbed round has one side up to three times as slow, and a starved side is six times."""
+    rounds = []
     while True:
         burst = rng.uniform(-1.1, 1.1) * (rng.random() < disturbed)
-        ratios.append(ratio * exp(rng.gauss(0, deviation) + burst))
-        estimate = statistics.paired_estimate(ratios, CASES)
-        verdict = statistics.paired_verdict(estimate, THRESHOLD)
-        if statistics.is_settled(verdict, len(ratios)) or len(ratios) == MOST_ROUNDS:
+        times = exp(max(-burst, 0)), ratio * exp(rng.gauss(0, deviation) + max(burst, 0))
+        factors = [6 if rng.random() < share else 1 for share in starved]
+        rounds.append([(times[0] * factors[0], times[1] * factors[1])])
+        ratios = [statistics.round_ratio(pairs) for pairs in statistics.undisturbed(rounds)]
+        if not ratios:
+            continue
+        verdict = statistics.paired_verdict(statistics.paired_estimate(ratios, CASES), THRESHOLD)
+        if statistics.is_settled(verdict, len(ratios)) or len(rounds) == MOST_ROUNDS:
             return verdict
 
 
@@ -30,7 +34,9 @@ def verdicts(ratio, **noise):
 
 
 @pytest.mark.parametrize("ratio", [1, 1.01])
-@pytest.mark.parametrize("noise", [{}, {"disturbed": 0.3}, {"deviation": 0.2}])
+@pytest.mark.parametrize(
+    "noise", [{}, {"disturbed": 0.3}, {"deviation": 0.2}, {"starved": (0.3, 0.3)}]
+)
 def test_no_false_alarm_however_noisy(ratio, noise):
     assert "slower" not in verdicts(ratio, **noise)
 
@@ -51,6 +57,15 @@ def test_a_clear_case_is_decided(ratio, disturbed, verdict):
 
 def test_noise_never_turns_a_slowdown_into_a_pass():
     assert set(verdicts(1.15, deviation=0.15)) <= {"slower", "inconclusive"}
+
+
+@pytest.mark.parametrize(("ratio", "verdict"), [(1, "same"), (1.1, "slower")])
+def test_a_busy_neighbour_only_delays_the_verdict(ratio, verdict):
+    assert verdicts(ratio, starved=(0.25, 0.25)).count(verdict) >= 194
+
+
+def test_a_candidate_that_is_often_slow_is_not_taken_for_noise():
+    assert verdicts(1, starved=(0, 0.7)).count("same") <= 6
 
 
 def test_one_outlier_hides_no_slowdown():

@@ -37,8 +37,7 @@ class _Contest:
     # Of the baseline among a runner's targets; the candidate follows it.
     place: int
     setting: str
-    # For each round, the ratio and the two times.
-    rounds: list[tuple[float, float, float]] = field(default_factory=list)
+    rounds: list[statistics.Round] = field(default_factory=list)
 
 
 class Gate:
@@ -102,7 +101,8 @@ class Gate:
     def _is_open(self, contest: _Contest) -> bool:
         if self._by_status(contest):
             return False
-        return not statistics.is_settled(self._outcome(contest).verdict, len(contest.rounds))
+        outcome = self._outcome(contest)
+        return not statistics.is_settled(outcome.verdict, outcome.rounds or 0)
 
     def _by_status(self, contest: _Contest) -> tuple[str, str] | None:
         baseline, candidate = (
@@ -113,20 +113,24 @@ class Gate:
     def _outcome(self, contest: _Contest) -> Outcome:
         candidate = contest.results[1]
         words = [each for each in candidate.words if not each.startswith("--backend=")]
+        rounds = statistics.undisturbed(contest.rounds)
         outcome = Outcome(
             problem=candidate.case.key,
             name=unquoted(candidate.case.problem.shape.name),
             setting=contest.setting,
             verdict=INCONCLUSIVE,
-            reason="too few rounds" * (len(contest.rounds) < statistics.FEWEST_ROUNDS),
-            rounds=len(contest.rounds),
+            reason="too few rounds" * (len(rounds) < statistics.FEWEST_ROUNDS),
+            rounds=len(rounds),
             repro=shlex.join(["benchpy", "gate", *self._job.options.backend, "--", *words]),
         )
         if decided := self._by_status(contest):
             return replace(outcome, verdict=decided[0], reason=decided[1], repro=candidate.command)
-        if not contest.rounds:
+        if not rounds:
             return outcome
-        ratios, baseline_ms, candidate_ms = zip(*contest.rounds, strict=True)
+        ratios = [statistics.round_ratio(pairs) for pairs in rounds]
+        baseline_ms, candidate_ms = (
+            median(min(pair[side] for pair in pairs) for pairs in rounds) for side in (0, 1)
+        )
         estimate = statistics.paired_estimate(ratios, len(self._contests))
         return replace(
             outcome,
@@ -134,8 +138,8 @@ class Gate:
             ratio=estimate.ratio,
             ratio_low=estimate.low if isfinite(estimate.high) else None,
             ratio_high=estimate.high if isfinite(estimate.high) else None,
-            baseline_ms=median(baseline_ms),
-            candidate_ms=median(candidate_ms),
+            baseline_ms=baseline_ms,
+            candidate_ms=candidate_ms,
         )
 
 
@@ -148,8 +152,7 @@ def _play_round(contest: _Contest, runner: Runner, is_swapped: bool) -> None:
     if is_swapped:
         attempts, pairs = attempts[::-1], [(second, first) for first, second in pairs]
     if all(each.verdict.is_sound for each in attempts):
-        baseline_ms, candidate_ms = (min(each) for each in zip(*pairs, strict=True))
-        contest.rounds.append((statistics.round_ratio(pairs), baseline_ms, candidate_ms))
+        contest.rounds.append(pairs)
     else:
         baseline, candidate = (
             result if attempt.verdict.is_sound else replace(result, verdict=attempt.verdict)

@@ -1,11 +1,13 @@
 """From times to verdicts. Nothing here reads a clock."""
 
 from collections.abc import Sequence
+from itertools import chain
 from math import exp, inf, log, sqrt
+from operator import le
 from statistics import fmean, median, stdev
 from typing import NamedTuple
 
-from scipy.special import stdtrit
+from scipy.special import bdtr, stdtrit
 
 from benchpy.regression.outcome import FASTER, INCONCLUSIVE, SAME, SLOWER
 
@@ -16,6 +18,14 @@ _RISK = 0.01
 _TRIMMED = 0.2
 FEWEST_ROUNDS = 4
 _ROUNDS_TO_CLEAR, _ROUNDS_TO_CONVICT = 8, 12
+# Measured beside a busy process: two threads that have to share a core take 3 to 12 times as long
+# as usual, while other noise stays below 1.6 times.
+_DISTURBED = 2
+# Disturbances that chance would deal so unevenly this rarely are a side's own doing.
+_UNEVEN = 0.05
+
+# The baseline's and the candidate's time in each block, taken within milliseconds.
+Round = Sequence[tuple[float, float]]
 
 
 class Estimate(NamedTuple):
@@ -26,8 +36,25 @@ class Estimate(NamedTuple):
     high: float
 
 
-def round_ratio(pairs: Sequence[tuple[float, float]]) -> float:
-    """Each pair is the baseline's and the candidate's time, taken within milliseconds."""
+def undisturbed(rounds: Sequence[Round]) -> Sequence[Round]:
+    """Without the blocks in which a side took far longer than it usually does.
+
+    Another process hits either side alike. If one has far more than its share, all blocks count,
+    so that a kernel which is slow every other time cannot pass.
+    """
+    sides = zip(*chain(*rounds), strict=True)
+    limits = [_DISTURBED * sorted(times)[len(times) // 4] for times in sides]
+    hits = [
+        sum(all(pair[side] > limit for pair in pairs) for pairs in rounds)
+        for side, limit in enumerate(limits)
+    ]
+    if any(hits) and bdtr(min(hits), sum(hits), 0.5) < _UNEVEN:
+        return rounds
+    kept = ([pair for pair in pairs if all(map(le, pair, limits))] for pairs in rounds)
+    return [pairs for pairs in kept if pairs]
+
+
+def round_ratio(pairs: Round) -> float:
     return exp(median(log(candidate / baseline) for baseline, candidate in pairs))
 
 
