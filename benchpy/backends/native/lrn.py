@@ -3,6 +3,7 @@
 from math import prod
 from typing import NamedTuple
 
+from benchpy.backends.native import lrn_planes
 from benchpy.backends.native.kernels import (
     ceil_div,
     even_piece,
@@ -40,6 +41,8 @@ class _Tiling(NamedTuple):
 
 
 def prepare(problem: Lrn, _: Tensors, context: Context) -> Plan:
+    if lrn_planes.serves(problem):
+        return lrn_planes.prepare(problem, context)
     parameters, (mb, channels, *spatial) = problem.parameters, problem.shape.dims
     layout = Layout.from_tag(problem.tag, problem.shape.dims)
     kernels, block = kernels_for(context.isa), layout.channel_block

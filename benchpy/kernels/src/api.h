@@ -266,6 +266,21 @@ enum { LRN_SQUARES, LRN_TERMS, LRN_OWN, LRN_SUMS, LRN_SHEETS = 5 };
 
 void lrn_run(const Lrn *lrn);
 
+/* Across the separate planes of abx, for a window of 5 and a beta of 3/4. */
+typedef struct {
+    int threads;
+    float weight, k;
+    int64_t images, channels, pixels;
+    int64_t run;                 /* the pixels of a task, a multiple of the lanes */
+    const float *src, *diff_dst; /* diff_dst is NULL forward */
+    float *out;
+    float *scratch; /* [thread][LRN_ROWS][run] */
+} LrnPlanes;
+
+enum { LRN_ROWS = 12 };
+
+void lrn_planes_run(const LrnPlanes *lrn);
+
 /* ---- Batch normalization ---- */
 
 /* A group is `block` channels: `runs` runs in which they repeat. A run is cut into rows of `width`

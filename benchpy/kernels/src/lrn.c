@@ -4,8 +4,8 @@
  * around each axis, where a window's sum is a few loads at fixed distances, without bounds or
  * masks. A window with several axes is summed along one at a time. The backward pass works the
  * base out again, which is cheaper than a workspace that has to travel through memory. */
+#include "lrn_powers.h"
 #include "parallel.h"
-#include "vector_math.h"
 
 #define LEVELS 5
 #define LINE_CHAINS (REGISTERS / 8)
@@ -43,23 +43,6 @@ INLINE Vec window_sum(int known_reach, const float *centre, Reach axis) {
     return sum;
 }
 
-typedef struct {
-    Vec factor, inverse; /* base^-beta, and 1 / base */
-} Powers;
-
-/* For beta 3/4: from a rough base^(-1/4), and the series of (1 - miss)^(-3/4) and ^(-1). */
-INLINE Powers usual_powers(Vec base) {
-    Vec half = rough_inverse_root(base), quarter = half * rough_inverse_root(half);
-    Vec square = quarter * quarter, cube = square * quarter, miss = 1 - base * square * square;
-    Vec fourth = square * square;
-    return (Powers){cube + cube * miss * (0.75f + 0.65625f * miss),
-                    fourth + fourth * (miss + miss * miss)};
-}
-
-INLINE Powers any_powers(Vec base, Exponent exponent) {
-    return (Powers){if_equal(base, base, positive_power(base, exponent), base), 1 / base};
-}
-
 /* One vector's results: for the output or a sheet, and in SPLIT_GRADIENT a term. */
 typedef struct {
     Vec value, term;
@@ -79,7 +62,7 @@ INLINE Results compute(Form form, const Tile *tile, int64_t at, int64_t in_sheet
         return (Results){.value = load(tile->sheets[LRN_OWN] + in_sheet) - tile->slope * x * sum};
     }
     prefetch_far(tile->src, at + tile->next_tile);
-    Vec base = clamp(tile->k + tile->weight * sum, FLT_MIN, FLT_MAX);
+    Vec base = base_of(sum, tile->weight, tile->k);
     Powers powers = form.usual_power ? usual_powers(base) : any_powers(base, tile->exponent);
     if (form.stage == NORMALIZE)
         return (Results){.value = x * powers.factor};
