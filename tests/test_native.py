@@ -53,6 +53,12 @@ def test_faults_seen_in_other_libraries_are_not_ours():
     assert_all_pass(benchpy(f"--mode=C --fill=all {words}"), may_skip=())
 
 
+@pytest.mark.parametrize("isa", ISAS)
+def test_lrn_edges_pass_every_fill(isa):
+    options = "--dir=FWD_D,BWD_D --alg=ACROSS,WITHIN"
+    assert_all_pass(benchpy(f"--mode=C --fill=all --isa={isa} --lrn {options} edge"))
+
+
 def test_an_empty_batch_passes():
     conv = "--alg=direct,auto --dir=FWD_B,BWD_D,BWD_WB mb0ic3ih5oc4kh3"
     conv += " mb0ic3iw5oc4kw1 g2mb0ic2iw5oc2kw3"

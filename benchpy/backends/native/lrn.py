@@ -19,8 +19,8 @@ from benchpy.drivers.lrn import Lrn
 from benchpy.tensors.layout import Layout
 
 _LEVELS = 5
-# A sheet of this size stays in L1.
-_TILE_FLOATS = 8192
+# The three sheets of a backward pass stay in L1 at this size.
+_TILE_FLOATS = 2048
 # Shorter pieces of a row waste the memory's prefetching.
 _SHORTEST_RUN = 256
 

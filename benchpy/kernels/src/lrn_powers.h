@@ -20,6 +20,8 @@ INLINE Powers usual_powers(Vec base) {
                     fourth + fourth * (miss + miss * miss)};
 }
 
+/* As in C's pow, even a NaN to the power of 0 is 1. */
 INLINE Powers any_powers(Vec base, Exponent exponent) {
-    return (Powers){if_equal(base, base, positive_power(base, exponent), base), 1 / base};
+    Vec of_nan = exponent.whole == 0 ? splat(1) : base;
+    return (Powers){if_equal(base, base, positive_power(base, exponent), of_nan), 1 / base};
 }
