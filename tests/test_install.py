@@ -1,4 +1,4 @@
-"""A new user's install, run from a folder far from the sources. Each test compiles the kernels."""
+"""A new user's install, run from a folder far from the sources."""
 
 import os
 import subprocess
@@ -19,21 +19,21 @@ def run(*command, cwd=None):
 
 
 def assert_installs_and_runs(requirement, folder):
-    run(sys.executable, "-m", "venv", folder / "venv")
     run(folder / "venv/bin/pip", "install", "--quiet", "--no-compile", requirement)
     words = ("--pool", "--dir=FWD_D", "inputs/pool/alexnet", "--conv", "--mb=1", "alexnet")
     assert "tests:8 passed:8 " in run(folder / "venv/bin/benchpy", *words, cwd=folder)
     run(folder / "venv/bin/python", "-c", "from benchpy.reference import conv", cwd=folder)
 
 
-def test_from_a_wheel_built_from_the_sdist(tmp_path):
+def test_from_a_wheel_built_from_the_sdist_and_from_a_git_url(tmp_path):
+    """In one environment, so that the dependencies are installed once."""
+    run(sys.executable, "-m", "venv", tmp_path / "venv")
     run("git", "clone", "--quiet", ROOT, tmp_path / "clone")
     run(sys.executable, "-m", "build", "--outdir", tmp_path, tmp_path / "clone")
     (wheel,) = tmp_path.glob("*.whl")
     tops = {name.partition("/")[0] for name in zipfile.ZipFile(wheel).namelist()}
     assert {top for top in tops if not top.endswith(".dist-info")} == {"benchpy"}
     assert_installs_and_runs(wheel, tmp_path)
-
-
-def test_from_a_git_url(tmp_path):
+    run(tmp_path / "venv/bin/pip", "uninstall", "--quiet", "--yes", "benchpy-dnn")
+    assert not (tmp_path / "venv/bin/benchpy").exists()
     assert_installs_and_runs(f"git+file://{ROOT}", tmp_path)
