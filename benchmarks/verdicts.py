@@ -21,7 +21,7 @@ runpy.run_module("benchpy", run_name="__main__")
 def report() -> None:
     runs = [_measure() for _ in range(RUNS)]
     print("### verdicts\n")
-    print_table([{"Figure": k, "Value": f"{median(run[k] for run in runs):.3g}"} for k in runs[0]])
+    print_table([{"Figure": k, "Value": f"{median(run[k] for run in runs):,.2f}"} for k in runs[0]])
 
 
 def _measure() -> dict[str, float]:
