@@ -20,6 +20,9 @@ _MOST_BOX_PIXELS = 1024
 _LEAST_TASK_WORK = 8192
 # Multiply-adds per float moved, below which a pointwise convolution waits for memory.
 _LIGHT_WORK = 96
+# A task's weights share L2 with its pixels, and maybe with the core's other thread. On Ice Lake
+# they slow it by a third once they fill 30% of the cache, and up to twofold at 45%.
+_WEIGHT_SETS_IN_L2 = 4
 
 
 def prepare(problem: Conv, context: Context) -> Plan:
@@ -27,7 +30,7 @@ def prepare(problem: Conv, context: Context) -> Plan:
     geometry = window.geometry(problem)
     axes = [each.backward() if panels.transposed else each.forward() for each in geometry]
     pixels = panels.images * prod(axis.out_size for axis in axes)
-    room, wanted = l2_floats() // 2, context.threads * _TASKS_PER_THREAD
+    room, wanted = l2_floats() // _WEIGHT_SETS_IN_L2, context.threads * _TASKS_PER_THREAD
     # Panels are split among tasks only if they outgrow the cache, or pixels are too few.
     sets = ceil_div(context.threads * 4, max(1, pixels // FEWEST_BOX_PIXELS))
     task_panels = even_piece(panels.count, min(room // panels.size, ceil_div(panels.count, sets)))
