@@ -19,7 +19,7 @@ _MOST_BOX_PIXELS = 1024
 # Waking a thread costs about as much as this many vector multiply-adds.
 _LEAST_TASK_WORK = 8192
 # Multiply-adds per float moved, below which a pointwise convolution waits for memory.
-_LIGHT_WORK = 96
+_LIGHT_WORK = 160
 # A task's weights share L2 with its pixels, and maybe with the core's other thread. On Ice Lake
 # they slow it by a third once they fill 30% of the cache, and up to twofold at 45%.
 _WEIGHT_SETS_IN_L2 = 4
