@@ -1,6 +1,37 @@
 """The math of each primitive in float64 numpy. Arrays are in logical order: N, C, spatial."""
 
-from . import bnorm, conv, eltwise, lrn, pool, reorder, rnn
+from . import (
+    bnorm,
+    concat,
+    conv,
+    deconv,
+    eltwise,
+    ip,
+    lrn,
+    pool,
+    post_ops,
+    reorder,
+    rnn,
+    shuffle,
+    softmax,
+    sum,
+)
 from .window import Axis
 
-__all__ = ["Axis", "bnorm", "conv", "eltwise", "lrn", "pool", "reorder", "rnn"]
+__all__ = [
+    "Axis",
+    "bnorm",
+    "concat",
+    "conv",
+    "deconv",
+    "eltwise",
+    "ip",
+    "lrn",
+    "pool",
+    "post_ops",
+    "reorder",
+    "rnn",
+    "shuffle",
+    "softmax",
+    "sum",
+]

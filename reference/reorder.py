@@ -22,11 +22,15 @@ def forward(
     return np.asarray(real / dst_scale + dst_zero_point)
 
 
-def store(values: Array, dtype: DTypeLike) -> Float64Array:
-    """What a type keeps of f32 values: the nearest, ties to even. Integers saturate."""
+def store(values: Array, dtype: DTypeLike, down: bool = False) -> Float64Array:
+    """What a type keeps of f32 values: the nearest, ties to even, or if `down` the largest that
+    is not above them. Integers saturate."""
     with np.errstate(over="ignore"):
         single = values.astype(np.float32)
         if not np.issubdtype(dtype, np.integer):
-            return single.astype(dtype).astype(np.float64)
-    limits = np.iinfo(np.dtype(dtype).name)
-    return np.asarray(np.rint(single).clip(limits.min, min(limits.max, _LARGEST_S32)), np.float64)
+            kept = single.astype(dtype)
+            if down:
+                kept = np.where(kept > single, np.nextafter(kept, np.array(-np.inf, dtype)), kept)
+            return kept.astype(np.float64)
+    limits, whole = np.iinfo(np.dtype(dtype).name), np.floor(single) if down else np.rint(single)
+    return np.asarray(whole.clip(limits.min, min(limits.max, _LARGEST_S32)), np.float64)

@@ -10,16 +10,22 @@ from typing import Any
 import numpy as np
 
 from . import rnn_cells as cells
-from .rnn_cells import Gradients, Matrix, Step, Weights
+from .rnn_cells import WHOLE, Gradients, Matrix, Step, Storage, Weights
 
 Tensors = Mapping[str, Matrix]
+# The algorithm, the activation and the storage.
+_Cell = tuple[str, str, Storage]
 
 
 def forward(
-    tensors: Tensors, algorithm: str, activation: str = "TANH", direction: str = "left2right"
+    tensors: Tensors,
+    algorithm: str,
+    activation: str = "TANH",
+    direction: str = "left2right",
+    storage: Storage = WHOLE,
 ) -> dict[str, Matrix]:
     """dst_layer, dst_iter and, for LSTM, dst_iter_c."""
-    stacks = _run_stacks(tensors, algorithm, activation, direction)
+    stacks = _run_stacks(tensors, (algorithm, activation, storage), direction)
     tops = [stack[-1].output for stack in stacks]
     joined = tops[0] + tops[1] if direction == "sum" else np.concatenate(tops, axis=2)
     states = [[layer.last_state() for layer in stack] for stack in stacks]
@@ -27,10 +33,14 @@ def forward(
 
 
 def backward(
-    tensors: Tensors, algorithm: str, activation: str = "TANH", direction: str = "left2right"
+    tensors: Tensors,
+    algorithm: str,
+    activation: str = "TANH",
+    direction: str = "left2right",
+    storage: Storage = WHOLE,
 ) -> dict[str, Matrix]:
     """The gradient of each input of `forward`, given diff_dst_layer, diff_dst_iter and so on."""
-    stacks = _run_stacks(tensors, algorithm, activation, direction)
+    stacks = _run_stacks(tensors, (algorithm, activation, storage), direction)
     shared: dict[str, Matrix] = {}
     own: list[list[dict[str, Matrix]]] = [[] for _ in stacks]
     for number, stack in enumerate(stacks):
@@ -51,7 +61,7 @@ class _Layer:
     """One layer of one direction. Creating it runs its forward pass."""
 
     def __init__(
-        self, own: Tensors, x: Matrix, attention: Matrix, cell: tuple[str, str], reverse: bool
+        self, own: Tensors, x: Matrix, attention: Matrix, cell: _Cell, reverse: bool
     ) -> None:
         self._own, self._shape, self._attends = own, x.shape, attention is not None
         self._x = x.reshape(x.shape[0] * x.shape[1], x.shape[2])
@@ -62,6 +72,7 @@ class _Layer:
             own.get("weights_peephole"),
             own.get("weights_projection"),
             own["bias"][3] if cell[0].startswith("LBR") else None,
+            cell[2],
         )
         zx = [self._x @ self._input_weights[gate] + own["bias"][gate] for gate in gates]
         self._order = range(x.shape[0])[:: -1 if reverse else 1]
@@ -110,9 +121,7 @@ class _Layer:
         return {f"diff_{name}": each for name, each in gradients.items() if each is not None}
 
 
-def _run_stacks(
-    tensors: Tensors, algorithm: str, activation: str, direction: str
-) -> list[list[_Layer]]:
+def _run_stacks(tensors: Tensors, cell: _Cell, direction: str) -> list[list[_Layer]]:
     tensors = {name: each.astype(np.float64) for name, each in tensors.items()}
     names = [name for name in tensors if name.startswith(_PER_LAYER)]
     layers, directions = tensors["bias"].shape[:2]
@@ -121,7 +130,7 @@ def _run_stacks(
         x, reverse = tensors["src_layer"], direction == "right2left" or number == 1
         for layer in range(layers):
             own = {name: tensors[name][layer, number] for name in names}
-            stack.append(_Layer(own, x, tensors.get("attention"), (algorithm, activation), reverse))
+            stack.append(_Layer(own, x, tensors.get("attention"), cell, reverse))
             x = stack[-1].output
     return stacks
 

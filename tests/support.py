@@ -22,6 +22,7 @@ from benchpy.syntax.job import Job
 from benchpy.tensors.memory import Placement
 
 ROOT = Path(__file__).parents[1]
+SUITES = ROOT.parent / "shared" / "benchdnn"
 COMMAND = [sys.executable, "-P", "-m", "benchpy"]
 ISAS = instruction_sets.supported()
 NATIVE = backends.load("native", "")
@@ -34,12 +35,33 @@ EDGE_OPTIONS = {
     "eltwise": "--dir=FWD_D,BWD_D algorithms --alg=tanh --tag=aBx16b",
     "rnn": "--prop=FWD_I,BWD_DW --alg=VANILLA_RNN,VANILLA_LSTM,VANILLA_GRU,LBR_GRU",
     "reorder": "--sdt=f32,f16,s8 --ddt=f32,bf16,s32 --stag=abx,aBx8b --dtag=axb,xba,ABx16a16b",
+    "deconv": "--dir=FWD_B,BWD_D,BWD_WB --alg=direct,wino",
+    "ip": "--dir=FWD_B,BWD_D,BWD_WB --wtag=any,abx,xba",
+    "softmax": "--dir=FWD_D,BWD_D --alg=SOFTMAX,LOGSOFTMAX --stag=abx,axb,aBx8b,aBx16b",
+    "shuffle": "--dir=FWD_D,BWD_D --dt=f32,s8 --tag=abx,axb,aBx8b,aBx16b",
+    "concat": "--sdt=f32,u8 --stag=abx,axb,aBx8b --dtag=undef,aBx16b",
+    "sum": "--sdt=f32:f32,f16:s8:s32 --stag=abx,aBx8b --dtag=undef,axb --scales=0.3",
 }
+# Integer products, and the epilogue in each kernel that has one of its own.
+TYPED_EDGES = """
+    --conv --dir=FWD_B --dt=u8:s8:u8,s8:s8:f32,s16:s16:s32 --attr-scales=wei:per_oc edge
+    --dt=u8:s8:s8 --attr-zero-points=src:common:7+dst:per_dim_1 --attr-post-ops=sum:2:3 edge
+    --deconv --dt=s8:s8:s32 --attr-zero-points=src:common:-3 edge --ip --dt=u8:s8:u8 edge
+    --conv --alg=direct,wino --attr-post-ops=sum+relu edge
+    --dt=bf16 --attr-post-ops=add:s8:per_oc+tanh+mul:f32:per_tensor edge
+"""
 
 needs_onednn = pytest.mark.skipif(
     not os.environ.get("BENCHPY_LIBDNNL"), reason="oneDNN is not installed; run `make onednn`"
 )
-MEANINGLESS = ("Invalid case", "Case not supported: --alg=wino needs windows that overlap")
+needs_suites = pytest.mark.skipif(
+    not SUITES.is_dir(), reason="oneDNN's own batch files are not at hand"
+)
+MEANINGLESS = (
+    "Invalid case",
+    "Case not supported: --alg=wino needs windows that overlap",
+    "Case not supported: a zero point that takes values beyond 16 bits",
+)
 
 
 class Run(NamedTuple):
@@ -72,6 +94,19 @@ def read_rows(path):
         return []
     with path.open(encoding="utf-8", newline="") as file:
         return list(csv.DictReader(file))
+
+
+def read_table(path):
+    with path.open(newline="") as file:
+        return list(csv.DictReader(file, delimiter="\t", quoting=csv.QUOTE_NONE))
+
+
+def smoke_files():
+    """The words that run oneDNN's own."""
+    rows = [row for row in read_table(SUITES / "counts.tsv") if "smoke" in row["file"]]
+    return shlex.join(
+        word for row in rows for word in (f"--{row['driver']}", str(SUITES / row["file"]))
+    )
 
 
 def assert_all_pass(run, may_skip=MEANINGLESS, may_be_mistrusted=False):

@@ -1,21 +1,13 @@
 """benchpy reads and prints what benchdnn does. data/expected.tsv is output of benchdnn v3.13.1."""
 
-import csv
-
 import pytest
-from support import ROOT, benchpy
+from support import ROOT, SUITES, assert_all_pass, benchpy, needs_suites, read_table, smoke_files
 
 from benchpy.drivers import DRIVERS
 from benchpy.syntax.job import Job
 
-SUITES = ROOT.parent / "shared" / "benchdnn"
 # benchdnn counts no operations for the others.
-COUNTED = ("conv", "rnn")
-
-
-def read_table(path):
-    with path.open(newline="") as file:
-        return list(csv.DictReader(file, delimiter="\t", quoting=csv.QUOTE_NONE))
+COUNTED = ("conv", "deconv", "ip", "rnn")
 
 
 @pytest.mark.parametrize("driver", DRIVERS)
@@ -31,7 +23,13 @@ def test_repro_text_and_operation_counts_match(driver):
         assert list(map(float, run.column("ops"))) == pytest.approx(expected, rel=1e-5)
 
 
-@pytest.mark.skipif(not SUITES.is_dir(), reason="oneDNN's own batch files are not at hand")
+@needs_suites
+def test_onednns_smoke_files_pass():
+    run = benchpy(f"--mode=C {smoke_files()}")
+    assert_all_pass(run, may_skip=["Invalid case"], may_be_mistrusted=True)
+
+
+@needs_suites
 @pytest.mark.parametrize("driver", DRIVERS)
 def test_onednns_own_suites_list_as_many_cases_as_in_benchdnn(driver):
     rows = [row for row in read_table(SUITES / "counts.tsv") if row["driver"] == driver]

@@ -19,13 +19,10 @@ from benchpy.tensors.dtypes import numpy_type
 
 
 @pytest.mark.parametrize("isa", ISAS)
-@pytest.mark.parametrize("driver", DRIVERS)
-def test_edge_and_smoke_files_pass(driver, isa):
-    options, files = EDGE_OPTIONS[driver], "edge smoke" if isa == ISAS[0] else "edge"
-    assert_all_pass(
-        benchpy(f"--mode=C --isa={isa} --threads=3 --{driver} {options} {files}"),
-        may_be_mistrusted=True,
-    )
+def test_edge_and_smoke_files_pass(isa):
+    files = "edge smoke" if isa == ISAS[0] else "edge"
+    words = " ".join(f"--{driver} {EDGE_OPTIONS[driver]} {files}" for driver in DRIVERS)
+    assert_all_pass(benchpy(f"--mode=C --isa={isa} --threads=3 {words}"), may_be_mistrusted=True)
 
 
 @pytest.mark.parametrize("driver", DRIVERS)
@@ -34,22 +31,21 @@ def test_every_other_bundled_file_parses_and_a_third_passes(driver):
     assert_all_pass(benchpy(f"--mode=C --shard=1/3 --{driver} " + " --reset ".join(sorted(names))))
 
 
-@pytest.mark.parametrize("driver", DRIVERS)
-def test_results_repeat_bit_for_bit(driver):
-    assert_all_pass(benchpy(f"--mode=B --threads=7 --{driver} smoke"))
+def test_results_repeat_bit_for_bit():
+    assert_all_pass(benchpy("--mode=B --threads=7" + "".join(f" --{d} smoke" for d in DRIVERS)))
 
 
 @pytest.mark.parametrize("isa", ISAS)
-@pytest.mark.parametrize("driver", DRIVERS)
-def test_generated_problems_pass_every_fill(driver, isa):
+def test_generated_problems_pass_every_fill(isa):
     number = ISAS.index(isa)
     words = f"--mode=C --fill=all --isa={isa} --threads={(7, 1, 2)[number]} -"
-    batch = batch_text(f"--{driver}", 12 if driver == "rnn" else 40, number)
+    batch = "\n".join(batch_text(f"--{d}", 12 if d == "rnn" else 40, number) for d in DRIVERS)
     assert_all_pass(benchpy(words, input=batch), may_be_mistrusted=True)
 
 
 def test_faults_seen_in_other_libraries_are_not_ours():
-    words = " ".join(f"--{driver} field_faults" for driver in DRIVERS)
+    drivers = [driver for driver in DRIVERS if "field_faults" in bundled_names(driver)]
+    words = " ".join(f"--{driver} field_faults" for driver in drivers)
     assert_all_pass(benchpy(f"--mode=C --fill=all {words}"), may_skip=())
 
 
@@ -64,6 +60,9 @@ def test_an_empty_batch_passes():
     conv += " mb0ic3iw5oc4kw1 g2mb0ic2iw5oc2kw3"
     pool = "--dir=FWD_D,BWD_D mb0ic3ih5kh3"
     others = "--lrn mb0ic3ih4 --bnorm --dir=FWD_I mb0ic3 --eltwise 0x3 3x0 --reorder --dtag=ba 0x3"
+    others += " --ip --dir=FWD_B,BWD_D,BWD_WB --dt=f32,u8:s8:u8 mb0ic3oc5 --softmax 0x3 3x0"
+    others += " --deconv --dir=FWD_B,BWD_D,BWD_WB mb0ic3ih5oc4kh3 --shuffle 0x3 3x0 --sum 0x3"
+    others += " --concat 0x3:0x2 2x0:2x0 --conv --attr-post-ops=sum+tanh mb0ic3ih5oc4kh3"
     assert_all_pass(
         benchpy(f"--conv {conv} --pool --tag=abx,axb {pool} {others} --rnn mb0sic4"),
         may_be_mistrusted=True,

@@ -4,9 +4,18 @@ import os
 import re
 
 import pytest
-from support import ISAS, assert_all_pass, benchpy, needs_onednn
+from support import (
+    EDGE_OPTIONS,
+    ISAS,
+    assert_all_pass,
+    benchpy,
+    needs_onednn,
+    needs_suites,
+    smoke_files,
+)
 
 from benchpy.drivers import DRIVERS
+from benchpy.syntax.attributes import BINARY_ALGORITHMS
 
 OPTIONS = {
     "conv": "--dir=FWD_B,BWD_D,BWD_WB",
@@ -16,11 +25,20 @@ OPTIONS = {
     "eltwise": "--dir=FWD_D,BWD_D algorithms --alg=tanh",
     "rnn": "--prop=FWD_I,BWD_DW --alg=VANILLA_RNN,VANILLA_LSTM,VANILLA_GRU,LBR_GRU",
     "reorder": "--sdt=f32,f16,s32,s8,u8 --ddt=f32,s32,s8,u8 --dtag=abx,axb",
+    "deconv": "--dir=FWD_B,BWD_D,BWD_WB",
+    "ip": "--dir=FWD_B,BWD_D,BWD_WB",
+    "softmax": "--dir=FWD_D,BWD_D --stag=abx,axb",
+    "shuffle": "--dir=FWD_D,BWD_D --tag=abx,axb",
+    "concat": "--stag=abx,axb --dtag=undef,abx",
+    "sum": EDGE_OPTIONS["sum"].replace("f16", "f32"),
 }
 # The library's own faults; docs/findings.md describes each.
 FAULTS = (
     r"lrn --dir=BWD_D .*ih1ls1",
-    r"eltwise (--tag=\S+ )?--alg=(log|soft_relu) ",
+    r"(pool|lrn) --dir=BWD_D --dt=b?f16",
+    r"softmax .*--alg=LOGSOFTMAX",
+    r"reorder --sdt=s32 --ddt=s32 .*--attr-zero-points",
+    r"eltwise (--(dt|tag)=\S+ )*--alg=(log|soft_relu) ",
     r"eltwise --dir=BWD_D --alg=swish --alpha=-1.7",
     r"rnn --prop=BWD_DW .*AUGRU",
     r"reorder --sdt=bf16 --ddt=[su]8",
@@ -37,6 +55,29 @@ def test_onednn_agrees_with_the_references(driver):
     failed = [row["problem"] for row in rows if row["status"] == "FAILED"]
     assert [each for each in failed if not re.match("|".join(FAULTS), each)] == []
     assert run.column("status").count("PASSED") > 0.65 * len(run.rows)
+
+
+@needs_onednn
+@needs_suites
+def test_its_smoke_files_pass_but_for_its_tuned_kernels_own_faults():
+    run = benchpy(f"--backend=onednn --mode=C --timeout=20 {smoke_files()}")
+    failed = [row["problem"] for row in run.rows if row["status"] == "FAILED"]
+    assert [each for each in failed if not re.match("|".join(FAULTS), each)] == []
+    assert len(failed) < 0.02 * run.column("status").count("PASSED")
+    plain = [
+        f"--{each}".replace(" ", " --impl=ref ", 1) for each in failed if "reorder" not in each
+    ]
+    again = benchpy("--backend=onednn --mode=C --pool ic1iw4kw2 -", input="\n".join(plain))
+    assert set(again.column("status")) == {"PASSED"}
+
+
+@needs_onednn
+def test_it_reads_int8_networks_and_each_post_op_as_the_references_do():
+    chains = ",".join(f"{name}:s8:per_oc+sum:0.5+prelu:per_oc" for name in BINARY_ALGORITHMS)
+    conv = f"--conv --dt=f32,u8:s8:s8 --attr-post-ops={chains} g2ic8ih5oc10kh3ph1"
+    rnn = "--rnn --cfg=u8u8u8u8,f32u8f32f32 --alg=VANILLA_LSTM,VANILLA_GRU --scaling=per_oc"
+    run = benchpy(f"--backend=onednn --mode=C {conv} {rnn} --direction=concat,sum l2t3mb4sic16")
+    assert_all_pass(run, may_skip=["Case not supported"])
 
 
 @needs_onednn

@@ -10,7 +10,7 @@ import sysconfig
 
 import pytest
 from foreign import BUILD, build_package
-from support import EDGE_OPTIONS, ROOT, assert_all_pass, benchpy
+from support import EDGE_OPTIONS, ROOT, TYPED_EDGES, assert_all_pass, benchpy
 
 ARM, ARM_COMPILER = ROOT / ".arm", "aarch64-linux-gnu-gcc"
 EDGES = " ".join(f"--{name} {options} edge" for name, options in EDGE_OPTIONS.items())
@@ -18,6 +18,10 @@ EDGES = " ".join(f"--{name} {options} edge" for name, options in EDGE_OPTIONS.it
 SMOKE = " ".join(f"--{name} smoke" for name in EDGE_OPTIONS) + " --conv --alg=wino"
 SMOKE += " --wtag=any,abx,xba --dir=FWD_B,BWD_D,BWD_WB ic19ih14oc35kh3ph1"
 SMOKE += " ic3ih23oc9kh7sh2 ic33iw20oc33kw3sw2 ic5ih9oc7kh5"
+# Five of each, so that one of each is in any shard.
+INTEGERS = (
+    "--conv --dt=u8:s8:u8,s8:s8:s32,s16:s16:s32 --mb=1,2,3,4,5 ic9iw9oc19kw3 g21ic21iw9oc21kw3"
+)
 CHECK = "--mode=C --threads=3 --timeout=200"
 
 
@@ -44,7 +48,7 @@ def test_sixteen_lanes_pass_without_avx512_under_the_sanitizers(tmp_path):
     backend = with_workers(tmp_path, ["env", *settings, sys.executable])
     lanes = "from benchpy.kernels import isa; print(isa.load('generic').lib.vector_lanes)"
     assert subprocess.check_output([tmp_path / "python", "-P", "-c", lanes]) == b"16\n"
-    run = benchpy(f"{backend} {CHECK} --isa=generic {EDGES}")
+    run = benchpy(f"{backend} {CHECK} --isa=generic {EDGES} {TYPED_EDGES}")
     assert run.err == ""
     assert_all_pass(run, may_be_mistrusted=True)
 
@@ -58,8 +62,13 @@ def test_neon_passes_under_qemu(tmp_path):
     options = [*BUILD["BUILDS"]["neon"].options, "-DQUICK_BUILD"]
     build_package(tmp_path, "neon", ARM_COMPILER, options, ARM / "include/python3.11")
     path = os.pathsep.join(map(str, (tmp_path, ARM / "packages")))
-    emulator = ["qemu-aarch64", "-cpu", "cortex-a72", "-L", "/usr/aarch64-linux-gnu"]
+    emulator = ["qemu-aarch64", "-cpu", "neoverse-n1", "-L", "/usr/aarch64-linux-gnu"]
     python = ["env", f"PYTHONPATH={path}", *emulator, ARM / "bin/python3.11"]
-    run = benchpy(f"{with_workers(tmp_path, python)} {CHECK} --isa=neon --shard=1/5 {SMOKE}")
+    run = benchpy(
+        f"{with_workers(tmp_path, python)} {CHECK} --isa=neon --shard=1/5 {SMOKE} {INTEGERS}"
+    )
+    assert {"neon:direct_sdot", "neon:depthwise_sdot", "neon:direct_words"} <= {
+        impl.partition("+")[0] for impl in run.column("impl")
+    }
     assert_all_pass(run, may_be_mistrusted=True)
     assert {impl.partition(":")[0] for impl in run.column("impl") if impl} == {"neon"}

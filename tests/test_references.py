@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from benchpy.reference import Axis, conv, lrn, pool, reorder
+from benchpy.reference import Axis, conv, deconv, lrn, pool, reorder, shuffle, softmax
 from support import dense_inputs, expected_outputs, problems
 
 from benchpy.syntax.attributes import ELTWISE_ALGORITHMS
@@ -22,6 +22,11 @@ GRADIENTS = [
     ("--conv --dir={} ic3ih7iw6oc4kh3kw2sh2ph1pw0dw1", "FWD_B", "BWD_D,BWD_WB"),
     ("--conv --dir={} g2ic4id4oc6kd2sd3pd1", "FWD_B", "BWD_D,BWD_WB"),
     ("--conv --dir={} g3ic3iw9oc3ow5kw4sw2pw0", "FWD_B", "BWD_D,BWD_WB"),
+    ("--deconv --dir={} g2ic4ih3iw4oc6oh8kh3kw2sh3ph1dw1", "FWD_B", "BWD_D,BWD_WB"),
+    ("--ip --dir={} mb3ic4ih2iw3oc5", "FWD_B", "BWD_D,BWD_WB"),
+    ("--softmax --dir={} --axis=1 3x5x2", "FWD_D", "BWD_D"),
+    ("--softmax --dir={} --alg=LOGSOFTMAX --axis=0 3x5x2", "FWD_D", "BWD_D"),
+    ("--shuffle --dir={} --group=2 2x6x3", "FWD_D", "BWD_D"),
     ("--pool --dir={} --alg=max ic3ih7oh4kh3sh2ph0", "FWD_D", "BWD_D"),
     ("--pool --dir={} --alg=avg_p ic2id5kd2pd1dd1", "FWD_D", "BWD_D"),
     ("--pool --dir={} --alg=avg_np ic3ih7iw9kh3kw4sh2ph1pw2", "FWD_D", "BWD_D"),
@@ -51,6 +56,32 @@ GRADIENTS = [
 def test_conv_does_not_flip_its_kernel_and_drops_padding():
     dst = conv.forward(LINE, np.array([[[1, 10, 100]]]), np.array([0.5]), [Axis(5, 3, 3, 2, 1)])
     assert dst.tolist() == [[[-189.5, -371.5, 46.5]]]
+
+
+def test_deconv_spreads_each_input_over_a_window():
+    dst = deconv.forward(LINE[..., :2], np.array([[[1, 10, 100]]]), None, [Axis(4, 2, 3, 2, 1)])
+    assert dst.tolist() == [[[10, 98, -20, -200]]]
+
+
+def test_a_shuffles_group_is_a_size():
+    assert shuffle.forward(np.arange(6), 0, 2).tolist() == [0, 2, 4, 1, 3, 5]
+    assert shuffle.backward(np.arange(6), 0, 2).tolist() == [0, 3, 1, 4, 2, 5]
+
+
+def test_softmax_gives_a_masked_element_nothing_and_a_masked_line_nan():
+    dst = softmax.forward(np.array([[1000, -np.inf, 1000], [-np.inf] * 3]), 1)
+    assert dst[0].tolist() == [0.5, 0, 0.5] and np.isnan(dst[1]).all()
+
+
+@pytest.mark.parametrize(
+    ("dtype", "values", "stored"),
+    [
+        (np.int8, [1.9, -0.1, -3], [1, -1, -3]),
+        (np.float16, [2051, -2049, 7e4], [2050, -2050, 65504]),
+    ],
+)
+def test_stores_can_round_down(dtype, values, stored):
+    assert reorder.store(np.array(values), dtype, down=True).tolist() == stored
 
 
 def test_padding_is_no_zero_to_a_maximum():

@@ -1,14 +1,24 @@
 """The primitives. A driver is a subclass of `Problem`, listed here."""
 
 from benchpy.drivers.bnorm import Bnorm
+from benchpy.drivers.concat import Concat
 from benchpy.drivers.conv import Conv
+from benchpy.drivers.deconv import Deconv
 from benchpy.drivers.eltwise import Eltwise
+from benchpy.drivers.ip import Ip
 from benchpy.drivers.lrn import Lrn
 from benchpy.drivers.pool import Pool
 from benchpy.drivers.problem import Problem
 from benchpy.drivers.reorder import Reorder
 from benchpy.drivers.rnn import Rnn
+from benchpy.drivers.shuffle import Shuffle
+from benchpy.drivers.softmax import Softmax
+from benchpy.drivers.sum import Sum
 
 DRIVERS: dict[str, type[Problem]] = {
-    each.driver: each for each in (Conv, Pool, Lrn, Bnorm, Eltwise, Rnn, Reorder)
+    each.driver: each
+    for each in (
+        *(Conv, Pool, Lrn, Bnorm, Eltwise, Rnn, Reorder),
+        *(Deconv, Ip, Softmax, Shuffle, Concat, Sum),
+    )
 }

@@ -18,7 +18,7 @@ from benchpy.syntax.attributes import Attributes
 from benchpy.syntax.options import option
 from benchpy.syntax.values import BOOLEAN, DATA_TYPE, STRIDES, choice, letters, per_tensor
 from benchpy.tensors import fills, named_fills, tags
-from benchpy.tensors.dtypes import Array
+from benchpy.tensors.dtypes import FLOATS, Array
 from benchpy.tensors.spec import Role, TensorSpec
 
 _DIRECTIONS = choice("FWD_D", "FWD_I", "BWD_D", "BWD_DW", aliases={"fwd_b": "FWD_D"})
@@ -36,6 +36,7 @@ class Bnorm(Problem):
     driver = "bnorm"
     descriptor_help = f"{IMAGE_HELP} eps is added to the variance (0.0625)."
     descriptor_keys = BnormShape.keys()
+    takes_post_ops = True
     examples = (
         "--flags=CHR mb8ic64ih56eps1e-5",
         "--dir=FWD_D,BWD_DW --tag=abx,axb --flags=,CH --inplace=true mb4ic19ih7",
@@ -73,6 +74,9 @@ class Bnorm(Problem):
             "flags": "".join(filter(dice.flag, "GCHR")) + dice.pick("A", ("", "", "", "A")),
             "inplace": dice.word("inplace", "false false true"),
         }
+        is_forward = options["dir"].startswith("FWD")
+        options["dt"] = dice.data_type("dt", *["s8"] * (is_forward and "G" in options["flags"]))
+        options |= dice.post_ops() if is_forward else {}
         return Sample(options, BnormShape.sample(dice) + dice.pick("eps", ("", "eps1e-5")))
 
     @property
@@ -94,7 +98,10 @@ class Bnorm(Problem):
     def is_valid(self) -> bool:
         return not self.inplace or len(set(self.tensor_strides)) == 1
 
-    def tensors(self) -> dict[str, TensorSpec]:
+    def has_types(self) -> bool:
+        return self.dt in FLOATS or ("G" in self.flags and not self.is_backward)
+
+    def own_tensors(self) -> dict[str, TensorSpec]:
         src, dst = (
             TensorSpec(Role.INPUT, self.shape.dims, self.dt, self.tag, strides)
             for strides in self.tensor_strides
@@ -147,7 +154,7 @@ class Bnorm(Problem):
                 "shift": fills.scaled(1 / 8),
                 "variance": fills.scaled(1, signed=False),
             }
-            return DataSet(own_fills=special, derive=self._derive if self.is_backward else dict)
+            return DataSet(own_fills=special, derive=self._derive if self.is_backward else None)
 
         takes_statistics = self.is_backward or "G" in self.flags
         return [data_set(1)] if takes_statistics else [data_set(1), data_set(named_fills.FAR_MEAN)]
@@ -156,7 +163,7 @@ class Bnorm(Problem):
         return "diff_dst" if self.is_backward and fill == "special" else "src"
 
     def expect(self, inputs: Tensors, exact: bool) -> Iterator[Expectation]:
-        outputs = self.tensors().keys() - inputs.keys()
+        outputs = [name for name, spec in self.tensors().items() if spec.role.is_written]
         # Each value of a channel may be a denormal taken for zero, and is divided by the deviation.
         flushed = SMALLEST_NORMAL * 4 * self._values_per_channel() / min(1, sqrt(self.eps) or 1)
         for some, channels in self._channels(inputs):

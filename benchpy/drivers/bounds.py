@@ -36,6 +36,17 @@ def sum_bound(values: Array, magnitude: Array, terms: int) -> Array:
     return bound
 
 
+def conversion_error(values: Array) -> Array:
+    """Of integers that become f32."""
+    return np.asarray(np.abs(values - values.astype(np.float32)))
+
+
+def is_short(values: Array) -> Array:
+    """Multiples of 2^-8 below 2^15 have 23 bits, so that their sums are exact in any order."""
+    steps = values * 2.0**8
+    return np.asarray((steps == np.rint(steps)) & (np.abs(values) < 2.0**15))
+
+
 def as_f32(parameter: float) -> float:
     """A parameter as a kernel gets it."""
     return float(np.float32(parameter))

@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from benchpy.tensors import fills
-from benchpy.tensors.dtypes import Array
+from benchpy.tensors.dtypes import Array, widened
 from benchpy.tensors.named_fills import Change
 from benchpy.tensors.spec import TensorSpec
 
@@ -21,32 +21,31 @@ class DataSet(NamedTuple):
     # Whether f32 arithmetic is exact on this data, so that no error is allowed.
     exact: bool = False
     # Gives the inputs that follow from the others, such as the mean that a backward pass reads.
-    derive: Callable[[Tensors], Tensors] = dict
+    derive: Callable[[Tensors], Tensors] | None = None
     # Whether NaN and infinities go into sums, for `spoiled` to work out what they may do.
     spoils: bool = False
+    # What a named fill does to some tensors, once they have their own types.
+    changes: Mapping[str, tuple[Change, ...]] = {}
 
     def inputs(self, specs: Mapping[str, TensorSpec], seed: int, number: int) -> dict[str, Array]:
         """The data of a fill's `number`-th data set."""
-        drawn = {
-            name: self.own_fills.get(name, self.fill)(
-                fills.generator(seed, number, name), spec.shape
-            )
-            for name, spec in specs.items()
-            if spec.role.is_filled
-        }
+        drawn = {}
+        for name, spec in specs.items():
+            if spec.role.is_filled:
+                rng, fill = fills.generator(seed, number, name), self.own_fills.get(name, self.fill)
+                drawn[name] = fills.as_type(fill(rng, spec.shape), spec.dtype)
+                for change in self.changes.get(name, ()):
+                    drawn[name] = change(rng, drawn[name])
         with np.errstate(all="ignore"):
-            return drawn | dict(self.derive(drawn))
+            derived = self.derive(all_widened(drawn)).items() if self.derive else ()
+            return drawn | {name: x.astype(drawn[name].dtype, copy=False) for name, x in derived}
 
     def changed(self, name: str, *changes: Change) -> Self:
-        usual = self.own_fills.get(name, self.fill)
+        return self._replace(changes={**self.changes, name: self.changes.get(name, ()) + changes})
 
-        def fill(rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
-            values = usual(rng, shape)
-            for change in changes:
-                values = change(rng, values)
-            return values
 
-        return self._replace(own_fills={**self.own_fills, name: fill})
+def all_widened(tensors: Tensors) -> Tensors:
+    return {name: widened(values) for name, values in tensors.items()}
 
 
 class Expectation(NamedTuple):

@@ -13,6 +13,11 @@ T = TypeVar("T")
 TAGS = ("abx", "axb", "aBx8b", "aBx16b", "aBx4b", "xba", "ABx2a3b")
 # Vectors and register tiles are multiples of these.
 _WIDTHS = (4, 8, 16, 32, 48, 64, 128)
+_POST_OPS = (
+    "relu relu sum sum:0.5:2 relu:0.25 linear:2:1 tanh gelu_erf clip:-1:6 swish:1 abs round "
+    "add:f32 add:f32:per_oc add:bf16:per_tensor sub:u8:per_dim_0 mul:s8:per_oc div:f16:per_dim_01 "
+    "max:f32:per_tensor:abx min:s32:per_dim_2 ge:f32:per_oc prelu prelu:per_oc"
+)
 
 
 class Sample(NamedTuple):
@@ -50,6 +55,16 @@ class Dice:
 
     def tag(self, name: str, default: str = "abx") -> str:
         return self.pick(name, (default, default, *TAGS[:2], *TAGS))
+
+    def data_type(self, name: str, *integers: str) -> str:
+        """Mostly f32."""
+        return self.pick(name, ("f32",) * (4 + len(integers)) + ("bf16", "f16", *integers))
+
+    def post_ops(self) -> dict[str, str]:
+        """The option for a chain, which is mostly empty."""
+        length = self.pick("post-ops", (0, 0, 0, 0, 0, 1, 1, 2, 4))
+        chain = (self.word(f"post-op {number}", _POST_OPS) for number in range(length))
+        return {"attr_post_ops": "+".join(chain)}
 
     def _record(self, name: str, number: int, most: int) -> int:
         self.rolled[name] = min(self._given.get(name, number), most)

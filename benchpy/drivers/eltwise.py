@@ -7,7 +7,7 @@ from math import prod
 import numpy as np
 
 from benchpy.drivers import eltwise_bounds
-from benchpy.drivers.bounds import as_f32
+from benchpy.drivers.bounds import as_f32, conversion_error
 from benchpy.drivers.data import DataSet, Expectation, Tensors
 from benchpy.drivers.dice import Dice, Sample
 from benchpy.drivers.problem import (
@@ -20,14 +20,23 @@ from benchpy.drivers.problem import (
 )
 from benchpy.drivers.shapes import DIMENSIONS_HELP, Dimensions
 from benchpy.reference import eltwise as reference
-from benchpy.syntax.attributes import ELTWISE_ALGORITHMS, ELTWISE_ALIASES, Attributes
+from benchpy.syntax.attributes import (
+    ELTWISE_ALGORITHMS,
+    ELTWISE_ALIASES,
+    OLDER_ALGORITHMS,
+    Attributes,
+    modern_function,
+)
 from benchpy.syntax.options import option
 from benchpy.syntax.values import BOOLEAN, DATA_TYPE, choice, real
 from benchpy.tensors import fills, named_fills, tags
-from benchpy.tensors.dtypes import Array
+from benchpy.tensors.dtypes import FLOATS, Array
 from benchpy.tensors.spec import Role, TensorSpec
 
-_ALGORITHMS = choice(*ELTWISE_ALGORITHMS, aliases=ELTWISE_ALIASES, prefix="eltwise_")
+_ALGORITHMS = choice(
+    *ELTWISE_ALGORITHMS, aliases=ELTWISE_ALIASES | OLDER_ALGORITHMS, prefix="eltwise_"
+)
+_FOR_INTEGERS = ("relu", "linear", "clip")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,6 +45,7 @@ class Eltwise(Problem):
 
     driver = "eltwise"
     descriptor_help = DIMENSIONS_HELP
+    takes_post_ops = True
     examples = (
         "--alg=relu,tanh,gelu_erf 8x64x28x28",
         "--dir=FWD_D,BWD_D --alg=elu,elu_dst --alpha=0.5 --tag=aBx16b 2x19x7x7",
@@ -54,6 +64,11 @@ class Eltwise(Problem):
     attributes: Attributes = attribute_options()
     inplace: bool = option(BOOLEAN, False, "The output overwrites src, or backward diff_dst.")
 
+    def __post_init__(self) -> None:
+        modern = modern_function(self.alg, self.alpha, self.beta)
+        for name, value in zip(("alg", "alpha", "beta"), modern, strict=True):
+            object.__setattr__(self, name, value)
+
     @classmethod
     def read_shape(cls, descriptor: str) -> Dimensions:
         return Dimensions.read(descriptor)
@@ -68,6 +83,10 @@ class Eltwise(Problem):
             "tag": dice.tag("tag"),
             "inplace": dice.word("inplace", "false false true"),
         }
+        is_forward = options["dir"] != "BWD_D"
+        integers = ("s8", "u8", "s32") * (is_forward and options["alg"] in _FOR_INTEGERS)
+        options["dt"] = dice.data_type("dt", *integers)
+        options |= dice.post_ops() if is_forward else {}
         return Sample(options, Dimensions.sample(dice))
 
     @property
@@ -84,7 +103,10 @@ class Eltwise(Problem):
             or (backward and self.inplace and not self.alg.endswith("_dst"))
         )
 
-    def tensors(self) -> dict[str, TensorSpec]:
+    def has_types(self) -> bool:
+        return self.dt in FLOATS or (self.dir != "BWD_D" and self.alg in _FOR_INTEGERS)
+
+    def own_tensors(self) -> dict[str, TensorSpec]:
         given = TensorSpec(Role.INPUT, self.shape.dims, self.dt, self.tag)
         source, target = ("diff_dst", "diff_src") if self.dir == "BWD_D" else ("src", "dst")
         wanted = given._replace(role=Role.OUTPUT, overwrites=source * self.inplace)
@@ -99,8 +121,9 @@ class Eltwise(Problem):
         return {"dir": self.dir, "dt": self.dt, "tag": tag, "alg": self.alg}
 
     def data_sets(self) -> list[DataSet]:
+        derive = self._derive if self.data_name == "dst" else None
         fill = (self._usual, self._far)
-        return [DataSet(own_fills={self.data_name: each}, derive=self._derive) for each in fill]
+        return [DataSet(own_fills={self.data_name: each}, derive=derive) for each in fill]
 
     def varied_input(self, fill: str) -> str:
         return self.data_name
@@ -118,6 +141,9 @@ class Eltwise(Problem):
                 )
             else:
                 found = eltwise_bounds.forward(self.alg, data, *parameters)
+            if self.dt == "s32":  # It may be rounded to f32 first.
+                slope = max(1, abs(parameters[0])) if self.alg != "clip" else 1
+                found = found._replace(bound=found.bound + slope * conversion_error(data))
             yield found._replace(first=some.start)
 
     def _usual(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
@@ -137,8 +163,6 @@ class Eltwise(Problem):
 
     def _derive(self, drawn: Tensors) -> Tensors:
         """What was drawn for a backward pass's dst is the argument that gave it."""
-        if self.data_name == "src":
-            return {}
         dst = reference.forward(self.alg, drawn["dst"], as_f32(self.alpha), as_f32(self.beta))
         return {"dst": dst.astype(np.float32)}
 

@@ -18,7 +18,7 @@ from benchpy.tensors.dtypes import Array
 Error = Callable[[Array, Array, float, float], Array | float]
 
 # Four units in the last place are up to 8 u. As many again cover the arithmetic around them.
-_CALL = 16
+CALL = 16
 _LARGEST = float(np.finfo(np.float32).max)
 # The functions that multiply x by a factor which may be zero.
 _PRODUCTS = ("relu", "linear", "pow", "swish", "mish", "gelu_erf", "gelu_tanh", "hardswish")
@@ -73,7 +73,7 @@ def _bounded(output: str, values: Array, bound: Array) -> Expectation:
 
 def _exponential(y: Array, z: Array) -> Array:
     """Of y, which is proportional to exp(z): two roundings of z move it by 2 |z|."""
-    return np.asarray(np.abs(y) * (_CALL + 2 * np.abs(z)))
+    return np.asarray(np.abs(y) * (CALL + 2 * np.abs(z)))
 
 
 def _logistic(y: Array, z: Array) -> Array:
@@ -112,13 +112,13 @@ def _quotient(x: Array, y: Array, a: float, b: float) -> Array:
 
 def _tail(x: Array, y: Array, a: float, b: float) -> Array:
     """Of a slope that adds to a step between 0 and 1 a term x * (1 - t^2), with t near 1."""
-    return np.asarray(_CALL * (1 + np.minimum(np.abs(x), 16)))
+    return np.asarray(CALL * (1 + np.minimum(np.abs(x), 16)))
 
 
 _FORWARD: dict[str, Error] = {
     "relu": lambda x, y, a, b: np.abs(y) * (x < 0),
-    "elu": lambda x, y, a, b: _CALL * abs(a) * (x < 0),
-    "tanh": lambda x, y, a, b: _CALL * np.abs(y),
+    "elu": lambda x, y, a, b: CALL * abs(a) * (x < 0),
+    "tanh": lambda x, y, a, b: CALL * np.abs(y),
     "logistic": lambda x, y, a, b: _logistic(y, x),
     "exp": lambda x, y, a, b: _exponential(y, x),
     "sqrt": _quotient,
@@ -127,13 +127,13 @@ _FORWARD: dict[str, Error] = {
     "abs": _exact,
     "square": lambda x, y, a, b: y,
     "linear": lambda x, y, a, b: _line(x, a, b),
-    "log": lambda x, y, a, b: _CALL * np.abs(y),
+    "log": lambda x, y, a, b: CALL * np.abs(y),
     "pow": _power,
-    "soft_relu": lambda x, y, a, b: _CALL * (np.abs(y) + 1 / np.abs(a)),
+    "soft_relu": lambda x, y, a, b: CALL * (np.abs(y) + 1 / np.abs(a)),
     "swish": lambda x, y, a, b: _logistic(y, a * x),
-    "mish": lambda x, y, a, b: _CALL * np.abs(np.maximum(x, -16)),
-    "gelu_erf": lambda x, y, a, b: _CALL * np.abs(np.maximum(x, -16)),
-    "gelu_tanh": lambda x, y, a, b: _CALL * np.abs(np.maximum(x, -16)),
+    "mish": lambda x, y, a, b: CALL * np.abs(np.maximum(x, -16)),
+    "gelu_erf": lambda x, y, a, b: CALL * np.abs(np.maximum(x, -16)),
+    "gelu_tanh": lambda x, y, a, b: CALL * np.abs(np.maximum(x, -16)),
     "hardsigmoid": lambda x, y, a, b: _ramp(x, a, b),
     # The usual form, x * relu6(x + 3) / 6, rounds the product and then the quotient.
     "hardswish": lambda x, y, a, b: _ramp(x, a, b) * np.abs(x) + 2 * np.abs(y),
@@ -147,7 +147,7 @@ _BACKWARD: dict[str, Error] = {
     **dict.fromkeys(("sqrt", "sqrt_dst", "log"), _quotient),
     **dict.fromkeys(("mish", "gelu_erf", "gelu_tanh"), _tail),
     "elu": lambda x, y, a, b: _exponential(y, x) * (x <= 0),
-    "tanh": lambda x, y, a, b: _CALL,
+    "tanh": lambda x, y, a, b: CALL,
     "logistic": lambda x, y, a, b: _logistic(reference.logistic(x), x),
     "exp": lambda x, y, a, b: _exponential(y, x),
     "pow": _power,

@@ -24,6 +24,7 @@ from benchpy.syntax.attributes import Attributes
 from benchpy.syntax.options import option
 from benchpy.syntax.values import DATA_TYPE, choice
 from benchpy.tensors import fills, named_fills, tags
+from benchpy.tensors.dtypes import FLOATS
 from benchpy.tensors.spec import Role, TensorSpec
 
 # Sums of squares of data this large or small still fit f32.
@@ -73,6 +74,7 @@ class Lrn(Problem):
             "dir": dice.word("dir", "FWD_D FWD_I BWD_D BWD_D"),
             "alg": dice.word("alg", "ACROSS ACROSS WITHIN"),
             "tag": dice.tag("tag"),
+            "dt": dice.data_type("dt"),
         }
         size = dice.pick("ls", (1, 2, 3, 3, 4, 5, 5, 5, 6, 7, 9, 61))
         parameters = dice.pick(
@@ -88,7 +90,10 @@ class Lrn(Problem):
             axes, shape.ls, *map(as_f32, (shape.alpha, shape.beta, shape.k))
         )
 
-    def tensors(self) -> dict[str, TensorSpec]:
+    def has_types(self) -> bool:
+        return self.dt in FLOATS
+
+    def own_tensors(self) -> dict[str, TensorSpec]:
         given = TensorSpec(Role.INPUT, self.shape.dims, self.dt, self.tag)
         wanted = given._replace(role=Role.OUTPUT)
         if self.dir == "BWD_D":

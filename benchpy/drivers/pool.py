@@ -6,7 +6,7 @@ from math import prod, sqrt
 
 import numpy as np
 
-from benchpy.drivers.bounds import SMALLEST_NORMAL, UNIT_ROUNDOFF, flushable
+from benchpy.drivers.bounds import SMALLEST_NORMAL, UNIT_ROUNDOFF, conversion_error, flushable
 from benchpy.drivers.data import DataSet, Expectation, Tensors
 from benchpy.drivers.dice import Dice, Sample
 from benchpy.drivers.problem import (
@@ -32,7 +32,7 @@ from benchpy.syntax.descriptor import read_keyed, require_positive
 from benchpy.syntax.options import option
 from benchpy.syntax.values import DATA_TYPE, choice, per_tensor
 from benchpy.tensors import fills, named_fills, tags
-from benchpy.tensors.dtypes import Array
+from benchpy.tensors.dtypes import FLOATS, Array, largest_finite, numpy_type
 from benchpy.tensors.spec import Role, TensorSpec
 
 _ALGORITHMS = choice(
@@ -42,7 +42,6 @@ _ALGORITHMS = choice(
     aliases={"avg_exclude_padding": "avg_np", "avg_include_padding": "avg_p"},
     prefix="pooling_",
 )
-_LARGEST = float(np.finfo(np.float32).max)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,6 +51,7 @@ class Pool(WindowProblem):
     driver = "pool"
     descriptor_help = f"mb batch (2), ic channels. {AXIS_HELP}"
     descriptor_keys = ("mb", "ic", *AXIS_KEYS)
+    takes_post_ops = True
     examples = (
         "--dir=FWD_D inputs/pool/alexnet",
         "--dir=FWD_D,BWD_D --alg=max,avg_np --tag=abx,axb,aBx16b mb8ic64ih112kh3sh2ph1",
@@ -80,12 +80,25 @@ class Pool(WindowProblem):
             "alg": dice.word("alg", "max avg_p avg_np"),
             "tag": dice.tag("tag"),
         }
+        is_forward = options["dir"] != "BWD_D"
+        types = [dice.data_type(name, *("s8", "u8", "s32") * is_forward) for name in ("sdt", "ddt")]
+        options["dt"] = ":".join(types) if dice.pick("mixed", (False, False, True)) else types[0]
+        options |= dice.post_ops() if is_forward else {}
         return Sample(options, f"mb{dice.size('mb', 3)}ic{dice.size('ic', 70)}{sample_axes(dice)}")
 
     def is_valid(self) -> bool:
         return self.alg != "avg_np" or all(map(_has_divisors, self.shape.axes))
 
-    def tensors(self) -> dict[str, TensorSpec]:
+    def has_types(self) -> bool:
+        return self.dir != "BWD_D" or all(each in FLOATS for each in self.dt)
+
+    @property
+    def lowest(self) -> float:
+        """The maximum of a window that lies wholly in padding: the lowest finite value of dst."""
+        dtype = self.dt[1]
+        return -largest_finite(dtype) if dtype in FLOATS else float(np.iinfo(numpy_type(dtype)).min)
+
+    def own_tensors(self) -> dict[str, TensorSpec]:
         src = TensorSpec(Role.INPUT, self.shape.src, self.dt[0], self.tag)
         dst = TensorSpec(Role.OUTPUT, self.shape.dst, self.dt[1], self.tag)
         if self.dir != "BWD_D":
@@ -113,7 +126,8 @@ class Pool(WindowProblem):
         if self.alg != "max":
             return super().special_sets(usual, name)
         # Which of a window's taps takes the gradient of a NaN is the kernel's choice.
-        peaks = [np.inf, _LARGEST] if self.dir == "BWD_D" else [np.nan, np.inf, np.nan, _LARGEST]
+        largest = largest_finite(self.dt[0])
+        peaks = [np.inf, largest] if self.dir == "BWD_D" else [np.nan, np.inf, np.nan, largest]
 
         def with_peaks(rng: np.random.Generator, values: Array) -> Array:
             """In about half of the windows."""
@@ -124,7 +138,7 @@ class Pool(WindowProblem):
             """Below any finite value that a maximum may start from, in about half the windows."""
             sinks = rng.random(values.shape, np.float32) > 0.7 / prod(self.kernel)
             values[sinks] = -np.inf
-            return named_fills.planted(rng, values, [-np.inf, -_LARGEST])
+            return named_fills.planted(rng, values, [-np.inf, -largest])
 
         return [usual.changed(name, named_fills.tiny, with_peaks), usual.changed(name, lowest)]
 
@@ -136,7 +150,8 @@ class Pool(WindowProblem):
             operand = inputs["diff_dst" if backward else "src"][images]
             values = self._pool(operand, src)
             if self.alg == "max" and not backward:
-                bound = flushable(values, 0)  # A maximum is one of the inputs.
+                # A maximum is one of the inputs.
+                bound = flushable(values, conversion_error(values) if self.dt[0] == "s32" else 0)
             else:
                 bound = self._bound(values, self._pool(np.abs(operand), src))
             yield Expectation("diff_src" if backward else "dst", values, bound, images.start)
@@ -151,7 +166,7 @@ class Pool(WindowProblem):
         if self.dir == "BWD_D":
             assert src is not None
             return reference.max_backward(src, operand, axes)
-        return reference.max_forward(operand, axes)
+        return reference.max_forward(operand, axes, self.lowest)
 
     def _bound(self, values: Array, magnitude: Array) -> Array:
         """How many roundings, each of at most u * sum(|term|), may add up in one output.

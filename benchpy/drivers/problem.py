@@ -3,28 +3,30 @@
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from itertools import product
 from math import prod
 from typing import Any, ClassVar, Protocol, Self
 
-from benchpy.drivers.data import DataSet, Expectation, Tensors, spoiled
+from benchpy.drivers import epilogue
+from benchpy.drivers.data import DataSet, Expectation, Tensors, all_widened, spoiled
 from benchpy.drivers.dice import Dice, Sample
+from benchpy.drivers.epilogue import Step
+from benchpy.drivers.operands import Operand, of_entry, of_post_ops, quantizing
+from benchpy.drivers.support import INVALID_CASE, NO_SUCH_TYPE, attribute_objection
 from benchpy.errors import InputError
 from benchpy.syntax.attributes import Attributes
-from benchpy.syntax.options import Option, option, option_words, options_of
+from benchpy.syntax.options import Option, SameAs, option, option_words, options_of
 from benchpy.syntax.values import FIXED_TAG, TAG, choice, integer
 from benchpy.tensors import named_fills, tags
+from benchpy.tensors.dtypes import NUMPY_NAMES, is_integer
 from benchpy.tensors.spec import Role, TensorSpec
 
 # The values listed for each option that was given, by option name.
 Alternatives = Mapping[str, tuple[Any, ...]]
 
-INVALID_CASE = "Invalid case"
 DEFAULT_BATCH = 2
 
-# Attributes that leave the math as it is. A driver with matrix products minds fpmath in its bounds.
-_NEUTRAL_ATTRIBUTES = ("--attr-scratchpad", "--attr-deterministic", "--attr-fpmath")
 # References run on about this many elements at a time, which bounds their memory.
 _CHUNK_ELEMENTS = 1 << 19
 
@@ -73,9 +75,10 @@ class Problem(ABC):
     descriptor_help: ClassVar[str]
     descriptor_keys: ClassVar[tuple[str, ...]] = ()
     examples: ClassVar[tuple[str, ...]]
-    # Cases with other data types or attributes are skipped.
-    supported_types: ClassVar[tuple[str, ...]] = ("f32",)
-    supported_attributes: ClassVar[tuple[str, ...]] = ()
+    # Whether the forward pass takes post-ops. See also `quantized` and `has_types`.
+    takes_post_ops: ClassVar[bool] = False
+    # The options that `require_fit` reads.
+    bound_to_shape: ClassVar[tuple[str, ...]] = ()
 
     shape: Shape
 
@@ -90,7 +93,8 @@ class Problem(ABC):
         """A small problem for `benchpy fuzz`, of a shape at which kernels tend to break."""
 
     @abstractmethod
-    def tensors(self) -> dict[str, TensorSpec]: ...
+    def own_tensors(self) -> dict[str, TensorSpec]:
+        """Without those that attributes bring."""
 
     @abstractmethod
     def ops(self) -> int:
@@ -98,11 +102,66 @@ class Problem(ABC):
 
     @abstractmethod
     def expect(self, inputs: Tensors, exact: bool) -> Iterator[Expectation]:
-        """Cover every element of every output, a piece at a time."""
+        """Cover every element of every output, a piece at a time. The inputs are f32 or f64, and
+        the outputs are those before `steps` and before they are rounded to their types."""
 
     @abstractmethod
     def perf_columns(self) -> dict[str, str]:
         """The driver's own tokens of `--perf-template`, in the order of its `csv` form."""
+
+    def tensors(self) -> dict[str, TensorSpec]:
+        return dict(self._tensors)
+
+    def quantized(self) -> dict[str, int]:
+        """The scales and zero points that the forward pass takes, by the names of their tensors,
+        each with the mask that it may have beside that of a single value."""
+        return {}
+
+    def quantized_spec(self, name: str) -> TensorSpec:
+        """The tensor that some scales or zero points belong to."""
+        return self.own_tensors()[name.partition("_")[0]]
+
+    @property
+    def is_forward(self) -> bool:
+        return not any(name.startswith("diff_") for name in self.own_tensors())
+
+    @cached_property
+    def operands(self) -> dict[str, Operand]:
+        """The tensors that attributes bring, as far as the driver takes those."""
+        if not self.given_attributes.words() or not self.is_forward:
+            return {}
+        masks = self.quantized()
+        found = {
+            name: of_entry(name, entry, self.quantized_spec(name).shape, masks[name])
+            for name, entry in quantizing(self.given_attributes).items()
+            if name in masks
+        }
+        if self.takes_post_ops:
+            found |= of_post_ops(self.given_attributes, self.own_tensors()["dst"].shape)
+        return found
+
+    @cached_property
+    def post_ops(self) -> list[Step]:
+        if not (self.given_attributes.post_ops and self.takes_post_ops and self.is_forward):
+            return []
+        return epilogue.post_op_steps(self.given_attributes, self.own_tensors()["dst"].dtype)
+
+    def scaling_steps(self) -> list[Step]:
+        """What comes between the primitive's own math and the post-ops."""
+        return [Step("mul", "src_scales")] * ("src_scales" in self.operands)
+
+    def steps(self) -> list[Step]:
+        """All that comes between the primitive's own math and the store of dst."""
+        last = (Step("div", "dst_scales"), Step("add", "dst_zero_points"))
+        given = [step for step in last if step.operand in self.operands]
+        return self.scaling_steps() + self.post_ops + given
+
+    @cached_property
+    def _tensors(self) -> dict[str, TensorSpec]:
+        specs = self.own_tensors() | {name: each.spec for name, each in self.operands.items()}
+        if any(step.kind == "sum" for step in self.post_ops):
+            specs["dst"] = specs["dst"]._replace(role=Role.ACCUMULATOR)
+        return specs
 
     def data_sets(self) -> list[DataSet]:
         """Those of the default fill. A check runs on each, and timing on the first."""
@@ -110,12 +169,15 @@ class Problem(ABC):
 
     def data_sets_of(self, fill: str) -> list[DataSet]:
         """The other fills change one tensor of the first usual data set."""
-        usual = self.data_sets()
-        if fill == named_fills.DEFAULT:
-            return usual
-        if fill in named_fills.PLAIN:
-            return [usual[0].changed(self.varied_input(fill), named_fills.PLAIN[fill])]
-        return self.special_sets(usual[0], self.varied_input(fill))
+        sets, name = self.data_sets(), self.varied_input(fill)
+        if fill == "extreme" or (fill == "special" and is_integer(self._tensors[name].dtype)):
+            sets = self.extreme_sets(sets[0], name)
+        elif fill == "special":
+            sets = self.special_sets(sets[0], name)
+        elif fill != named_fills.DEFAULT:
+            sets = [sets[0].changed(name, named_fills.PLAIN[fill])]
+        given = {name: each.fill for name, each in self.operands.items()}
+        return [each._replace(own_fills={**given, **each.own_fills}) for each in sets]
 
     def varied_input(self, fill: str) -> str:
         """The tensor that a named fill changes."""
@@ -129,9 +191,19 @@ class Problem(ABC):
             usual.changed(name, named_fills.huge, named_fills.tiny),
         ]
 
+    def extreme_sets(self, usual: DataSet, name: str) -> list[DataSet]:
+        """Those of `--fill=extreme`. They are an integer type's special values too."""
+        return [usual.changed(name, named_fills.extreme)]
+
     def expectations(self, data_set: DataSet, inputs: Tensors) -> Iterator[Expectation]:
-        expect = partial(self.expect, exact=data_set.exact)
-        return spoiled(expect, inputs, self.spreads_nan()) if data_set.spoils else expect(inputs)
+        """What the outputs may hold in the end."""
+        expect, wide = partial(self.expect, exact=data_set.exact), all_widened(inputs)
+        steps = self.steps()
+        for piece in spoiled(expect, wide, self.spreads_nan()) if data_set.spoils else expect(wide):
+            is_dst = piece.output == "dst"
+            piece = epilogue.after(steps, piece, inputs) if steps and is_dst else piece
+            rounds_down = is_dst and self.given_attributes.rounds_down
+            yield epilogue.stored(piece, self._tensors[piece.output].dtype, rounds_down)
 
     def spreads_nan(self) -> bool:
         """Whether a kernel may lose outputs to a NaN that they do not depend on."""
@@ -146,20 +218,24 @@ class Problem(ABC):
         free = {n for n, spec in inputs.items() if n.startswith("weights") and not spec.layout}
         return free | inputs.keys() & {"bias"}
 
+    def require_fit(self) -> None:  # noqa: B027
+        """Raise InputError if the options in `bound_to_shape` do not fit the shape."""
+
     def is_valid(self) -> bool:
         """False for a combination of valid options that has no meaning."""
+        return True
+
+    def has_types(self) -> bool:
+        """False for data types that the harness knows, but this primitive does not have."""
         return True
 
     def skip_reason(self) -> str:
         """Why no back end gets to run this problem, if so."""
         if not self.is_valid():
             return INVALID_CASE
-        if any(spec.dtype not in self.supported_types for spec in self.tensors().values()):
-            return "Data type not supported"
-        for word in self.attribute_words():
-            if not word.startswith(_NEUTRAL_ATTRIBUTES + self.supported_attributes):
-                return f"Case not supported: {word.partition('=')[0]}"
-        return ""
+        if not self.has_types() or any(s.dtype not in NUMPY_NAMES for s in self._tensors.values()):
+            return NO_SUCH_TYPE
+        return attribute_objection(self) if self.attribute_words() else ""
 
     def bytes_moved(self, *roles: Role) -> int:
         """The bytes read (INPUT) and written (OUTPUT). An accumulator counts as both."""
@@ -192,12 +268,16 @@ class Problem(ABC):
     @property
     def fpmath(self) -> str:
         """The narrowest type that `--attr-fpmath` allows for the operands of a product."""
+        return self.given_attributes.fpmath.partition(":")[0]
+
+    @property
+    def given_attributes(self) -> Attributes:
+        """The field `attributes`, which each driver declares at its own place."""
         attributes: Attributes = vars(self)["attributes"]
-        return attributes.fpmath.partition(":")[0]
+        return attributes
 
     def attribute_words(self) -> list[str]:
-        attributes: Attributes = vars(self)["attributes"]
-        return attributes.words()
+        return self.given_attributes.words()
 
     def option_text(self, *names: str) -> str:
         """The values of those of these options that the driver has, as typed, joined by colons."""
@@ -215,6 +295,7 @@ class Problem(ABC):
         resizing = [each for each in given if each.field.endswith("_override")]
         for values in product(*(alternatives[each.name] for each in given)):
             chosen = {each.field: value for each, value in zip(given, values, strict=True)}
+            chosen |= {k: chosen[v.field] for k, v in chosen.items() if isinstance(v, SameAs)}
             attributes = {name: chosen.pop(name) for name in attribute_fields}
             if attributes:
                 chosen["attributes"] = Attributes(**attributes)
@@ -226,14 +307,20 @@ class Problem(ABC):
 
     @classmethod
     def validate(cls, shape: Shape, alternatives: Alternatives) -> None:
-        """Raise InputError if a tag or strides do not fit the tensors of this shape.
+        """Raise InputError if an option does not fit the tensors of this shape.
 
         A tag fits or not whatever the other options are, so each is tried once, not the product.
         """
-        for name in (each for each in alternatives if each.endswith("tag")):
+        bound = {
+            k: tuple(dict.fromkeys(v)) for k, v in alternatives.items() if k in cls.bound_to_shape
+        }
+        for problem in cls.expand(shape, bound) if cls.bound_to_shape else ():
+            problem.require_fit()
+        fitting = {name: values[:1] for name, values in bound.items()}
+        for name in (each for each in alternatives if each.endswith(("tag", "post-ops"))):
             declared = options_of(cls)[name]
             for value in dict.fromkeys(alternatives[name]):
-                (problem,) = cls.expand(shape, {name: (value,)})
+                (problem,) = cls.expand(shape, fitting | {name: (value,)})
                 try:
                     for spec in problem.tensors().values():
                         tags.expand(spec.tag, len(spec.shape))

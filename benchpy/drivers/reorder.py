@@ -8,10 +8,10 @@ from math import prod
 
 import numpy as np
 
-from benchpy.drivers import quantization
 from benchpy.drivers.bounds import SMALLEST_NORMAL, UNIT_ROUNDOFF, as_f32, flushable
 from benchpy.drivers.data import DataSet, Expectation, Tensors
 from benchpy.drivers.dice import TAGS, Dice, Sample
+from benchpy.drivers.operands import ANY_MASK
 from benchpy.drivers.problem import (
     Alternatives,
     Problem,
@@ -36,13 +36,16 @@ _ARITHMETIC_ERROR = 7 * UNIT_ROUNDOFF
 _TIES = [0.5, 1.5, 2.5, 126.5, 127.5, 128.5, 254.5, 255.5, 257, 259, 2049, 2051, 32767.5, 65519]
 _LANDMARKS = [0, 65520, 2**31, *_TIES, *(-each for each in (2**31, *_TIES))]
 
+# What each multiplies its sum by: the shift of an s8 source, or a zero point that comes later.
+COMPENSATION_FACTORS = {"s8s8_comp": -128, "zp_comp": -1}
+
 _RARE_TAGS = ("bax", "aBx12b", "Abx8a", "ABx16a16b", "ABx4b16a4b")
 _SAMPLE_SCALES = ("", "src:common:0.3", "src:per_dim_1", "dst:per_dim_0", "src:3+dst:per_dim_2")
 _SAMPLE_ZERO_POINTS = ("", "", "src:common:3", "src:per_dim_1+dst:per_dim_0")
 
 
 def _read_compensation(text: str) -> str:
-    if not re.fullmatch(r"((s8s8|zp)_comp:[0-9]+(\+(s8s8|zp)_comp:[0-9]+)?)?", text, re.I):
+    if not re.fullmatch(r"((s8s8|zp)_comp:[0-9]{1,9}(\+(s8s8|zp)_comp:[0-9]{1,9})?)?", text, re.I):
         raise InputError(f"{quoted(text)} is not s8s8_comp:MASK, zp_comp:MASK or both joined by +")
     return text.lower()
 
@@ -57,8 +60,7 @@ class Reorder(Problem):
         "--stag=nchw --dtag=nhwc,nChw16c 8x96x55x55",
         "--ddt=s8,bf16 --attr-scales=dst:per_dim_1 --attr-post-ops=,sum:0.5 2x19x7x7",
     )
-    supported_types = tuple(NUMPY_NAMES)
-    supported_attributes = ("--attr-scales", "--attr-zero-points", "--attr-post-ops")
+    takes_post_ops = True
 
     shape: Dimensions
     sdt: str = option(DATA_TYPE, "f32", "The source's type.", always_printed=True)
@@ -68,7 +70,11 @@ class Reorder(Problem):
     tensor_strides: tuple[tuple[int, ...], ...] = option(
         per_tensor(STRIDES, "SRC", "DST"), ((),) * 2, "AxBx.. in place of a tag.", "strides"
     )
-    oflag: str = option(Grammar("KIND:MASK", _read_compensation), "", "Skips the case.")
+    oflag: str = option(
+        Grammar("KIND:MASK", _read_compensation),
+        "",
+        "Also sum the s8 values outside the mask, into a tensor of that name.",
+    )
     cross_engine: str = option(
         choice("none", "cpu2gpu", "gpu2cpu"), "none", "Others skip the case."
     )
@@ -99,7 +105,10 @@ class Reorder(Problem):
                 "attr_scales": dice.pick("scales", _SAMPLE_SCALES),
                 "attr_zero_points": dice.pick("zero points", _SAMPLE_ZERO_POINTS),
                 "attr_post_ops": dice.pick("sum", ("", "", "sum", "sum:0.5:2")),
+                "attr_rounding_mode": dice.pick("rounding", ("", "", "dst:down")),
             }
+        if options["ddt"] == "s8":
+            options["oflag"] = dice.pick("oflag", ("", "", "s8s8_comp:1", "s8s8_comp:3+zp_comp:3"))
         return Sample(options, Dimensions.sample(dice))
 
     @property
@@ -109,77 +118,99 @@ class Reorder(Problem):
         return (as_f32(post_ops[0].fields[0]), post_ops[0].fields[1]) if post_ops else None
 
     @property
-    def operands(self) -> dict[str, quantization.Operand]:
-        return quantization.operands(self.attributes, self.shape.dims)
+    def compensations(self) -> dict[str, tuple[int, ...]]:
+        """The dimensions that each sums over."""
+        masks = (each.partition(":")[::2] for each in self.oflag.split("+") if each)
+        dims = range(len(self.shape.dims))
+        return {
+            name: tuple(dim for dim in dims if not int(mask) >> dim & 1) for name, mask in masks
+        }
+
+    def quantized(self) -> dict[str, int]:
+        kinds = ("scales", "zero_points")
+        return {f"{tensor}_{kind}": ANY_MASK for tensor in ("src", "dst") for kind in kinds}
 
     def is_valid(self) -> bool:
-        operands = self.operands
-        return not (
-            ("src_zero_points" in operands and not is_integer(self.sdt))
-            or ("dst_zero_points" in operands and (not is_integer(self.ddt) or self.sum))
-            or ("dst_scales" in operands and operands["dst_scales"].value == 0)
-        )
+        return not ("dst_zero_points" in self.operands and self.attributes.post_ops)
 
     def skip_reason(self) -> str:
         post_ops = self.attributes.post_ops
         lacking = {
-            "--oflag": self.oflag,
+            "--oflag into a type other than s8": self.oflag and self.ddt != "s8",
             "--cross-engine": self.cross_engine != "none",
             "a post-op other than one sum": post_ops[1:]
             or any(op.kind != "sum" or op.fields[2] not in ("undef", self.ddt) for op in post_ops),
-            "grouped scales or zero points": any(each.groups for each in self.operands.values()),
             "scales or zero points of another type or tensor": any(
-                name[:4] not in ("src_", "dst_")
-                or each.spec.dtype not in ("f32", "s32")
-                or (each.spec.dtype == "f32") != name.endswith("scales")
-                for name, each in self.operands.items()
+                each.spec.dtype not in ("f32", "s32") for each in self.operands.values()
             ),
         }
         reasons = (f"Case not supported: {what}" for what, found in lacking.items() if found)
         return super().skip_reason() or next(reasons, "")
 
-    def tensors(self) -> dict[str, TensorSpec]:
+    def own_tensors(self) -> dict[str, TensorSpec]:
         (src_strides, dst_strides), dims = self.tensor_strides, self.shape.dims
-        role = Role.ACCUMULATOR if self.attributes.post_ops else Role.OUTPUT
-        return {
+        sums = {
+            name: TensorSpec(
+                Role.OUTPUT, tuple(1 if i in summed else n for i, n in enumerate(dims)), "s32"
+            )
+            for name, summed in self.compensations.items()
+        }
+        return sums | {
             "src": TensorSpec(Role.INPUT, dims, self.sdt, self.stag, src_strides),
-            "dst": TensorSpec(role, dims, self.ddt, self.dtag, dst_strides),
-        } | {name: each.spec for name, each in self.operands.items()}
+            "dst": TensorSpec(Role.OUTPUT, dims, self.ddt, self.dtag, dst_strides),
+        }
 
     def ops(self) -> int:
-        """Per element: the conversion, one for each scale and zero point, and two for a sum."""
-        return prod(self.shape.dims) * (1 + len(self.operands) + 2 * len(self.attributes.post_ops))
+        """Per element: the conversion, each scale, zero point and compensation; two for a sum."""
+        return prod(self.shape.dims) * (
+            1 + len(self.operands) + 2 * len(self.attributes.post_ops) + len(self.compensations)
+        )
 
     def perf_columns(self) -> dict[str, str]:
         stag, dtag = (tags.expand(tag, len(self.shape.dims)) for tag in (self.stag, self.dtag))
         return {"sdt": self.sdt, "ddt": self.ddt, "stag": stag, "dtag": dtag, "flags": self.oflag}
 
     def data_sets(self) -> list[DataSet]:
-        operands = {name: each.fill for name, each in self.operands.items()}
         old = {"dst": partial(_usual, dtype=self.ddt)}
-        return [
-            DataSet(partial(fill, dtype=self.sdt), operands | old) for fill in (_usual, _extreme)
-        ]
+        return [DataSet(partial(fill, dtype=self.sdt), old) for fill in (_usual, _extreme)]
 
     def special_sets(self, usual: DataSet, name: str) -> list[DataSet]:
-        if is_integer(self.sdt):
-            return self.data_sets()[1:]
         # Scaled, the largest values would overflow on the way.
         top = 64 if self.operands else 128
         return [usual.changed(name, partial(named_fills.every_magnitude, top=top))]
 
+    def expectations(self, data_set: DataSet, inputs: Tensors) -> Iterator[Expectation]:
+        """Its attributes and its rounding are a reorder's own math."""
+        specs, totals = self.tensors(), dict[str, Array]()
+        for piece in self.expect(inputs, data_set.exact):
+            yield piece
+            for name, summed in self.compensations.items():
+                total = totals.setdefault(name, np.zeros((2, *specs[name].shape)))
+                both = np.stack(np.broadcast_arrays(piece.values, piece.bound))
+                total[(slice(None), *piece.region) if 0 not in summed else ...] += both.sum(
+                    tuple(dim + 1 for dim in summed), keepdims=True
+                )
+        for name in self.compensations:
+            sums, bound = totals.get(name, np.zeros((2, *specs[name].shape)))
+            yield Expectation(
+                name, COMPENSATION_FACTORS[name] * sums, -COMPENSATION_FACTORS[name] * bound
+            )
+
     def expect(self, inputs: Tensors, exact: bool) -> Iterator[Expectation]:
-        dims, dtype = self.shape.dims, numpy_type(self.ddt)
+        dims = self.shape.dims
+        store = partial(
+            reference.store, dtype=numpy_type(self.ddt), down=self.attributes.rounds_down
+        )
         for some in chunks(dims[0], prod(dims[1:])):
             part = {n: each[some] if len(each) > 1 else each for n, each in inputs.items()}
             if len(part) == 1:
                 src = part["src"].astype(np.float64)
-                values = src if self.sdt == self.ddt else reference.store(src, dtype)
+                values = src if self.sdt == self.ddt else store(src)
                 bound: Array | float = 0.0
             else:
                 real, error = self._arithmetic(part)
                 # Near a tie, a rounding on the way may tip the stored value to either neighbour.
-                low, values, high = (reference.store(real + i * error, dtype) for i in (-1, 0, 1))
+                low, values, high = (store(real + i * error) for i in (-1, 0, 1))
                 bound = np.maximum(high - values, values - low)
             if is_integer(self.ddt):  # No integer stands for NaN.
                 yield Expectation("dst", values, bound, some.start).open_at(np.isnan(values))

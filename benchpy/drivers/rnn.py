@@ -2,9 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from math import prod, sqrt
+from operator import methodcaller
 
-from benchpy.drivers import rnn_shape
+import numpy as np
+
+from benchpy.drivers import rnn_shape, rnn_types
 from benchpy.drivers.bounds import OPERAND_ERRORS, UNIT_ROUNDOFF
 from benchpy.drivers.data import DataSet, Expectation, Tensors
 from benchpy.drivers.dice import Dice, Sample
@@ -12,10 +16,12 @@ from benchpy.drivers.problem import Problem, attribute_options, size_option
 from benchpy.drivers.rnn_shape import RnnShape
 from benchpy.drivers.tracked import Tracked
 from benchpy.reference import rnn as reference
+from benchpy.reference.rnn_cells import WHOLE, Storage
 from benchpy.syntax.attributes import Attributes
 from benchpy.syntax.options import option
 from benchpy.syntax.values import BOOLEAN, TAG, choice, letters, per_tensor
 from benchpy.tensors import fills, tags
+from benchpy.tensors.dtypes import Array, is_integer
 from benchpy.tensors.layout import Layout
 from benchpy.tensors.spec import Role, TensorSpec
 
@@ -24,14 +30,6 @@ _GATES = {
     "VANILLA_LSTM": 4,
     **dict.fromkeys(("VANILLA_GRU", "LBR_GRU", "VANILLA_AUGRU", "LBR_AUGRU"), 3),
 }
-_CONFIGURATIONS = choice(
-    *("f32", "bf16", "f16", "bf16f32", "f16f32"),
-    *(
-        form.replace("q", integer)
-        for integer in ("u8", "s8")
-        for form in ("qqqq", "qqqf32", "f32qf32q", "f32qf32f32")
-    ),
-)
 _PASSES = choice("FWD_I", "FWD_D", "BWD_DW")
 _SCALING = choice("common", "per_oc")
 _PRINTING_ORDER = (
@@ -56,7 +54,7 @@ class Rnn(Problem):
 
     shape: RnnShape
     prop: str = option(_PASSES, "FWD_I", "The pass.")
-    cfg: str = option(_CONFIGURATIONS, "f32", "The data types.")
+    cfg: str = option(choice(*rnn_types.CONFIGURATIONS), "f32", "The data types.")
     tag: tuple[str, ...] = option(
         per_tensor(TAG, "SRC", "WEI", "DST"),
         (tags.ANY,) * 3,
@@ -101,6 +99,12 @@ class Rnn(Problem):
             "with_peephole": is_lstm and dice.pick("peephole", (False, False, True)),
             "with_projection": is_lstm and dice.pick("projection", (False, False, True)),
         }
+        options["cfg"] = dice.pick(
+            "cfg",
+            ("f32",) * 16 + rnn_types.CONFIGURATIONS[: 5 if options["prop"] == "BWD_DW" else None],
+        )
+        if "8" in str(options["cfg"]):
+            options["scaling"] = options["scaling_proj"] = dice.word("scaling", "common per_oc")
         if cell == "VANILLA_RNN":
             options["activation"] = dice.word("activation", "RELU TANH LOGISTIC")
         if options["tag"] != tags.ANY:
@@ -132,6 +136,23 @@ class Rnn(Problem):
     def is_backward(self) -> bool:
         return self.prop == "BWD_DW"
 
+    @property
+    def quantization(self) -> rnn_types.Quantization | None:
+        return rnn_types.quantization(self.cfg)
+
+    def weight_scales(self, name: str) -> Array:
+        """What int8 weights were multiplied by, as in benchdnn; it broadcasts against them."""
+        is_projection = name == "weights_projection"
+        shape = (self.shape.dic,) if is_projection else (self.gates, self.shape.dhc)
+        shape = (
+            shape if (self.scaling_proj if is_projection else self.scaling) == "per_oc" else (1,)
+        )
+        return (64 * (1 + np.arange(prod(shape)) / prod(shape))).astype(np.float32).reshape(shape)
+
+    def shifts_in(self, name: str) -> int:
+        """As in oneDNN, the sum of two directions is that of their int8 states, shifts and all."""
+        return 2 if name == "dst_layer" and self.direction == "sum" else 1
+
     def is_valid(self) -> bool:
         shape, is_lstm = self.shape, self.alg == "VANILLA_LSTM"
         return not (
@@ -144,13 +165,14 @@ class Rnn(Problem):
             or (self.alg == "VANILLA_RNN" and self.activation == "UNDEF")
         )
 
+    def has_types(self) -> bool:
+        return not (self.quantization and self.is_backward)
+
     def skip_reason(self) -> str:
         own = "Case not supported: --skip-nonlinear" if self.skip_nonlinear else ""
         return super().skip_reason() or own
 
     def forward_tensors(self) -> dict[str, TensorSpec]:
-        # Until the other configurations are supported, their first type stands for all.
-        dtype = "f32" if self.cfg == "f32" else "bf16" if "16" in self.cfg else "u8"
         s, stacks = self.shape, (self.shape.l, self.directions)
         lstm, width = self.alg == "VANILLA_LSTM", s.dic * (1 + (self.direction == "concat"))
         shapes = {
@@ -174,7 +196,7 @@ class Rnn(Problem):
             name: TensorSpec(
                 Role.OUTPUT if name.startswith("dst") else Role.INPUT,
                 shape,
-                dtype,
+                rnn_types.type_of(self.cfg, name),
                 layouts.get(name, "abx"),
             )
             for name, shape in shapes.items()
@@ -184,7 +206,7 @@ class Rnn(Problem):
             specs |= {name: _with_gaps(specs[name]) for name in ("src_layer", "dst_layer")}
         return specs
 
-    def tensors(self) -> dict[str, TensorSpec]:
+    def own_tensors(self) -> dict[str, TensorSpec]:
         forward = self.forward_tensors()
         if not self.is_backward:
             return forward
@@ -196,7 +218,7 @@ class Rnn(Problem):
                 spec = spec._replace(tag=tags.ANY) if len(spec.shape) == 5 else spec
             else:
                 role = Role.INPUT if spec.role is Role.OUTPUT else Role.OUTPUT
-            specs[f"diff_{name}"] = spec._replace(role=role)
+            specs[f"diff_{name}"] = spec._replace(role=role, dtype="f32")
         return specs
 
     def ops(self) -> int:
@@ -233,7 +255,13 @@ class Rnn(Problem):
             "weights_projection": fills.scaled(1 / sqrt(self.shape.dhc)),
             "attention": fills.scaled(0.5, signed=False),
         }
-        return [DataSet(fills.scaled(0.5), special)]
+        usual = fills.scaled(0.5)
+        quantized = {
+            name: partial(self._quantized, name, special.get(name, usual))
+            for name, spec in self.tensors().items()
+            if is_integer(spec.dtype)
+        }
+        return [DataSet(usual, special | quantized)]
 
     def varied_input(self, fill: str) -> str:
         return "diff_dst_layer" if self.is_backward and fill == "special" else "src_layer"
@@ -242,12 +270,52 @@ class Rnn(Problem):
         specs = self.tensors()
         # Under `--attr-fpmath`, any rounding counts as one of the narrower type.
         coarseness = max(1, OPERAND_ERRORS[self.fpmath] / UNIT_ROUNDOFF)
-        given = {n: Tracked(each) for n, each in inputs.items() if specs[n].role is Role.INPUT}
+        given = {
+            n: self._real(n, each) for n, each in inputs.items() if specs[n].role is Role.INPUT
+        }
         compute = reference.backward if self.is_backward else reference.forward
-        for name, found in compute(given, self.alg, self.activation, self.direction).items():
+        cell = (self.alg, self.activation, self.direction, self._storage())
+        for name, found in compute(given, *cell).items():
             if name in inputs:
                 found = found + Tracked.accumulator(inputs[name], self.shape.t * self.shape.mb)
-            yield Expectation(name, found.values, found.bound * coarseness)
+            values, bound = found.values, found.bound * coarseness
+            if (quantization := self.quantization) and name != "dst_iter_c":
+                shifts = self.shifts_in(name)
+                values, bound = quantization.levels(values, shifts), bound * quantization.scale
+                if not is_integer(specs[name].dtype):
+                    values = quantization.values(values, shifts)
+                    bound = bound / quantization.scale + 2 * UNIT_ROUNDOFF * np.abs(values)
+            yield Expectation(name, values, bound)
+
+    def _storage(self) -> Storage:
+        if quantization := self.quantization:
+            return Storage(
+                lambda h: h.snapped(lambda x: quantization.values(quantization.levels(x)))
+            )
+        dtype = rnn_types.type_of(self.cfg, "src_layer")
+        if dtype == "f32":
+            return WHOLE
+        narrowed = methodcaller("narrowed", *rnn_types.NARROW_FLOATS[dtype])
+        return Storage(narrowed, narrowed)
+
+    def _real(self, name: str, values: Array) -> Tracked:
+        """What an input stands for."""
+        if not (quantization := self.quantization):
+            return Tracked(values)
+        if not is_integer(rnn_types.type_of(self.cfg, name)):
+            return self._storage().state(Tracked(values)) if name == "src_iter" else Tracked(values)
+        if name.startswith("weights"):
+            return Tracked.converted(values / self.weight_scales(name).astype(np.float64))
+        return Tracked.converted(quantization.values(values.astype(np.float64)))
+
+    def _quantized(
+        self, name: str, fill: fills.Fill, rng: np.random.Generator, shape: tuple[int, ...]
+    ) -> Array:
+        assert self.quantization
+        if name.startswith("weights"):
+            levels: Array = np.rint(fill(rng, shape) * self.weight_scales(name))
+            return levels.clip(-127, 127).astype(np.int8)
+        return self.quantization.levels(fill(rng, shape)).astype(np.int16)
 
 
 def _with_gaps(spec: TensorSpec) -> TensorSpec:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from benchpy.drivers.problem import DEFAULT_BATCH
+from benchpy.errors import InputError
 from benchpy.syntax.descriptor import read_keyed, require_positive
 
 KEYS = ("l", "t", "mb", "sic", "slc", "dhc", "dic")
@@ -27,7 +28,9 @@ class RnnShape:
 
     @classmethod
     def read(cls, descriptor: str) -> Self:
-        given, name = read_keyed(descriptor, KEYS)
+        given, name = read_keyed(descriptor, (*KEYS, "dlc"))
+        if "dlc" in given:
+            raise InputError("dlc was replaced by dic, and the dic that went with it by dhc")
         numbers = {"l": 1, "t": 1, "mb": DEFAULT_BATCH} | given
         layers = require_positive(numbers, "l", "the number of layers")
         steps = require_positive(numbers, "t", "the number of time steps")

@@ -91,6 +91,11 @@ class Dimensions:
         return "x".join(map(str, self.dims)) + (f"_n{self.name}" if self.name else "")
 
 
+def require_axis(axis: int, dims: tuple[int, ...]) -> None:
+    if axis >= len(dims):
+        raise InputError(f"--axis={axis} needs {axis + 1} dimensions, and there are {len(dims)}")
+
+
 def promotion(letters: str) -> int:
     """How often the axes that a descriptor mentions are repeated: h is a square, d a cube."""
     if letters in ("dh", "dw"):

@@ -35,6 +35,23 @@ class Tracked(NDArrayOperatorsMixin):
         """The start of a sum, which takes part in the rounding after each term."""
         return cls(values, _ROUNDING * terms * np.square(values, dtype=np.float64))
 
+    @classmethod
+    def converted(cls, values: Array) -> "Tracked":
+        """Values that a kernel gets by a division or a reciprocal's product."""
+        return cls(values, 2 * _ROUNDING * np.square(values))
+
+    def narrowed(self, roundoff: float, smallest: float) -> "Tracked":
+        """A kernel may round it to a type with this unit roundoff and smallest normal value."""
+        return Tracked(self.values, self.variance + roundoff**2 / 3 * (self.squares + smallest**2))
+
+    def snapped(self, snap: Callable[[Array], Array]) -> "Tracked":
+        """A kernel must move it to a grid. That removes its error, unless the error reaches past a
+        tie; then it may land on any level between those of its two ends."""
+        values, reach = snap(self.values), self.bound + 4 * UNIT_ROUNDOFF * (1 + abs(self.values))
+        jump = np.maximum(snap(self.values + reach) - values, values - snap(self.values - reach))
+        # Twice that, since such a jump is no rare tail: it may happen as often as not.
+        return Tracked(values, (2 * jump / _DEVIATIONS) ** 2 + 2 * _ROUNDING * values**2)
+
     @property
     def bound(self) -> Array:
         return np.asarray(_DEVIATIONS * np.sqrt(self.variance) + SMALLEST_NORMAL)

@@ -34,17 +34,20 @@ class WindowShape:
     oc: int | None = None
     groups: int | None = None
     name: str = ""
+    # The windows slide over dst, as in a deconvolution. An axis's `input` is then the size of dst.
+    is_reversed: bool = False
 
     def resized(self, key: str, size: int) -> Self:
         return replace(self, mb=size)
 
     @property
     def src(self) -> tuple[int, ...]:
-        return (self.mb, self.ic, *input_shape(self.axes))
+        return (self.mb, self.ic, *(output_shape if self.is_reversed else input_shape)(self.axes))
 
     @property
     def dst(self) -> tuple[int, ...]:
-        return (self.mb, self.oc or self.ic, *output_shape(self.axes))
+        spatial = (input_shape if self.is_reversed else output_shape)(self.axes)
+        return (self.mb, self.oc or self.ic, *spatial)
 
     @cached_property
     def links(self) -> int:
@@ -71,9 +74,9 @@ class WindowShape:
                 f"g{self.groups}" if self.groups else "",
                 f"mb{self.mb}" if self.mb != DEFAULT_BATCH else "",
                 f"ic{self.ic}",
-                each_axis("i", "input"),
+                each_axis("i", "output" if self.is_reversed else "input"),
                 f"oc{self.oc}" if self.oc else "",
-                each_axis("o", "output"),
+                each_axis("o", "input" if self.is_reversed else "output"),
                 each_axis("k", "kernel"),
                 each_axis("s", "stride", 1),
                 each_axis("p", "padding"),
@@ -110,7 +113,17 @@ class WindowProblem(Problem):
         return tuple(axis.dilation for axis in self.shape.axes)
 
 
-def sample_axes(dice: Dice) -> str:
+def sample_channels(dice: Dice) -> str:
+    """The keys g, mb, ic and oc."""
+    groups = dice.pick("g", (0, 0, 0, 0, 1, 2, 3, 5, 16, 19, 24, 33))
+    ic, oc = (dice.size(key, 70 if groups < 4 else 3) for key in ("ic", "oc"))
+    if groups > 1 and dice.flag("square groups"):
+        ic = oc = dice.pick("group size", (1, 1, 1, 2, 4, 8))
+    sizes = f"mb{dice.size('mb', 3)}ic{ic * (groups or 1)}oc{oc * (groups or 1)}"
+    return f"g{groups}" * bool(groups) + sizes
+
+
+def sample_axes(dice: Dice, keys: str = "iokspd") -> str:
     """The spatial keys of a descriptor. The axes differ, unless they share a usual window."""
     letters = dice.word("axes", "w hw hw hw dhw")
     usual = dice.pick("window", (None, None, None, None, None, None, *_USUAL_WINDOWS))
@@ -125,17 +138,33 @@ def sample_axes(dice: Dice) -> str:
         size = dice.size(f"i{x}", least + {1: 200, 2: 36, 3: 6}[len(letters)], least)
         # One more window hangs over the far end only.
         output = (size + 2 * padding - extent) // stride + dice.pick(f"o{x}", (1, 1, 1, 1, 1, 2))
-        numbers = zip("iokspd", (size, output, kernel, stride, padding, dilation), strict=True)
+        numbers = zip(keys, (size, output, kernel, stride, padding, dilation), strict=True)
         text += "".join(f"{key}{x}{number}" for key, number in numbers)
     return text
 
 
-def read_axes(numbers: dict[str, int], may_drop_a_window: bool = False) -> tuple[Axis, ...]:
+def read_channels(numbers: dict[str, int]) -> tuple[int, int, int, int | None]:
+    """mb, ic, oc and g."""
+    ic = require_positive(numbers, "ic", "the number of input channels")
+    oc = require_positive(numbers, "oc", "the number of output channels")
+    groups = require_positive(numbers, "g", "the number of groups") if "g" in numbers else None
+    for key in ("ic", "oc"):
+        if groups and numbers[key] % groups:
+            raise InputError(f"channels {key}{numbers[key]} are not divisible by g{groups} groups")
+    return numbers.get("mb", DEFAULT_BATCH), ic, oc, groups
+
+
+def read_axes(
+    numbers: dict[str, int], may_drop_a_window: bool = False, is_reversed: bool = False
+) -> tuple[Axis, ...]:
     """Deduce each axis that the descriptor mentions, then promote a lone h or d."""
     letters = "".join(c for c in "dhw" if _is_mentioned(numbers, c))
     if not letters:
         raise InputError("no spatial axis; give at least iw and kw, or ih and kh")
-    axes = promotion(letters) * tuple(_deduce(numbers, c, may_drop_a_window) for c in letters)
+    axes = promotion(letters) * tuple(
+        _deduce_reversed(numbers, c) if is_reversed else _deduce(numbers, c, may_drop_a_window)
+        for c in letters
+    )
     if prod(kernel_shape(axes)) > MOST_TAPS:
         raise InputError(f"the kernel has more taps than the limit of {MOST_TAPS:,}")
     return axes
@@ -145,11 +174,11 @@ def _is_mentioned(numbers: dict[str, int], letter: str) -> bool:
     return any(numbers.get(key + letter) for key in "iokpd") or numbers.get("s" + letter, 1) != 1
 
 
-def _deduce(numbers: dict[str, int], x: str, may_drop_a_window: bool) -> Axis:
+def _as_given(numbers: dict[str, int], x: str) -> Axis:
     stride = require_positive({f"s{x}": 1} | numbers, f"s{x}", "the stride")
     size = require_positive(numbers, f"i{x}", "the input size")
     kernel = require_positive(numbers, f"k{x}", "the kernel size")
-    axis = Axis(
+    return Axis(
         size,
         numbers.get(f"o{x}", 0),
         kernel,
@@ -157,6 +186,27 @@ def _deduce(numbers: dict[str, int], x: str, may_drop_a_window: bool) -> Axis:
         numbers.get(f"p{x}", 0),
         numbers.get(f"d{x}", 0),
     )
+
+
+def _deduce_reversed(numbers: dict[str, int], x: str) -> Axis:
+    given = _as_given(numbers, x)
+    covered = (given.input - 1) * given.stride + given.extent
+    size = given.output or covered - 2 * given.padding
+    if size <= 0:
+        raise InputError(f"p{x}{given.padding} leaves no output: the windows cover only {covered}")
+    axis = given._replace(input=size, output=given.input)
+    if given.output and f"p{x}" not in numbers:
+        axis = axis._replace(padding=_divide_toward_zero(covered - size, 2))
+    if axis.padding < 0 or axis.right_padding <= -axis.stride:
+        raise InputError(
+            f"o{x}{size} is too large: the windows of i{x}{given.input} cover only {covered}"
+        )
+    return axis
+
+
+def _deduce(numbers: dict[str, int], x: str, may_drop_a_window: bool) -> Axis:
+    axis = _as_given(numbers, x)
+    size, kernel, stride = axis.input, axis.kernel, axis.stride
     fitting = _divide_toward_zero(size + 2 * axis.padding - axis.extent, stride) + 1
     if not axis.output:
         if fitting <= 0:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from benchpy.drivers import DRIVERS
 from benchpy.drivers.dice import Dice
-from benchpy.drivers.problem import INVALID_CASE
+from benchpy.drivers.support import INVALID_CASE
 from benchpy.errors import InputError
 from benchpy.syntax.case import Case
 from benchpy.syntax.job import Job

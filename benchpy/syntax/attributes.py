@@ -41,10 +41,13 @@ ELTWISE_ALGORITHMS = (
 ELTWISE_ALIASES = {"srelu": "soft_relu"} | {
     f"{name[:-4]}_use_dst_for_bwd": name for name in ELTWISE_ALGORITHMS if name.endswith("_dst")
 }
-_BINARY = ("add", "sub", "mul", "div", "min", "max", "eq", "ne", "lt", "le", "gt", "ge", "select")
+BINARY_ALGORITHMS = ("add", "sub", "mul", "div", "min", "max", "eq", "ne", "lt", "le", "gt", "ge")
+_BINARY = (*BINARY_ALGORITHMS, "select")
+# Functions of older versions, which had one parameter or none.
+OLDER_ALGORITHMS = {"brelu": "brelu", "bounded_relu": "brelu", "logsigmoid": "logsigmoid"}
 _POST_OP = choice(
     *("sum", "prelu", "dw", *ELTWISE_ALGORITHMS, *_BINARY),
-    aliases=ELTWISE_ALIASES | {f"binary_{name}": name for name in _BINARY},
+    aliases=ELTWISE_ALIASES | OLDER_ALGORITHMS | {f"binary_{name}": name for name in _BINARY},
     prefix="eltwise_",
 )
 _POLICY_NAME = choice(
@@ -82,7 +85,15 @@ def _entry(kind: str, texts: Sequence[str], fields: Fields) -> Entry:
     return Entry(kind, tuple(values), ":".join([kind, *parts][: shown + 1]))
 
 
-def _post_op(kind: str, texts: Sequence[str]) -> Entry:
+def modern_function(algorithm: str, alpha: float, beta: float) -> tuple[str, float, float]:
+    """One of OLDER_ALGORITHMS as today's, with its alpha and beta. Others stay as they are."""
+    older = {"brelu": ("clip", 0.0, alpha), "logsigmoid": ("soft_relu", -1.0, 0.0)}
+    return older.get(algorithm, (algorithm, alpha, beta))
+
+
+def _post_op(kind: str, texts: Sequence[str]) -> list[Entry]:
+    if older := re.fullmatch("dw_(k3s[12]p1)", kind, re.IGNORECASE):
+        kind, texts = "dw", [older[1], *texts]
     kind = _POST_OP.read(kind)
     fields: Fields
     if kind == "sum":
@@ -93,44 +104,53 @@ def _post_op(kind: str, texts: Sequence[str]) -> Entry:
         fields = [(_matching("kKsSpP", "k[0-9]+s[0-9]+p[0-9]+"), None), (DATA_TYPE, "f32")]
     elif kind in _BINARY:
         fields = [(DATA_TYPE, None), (_POLICY, "common"), (TAG, "any")]
-    elif len(texts) == 3 and real().read(texts[2]) != 1:
-        raise InputError(f"the scale of {kind} was replaced by a further post-op linear:{texts[2]}")
     else:
-        fields, texts = [(real(), 0.0), (real(), 0.0)], texts[:2]
-    return _entry(kind, texts, fields)
+        return _function(kind, texts)
+    return [_entry(kind, texts, fields)]
 
 
-def _quantization(value: Grammar[Any], neutral: float, dtype: str) -> Callable[..., Entry]:
-    def read(argument: str, texts: Sequence[str]) -> Entry:
-        if not re.fullmatch("msrc[0-9]+", argument):
+def _function(kind: str, texts: Sequence[str]) -> list[Entry]:
+    """A third field once scaled the result, which is a post-op of its own today."""
+    alpha, beta, scale = _entry(kind, texts, [(real(), 0.0), (real(), 0.0), (real(), 1.0)]).fields
+    chain = [modern_function(kind, alpha, beta)] + [("linear", scale, 0.0)] * (scale != 1)
+    return [_entry(name, [repr(a), repr(b)], [(real(), 0.0)] * 2) for name, a, b in chain]
+
+
+def _quantization(value: Grammar[Any], neutral: float, dtype: str) -> Callable[..., list[Entry]]:
+    def read(argument: str, texts: Sequence[str]) -> list[Entry]:
+        # A star once meant that the value is passed at run time, as all are today.
+        texts = [each.removesuffix("*") for each in texts]
+        if not re.fullmatch("msrc(0|[1-9][0-9]{0,8})", argument):
             argument = _ARGUMENT.read(argument)
         if texts and _POLICY.read(texts[0]) in ("common", "host_scalar", "0"):
             # benchdnn prints this value even when it is the default.
             texts = [texts[0], *(texts[1:] or [str(neutral)])]
-            return _entry(argument, texts, [(_POLICY, None), (value, None), (DATA_TYPE, dtype)])
+            return [_entry(argument, texts, [(_POLICY, None), (value, None), (DATA_TYPE, dtype)])]
         groups = _matching("AxB", "[0-9]+(x[0-9]+)*")
-        return _entry(argument, texts, [(_POLICY, None), (DATA_TYPE, dtype), (groups, "")])
+        return [_entry(argument, texts, [(_POLICY, None), (DATA_TYPE, dtype), (groups, "")])]
 
     return read
 
 
-def _rounding(argument: str, texts: Sequence[str]) -> Entry:
+def _rounding(argument: str, texts: Sequence[str]) -> list[Entry]:
     mode = choice("environment", "stochastic", "down")
     argument = choice("dst", "diff_src", "diff_weights").read(argument)
-    return _entry(argument, texts, [(mode, None), (integer(), 0)])
+    return [_entry(argument, texts, [(mode, None), (integer(), 0)])]
 
 
-def _entries(form: str, read_entry: Callable[..., Entry], keyed: bool = True) -> Grammar[Entries]:
+def _entries(
+    form: str, read_entry: Callable[..., list[Entry]], keyed: bool = True
+) -> Grammar[Entries]:
     """Entries joined by `+`. Keyed ones name each argument once and print in a fixed order."""
 
     def read(text: str) -> Entries:
         # A plus sign inside an exponent, as in 1e+3, does not end the entry.
         parts = [part.split(":") for part in re.split(r"(?<![0-9.][eE])\+", text)] if text else []
-        entries = [read_entry(kind, texts) for kind, *texts in parts]
+        entries = [entry for kind, *texts in parts for entry in read_entry(kind, texts)]
         if keyed:
             if len({entry.kind for entry in entries}) < len(entries):
                 raise InputError("an argument is named twice")
-            entries.sort(key=lambda entry: (not entry.kind.startswith("src"), entry.kind))
+            entries.sort(key=lambda e: (not e.kind.startswith("src"), e.kind))
         return tuple(entry for entry in entries if entry.fields[:1] != ("environment",))
 
     return Grammar(form, read, lambda entries: "+".join(entry.text for entry in entries))
@@ -184,6 +204,10 @@ class Attributes:
     )
     ctx_init: str = option(*_CONTEXT, "Threads at creation.")
     ctx_exe: str = option(*_CONTEXT, "Threads at execution.")
+
+    @property
+    def rounds_down(self) -> bool:
+        return any((each.kind, each.fields[0]) == ("dst", "down") for each in self.rounding_mode)
 
     def words(self) -> list[str]:
         """In benchdnn's printing order, which moves the rounding mode up."""

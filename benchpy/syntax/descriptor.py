@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from benchpy.errors import InputError, quoted, suggestion
-from benchpy.syntax.values import integer, real
+from benchpy.syntax.values import MOST_SOURCES, integer, real
 from benchpy.tensors.tags import LETTERS
 
 _KEY = re.compile(r"[a-z]+", re.ASCII | re.IGNORECASE)
@@ -42,12 +42,22 @@ def read_keyed(
 def read_dimensions(word: str) -> tuple[tuple[int, ...], str]:
     """Return a descriptor's sizes and its name."""
     form = _DIMENSIONS.fullmatch(word)
+    if not form and "," in word:
+        raise InputError("a list of shapes was replaced by a word for each")
     if not form:
         raise InputError("expected sizes joined by x, such as 2x16x5x5, then perhaps _nNAME")
     sizes = tuple(map(integer().read, form[1].lower().split("x")))
     if len(sizes) > len(LETTERS):
         raise InputError(f"{len(sizes)} dimensions are more than the limit of {len(LETTERS)}")
     return sizes, form[2] or ""
+
+
+def read_dimension_lists(word: str) -> tuple[list[tuple[int, ...]], str]:
+    """Return the sizes of several shapes joined by colons, and the name after the last."""
+    shapes, *name = re.split("_?[nN]", word, maxsplit=1)
+    if shapes.count(":") >= MOST_SOURCES:
+        raise InputError(f"more shapes than the limit of {MOST_SOURCES} sources")
+    return [read_dimensions(each)[0] for each in shapes.split(":")], "".join(name)
 
 
 def require_positive(numbers: Mapping[str, int], key: str, meaning: str) -> int:

@@ -31,6 +31,13 @@ class Option:
         return f"--{self.name}={self.grammar.show(value)}"
 
 
+@dataclass(frozen=True)
+class SameAs:
+    """In place of an option's value: whichever value this other field has in each case."""
+
+    field: str
+
+
 def option(
     grammar: Grammar[T],
     default: T,

@@ -27,6 +27,8 @@ _PRESET = "perf,%engine%,%impl%,%name%,{},%Gops%,%+ctime%,%-time%,%-Gflops%,%0ti
 
 
 def validate(template: str) -> str:
+    if old := re.search(f"(?<!\\w)%([-0+]?[KMG]?)([{''.join(_OLD_NAMES)}])(?![\\w%])", template):
+        raise InputError(f"the token {old[0]} was replaced by %{old[1]}{_OLD_NAMES[old[2]]}%")
     for token in TOKEN.finditer(template):
         name = token["name"]
         if name not in _NAMES:

@@ -113,7 +113,7 @@ class Reader:
         if not self._driver:
             raise InputError(f"no driver is chosen yet; put {_DRIVER_WORDS} first")
         shape = _read_shape(self._driver, word.text)
-        return Group(word, self._driver, shape, self._alternatives, self._settings)
+        return Group(word, self._driver, shape, legacy.resolved(self._alternatives), self._settings)
 
     def _find(self, name: str) -> str | None:
         beside_includer = list(self._open_files.values())[-1:]
@@ -171,10 +171,16 @@ class Reader:
 
     def _set(self, word: Word, name: str, text: str | None) -> None:
         driver_options = options_of(self._driver) if self._driver else {}
-        if name not in driver_options and text is not None:
-            modern, modern_text = legacy.modernise(name, text)
-            if modern in driver_options:
-                name, text = modern, modern_text
+        driver = self._driver.driver if self._driver else ""
+        if name not in driver_options and (
+            today := legacy.modernise(driver, driver_options, name, text)
+        ):
+            for modern, value in today.items():
+                is_text = isinstance(value, str) and modern in driver_options
+                values = driver_options[modern].read_list(str(value)) if is_text else (value,)
+                self._alternatives = {**self._alternatives, modern: values}
+            self._wait(word, for_driver=True)
+            return
         if name not in driver_options and name not in _SHARED_OPTIONS:
             raise self._unknown_option(word, name)
         if text is None:

@@ -12,6 +12,8 @@ from benchpy.tensors import dtypes, tags
 T = TypeVar("T")
 
 LARGEST_INTEGER = 2**31 - 1
+# Of concat and sum. oneDNN numbers no more.
+MOST_SOURCES = 1024
 _REAL = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
 _LARGEST_F32 = 3.4028235e38
 
@@ -77,6 +79,17 @@ def per_tensor(grammar: Grammar[T], *tensors: str) -> Grammar[tuple[T, ...]]:
         return tuple(map(grammar.read, fields)) * (len(tensors) // len(fields))
 
     return Grammar(form, read, lambda values: ":".join(map(grammar.show, values)))
+
+
+def per_input(grammar: Grammar[T]) -> Grammar[tuple[T, ...]]:
+    """Any number of values, joined by colons."""
+
+    def read(text: str) -> tuple[T, ...]:
+        if text.count(":") >= MOST_SOURCES:
+            raise InputError(f"more values than the limit of {MOST_SOURCES} sources")
+        return tuple(map(grammar.read, text.split(":")))
+
+    return Grammar(f"{grammar.form}:..", read, lambda values: ":".join(map(grammar.show, values)))
 
 
 def letters(alphabet: str, aliases: Mapping[str, str] | None = None) -> Grammar[str]:

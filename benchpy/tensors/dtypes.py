@@ -35,6 +35,8 @@ NUMPY_NAMES = {
     "s8": "int8",
     "u8": "uint8",
 }
+FLOATS = ("f32", "bf16", "f16")
+_LARGEST_FLOATS = {"f32": (2 - 2.0**-23) * 2**127, "bf16": (2 - 2.0**-7) * 2**127, "f16": 65504.0}
 
 
 @cache
@@ -46,3 +48,12 @@ def numpy_type(dtype: str) -> np.dtype[Any]:
 
 def is_integer(dtype: str) -> bool:
     return dtype[0] in "su"
+
+
+def largest_finite(dtype: str) -> float:
+    return _LARGEST_FLOATS.get(dtype) or float(np.iinfo(numpy_type(dtype)).max)
+
+
+def widened(values: Array) -> Array:
+    """The same values in a type that numpy computes with: f32, or for s32 f64."""
+    return values.astype(np.float64 if values.dtype == np.int32 else np.float32, copy=False)

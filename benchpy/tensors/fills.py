@@ -5,17 +5,52 @@ from math import ceil, prod
 
 import numpy as np
 
-from benchpy.tensors.dtypes import Array
+from benchpy.tensors.dtypes import Array, is_integer, largest_finite, numpy_type
 
 Fill = Callable[[np.random.Generator, tuple[int, ...]], Array]
 
 _SIGN_AND_LOW_24_BITS = np.uint32(0x80FF_FFFF)
 _SIGN_AND_FRACTION = np.uint32(0x807F_FFFF)
 _ONE_HALF = np.uint32(0x3F00_0000)
+# Of s32 data: past 16 bits, and so far below 2^24 that sums of it are exact in f32.
+_USUAL_S32 = 1 << 17
 
 
 def generator(seed: int, data_set: int, name: str) -> np.random.Generator:
     return np.random.Generator(np.random.SFC64([seed, data_set, *name.encode()]))
+
+
+def as_type(values: Array, dtype: str) -> Array:
+    """Drawn values as a tensor's own type. Floats become integers of its whole range, with their
+    signs, zeros and ties kept."""
+    stored, limit = numpy_type(dtype), largest_finite(dtype)
+    if values.dtype == stored:
+        return values
+    if not is_integer(dtype):
+        return (values.clip(-limit, limit) if dtype == "f16" else values).astype(stored)
+    if values.dtype.kind in "iu":
+        return values.astype(stored)
+    # The low bits of a significand are random.
+    top = min(int(limit), _USUAL_S32)
+    whole = ((values.view(np.uint32) & 0x7F_FFFF) % top + 1).view(np.int32)
+    whole *= values != 0 if dtype == "u8" else np.sign(values).astype(np.int8)
+    return whole.astype(stored)
+
+
+def whole(top: int, signed: bool = True, step: int = 1, share: float = 1) -> Fill:
+    """Multiples of `step` with magnitudes up to `top`, at a share of the places; zero elsewhere."""
+    sizes = np.arange(step, max(step, top) + 1, step, dtype=np.int16)
+    palette = np.concatenate([sizes, -sizes] if signed else [sizes])
+
+    def fill(rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
+        if share >= 1:
+            return palette.take(rng.integers(len(palette), size=shape, dtype=np.uint16))
+        values = np.zeros(shape, np.int16)
+        places = rng.integers(values.size, size=ceil(values.size * share))
+        values.flat[places] = rng.choice(palette, places.shape)
+        return values
+
+    return fill
 
 
 def dense(rng: np.random.Generator, shape: tuple[int, ...]) -> Array:

@@ -28,6 +28,8 @@ class Layout:
     digits: tuple[tuple[Digit, ...], ...]
     # A library may want room after the last element.
     least_size: int = 0
+    # A kernel reads the places between the elements too.
+    zeroes_gaps: bool = False
 
     @classmethod
     def blocked(

@@ -29,7 +29,8 @@ def negative(rng: np.random.Generator, values: Array) -> Array:
 def offset(rng: np.random.Generator, values: Array) -> Array:
     if _is_integer(values):
         return np.asarray(np.iinfo(values.dtype).max - values % 8, values.dtype)
-    return np.asarray(values + np.float32(FAR_MEAN / 2 * largest(values)), values.dtype)
+    mean = min(FAR_MEAN / 2 * largest(values), _limit(values) / 2)
+    return np.asarray(values + np.float32(mean), values.dtype)
 
 
 def constant(rng: np.random.Generator, values: Array) -> Array:
@@ -45,6 +46,13 @@ def extreme(rng: np.random.Generator, values: Array) -> Array:
         low, high = np.iinfo(values.dtype).min, np.iinfo(values.dtype).max
     whole = rng.integers(low, high, values.shape, np.int32, endpoint=True)
     return fills.sprinkled(rng, whole, [low, high]).astype(values.dtype)
+
+
+def ends(rng: np.random.Generator, values: Array) -> Array:
+    """An integer type's two ends, whose products overflow a narrow sum soonest."""
+    limits = np.iinfo(values.dtype)
+    palette = np.array([limits.min or limits.max - 1, limits.max], values.dtype)
+    return palette.take(rng.integers(2, size=values.shape, dtype=np.uint8))
 
 
 def huge(rng: np.random.Generator, values: Array) -> Array:
@@ -91,4 +99,4 @@ def _limit(values: Array) -> float:
     return 65504 if values.dtype == np.float16 else 2.0**127
 
 
-PLAIN: dict[str, Change] = {each.__name__: each for each in (offset, negative, constant, extreme)}
+PLAIN: dict[str, Change] = {each.__name__: each for each in (offset, negative, constant)}

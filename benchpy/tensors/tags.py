@@ -52,6 +52,8 @@ def _split(tag: str) -> tuple[str, Blocks]:
     """Parse a tag and rename its letters to a-b-c form, keeping any x."""
     if tag == "x":
         return "a", ()
+    if tag.endswith("_s8s8"):
+        raise InputError("the suffix _s8s8 was replaced by --oflag=s8s8_comp:1, or :3 with groups")
     form = _FORM.fullmatch(tag)
     if not form:
         raise _malformed(tag, "expected letters, then blocks such as 16b")

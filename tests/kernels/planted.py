@@ -16,6 +16,13 @@ RELU, TANH = "--eltwise --alg=relu 3x67_", "--eltwise --alg=tanh 3x67_"
 GELU, LOGISTIC = "--eltwise --alg=gelu_tanh 3x67_", "--eltwise --alg=logistic 3x67_"
 LSTM = "--rnn --alg=VANILLA_LSTM t8mb4sic40"
 TO_S8 = "--reorder --ddt=s8 --dtag=ba 9x67_"
+DECONV, IP = "--deconv ic9iw7oc5kw4sw2pw1", "--ip mb5ic70oc19"
+INT8 = "--ip --dt=u8:s8:{} --attr-scales=src:common:0.5+wei:per_oc+dst:common:4 {} mb9ic70oc19"
+TIES = "--ip --dir=FWD_I --dt=u8:s8:s8 --attr-scales=src:common:0.5 {} mb9ic70oc19"
+CHAIN = "--ip --attr-post-ops=sum:0.5+relu+add:f32:per_oc mb5ic70oc19"
+SOFTMAX, SHUFFLE = "--softmax 9x67_", "--shuffle --group=3 2x12x5_"
+CONCAT = "--concat --attr-scales=msrc0:common:1.5 2x7x3:2x7x3_"
+SUM = "--sum --sdt=f32:f32:f32 --scales=0.3:1:2 3x67_"
 
 
 class Bug(NamedTuple):
@@ -38,7 +45,7 @@ def given(name, change):
 
 
 def cut(name, dtype):
-    return given(name, lambda values: values.astype(dtype).astype(np.float32))
+    return given(name, through(dtype))
 
 
 def without(name, index):
@@ -114,6 +121,20 @@ def truncated_to_bf16(values):
     return (values.view(np.uint32) & 0xFFFF0000).view(np.float32)
 
 
+def saturating_pairs(x, w):
+    """As vpmaddubsw adds them."""
+    pairs = (x[:, None] * w).reshape(len(x), len(w), -1, 2).sum(axis=-1)
+    return pairs.clip(-(2**15), 2**15 - 1).sum(axis=-1)
+
+
+def through(dtype):
+    return lambda values: values.astype(dtype).astype(np.float32)
+
+
+def sum_without_the_last(terms, axis, keepdims):
+    return terms[:, :-1].sum(axis=axis, keepdims=keepdims)
+
+
 UNDER_THE_DEFAULT_FILL = {
     "conv_src_cut_to_bf16": Bug(CONV, cut("src", ml_dtypes.bfloat16)),
     "conv_src_cut_to_f16": Bug(CONV, cut("src", np.float16)),
@@ -182,9 +203,71 @@ UNDER_THE_DEFAULT_FILL = {
     "reorder_expects_a_zeroed_output": Bug(
         TO_S8, storing(lambda dst, y: np.copyto(dst, y, where=y != 0))
     ),
+    "deconv_flipped_kernel": Bug(DECONV, given("weights", lambda w: w[..., ::-1])),
+    "deconv_off_by_one": Bug(DECONV, but(shift=1)),
+    "deconv_windows_overwrite_each_other": Bug(DECONV, but(clears=False)),
+    "deconv_src_cut_to_f16": Bug(DECONV, cut("src", np.float16)),
+    "ip_dropped_last_input": Bug(IP, without("src", np.s_[:, -1])),
+    "ip_weights_cut_to_f16": Bug(IP, cut("weights", np.float16)),
+    "ip_weights_in_another_order": Bug(
+        "--ip ic3ih3oc4", given("weights", lambda w: w.swapaxes(1, 3))
+    ),
+    "ip_post_ops_in_reverse": Bug(CHAIN, but(order=-1)),
+    "ip_one_operand_for_all_channels": Bug(CHAIN, given("post_op_2", lambda t: t[:, :1])),
+    "ip_bf16_rounded_twice": Bug(
+        CHAIN.replace("--ip", "--ip --dt=bf16"), but(between=through(ml_dtypes.bfloat16))
+    ),
+    "ip_scaled_bias": Bug(INT8.format("f32", ""), but(scales_bias=True)),
+    "ip_scaled_bias_in_8_bits": Bug(INT8.format("u8", ""), but(scales_bias=True)),
+    "ip_multiplies_by_the_dst_scale": Bug(INT8.format("u8", ""), but(undo_scale=np.multiply)),
+    "ip_u8_read_as_s8": Bug(INT8.format("s8", ""), given("src", lambda x: x.view(np.int8))),
+    "ip_dropped_weight_in_8_bits": Bug(INT8.format("s8", ""), without("weights", np.s_[:, -1])),
+    "ip_wraps_around": Bug(INT8.format("u8", ""), but(saturates=False)),
+    "ip_no_zero_point": Bug(
+        INT8.format("u8", "--attr-zero-points=src:common:1"), without("src_zero_points", ...)
+    ),
+    "ip_sum_off_by_one": Bug(
+        "--ip --dir=FWD_I --dt=s16:s16:s32 mb5ic70oc19", but(sums=lambda x, w: x @ w.T | 1)
+    ),
+    "ip_ties_round_up": Bug(TIES.format(""), but(rounded=lambda x: np.floor(x + 0.5))),
+    "ip_rounds_toward_zero_for_down": Bug(
+        TIES.format("--attr-rounding-mode=dst:down"), but(rounded=np.trunc)
+    ),
+    "softmax_without_the_maximum": Bug(SOFTMAX, but(top=lambda x, **_: 0)),
+    "softmax_maximum_starts_from_zero": Bug(SOFTMAX, but(top=partial(np.max, initial=0))),
+    "softmax_exp_of_f16_precision": Bug(SOFTMAX, but(exp=lambda z: through(np.float16)(np.exp(z)))),
+    "softmax_epsilon_in_the_sum": Bug(SOFTMAX, but(eps=1e-5)),
+    "softmax_sum_drops_the_tail": Bug(
+        "--softmax --alg=LOGSOFTMAX 9x999_", but(total=sum_without_the_last)
+    ),
+    "softmax_gradient_drops_the_tail": Bug(
+        "--softmax --dir=BWD_D 9x67_", but(total=sum_without_the_last)
+    ),
+    "shuffle_takes_the_group_for_a_count": Bug(SHUFFLE, but(inverts=True)),
+    "shuffle_backward_as_forward": Bug(
+        SHUFFLE.replace("--g", "--dir=BWD_D --g"), but(inverts=True)
+    ),
+    "shuffle_s32_through_f32": Bug(SHUFFLE.replace("--g", "--dt=s32 --g"), cut("src", np.float32)),
+    "concat_in_reverse": Bug(CONCAT, but(order=-1)),
+    "concat_scales_the_wrong_source": Bug(CONCAT, but(scaled=lambda number: 1 - number)),
+    "concat_source_cut_to_f16": Bug(CONCAT, cut("src_1", np.float16)),
+    "sum_drops_a_tail": Bug(SUM, without("src_2", (-1, -1))),
+    "sum_in_f16": Bug(SUM, but(accumulator=np.float16)),
+    "sum_rounds_after_each_source": Bug(
+        "--sum --sdt=bf16:bf16:bf16 3x67_", but(accumulator=ml_dtypes.bfloat16)
+    ),
 }
 
 ONLY_UNDER_OTHER_FILLS = {
+    "ip_pairs_saturate_in_16_bits": Bug(
+        "--ip --dt=u8:s8:s32 mb1ic4oc4", but(sums=saturating_pairs), "fill"
+    ),
+    "ip_halves_its_weights": Bug(
+        "--ip --dt=s8:s8:s32 ic8oc4", given("weights", lambda w: w // 2 * 2), "fill"
+    ),
+    "softmax_swallows_nan": Bug(
+        SOFTMAX, given("src", lambda x: np.where(np.isnan(x), 0, x)), "fill special"
+    ),
     "conv_swallows_nan": Bug(CONV, given("src", np.nan_to_num), "fill special"),
     "conv_clamps_to_f16s_range": Bug(
         CONV,
@@ -221,3 +304,4 @@ def by_name(problem, tensors):
 
 
 conv = pool = lrn = bnorm = eltwise = rnn = reorder = by_name
+deconv = ip = softmax = shuffle = concat = sum = by_name

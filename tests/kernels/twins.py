@@ -3,10 +3,12 @@
 The keyword arguments are the places where planted.py puts a bug.
 """
 
+import builtins
 from functools import reduce
 from itertools import product
 
 import numpy as np
+from typed_twins import ip, store  # noqa: F401
 
 np.seterr(all="ignore")
 F32 = np.float32
@@ -55,7 +57,9 @@ def pool(problem, tensors, larger=np.maximum, lowest=-np.inf, alg=None, beats=np
         tensors["dst"][...] = reduce(larger, taps)
     else:
         counted = windows(problem, np.ones_like(src), alg == "avg_p")
-        sums, counts = (sum(x for _, x in each) for each in (windows(problem, src, 0), counted))
+        sums, counts = (
+            builtins.sum(x for _, x in each) for each in (windows(problem, src, 0), counted)
+        )
         tensors["dst"][...] = sums / counts
 
 
@@ -120,9 +124,53 @@ def rnn(
     tensors["dst_iter"][0, 0], tensors["dst_iter_c"][0, 0] = h, c
 
 
-def reorder(problem, tensors, rounded=np.rint, saturates=True):
-    values, dst = tensors["src"].astype(F32), tensors["dst"]
-    if dst.dtype.kind in "iu":
-        values, limits = rounded(values), np.iinfo(dst.dtype)
-        values = (values.clip(limits.min, limits.max) if saturates else values).astype(np.int64)
-    dst[...] = values
+def reorder(problem, tensors, **storing):
+    store(tensors["dst"], tensors["src"].astype(F32), **storing)
+
+
+def deconv(problem, tensors, shift=0, clears=True):
+    """1D, forward, without groups."""
+    (axis,), src, dst = problem.shape.axes, tensors["src"], tensors["dst"]
+    wide = np.zeros((*dst.shape[:2], axis.output * axis.stride + axis.extent + 1), F32)
+    for tap in range(axis.kernel):
+        places = np.arange(axis.output) * axis.stride + tap * (axis.dilation + 1) + shift
+        shares = np.einsum("nci,oc->noi", src, tensors["weights"][..., tap])
+        wide[..., places] = shares + (wide[..., places] if clears else 0)
+    dst[...] = wide[..., axis.padding :][..., : axis.input] + tensors["bias"][:, None]
+
+
+def softmax(problem, tensors, top=np.max, exp=np.exp, total=np.sum, eps=0):
+    options = {"axis": problem.axis, "keepdims": True}
+    if problem.dir == "BWD_D":
+        y, dy = tensors["dst"], tensors["diff_dst"]
+        tensors["diff_src"][...] = y * (dy - total(y * dy, **options))
+        return
+    z = tensors["src"] - top(tensors["src"], **options)
+    sums = total(exp(z), **options) + F32(eps)
+    tensors["dst"][...] = z - np.log(sums) if problem.is_log else exp(z) / sums
+
+
+def shuffle(problem, tensors, inverts=False):
+    """Along axis 1."""
+    source, target = (tensors[name] for name in problem.data_names)
+    rows = (problem.group, -1) if (problem.dir == "BWD_D") != inverts else (-1, problem.group)
+    groups = source.reshape(len(source), *rows, *source.shape[2:])
+    target[...] = groups.swapaxes(1, 2).reshape(source.shape)
+
+
+def concat(problem, tensors, order=1, scaled=lambda number: number):
+    parts = [
+        tensors[name] * tensors.get(f"msrc{scaled(number)}_scales", 1)
+        for number, name in enumerate(problem.source_names)
+    ]
+    tensors["dst"][...] = np.concatenate(parts[::order], problem.axis)
+
+
+def weighted_sum(problem, tensors, accumulator=F32):
+    total = np.zeros(tensors["dst"].shape, accumulator)
+    for name, scale in zip(problem.source_names, problem.scales, strict=True):
+        total += (F32(scale) * tensors[name].astype(F32)).astype(accumulator)
+    store(tensors["dst"], total)
+
+
+sum = weighted_sum

@@ -3,6 +3,7 @@
 from benchpy.backends.native import (
     conv_depthwise,
     conv_direct,
+    conv_integers,
     conv_planar,
     conv_weights,
     winograd,
@@ -11,14 +12,17 @@ from benchpy.backends.native import (
 from benchpy.backends.native.conv_panels import Panels
 from benchpy.backends.native.winograd_costs import Scheme
 from benchpy.backends.protocol import Context, Plan
-from benchpy.drivers.conv import Conv
 from benchpy.drivers.data import Tensors
+from benchpy.drivers.weighted import Weighted
 from benchpy.errors import Unsupported
+from benchpy.tensors.dtypes import is_integer
 
 
-def prepare(problem: Conv, _: Tensors, context: Context) -> Plan:
-    if problem.alg == "wino":
+def prepare(problem: Weighted, _: Tensors, context: Context) -> Plan:
+    if problem.algorithm == "wino":
         return winograd.prepare(problem, _any_scheme(problem, context), context)
+    if problem.sums_integers:
+        return conv_integers.prepare(problem, context)
     if conv_depthwise.serves(problem, context):
         return conv_depthwise.prepare(problem, context)
     if conv_planar.serves(problem):
@@ -30,7 +34,9 @@ def prepare(problem: Conv, _: Tensors, context: Context) -> Plan:
     return conv_direct.prepare(problem, context)
 
 
-def _any_scheme(problem: Conv, context: Context) -> Scheme:
+def _any_scheme(problem: Weighted, context: Context) -> Scheme:
+    if any(map(is_integer, problem.factor_types)):
+        raise Unsupported("Case not supported: --alg=wino on integers")
     if not problem.allows_winograd:
         raise Unsupported("Case not supported: --alg=wino needs windows that overlap")
     if found := winograd_costs.cheapest(problem, context.isa, context.threads):
@@ -38,7 +44,7 @@ def _any_scheme(problem: Conv, context: Context) -> Scheme:
     raise Unsupported("Case not supported: --alg=wino on an empty batch or an axis this long")
 
 
-def _faster_scheme(problem: Conv, context: Context) -> Scheme | None:
+def _faster_scheme(problem: Weighted, context: Context) -> Scheme | None:
     """`--impl` and `--skip-impl` overrule the estimates."""
     found = problem.allows_winograd and winograd_costs.cheapest(
         problem, context.isa, context.threads

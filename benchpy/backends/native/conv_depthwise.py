@@ -2,11 +2,12 @@
 
 from math import prod
 
-from benchpy.backends.native import conv_totals, window
+from benchpy.backends.native import conv_groups, window
+from benchpy.backends.native.conv_program import ConvProgram
+from benchpy.backends.native.epilogue import fits_registers
 from benchpy.backends.native.kernels import ceil_div, kernels_at_most, kernels_for, round_up
-from benchpy.backends.native.program import Program
 from benchpy.backends.protocol import Context, Plan
-from benchpy.drivers.conv import Conv
+from benchpy.drivers.weighted import Weighted
 
 # The edges of a box come after its interior, and should find their inputs still in L2.
 _BOX_FLOATS = 1 << 15
@@ -18,22 +19,22 @@ _WIDE_BLOCK, _TINY_PLANE = 64, 200
 _USUAL_WINDOWS = ((3, 1), (3, 2), (5, 1))
 
 
-def serves(problem: Conv, context: Context) -> bool:
+def serves(problem: Weighted, context: Context) -> bool:
     """Whether several groups fill a vector. Narrow vectors have no quick way to copy a lane."""
     (size, outputs), lanes = problem.group_channels, kernels_for(context.isa).lanes
     fits = lanes >= 8 and lanes % size == 0 and size < lanes
     return problem.groups > 1 and size == outputs and (size == 1 or fits)
 
 
-def prepare(problem: Conv, context: Context) -> Plan:
+def prepare(problem: Weighted, context: Context) -> Plan:
     size, all_channels = problem.group_channels[0], problem.shape.ic
     block = _block(problem, size)
     channels, tag = (block, f"aBx{block}b") if block else (all_channels, "axb")
-    kernels, program = kernels_at_most(context.isa, channels), Program(problem, context)
+    kernels, program = kernels_at_most(context.isa, channels), ConvProgram(problem, context)
     blocks, images = ceil_div(all_channels, channels), problem.shape.mb
     geometry = window.geometry(problem)
-    axes = [each.backward() if problem.dir == "BWD_D" else each.forward() for each in geometry]
-    whole_lines = _as_one_span(geometry[-1], problem.dir == "BWD_D", size)
+    axes = [each.backward() if problem.is_transposed else each.forward() for each in geometry]
+    whole_lines = _as_one_span(geometry[-1], problem.is_transposed, size)
     if whole_lines:
         axes[-1] = axes[-1]._replace(spans=[whole_lines])
     pixels, tasks = images * prod(a.out_size for a in axes), context.threads * _TASKS_PER_THREAD
@@ -41,19 +42,27 @@ def prepare(problem: Conv, context: Context) -> Plan:
         _BOX_FLOATS // channels, max(pixels * blocks // tasks, _BOX_FLOATS // 8 // channels)
     )
     box = window.box_of(images, axes, max(box_pixels, axes[-1].out_size))
-    summed, lane = "bc" if problem.dir == "BWD_D" else "cb"
+    summed, lane = "bc" if problem.swaps_channels else "cb"
     groups = round_up(channels, kernels.lanes) // size
     weights_tag = f"A{lane.upper()}x{summed}{groups}a{size}{lane}"
+    source, target = problem.data_names
     if problem.is_for_weights:
-        names, kind = ("src", "diff_dst"), kernels.lib.DEPTHWISE_WEIGHTS
+        kind, epilogue = kernels.lib.DEPTHWISE_WEIGHTS, {}
         parts = max(1, min(window.box_count(images, axes, box), ceil_div(tasks, blocks)))
-        totals = conv_totals.fields(program, program.data("diff_weights", weights_tag), parts)
+        totals = program.totals(program.data("diff_weights", weights_tag), parts)
     else:
-        names, kind = problem.data_names, kernels.lib.DEPTHWISE_DATA
+        kind = kernels.lib.DEPTHWISE_DATA
+        epilogue = program.fused_epilogue(target, program.layout(target, tag))
         totals = {
             "weights": program.data("weights", weights_tag),
-            "bias": program.data("bias", "a"),
+            "bias": program.bias(),
         }
+    box_size = 0
+    if epilogue and not fits_registers(problem, target):
+        # A box's images lie as far apart as in the tensor.
+        pixels = (box[0] - 1) * blocks * prod(axis.out_size for axis in axes) + prod(box[1:])
+        box_size = round_up(pixels * channels, kernels.lanes)
+    out = program.floats(context.threads * box_size) if box_size else epilogue.get("dst")
     fields = {
         "window": window.window_fields(images, axes, box, blocks),
         "threads": context.threads,
@@ -62,8 +71,10 @@ def prepare(problem: Conv, context: Context) -> Plan:
         "group_size": size,
         "whole_lines": bool(whole_lines),
         "all_channels": all_channels,
-        "in": program.data(names[0], tag),
-        "out": program.data(names[1], tag),
+        "in": program.data(source, tag),
+        "out": program.data(target, tag) if out is None else out,
+        "epilogue": epilogue,
+        "box_size": box_size,
         "totals": totals,
     }
     name = "depthwise" if size == 1 else "small_groups"
@@ -83,9 +94,11 @@ def _as_one_span(width: window.Geometry, transposed: bool, group_size: int) -> w
     return window.Span(0, outputs, tap, width.kernel, -left) if fits else None
 
 
-def _block(problem: Conv, group_size: int) -> int:
+def _block(problem: Weighted, group_size: int) -> int:
     """The channels of a block, or 0 for channels last. A layout that is asked for decides."""
     specs = problem.tensors()
+    if conv_groups.sums_bias_apart(problem):
+        return 0
     for name in ("src", "diff_src", "dst", "diff_dst"):
         if name in specs and (layout := specs[name].layout):
             if layout.lies_as("axb"):
@@ -97,5 +110,5 @@ def _block(problem: Conv, group_size: int) -> int:
     if is_tiny:
         return _WIDE_BLOCK
     # A region then writes every second pixel, and the cache fetches lines in pairs.
-    skips_pixels = problem.dir == "BWD_D" and problem.strides[-1] > 1
+    skips_pixels = problem.is_transposed and problem.strides[-1] > 1
     return _USUAL_BLOCK * (2 if skips_pixels and problem.shape.ic % (2 * _USUAL_BLOCK) == 0 else 1)

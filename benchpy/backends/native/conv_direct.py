@@ -11,7 +11,7 @@ from benchpy.backends.native.kernels import (
     round_up,
 )
 from benchpy.backends.protocol import Context, Plan
-from benchpy.drivers.conv import Conv
+from benchpy.drivers.weighted import Weighted
 
 # Enough tasks for a thread that falls behind to shed work in small steps.
 _TASKS_PER_THREAD = 16
@@ -25,10 +25,15 @@ _LIGHT_WORK = 160
 _WEIGHT_SETS_IN_L2 = 4
 
 
-def prepare(problem: Conv, context: Context) -> Plan:
+def prepare(problem: Weighted, context: Context) -> Plan:
     panels = Panels(problem, context)
+    return plan(panels, f"{panels.kernels.isa}:direct")
+
+
+def plan(panels: Panels, impl: str) -> Plan:
+    problem, context = panels.problem, panels.context
     geometry = window.geometry(problem)
-    axes = [each.backward() if panels.transposed else each.forward() for each in geometry]
+    axes = [each.backward() if problem.is_transposed else each.forward() for each in geometry]
     pixels = panels.images * prod(axis.out_size for axis in axes)
     room, wanted = l2_floats() // _WEIGHT_SETS_IN_L2, context.threads * _TASKS_PER_THREAD
     # Panels are split among tasks only if they outgrow the cache, or pixels are too few.
@@ -43,19 +48,15 @@ def prepare(problem: Conv, context: Context) -> Plan:
     box_pixels = max(min(box_pixels, _MOST_BOX_PIXELS), fewest, _LEAST_TASK_WORK // pixel_work, 1)
     box = window.box_of(panels.images, axes, box_pixels * prod(axis.out_step for axis in axes))
     chunk = even_piece(panels.in_channels, panels.in_channels * room // panels.size)
+    chunk = round_up(chunk, panels.kernels.lanes if panels.arrangement == "DOTS" else 1)
+    chunk = panels.in_channels if problem.sums_integers else chunk
+    is_chunked = chunk < panels.in_channels
     work = panels.in_channels * panels.out_channels / (panels.in_channels + panels.out_channels)
-    source, target = problem.data_names
-    fields = {
+    is_product = panels.is_pointwise and panels.arrangement == "BROADCAST" and panels.planes == 1
+    fields = panels.operands(is_chunked) | {
         "shape": panels.shape(axes, box, task_panels),
-        "channel_chunk": round_up(chunk, panels.kernels.lanes if panels.dots else 1),
-        "dots": panels.dots,
-        "is_light": panels.is_pointwise
-        and not panels.dots
-        and panels.planes == 1
-        and work < _LIGHT_WORK,
-        "in": panels.activations(source),
-        "weights": panels.program.data("weights", panels.weights_tag()),
-        "bias": panels.program.data("bias", "a"),
-        "out": panels.activations(target),
+        "arrangement": getattr(panels.kernels.lib, panels.arrangement),
+        "channel_chunk": chunk,
+        "is_light": is_product and work < _LIGHT_WORK and not (is_chunked or problem.sums_integers),
     }
-    return panels.plan("conv_run", fields)
+    return panels.program.plan(impl, panels.kernels.bind("conv_run", fields))

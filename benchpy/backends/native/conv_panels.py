@@ -3,6 +3,7 @@
 from math import prod
 
 from benchpy.backends.native import conv_groups, window
+from benchpy.backends.native.conv_program import ConvProgram
 from benchpy.backends.native.kernels import (
     Fields,
     ceil_div,
@@ -10,9 +11,8 @@ from benchpy.backends.native.kernels import (
     kernels_at_most,
     kernels_for,
 )
-from benchpy.backends.native.program import Program
 from benchpy.backends.protocol import Context, Plan
-from benchpy.drivers.conv import Conv
+from benchpy.drivers.weighted import Weighted
 from benchpy.tensors.dtypes import Array
 
 # Smaller boxes leave the regions at their edges too few pixels for whole tiles.
@@ -26,26 +26,30 @@ _NARROW_SLOWNESS = 1.4
 class Panels:
     """Channels are named as the kernel sees them: backward for data, its "in" is diff_dst."""
 
-    def __init__(self, problem: Conv, context: Context) -> None:
+    def __init__(self, problem: Weighted, context: Context, cell: int = 1) -> None:
+        """`cell` in channels take the room of one float."""
         self.problem, self.context = problem, context
-        self.program = Program(problem, context)
-        self.transposed = problem.dir == "BWD_D"
+        self.program = ConvProgram(problem, context)
         self.groups, self.images = problem.groups, problem.shape.mb
-        self.in_channels, self.out_channels = problem.group_channels
-        self.planes = conv_groups.planes(problem)
+        inputs, self.out_channels = problem.group_channels
+        self.in_channels = ceil_div(inputs, cell)
+        self.planes = 1 if inputs % cell else conv_groups.planes(problem)
         kernels = kernels_for(context.isa)
         # A vector of very few out channels is mostly empty; one of in channels is full.
-        self.dots = (
-            not problem.is_for_weights
+        dots = (
+            not (problem.is_for_weights or problem.sums_integers)
             and 2 * self.out_channels <= kernels.lanes
             and self.in_channels % kernels.lanes == 0
             and self.in_channels * prod(problem.kernel) >= 8 * kernels.lanes
         )
-        self.kernels = kernels if self.dots else kernels_at_most(context.isa, self.out_channels)
-        unit = 1 if self.dots else self.kernels.lanes
+        self.arrangement = "DOTS" if dots else "BROADCAST"
+        # A narrower build may lack the CPU's dot products.
+        keeps_width = dots or problem.sums_integers
+        self.kernels = kernels if keeps_width else kernels_at_most(context.isa, self.out_channels)
+        unit = 1 if dots else self.kernels.lanes
         vectors = ceil_div(self.out_channels, unit)
         # As wide as the register tile, unless that leaves threads without a task.
-        pixels = self.images * prod(problem.shape.dst[2:])
+        pixels = self.images * prod(axis.output for axis in problem.shape.axes)
         pieces = self.groups * vectors * ceil_div(pixels + 1, FEWEST_BOX_PIXELS)
         widest = min(self.kernels.tile_vectors, max(2, pieces // context.threads))
         self.width = even_piece(vectors, widest) * unit
@@ -69,7 +73,23 @@ class Panels:
         return self.program.plan(f"{self.kernels.isa}:direct", self.kernels.bind(function, fields))
 
     def activations(self, name: str) -> Array | None:
-        return self.program.data(name, conv_groups.tag(self.problem, name))
+        return self.program.data(name, conv_groups.tag(self.problem, name, self.planes))
+
+    def operands(self, is_chunked: bool) -> Fields:
+        """The tensors of a pass for data."""
+        program, (source, target) = self.program, self.problem.data_names
+        layout = program.layout(target, conv_groups.tag(self.problem, target, self.planes))
+        epilogue = program.fused_epilogue(target, layout)
+        summed_block = self.kernels.lanes if self.arrangement == "DOTS" else 1
+        return {
+            "in": self.activations(source),
+            "weights": program.data("weights", self.weights_tag(summed_block)),
+            "bias": program.bias(),
+            "out": program.floats(layout.size * is_chunked)
+            if epilogue
+            else self.activations(target),
+            "epilogue": epilogue,
+        }
 
     def shape(self, axes: list[window.Axis], box: list[int], task_panels: int) -> Fields:
         return {
@@ -82,12 +102,12 @@ class Panels:
             "task_panels": task_panels,
         }
 
-    def weights_tag(self) -> str:
-        """[group][panel][tap][in channel][panel_width]"""
+    def weights_tag(self, summed_block: int = 1) -> str:
+        """[group][panel][tap][block of in channels][panel_width][in channel]"""
         group, panel, summed = ("a", "b", "c") if self.problem.shape.groups else ("", "a", "b")
-        if self.transposed:
+        if self.problem.swaps_channels:
             panel, summed = summed, panel
-        if self.dots:
-            blocks = f"{self.width}{panel}{self.kernels.lanes}{summed}"
+        if summed_block > 1:
+            blocks = f"{self.width}{panel}{summed_block}{summed}"
             return f"{group}{panel.upper()}x{summed.upper()}{blocks}"
         return f"{group}{panel.upper()}x{summed}{self.width}{panel}"

@@ -2,18 +2,18 @@
 
 from math import prod
 
+from benchpy.backends.native.conv_program import ConvProgram
 from benchpy.backends.native.kernels import kernels_for
 from benchpy.backends.native.matmul import Panels, product_fields
-from benchpy.backends.native.program import Program
 from benchpy.backends.protocol import Context, Plan
-from benchpy.drivers.conv import Conv
+from benchpy.drivers.weighted import Weighted
 
 # Pixels lie along the vectors, and fewer than this leave too many lanes empty.
 _FEWEST_PIXELS = 128
 
 
-def serves(problem: Conv) -> bool:
-    if problem.is_for_weights or problem.groups > 1 or not problem.shape.mb:
+def serves(problem: Weighted) -> bool:
+    if problem.is_for_weights or problem.groups > 1 or not problem.shape.mb or problem.steps():
         return False
     layouts = [problem.tensors()[name].layout for name in problem.data_names]
     return (
@@ -26,18 +26,18 @@ def serves(problem: Conv) -> bool:
     )
 
 
-def prepare(problem: Conv, context: Context) -> Plan:
-    program, (inputs, outputs) = Program(problem, context), problem.group_channels
+def prepare(problem: Weighted, context: Context) -> Plan:
+    program, (inputs, outputs) = ConvProgram(problem, context), problem.group_channels
     source, target = (program.data(name) for name in problem.data_names)
     tags = ("acbx", "abx") if problem.shape.groups else ("bax", "abx")
-    weights = program.data("weights", tags[problem.dir != "BWD_D"])
+    weights = program.data("weights", tags[not problem.swaps_channels])
     assert source is not None and target is not None and weights is not None
     images, pixels = problem.shape.mb, prod(problem.shape.src[2:])
     planes = Panels.plain(source.reshape(images, inputs, pixels)[0])
     first = target.reshape(images, outputs, pixels)[0]
     fields = product_fields(context, weights.reshape(outputs, inputs), planes, first, batch=images)
     fields |= {
-        "row_bias": program.data("bias", "a"),
+        "row_bias": program.bias(),
         "b_batch_step": inputs * pixels,
         "c_batch_step": outputs * pixels,
     }

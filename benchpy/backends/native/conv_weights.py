@@ -3,7 +3,7 @@
 from itertools import product
 from math import prod
 
-from benchpy.backends.native import conv_totals, window
+from benchpy.backends.native import window
 from benchpy.backends.native.conv_panels import Panels
 from benchpy.backends.native.kernels import (
     Fields,
@@ -13,7 +13,7 @@ from benchpy.backends.native.kernels import (
     round_up,
 )
 from benchpy.backends.protocol import Context, Plan
-from benchpy.drivers.conv import Conv
+from benchpy.drivers.weighted import Weighted
 
 # The packed diff_dst of a box stays in L1. With few in channels, longer sums matter more.
 _PACKED_FLOATS, _MOST_PACKED_FLOATS, _FEW_IN_CHANNELS = 8192, 32768, 64
@@ -27,7 +27,7 @@ _PACKING_COST = 1.5
 _SPILLING_COST = 1.3
 
 
-def prepare(problem: Conv, context: Context) -> Plan:
+def prepare(problem: Weighted, context: Context) -> Plan:
     panels = Panels(problem, context)
     return _pointwise(panels) if panels.is_pointwise else _any_window(panels)
 
@@ -88,9 +88,9 @@ def _gradients(
     diff_weights = panels.program.data("diff_weights", panels.weights_tag(), spoils_padding=True)
     return {
         "shape": panels.shape(axes, box, task_panels),
-        "src": panels.activations("src"),
-        "diff_dst": panels.activations("diff_dst"),
-        "totals": conv_totals.fields(panels.program, diff_weights, parts),
+        "src": panels.activations(panels.problem.data_names[0]),
+        "diff_dst": panels.activations(panels.problem.data_names[1]),
+        "totals": panels.program.totals(diff_weights, parts),
         "packed": panels.program.floats(panels.context.threads * packed),
         "packed_size": packed,
     }

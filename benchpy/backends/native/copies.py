@@ -41,6 +41,7 @@ class Arithmetic(NamedTuple):
 
     operands: Mapping[str, Array] = {}
     sum: tuple[float, int] | None = None
+    rounds_down: bool = False
 
 
 PLAIN, ADDING = Arithmetic(), Arithmetic(sum=(1, 0))
@@ -48,6 +49,8 @@ PLAIN, ADDING = Arithmetic(), Arithmetic(sum=(1, 0))
 
 def scratch_tensor(layout: Layout, context: Context, dtype: str | np.dtype = "float32") -> Tensor:
     data = scratch(context, layout.size * np.dtype(dtype).itemsize).view(dtype)
+    if layout.zeroes_gaps:
+        data.fill(0)
     return Tensor(layout, data[: layout.size])
 
 
@@ -197,6 +200,7 @@ def _bind(
             for each, start in zip(tensors, with_absent(nest.starts), strict=True)
         ],
         "sums": bool(arithmetic.sum),
+        "rounds_down": arithmetic.rounds_down,
         "sum_scale": (arithmetic.sum or (0, 0))[0],
         "sum_zero_point": (arithmetic.sum or (0, 0))[1],
     }

@@ -1,15 +1,11 @@
 """Plans eltwise.c."""
 
-from benchpy.backends.native.kernels import ceil_div, kernels_for, outgrows_caches, round_up
+from benchpy.backends.native.kernels import kernels_for, outgrows_caches, task_size
 from benchpy.backends.native.program import Program
 from benchpy.backends.protocol import Context, Plan
 from benchpy.drivers.data import Tensors
 from benchpy.drivers.eltwise import Eltwise
 from benchpy.tensors.layout import Layout
-
-_TASKS_PER_THREAD = 8
-# Waking a thread costs about as much as half of the smaller.
-_SMALLEST_TASK, _LARGEST_TASK = 1 << 13, 1 << 17
 
 
 def prepare(problem: Eltwise, _: Tensors, context: Context) -> Plan:
@@ -17,7 +13,6 @@ def prepare(problem: Eltwise, _: Tensors, context: Context) -> Plan:
     backward = problem.dir == "BWD_D"
     name = problem.alg if backward else problem.alg.removesuffix("_dst")
     count = Layout.from_tag(problem.tag, problem.shape.dims).size
-    share = ceil_div(count, context.threads * _TASKS_PER_THREAD)
     fields = {
         "threads": context.threads,
         "function": kernels.lib.eltwise_find(name.encode(), backward),
@@ -26,7 +21,7 @@ def prepare(problem: Eltwise, _: Tensors, context: Context) -> Plan:
         "alpha": problem.alpha,
         "beta": problem.beta,
         "count": count,
-        "task_size": round_up(min(max(share, _SMALLEST_TASK), _LARGEST_TASK), 1024),
+        "task_size": task_size(count, context.threads),
         "in": program.data(problem.data_name, problem.tag),
         "diff_dst": program.data("diff_dst", problem.tag),
         "out": program.data("diff_src" if backward else "dst", problem.tag, spoils_padding=True),

@@ -1,9 +1,9 @@
 """One instruction set's kernels, and calls to them with their arguments bound."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,6 +19,17 @@ Fields = dict[str, Any]
 FLOAT_BYTES = 4
 CACHE_LINE_FLOATS = 16
 
+_FLAT_TASKS_PER_THREAD = 8
+# Waking a thread costs about as much as half of the smaller.
+_SMALLEST_FLAT_TASK, _LARGEST_FLAT_TASK = 1 << 13, 1 << 17
+
+
+class Structs(NamedTuple):
+    """The value of a field that points to structs of this name."""
+
+    name: str
+    items: list[Fields]
+
 
 class Kernels:
     def __init__(self, isa: str) -> None:
@@ -29,18 +40,24 @@ class Kernels:
         self.tile_rows: int = self.lib.tile_rows
         self.tile_vectors: int = self.lib.tile_vectors
 
-    def bind(self, function: str, fields: Fields) -> Call:
-        """Bind a kernel to the one struct that it takes."""
-        kernel, arrays = getattr(self.lib, function), list[Array]()
+    def bind(self, function: str, fields: Fields, keeps: Sequence[Array] = ()) -> Call:
+        """Bind a kernel to its one struct. It `keeps` arrays that it knows only by address."""
+        kernel, arrays = getattr(self.lib, function), list[object](keeps)
         struct = self._ffi.new(self._ffi.typeof(kernel).args[0], self._to_c(fields, arrays))
         call = partial(kernel, struct)
         vars(call)["arrays"] = arrays  # The struct points into them.
         return call
 
+    def type_of(self, dtype: str) -> int:
+        return int(getattr(self.lib, f"TYPE_{dtype.upper()}"))
+
     def pointer(self, array: Array) -> Any:
         return self._ffi.cast("void *", address(array))
 
-    def _to_c(self, value: Any, arrays: list[Array]) -> Any:
+    def _to_c(self, value: Any, arrays: list[object]) -> Any:
+        if isinstance(value, Structs):
+            arrays.append(self._ffi.new(f"{value.name}[]", self._to_c(value.items, arrays)))
+            return arrays[-1]
         if isinstance(value, dict):
             return {name: self._to_c(each, arrays) for name, each in value.items()}
         if isinstance(value, list | tuple):
@@ -85,6 +102,12 @@ def scratch(context: Context, nbytes: int) -> Array:
 def threads_for(work: int, least: int, threads: int) -> int:
     """All threads or one: OpenMP is slow to change the size of its team."""
     return threads if work >= 2 * least else 1
+
+
+def task_size(count: int, threads: int, smallest: int = _SMALLEST_FLAT_TASK) -> int:
+    """How many of the floats in a flat buffer one task takes."""
+    share = ceil_div(count, threads * _FLAT_TASKS_PER_THREAD)
+    return round_up(min(max(share, smallest), _LARGEST_FLAT_TASK), 1024)
 
 
 def round_up(count: int, multiple: int) -> int:

@@ -61,11 +61,13 @@ def product_fields(
     batch: int = 1,
 ) -> Fields:
     """c = a @ b, with each part's columns after those of the one before."""
-    kernels, (rows, depth), is_plain = kernels_for(context.isa), a.shape, b.data.ndim == 2
+    kernels, (rows, depth), packs = kernels_for(context.isa), a.shape, b.data.ndim == 2
     steps = [stride // FLOAT_BYTES for stride in b.data.strides]
-    if is_plain:
+    if packs:
         parts, width = 1, panel_width(kernels, b.columns, context.threads)
         steps = [width, 0, steps[0]]
+        # A single tile reads b only once, so packing would gain nothing.
+        packs = rows > kernels.tile_rows or b.columns % kernels.lanes > 0
     else:
         _, parts, _, width = b.data.shape
         steps[2] = width
@@ -95,7 +97,5 @@ def product_fields(
         "panel_width": width,
         "task_rows": round_up(even_piece(rows, task_rows), kernels.tile_rows),
         "depth_chunk": depth_chunk,
-        "packed": scratch(context, threads * depth_chunk * width * FLOAT_BYTES)
-        if is_plain
-        else None,
+        "packed": scratch(context, threads * depth_chunk * width * FLOAT_BYTES) if packs else None,
     }

@@ -224,6 +224,7 @@ class _ChannelsLast(_Kernel):
             "scales": None if scales is None else np.tile(scales, box[0]),
             "winners": self.winners,
             "winner_bytes": self.winner_bytes,
+            "lowest": self.problem.lowest,
         }
 
 

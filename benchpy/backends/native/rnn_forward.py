@@ -45,6 +45,8 @@ class Forward(Pass):
                 self.copy(
                     stack[-1].new_h, output, adds=direction > 0 and problem.direction == "sum"
                 )
+        if problem.direction == "sum" and not problem.is_backward:
+            self.snap("dst_layer", self.tensor("dst_layer"))
 
     def _layer(self, position: tuple[int, int], x: Array) -> Layer:
         problem, shape = self.problem, self.shape
@@ -86,7 +88,10 @@ class Forward(Pass):
     ) -> tuple[Array, Array]:
         """The state before and after each step: two views of one more matrix than steps."""
         states = self.matrices(self.shape.t + 1, self.shape.mb, max(before, after))
-        self.copy(self.tensor(f"src_{name}")[position], states[-1 if reverse else 0, :, :before])
+        first = states[-1 if reverse else 0, :, :before]
+        self.copy(self.tensor(f"src_{name}")[position], first)
+        if name == "iter":
+            self.snap("src_iter", first)
         old, new = (states[1:], states[:-1]) if reverse else (states[:-1], states[1:])
         return old[..., :before], new[..., :after]
 
@@ -97,9 +102,10 @@ class Forward(Pass):
                 Phase(layer.h, recurrent, product, f"{self.problem.activation.lower()}_forward")
             ]
         if self.problem.with_projection:
+            rounding = "projection_forward" if self.problem.quantization else ""
             return [
                 Phase(layer.h, recurrent, product, "lstm_forward", {"new_h": layer.inner}),
-                Phase(layer.inner, weights["projection"], layer.new_h, ""),
+                Phase(layer.inner, weights["projection"], layer.new_h, rounding),
             ]
         if algorithm == "VANILLA_LSTM":
             return [Phase(layer.h, recurrent, product, "lstm_forward")]

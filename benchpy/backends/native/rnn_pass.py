@@ -17,7 +17,8 @@ from benchpy.backends.native.matmul import Panels, panel_width, product_fields
 from benchpy.backends.native.program import Program
 from benchpy.backends.protocol import Context
 from benchpy.drivers.rnn import Rnn
-from benchpy.tensors.dtypes import Array
+from benchpy.tensors.dtypes import Array, is_integer, numpy_type
+from benchpy.tensors.layout import Layout
 
 _CACHE_LINE_FLOATS = 16
 # As benchdnn fixes it.
@@ -37,9 +38,7 @@ class Pass:
     def tensor(self, name: str) -> Array:
         """In logical order."""
         if name not in self._tensors:
-            data = self.program.data(name)
-            assert data is not None
-            self._tensors[name] = data.reshape(self._specs[name].shape)
+            self._tensors[name] = self._floats(name, "abx").reshape(self._specs[name].shape)
         return self._tensors[name]
 
     def weights(self, name: str, transposed: bool) -> list[list[Panels]]:
@@ -49,10 +48,42 @@ class Pass:
         width = panel_width(self.kernels, columns, self.context.threads)
         order = {"abEdc{}e": "abCde{}c", "abDc{}d": "abCd{}c"}
         tag = "abEdc{}e" if gates else "abDc{}d"
-        data = self.program.data(name, (order[tag] if transposed else tag).format(width))
-        assert data is not None
+        data = self._floats(name, (order[tag] if transposed else tag).format(width))
         stacks = data.reshape(layers, directions, -1, prod(gates), depth, width)
         return [[Panels(each, columns) for each in layer] for layer in stacks]
+
+    def snap(self, name: str, view: Array) -> None:
+        """Round part of an f32 tensor to what the network's int8 states can stand for, if any."""
+        quantization = self.problem.quantization
+        if quantization and self._specs[name].dtype == "f32":
+            floats, layout = copies.view_tensor(view), Layout.from_tag("abx", view.shape)
+            levels = copies.scratch_tensor(layout, self.context, numpy_type(quantization.dtype))
+            self.calls += copies.copy(
+                floats, levels, self.context, self._scaling(name, "src", "dst")
+            )
+            self.calls += copies.copy(
+                levels, floats, self.context, self._scaling(name, "dst", "src")
+            )
+
+    def _floats(self, name: str, tag: str) -> Array:
+        spec, arithmetic = self._specs[name], copies.PLAIN
+        if is_integer(spec.dtype):
+            arithmetic = self._scaling(
+                name, *(("src", "dst") if spec.role.is_written else ("dst", "src"))
+            )
+        return self.program.buffer(
+            name, self.program.layout(name, tag), "f32", arithmetic=arithmetic
+        )
+
+    def _scaling(self, name: str, floats: str, levels: str) -> copies.Arithmetic:
+        """For a copy between a tensor's real values and its integers; each is src or dst."""
+        quantization = self.problem.quantization
+        assert quantization
+        if name.startswith("weights"):
+            return copies.Arithmetic({f"{floats}_scales": self.problem.weight_scales(name)})
+        shift = np.array(quantization.shift * self.problem.shifts_in(name), np.int32)
+        scale = np.array(quantization.scale, np.float32)
+        return copies.Arithmetic({f"{floats}_scales": scale, f"{levels}_zero_points": shift})
 
     def matrices(self, *shape: int) -> Array:
         """Scratch memory. Rows are an odd number of cache lines apart, and so share few sets."""
@@ -83,6 +114,12 @@ class Pass:
     ) -> None:
         """Run the phases for each step. The views are in time order, and `reverse` turns that."""
 
+        constants = {"relu_slope": _RELU_SLOPE}
+        if quantization := self.problem.quantization:
+            numbers = (quantization.scale, quantization.shift, *quantization.limits)
+            names = ("state_scale", "state_shift", "state_least", "state_most")
+            constants |= dict(zip(names, numbers, strict=True))
+
         def rows(view: Array) -> Fields:
             view = view[::-1] if reverse else view
             time_step, row_step = (each // FLOAT_BYTES for each in view.strides[:2])
@@ -102,7 +139,7 @@ class Pass:
                 "c_time_step": c["time_step"],
                 "lags": phase.lags,
                 "function": self.kernels.lib.rnn_find(phase.function.encode()),
-                "cell": operands | {"relu_slope": _RELU_SLOPE},
+                "cell": operands | constants,
             }
 
         fields = {

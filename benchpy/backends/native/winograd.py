@@ -4,7 +4,8 @@ from math import prod
 
 import numpy as np
 
-from benchpy.backends.native import conv_groups, conv_totals
+from benchpy.backends.native import conv_groups
+from benchpy.backends.native.conv_program import ConvProgram
 from benchpy.backends.native.kernels import (
     CACHE_LINE_FLOATS,
     Fields,
@@ -14,29 +15,28 @@ from benchpy.backends.native.kernels import (
     outgrows_caches,
     round_up,
 )
-from benchpy.backends.native.program import Program
 from benchpy.backends.native.winograd_costs import Scheme
 from benchpy.backends.protocol import Context, Plan
-from benchpy.drivers.conv import Conv
+from benchpy.drivers.weighted import Weighted
 from benchpy.tensors.dtypes import Array
 from benchpy.tensors.layout import Layout
 
 _IN, _WEIGHTS, _OUT = range(3)
 
 
-def prepare(problem: Conv, scheme: Scheme, context: Context) -> Plan:
+def prepare(problem: Weighted, scheme: Scheme, context: Context) -> Plan:
     planner = _Planner(problem, scheme, context)
     impl = f"{context.isa}:{scheme.name}"
     return planner.weights_pass(impl) if problem.is_for_weights else planner.data_pass(impl)
 
 
 class _Planner:
-    def __init__(self, problem: Conv, scheme: Scheme, context: Context) -> None:
+    def __init__(self, problem: Weighted, scheme: Scheme, context: Context) -> None:
         self.problem, self.scheme, self.context = problem, scheme, context
         self.kernels = kernels_for(context.isa)
-        self.program = Program(problem, context)
+        self.program = ConvProgram(problem, context)
         self.grids = [fold.grids() for fold in scheme.folds]
-        self.transposed = problem.dir == "BWD_D"
+        self.planes = conv_groups.planes(problem)
         self.common = {
             "threads": context.threads,
             "groups": problem.groups,
@@ -52,12 +52,20 @@ class _Planner:
         floats = scheme.points * (
             scheme.depth * columns + scheme.block_tiles * (scheme.depth + scheme.set_width)
         )
+        epilogue, bias = (
+            self.program.fused_epilogue(target, self._layout(target)),
+            self.program.bias(),
+        )
+        fetches = self.problem.groups == 1 and self.program.specs[target].dtype == "f32"
         fields = self.common | {
-            "fetches_pixels": self.problem.groups == 1 and floats <= 1.25 * l2_floats(),
+            "fetches_pixels": fetches and floats <= 1.25 * l2_floats(),
             "in": self._activations(source, _IN),
             "weights": self._weights("weights"),
-            "out": self._activations(target, _OUT),
-            "bias": self.program.data("bias", "a"),
+            "out": self._activations(
+                target, _OUT, epilogue, joins_phases=bias is None and not epilogue
+            ),
+            "bias": bias,
+            "epilogue": epilogue,
             "filters": self.program.zeros(
                 self.problem.groups * scheme.points * scheme.depth * columns
             ),
@@ -75,10 +83,10 @@ class _Planner:
         scheme, diff_weights = self.scheme, self._weights("diff_weights")
         fields = self.common | {
             "task_rows": scheme.task_rows,
-            "src": self._activations("src", _IN),
-            "diff_dst": self._activations("diff_dst", _OUT),
+            "src": self._activations(self.problem.data_names[0], _IN),
+            "diff_dst": self._activations(self.problem.data_names[1], _OUT),
             "diff_weights": diff_weights,
-            "totals": conv_totals.fields(self.program, diff_weights["data"], scheme.parts),
+            "totals": self.program.totals(diff_weights["data"], scheme.parts),
             "expanded": self._matrices(scheme.block_tiles, scheme.task_rows),
             "spread": self._matrices(scheme.block_tiles, scheme.set_width),
             "sums": self._matrices(scheme.task_rows, scheme.set_width),
@@ -89,29 +97,32 @@ class _Planner:
         tables = (fold.live() for fold in self.scheme.folds)
         return np.ascontiguousarray(np.einsum("ad,bh,cw->abcdhw", *tables), np.uint8)
 
-    def _activations(self, name: str, side: int) -> Fields:
-        spec = self.problem.tensors()[name]
-        tag = conv_groups.tag(self.problem, name)
-        layout = Layout.from_tag(tag, spec.shape)
+    def _layout(self, name: str) -> Layout:
+        return self.program.layout(name, conv_groups.tag(self.problem, name, self.planes))
+
+    def _activations(
+        self, name: str, side: int, epilogue: Fields | None = None, joins_phases: bool = True
+    ) -> Fields:
+        spec, layout = self.program.specs[name], self._layout(name)
         pitches = _pitches(layout)
         channels = spec.shape[1] // self.problem.groups
         is_large = spec.role.is_written and outgrows_caches(self.problem.bytes_moved())
         return {
-            "data": self.program.data(name, tag),
-            "streams": is_large and channels % CACHE_LINE_FLOATS == 0,
+            "data": epilogue["dst"] if epilogue else self.program.buffer(name, layout, "f32"),
+            "streams": is_large and not epilogue and channels % CACHE_LINE_FLOATS == 0,
             "images": spec.shape[0],
             "image_step": pitches[0],
             "repeats": 1,
             "channels": channels,
             "group_step": layout.offset(1, channels),
-            "axes": self._axes(side, pitches[2:], channels),
+            "axes": self._axes(side, pitches[2:], channels * joins_phases),
         }
 
     def _weights(self, name: str) -> Fields:
         """[group][tap][in channel][out channel], with the channels as the kernel sees them."""
         forward, backward = ("axcb", "axbc") if self.problem.shape.groups else ("xba", "xab")
         tag, (inputs, outputs) = (
-            backward if self.transposed else forward,
+            backward if self.problem.swaps_channels else forward,
             self.problem.group_channels,
         )
         shape, rank = self.problem.weights_shape, len(self.problem.kernel)

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from benchpy.backends.native import window
 from benchpy.backends.native.kernels import ceil_div, even_piece, kernels_for, l2_floats, round_up
 from benchpy.backends.native.winograd_tiles import Fold, Tiling
-from benchpy.drivers.conv import Conv
+from benchpy.drivers.weighted import Weighted
 
 
 class Work(NamedTuple):
@@ -65,13 +65,13 @@ class Scheme(NamedTuple):
 
 
 class Estimator:
-    def __init__(self, problem: Conv, isa: str, threads: int) -> None:
+    def __init__(self, problem: Weighted, isa: str, threads: int) -> None:
         self.problem, self.kernels, self.threads = problem, kernels_for(isa), threads
         self.inputs, self.outputs = problem.group_channels
 
     def tilings(self) -> Iterator[Scheme]:
         """Schemes without their blocks. One or two axes are transformed, and come last."""
-        transposed, geometry = self.problem.dir == "BWD_D", window.geometry(self.problem)
+        transposed, geometry = self.problem.is_transposed, window.geometry(self.problem)
         skips = (self.outputs if transposed else self.inputs) >= _FEWEST_SKIPPED_CHANNELS
         choices = [
             {
@@ -205,7 +205,7 @@ class Estimator:
 
 
 @lru_cache(maxsize=4)
-def cheapest(problem: Conv, isa: str, threads: int) -> tuple[Scheme, float] | None:
+def cheapest(problem: Weighted, isa: str, threads: int) -> tuple[Scheme, float] | None:
     """With its cycles. None for an empty batch, or for axes too long to plan."""
     if not problem.shape.mb:
         return None

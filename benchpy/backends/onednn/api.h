@@ -34,8 +34,17 @@ int dnnl_primitive_attr_set_scratchpad_mode(handle attributes, int mode);
 int dnnl_primitive_attr_set_scales_mask(handle attributes, int argument, int mask);
 int dnnl_primitive_attr_set_zero_points_mask(handle attributes, int argument, int mask);
 int dnnl_primitive_attr_set_post_ops(handle attributes, handle post_ops);
+int dnnl_primitive_attr_set_fpmath_mode(handle attributes, int mode);
+int dnnl_primitive_attr_set_rnn_data_qparams(handle attributes, float scale, float shift);
+int dnnl_primitive_attr_set_rnn_weights_qparams(handle attributes, dim count, int mask,
+                                                const float *scales);
+int dnnl_primitive_attr_set_rnn_weights_projection_qparams(handle attributes, dim count, int mask,
+                                                           const float *scales);
 int dnnl_post_ops_create(handle *post_ops);
 int dnnl_post_ops_append_sum(handle post_ops, float scale, int32_t zero_point, int type);
+int dnnl_post_ops_append_eltwise(handle post_ops, int algorithm, float alpha, float beta);
+int dnnl_post_ops_append_binary(handle post_ops, int algorithm, handle operand);
+int dnnl_post_ops_append_prelu(handle post_ops, int mask);
 int dnnl_post_ops_destroy(handle post_ops);
 int dnnl_primitive_attr_destroy(handle attributes);
 
@@ -62,6 +71,34 @@ int dnnl_convolution_backward_weights_primitive_desc_create(
     handle *desc, handle engine, int algorithm, handle src, handle diff_weights, handle diff_bias,
     handle diff_dst, const dim *strides, const dim *dilation, const dim *left, const dim *right,
     handle forward, handle attributes);
+
+int dnnl_deconvolution_forward_primitive_desc_create(handle *desc, handle engine, int pass,
+                                                     int algorithm, handle src, handle weights,
+                                                     handle bias, handle dst, const dim *strides,
+                                                     const dim *dilation, const dim *left,
+                                                     const dim *right, handle attributes);
+int dnnl_deconvolution_backward_data_primitive_desc_create(handle *desc, handle engine,
+                                                           int algorithm, handle diff_src,
+                                                           handle weights, handle diff_dst,
+                                                           const dim *strides, const dim *dilation,
+                                                           const dim *left, const dim *right,
+                                                           handle forward, handle attributes);
+int dnnl_deconvolution_backward_weights_primitive_desc_create(
+    handle *desc, handle engine, int algorithm, handle src, handle diff_weights, handle diff_bias,
+    handle diff_dst, const dim *strides, const dim *dilation, const dim *left, const dim *right,
+    handle forward, handle attributes);
+
+int dnnl_inner_product_forward_primitive_desc_create(handle *desc, handle engine, int pass,
+                                                     handle src, handle weights, handle bias,
+                                                     handle dst, handle attributes);
+int dnnl_inner_product_backward_data_primitive_desc_create(handle *desc, handle engine,
+                                                           handle diff_src, handle weights,
+                                                           handle diff_dst, handle forward,
+                                                           handle attributes);
+int dnnl_inner_product_backward_weights_primitive_desc_create(handle *desc, handle engine,
+                                                              handle src, handle diff_weights,
+                                                              handle diff_bias, handle diff_dst,
+                                                              handle forward, handle attributes);
 
 int dnnl_pooling_forward_primitive_desc_create(handle *desc, handle engine, int pass, int algorithm,
                                                handle src, handle dst, const dim *strides,
@@ -99,6 +136,22 @@ int dnnl_eltwise_backward_primitive_desc_create(handle *desc, handle engine, int
                                                 float alpha, float beta, handle forward,
                                                 handle attributes);
 
+int dnnl_softmax_forward_primitive_desc_create(handle *desc, handle engine, int pass, int algorithm,
+                                               handle src, handle dst, int axis, handle attributes);
+int dnnl_softmax_backward_primitive_desc_create(handle *desc, handle engine, int algorithm,
+                                                handle diff_src, handle diff_dst, handle dst,
+                                                int axis, handle forward, handle attributes);
+
+int dnnl_shuffle_forward_primitive_desc_create(handle *desc, handle engine, int pass, handle src,
+                                               handle dst, int axis, dim group, handle attributes);
+int dnnl_shuffle_backward_primitive_desc_create(handle *desc, handle engine, handle diff_src,
+                                                handle diff_dst, int axis, dim group,
+                                                handle forward, handle attributes);
+
+int dnnl_concat_primitive_desc_create(handle *desc, handle engine, handle dst, int count, int axis,
+                                      const handle *sources, handle attributes);
+int dnnl_sum_primitive_desc_create(handle *desc, handle engine, handle dst, int count,
+                                   const float *scales, const handle *sources, handle attributes);
 int dnnl_reorder_primitive_desc_create(handle *desc, handle src, handle src_engine, handle dst,
                                        handle dst_engine, handle attributes);
 

@@ -1,13 +1,8 @@
 """oneDNN's batch normalization."""
 
+from benchpy.backends.onednn.descriptors import describe
 from benchpy.backends.onednn.library import Library
-from benchpy.backends.onednn.primitive import (
-    BACKWARD,
-    BACKWARD_DATA,
-    Primitive,
-    describe,
-    forward_kind,
-)
+from benchpy.backends.onednn.primitive import BACKWARD, BACKWARD_DATA, Primitive, forward_kind
 from benchpy.backends.protocol import Context, Plan
 from benchpy.drivers.bnorm import Bnorm
 from benchpy.drivers.data import Tensors
@@ -22,7 +17,7 @@ def prepare(library: Library, problem: Bnorm, _: Tensors, context: Context) -> P
 
     def forward(flags: int) -> Primitive:
         arguments = (forward_kind(problem.dir), src, dst, problem.eps, flags)
-        return Primitive(library, "batch_normalization_forward", *arguments)
+        return Primitive(library, "batch_normalization_forward", *arguments, of=problem)
 
     if not problem.is_backward:
         return forward(flags).plan(specs, context)

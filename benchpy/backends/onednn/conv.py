@@ -1,28 +1,42 @@
-"""oneDNN's convolution."""
+"""oneDNN's convolution, deconvolution and inner product, which take their tensors alike."""
 
+from benchpy.backends.onednn.descriptors import describe
 from benchpy.backends.onednn.library import Library
-from benchpy.backends.onednn.primitive import Primitive, describe, forward_kind
+from benchpy.backends.onednn.primitive import Primitive, forward_kind
 from benchpy.backends.protocol import Context, Plan
-from benchpy.drivers.conv import Conv
 from benchpy.drivers.data import Tensors
+from benchpy.drivers.support import NO_SUCH_TYPE
+from benchpy.drivers.weighted import Weighted
+from benchpy.errors import Unsupported
+from benchpy.tensors.dtypes import is_integer
 
-_ALGORITHMS = {"direct": 1, "wino": 2, "auto": 3}
+# Each driver's name in the library, and its algorithms.
+_OPERATIONS: dict[str, tuple[str, dict[str, int]]] = {
+    "conv": ("convolution", {"direct": 1, "wino": 2, "auto": 3}),
+    "deconv": ("deconvolution", {"direct": 0xA, "wino": 0xB}),
+    "ip": ("inner_product", {}),
+}
 
 
-def prepare(library: Library, problem: Conv, _: Tensors, context: Context) -> Plan:
-    specs = problem.tensors()
+def prepare(library: Library, problem: Weighted, _: Tensors, context: Context) -> Plan:
+    if not problem.is_forward and any(map(is_integer, problem.dt)):
+        raise Unsupported(NO_SUCH_TYPE)
+    specs, (name, algorithms) = problem.tensors(), _OPERATIONS[problem.driver]
     src, weights, bias, dst = (
         describe(library, specs.get(name) or specs.get(f"diff_{name}"))
         for name in ("src", "weights", "bias", "dst")
     )
-    window = (problem.strides, problem.dilation, problem.padding, problem.right_padding)
-    algorithm, no_hint = _ALGORITHMS[problem.alg], library.ffi.NULL
+    algorithm, window = [], []
+    if algorithms:
+        algorithm = [algorithms[problem.algorithm]]
+        window = [problem.strides, problem.dilation, problem.padding, problem.right_padding]
+    no_hint = library.ffi.NULL
     if problem.dir == "BWD_D":
-        operation, arguments = "backward_data", [algorithm, src, weights, dst, *window, no_hint]
-    elif problem.dir.startswith("BWD"):
-        operation = "backward_weights"
-        arguments = [algorithm, src, weights, bias, dst, *window, no_hint]
+        direction, arguments = "backward_data", [*algorithm, src, weights, dst, *window, no_hint]
+    elif problem.is_for_weights:
+        direction = "backward_weights"
+        arguments = [*algorithm, src, weights, bias, dst, *window, no_hint]
     else:
         kind = forward_kind(problem.dir)
-        operation, arguments = "forward", [kind, algorithm, src, weights, bias, dst, *window]
-    return Primitive(library, f"convolution_{operation}", *arguments).plan(specs, context)
+        direction, arguments = "forward", [kind, *algorithm, src, weights, bias, dst, *window]
+    return Primitive(library, f"{name}_{direction}", *arguments, of=problem).plan(specs, context)

@@ -19,7 +19,8 @@ Handle = Any
 
 _CPU_ENGINE = _IN_ORDER = 1
 _OUT_OF_MEMORY, _UNIMPLEMENTED, _LAST_IMPL = 1, 3, 4
-_MAX_ISA = {"avx512": "AVX512_CORE", "avx2": "AVX2", "generic": "SSE41"}
+# With the dot products that `native` uses too, where the CPU has them.
+_MAX_ISA = {"avx512": "AVX512_CORE_BF16", "avx2": "AVX2_VNNI", "generic": "SSE41"}
 _MOST_TAGS = 4096
 
 

@@ -1,11 +1,8 @@
 """oneDNN's local response normalization."""
 
+from benchpy.backends.onednn.descriptors import describe
 from benchpy.backends.onednn.library import Library
-from benchpy.backends.onednn.primitive import (
-    Primitive,
-    describe,
-    forward_kind,
-)
+from benchpy.backends.onednn.primitive import Primitive, forward_kind
 from benchpy.backends.protocol import Context, Plan
 from benchpy.drivers.data import Tensors
 from benchpy.drivers.lrn import Lrn

@@ -1,7 +1,8 @@
 """oneDNN's pooling."""
 
+from benchpy.backends.onednn.descriptors import describe
 from benchpy.backends.onednn.library import Library
-from benchpy.backends.onednn.primitive import Primitive, describe, forward_kind
+from benchpy.backends.onednn.primitive import Primitive, forward_kind
 from benchpy.backends.protocol import Context, Plan
 from benchpy.drivers.data import Tensors
 from benchpy.drivers.pool import Pool
@@ -23,7 +24,7 @@ def prepare(library: Library, problem: Pool, _: Tensors, context: Context) -> Pl
         *(problem.padding, problem.right_padding),
     )
     kind = forward_kind(problem.dir)
-    forward = Primitive(library, "pooling_forward", kind, *arguments)
+    forward = Primitive(library, "pooling_forward", kind, *arguments, of=problem)
     if not backward:
         return forward.plan(specs, context)
     extra = forward.workspace(context, src=context.tensor("src").data) if "src" in specs else {}

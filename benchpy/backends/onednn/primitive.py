@@ -5,36 +5,24 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
 
+from benchpy.backends.onednn.attributes import Attributes
+from benchpy.backends.onednn.descriptors import describe
 from benchpy.backends.onednn.library import Handle, Library
 from benchpy.backends.protocol import Context, Plan
+from benchpy.drivers.problem import Problem
 from benchpy.errors import Unsupported
-from benchpy.tensors import tags
-from benchpy.tensors.dtypes import BITS, Array
+from benchpy.tensors.dtypes import BITS, Array, is_integer
 from benchpy.tensors.layout import Layout
 from benchpy.tensors.memory import address
 from benchpy.tensors.spec import TensorSpec
 
 FORWARD_TRAINING, FORWARD_INFERENCE, BACKWARD, BACKWARD_DATA = 64, 96, 128, 160
 
-_TYPES = {"f16": 1, "bf16": 2, "f32": 3, "s32": 4, "s8": 5, "u8": 6}
-ARGUMENTS = {
-    **{"src": 1, "src_layer": 1, "src_add": 2, "src_iter": 2, "src_iter_c": 3, "attention": 4},
-    **{"dst": 17, "dst_layer": 17, "dst_iter": 18, "dst_iter_c": 19},
-    **{"weights": 33, "weights_layer": 33, "weights_iter": 34, "bias": 41},
-    **{"weights_peephole": 35, "weights_projection": 36},
-}
-ARGUMENTS |= {f"diff_{name}": 128 + number for name, number in ARGUMENTS.items()}
-ARGUMENTS |= {"mean": 49, "variance": 50, "scale": 51, "shift": 52}
-ARGUMENTS |= {"diff_scale": 255, "diff_shift": 256, "workspace": 64, "scratchpad": 80}
-ARGUMENTS |= {
-    f"{name}_{kind}": flag | ARGUMENTS[name]
-    for name in ("src", "dst")
-    for kind, flag in (("scales", 4096), ("zero_points", 8192))
-}
 _QUERY_IMPL, _QUERY_STRIDES, _QUERY_ARGUMENT = 8, 14, 255
 _QUERY_BLOCK_COUNT, _QUERY_BLOCK_SIZES, _QUERY_BLOCK_DIMS = 263, 264, 265
 _QUERY_FORMAT, _BLOCKED_FORMAT = 262, 2
-_USER_SCRATCHPAD = 1
+# These have no next implementation to ask for.
+_SINGLE_CHOICES = ("reorder", "concat", "sum")
 _ALIGNMENT = 64
 
 
@@ -43,56 +31,35 @@ def forward_kind(direction: str) -> int:
     return FORWARD_INFERENCE if direction == "FWD_I" else FORWARD_TRAINING
 
 
-def describe(library: Library, spec: TensorSpec | None) -> Handle:
-    """A tensor's memory descriptor."""
-    if spec is None:
-        return library.ffi.NULL
-    if spec.dtype not in _TYPES:
-        raise Unsupported("Data type not supported")
-    layout, common = spec.layout, (len(spec.shape), spec.shape, _TYPES[spec.dtype])
-    tag = library.tags.get(tags.expand(spec.tag, len(spec.shape)))
-    if tag and not spec.strides:
-        return library.create(
-            "memory_desc_create_with_tag", *common, tag, destroy="memory_desc_destroy"
-        )
-    assert layout
-    if layout.is_blocked:
-        raise Unsupported(f"oneDNN has no tag {spec.tag}")
-    strides = [digits[0].stride for digits in layout.digits]
-    return library.create(
-        "memory_desc_create_with_strides", *common, strides, destroy="memory_desc_destroy"
-    )
-
-
-def new_attributes(library: Library) -> Handle:
-    """Scratch memory comes from the harness too, so that it is guarded."""
-    attributes = library.create("primitive_attr_create", destroy="primitive_attr_destroy")
-    library.call("primitive_attr_set_scratchpad_mode", attributes, _USER_SCRATCHPAD)
-    return attributes
-
-
 class Primitive:
     """An operation with a chosen implementation, which has settled the layouts left as `any`."""
 
     def __init__(
-        self, library: Library, operation: str, *arguments: object, attributes: Handle = None
+        self,
+        library: Library,
+        operation: str,
+        *arguments: object,
+        of: Problem | Attributes | None = None,
     ) -> None:
-        self._library = library
+        """With the attributes `of` a problem, if one is given."""
+        self._library, self._operation, self._arguments = library, operation, arguments
+        self._attributes = of if isinstance(of, Attributes) else Attributes(library, of)
         # For arguments of which the library keeps no descriptor.
-        self.own_descs: dict[str, Handle] = {}
-        self._arguments = (*arguments, attributes or new_attributes(library))
+        self.own_descs = dict(self._attributes.descs)
         engine = () if operation == "reorder" else (library.engine,)
         self.desc = library.create(
             f"{operation}_primitive_desc_create",
             *engine,
-            *self._arguments,
+            *arguments,
+            self._attributes.handle,
             destroy="primitive_desc_destroy",
         )
 
     @classmethod
-    def reorder(cls, library: Library, src: Handle, dst: Handle, attributes: Handle = None) -> Self:
-        engine = library.engine
-        return cls(library, "reorder", src, engine, dst, engine, attributes=attributes)
+    def reorder(
+        cls, library: Library, src: Handle, dst: Handle, of: Problem | Attributes | None = None
+    ) -> Self:
+        return cls(library, "reorder", src, library.engine, dst, library.engine, of=of)
 
     @property
     def impl(self) -> str:
@@ -102,6 +69,8 @@ class Primitive:
     def plan(self, specs: dict[str, TensorSpec], context: Context, **extra: Array) -> Plan:
         """Bind the problem's tensors to the first implementation that the user allows."""
         while not context.accepts(self.impl):
+            if self._operation in _SINGLE_CHOICES:
+                raise Unsupported("Skip-impl option hit")
             self._library.call("primitive_desc_next_impl", self.desc)
         data = {name: self._place(context, name, spec) for name, spec in specs.items()}
         return Plan(self.impl, self.bind(context, data | extra), context.outputs)
@@ -121,7 +90,9 @@ class Primitive:
     def converted(self, context: Context, name: str, desc: Handle, data: Array) -> Array:
         """A copy of some data in the layout that an argument has here."""
         copy = self.allocate(context, name)
-        reorder = self.reorder(self._library, desc, self.desc_of(name))
+        # An int8 recurrent network's quantization is part of its weights' reorder too.
+        of = self._attributes if self._attributes.is_for_weights_too else None
+        reorder = self.reorder(self._library, desc, self.desc_of(name), of)
         reorder.bind(context, {"src": data, "dst": copy})()
         return copy
 
@@ -130,7 +101,7 @@ class Primitive:
         unbound = [n for n in ("scratchpad", "workspace") if n not in data and self._size(n)]
         data = {name: self.allocate(context, name) for name in unbound} | data
         memories = {
-            ARGUMENTS[name]: library.create(
+            self._attributes.argument(name): library.create(
                 "memory_create",
                 self.desc_of(name),
                 library.engine,
@@ -147,7 +118,8 @@ class Primitive:
 
     def desc_of(self, name: str) -> Handle:
         query = self._library.lib.dnnl_primitive_desc_query_md
-        return self.own_descs.get(name) or query(self.desc, _QUERY_ARGUMENT, ARGUMENTS[name])
+        number = self._attributes.argument(name)
+        return self.own_descs.get(name) or query(self.desc, _QUERY_ARGUMENT, number)
 
     def _size(self, name: str) -> int:
         return int(self._library.lib.dnnl_memory_desc_get_size(self.desc_of(name)))
@@ -158,7 +130,9 @@ class Primitive:
 
         if spec.layout or 0 in spec.shape:  # oneDNN leaves the layout of an empty tensor open.
             return context.tensor(name).data
-        if query(_QUERY_FORMAT, "int") != _BLOCKED_FORMAT:  # Packed weights are opaque.
+        # Packed weights are opaque, and the library may append sums of its own to integer ones.
+        is_opaque = name.startswith("weights") and is_integer(spec.dtype)
+        if is_opaque or query(_QUERY_FORMAT, "int") != _BLOCKED_FORMAT:
             plain = describe(self._library, spec._replace(tag="abx"))
             return self.converted(context, name, plain, context.tensor(name).data)
         sizes, dims = query(_QUERY_BLOCK_SIZES), query(_QUERY_BLOCK_DIMS)

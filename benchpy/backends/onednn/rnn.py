@@ -1,21 +1,21 @@
 """oneDNN's recurrent networks."""
 
-from benchpy.backends.onednn.eltwise import ALGORITHMS
+from benchpy.backends.onednn.attributes import ALGORITHMS, Attributes
+from benchpy.backends.onednn.descriptors import describe
 from benchpy.backends.onednn.library import Handle, Library
-from benchpy.backends.onednn.primitive import (
-    BACKWARD,
-    Primitive,
-    describe,
-    forward_kind,
-)
+from benchpy.backends.onednn.primitive import BACKWARD, Primitive, forward_kind
 from benchpy.backends.protocol import Context, Plan
 from benchpy.drivers.data import Tensors
 from benchpy.drivers.rnn import Rnn
+from benchpy.drivers.support import NO_SUCH_TYPE
+from benchpy.errors import Unsupported
 from benchpy.reference.rnn_cells import RELU_SLOPE
 from benchpy.tensors import tags
 from benchpy.tensors.spec import Role, TensorSpec
 
 _DIRECTIONS = {"left2right": 1, "right2left": 2, "concat": 3, "sum": 4}
+# The dimensions of their out channels. weights_iter has the scales of weights_layer.
+_WEIGHT_MASKS = {"weights_layer": 0b11000, "weights_projection": 0b1000}
 _PLAIN = ("src_layer", "src_iter", "weights_layer", "weights_iter", "bias", "dst_layer", "dst_iter")
 _ATTENTIVE = (*_PLAIN[:2], "attention", *_PLAIN[2:])
 _LSTM = (
@@ -37,6 +37,8 @@ def prepare(library: Library, problem: Rnn, _: Tensors, context: Context) -> Pla
     specs, forward_specs = problem.tensors(), problem.forward_tensors()
     if not problem.is_backward:
         return _primitive(library, problem, specs).plan(specs, context)
+    if problem.with_projection and problem.cfg != "f32":  # It accepts them, and fails to run.
+        raise Unsupported(NO_SUCH_TYPE)
     # The two passes want their weights in different layouts.
     free = {n: s._replace(tag=tags.ANY) for n, s in forward_specs.items() if len(s.shape) == 5}
     forward = _primitive(library, problem, forward_specs | free)
@@ -72,4 +74,17 @@ def _primitive(
     operation = f"{cell}_{'backward' if forward else 'forward'}"
     types = [{int: "int", float: "float"}.get(type(each), "handle") for each in arguments]
     library.declare(f"{operation}_primitive_desc_create", ["handle *", "handle", *types, "handle"])
-    return Primitive(library, operation, *arguments)
+    return Primitive(library, operation, *arguments, of=_attributes(library, problem))
+
+
+def _attributes(library: Library, problem: Rnn) -> Attributes:
+    attributes = Attributes(library, problem)
+    if quantization := problem.quantization:
+        attributes.is_for_weights_too = True
+        attributes.set("rnn_data_qparams", quantization.scale, quantization.shift)
+        for name, mask in _WEIGHT_MASKS.items():
+            if name in problem.tensors():
+                scales = problem.weight_scales(name).ravel().tolist()
+                setter = f"rnn_{name.removesuffix('_layer')}_qparams"
+                attributes.set(setter, len(scales), mask * (len(scales) > 1), scales)
+    return attributes

@@ -9,7 +9,7 @@ from benchpy.errors import InputError
 # ATen, oneDNN and MKL each choose their kernels once, from the environment.
 _ISA_VARIABLES = ("ATEN_CPU_CAPABILITY", "ONEDNN_MAX_CPU_ISA", "MKL_ENABLE_INSTRUCTIONS")
 _ISA_NAMES = {
-    "avx512": ("avx512", "AVX512_CORE", "AVX512"),
+    "avx512": ("avx512", "AVX512_CORE_BF16", "AVX512"),
     "avx2": ("avx2", "AVX2", "AVX2"),
     "generic": ("default", "SSE41", "SSE4_2"),
 }

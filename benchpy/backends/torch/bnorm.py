@@ -5,13 +5,14 @@ from math import prod
 import torch
 
 from benchpy.backends.protocol import Context, Plan
-from benchpy.backends.torch.device import Device, Results, require
+from benchpy.backends.torch.device import Device, Results
+from benchpy.backends.torch.epilogue import require
 from benchpy.drivers.bnorm import Bnorm
 from benchpy.drivers.data import Tensors
 
 
 def prepare(problem: Bnorm, _: Tensors, context: Context) -> Plan:
-    device = Device(problem, context)
+    device = Device(problem, context, is_composite=True)
     src, count = device.tensor("src"), problem.shape.mb * prod(problem.shape.spatial)
     scale, shift, src_add, mean, variance = map(
         device.optional, ("scale", "shift", "src_add", "mean", "variance")

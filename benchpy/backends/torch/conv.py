@@ -6,22 +6,50 @@ import torch
 from torch.nn import functional
 
 from benchpy.backends.protocol import Context, Plan
-from benchpy.backends.torch.device import Device, Results, require
+from benchpy.backends.torch.device import Device, Results
+from benchpy.backends.torch.epilogue import require
 from benchpy.drivers.conv import Conv
 from benchpy.drivers.data import Tensors
+from benchpy.drivers.weighted import Weighted
+
+
+class Operands:
+    """The tensors of conv, deconv or ip. Each is the gradient, where the pass has only that."""
+
+    def __init__(
+        self, problem: Weighted, context: Context, free_weights: str, free: str = ""
+    ) -> None:
+        """The tags are for tensors whose layout is free."""
+        require(problem.algorithm != "wino", "cannot be asked for Winograd's algorithm")
+        self._problem, specs = problem, problem.tensors()
+        is_composite = not problem.is_forward or problem.shape.is_reversed
+        self.device = device = Device(problem, context, is_composite)
+        # Channels last is what its CPU and GPU kernels take without a conversion.
+        free = free or ("axb" if problem.kernel[1:] else "abx")
+        self.src, self.weights, self.dst = (
+            device.tensor(name if name in specs else f"diff_{name}", tag)
+            for name, tag in (("src", free), ("weights", free_weights), ("dst", free))
+        )
+        self.bias = device.optional("bias") if problem.sums_start_from_bias else None
+
+    def gradients(
+        self, src: torch.Tensor, filters: torch.Tensor, window: tuple[object, ...]
+    ) -> tuple[torch.Tensor, ...]:
+        """Of src, the weights and the bias, as far as the pass wants them."""
+        problem, dst = self._problem, self.dst
+        wanted = [not problem.is_for_weights, problem.is_for_weights, bool(problem.bias_type)]
+        found = torch.ops.aten.convolution_backward(
+            dst, src, filters, [dst.shape[1]], *window, wanted
+        )
+        return tuple(found)
 
 
 def prepare(problem: Conv, _: Tensors, context: Context) -> Plan:
-    require(problem.alg != "wino", "cannot be asked for Winograd's algorithm")
-    device, axes, specs = Device(problem, context), problem.shape.axes, problem.tensors()
-    # Channels last is what its CPU and GPU kernels take without a conversion.
-    free = "axb" if axes[1:] else "abx"
-    src, dst = (
-        device.tensor(name if name in specs else f"diff_{name}", free) for name in ("src", "dst")
+    axes = problem.shape.axes
+    given = Operands(
+        problem, context, ("abxc" if problem.shape.groups else "axb") if axes[1:] else "abx"
     )
-    free_weights = "abxc" if problem.shape.groups and axes[1:] else free
-    weights = device.tensor("diff_weights" if problem.is_for_weights else "weights", free_weights)
-    bias = device.optional("bias")
+    device, src, weights, bias = given.device, given.src, given.weights, given.bias
     # It pads both ends alike. Any other padding is added to the input, as part of the call.
     is_even = all(0 <= axis.padding - axis.right_padding < axis.stride for axis in axes)
     padding = problem.padding if is_even else (0,) * len(axes)
@@ -37,10 +65,7 @@ def prepare(problem: Conv, _: Tensors, context: Context) -> Plan:
         return {"dst": torch.convolution(*operands(), bias, *window)}
 
     def backward() -> Results:
-        wanted = [not problem.is_for_weights, problem.is_for_weights, bool(problem.bias_type)]
-        diff_src, diff_weights, diff_bias = torch.ops.aten.convolution_backward(
-            dst, *operands(), [dst.shape[1]], *window, wanted
-        )
+        diff_src, diff_weights, diff_bias = given.gradients(*operands(), window)
         if problem.is_for_weights:
             return {"diff_weights": diff_weights.view(weights.shape), "diff_bias": diff_bias}
         return {"diff_src": diff_src if is_even else _padded(diff_src, [-each for each in ends])}

@@ -9,11 +9,12 @@ import numpy as np
 import torch
 
 from benchpy.backends.protocol import Context, Plan
+from benchpy.backends.torch.epilogue import function_of, require
 from benchpy.drivers.data import Tensors
 from benchpy.drivers.problem import Problem
 from benchpy.errors import Unsupported
 from benchpy.syntax.settings import gpu_index
-from benchpy.tensors.dtypes import NUMPY_NAMES, Array, numpy_type
+from benchpy.tensors.dtypes import FLOATS, NUMPY_NAMES, Array, numpy_type
 from benchpy.tensors.spec import Role
 
 Results = Mapping[str, torch.Tensor]
@@ -29,16 +30,27 @@ def find_gpu(index: int) -> str:
     return str(torch.cuda.get_device_name(index))
 
 
-def require(condition: object, difference: str) -> None:
-    if not condition:
-        raise Unsupported(f"PyTorch {difference}")
-
-
 class Device:
     """On the CPU, tensors are views of the guarded buffers. A GPU gets copies, untimed."""
 
-    def __init__(self, problem: Problem, context: Context) -> None:
-        self._specs, self._context = problem.tensors(), context
+    def __init__(
+        self,
+        problem: Problem,
+        context: Context,
+        is_composite: bool = False,
+        only_moves: bool = False,
+        converts: bool = False,
+    ) -> None:
+        """A composite primitive takes several operators; one that only moves takes any type."""
+        self._specs, self._context, self._steps = problem.tensors(), context, problem.steps()
+        require(not problem.given_attributes.rounds_down, "does not round down")
+        types = {spec.dtype for spec in problem.own_tensors().values()}
+        require(converts or len(types) == 1, "takes one data type for all tensors")
+        require(
+            converts or only_moves or types <= set(FLOATS), "has integers only as quantized tensors"
+        )
+        is_composite |= bool(self._steps or problem.operands)
+        require(types == {"f32"} or not is_composite, "rounds to 16 bits after each operator")
         self.is_gpu = context.engine != "cpu"
         self._tensors: dict[str, torch.Tensor] = {}
         self._uploads: list[tuple[torch.Tensor, torch.Tensor]] = []
@@ -75,15 +87,23 @@ class Device:
             if spec.layout or spec.role is Role.ACCUMULATOR
         }
         latest: dict[str, torch.Tensor] = {}
+        steps = [
+            function_of(step, self.optional(step.operand), len(outputs["dst"].shape))
+            for step in self._steps
+        ]
 
         def run() -> None:
             latest.clear()
             latest.update(compute())
+            for step in steps:
+                latest["dst"] = step(latest["dst"])
             for name, target in targets.items():
-                if outputs[name].role is Role.ACCUMULATOR:
+                if outputs[name].role is Role.ACCUMULATOR and not steps:
                     latest[name] = target.add_(latest[name])
                 elif latest[name] is not target and (
-                    outputs[name].overwrites or not _lie_alike(latest[name], target)
+                    outputs[name].overwrites
+                    or outputs[name].role.is_filled
+                    or not _lie_alike(latest[name], target)
                 ):
                     latest[name] = target.copy_(latest[name])
 

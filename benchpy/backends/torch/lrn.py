@@ -3,7 +3,8 @@
 from torch.nn import functional
 
 from benchpy.backends.protocol import Context, Plan
-from benchpy.backends.torch.device import Device, Results, gradients, require
+from benchpy.backends.torch.device import Device, Results, gradients
+from benchpy.backends.torch.epilogue import require
 from benchpy.drivers.data import Tensors
 from benchpy.drivers.lrn import Lrn
 
@@ -11,7 +12,7 @@ from benchpy.drivers.lrn import Lrn
 def prepare(problem: Lrn, _: Tensors, context: Context) -> Plan:
     require(problem.alg == "ACROSS", "normalizes across channels only")
     require(problem.shape.ls % 2, "gives a window of even size one channel more")
-    device, (_axes, *parameters) = Device(problem, context), problem.parameters
+    device, (_axes, *parameters) = Device(problem, context, is_composite=True), problem.parameters
     src = device.tensor("src").requires_grad_(problem.dir == "BWD_D")
 
     def forward() -> Results:

@@ -5,7 +5,8 @@ from math import prod
 import torch
 
 from benchpy.backends.protocol import Context, Plan
-from benchpy.backends.torch.device import Device, Results, require
+from benchpy.backends.torch.device import Device, Results
+from benchpy.backends.torch.epilogue import require
 from benchpy.drivers.data import Tensors
 from benchpy.drivers.pool import Pool
 from benchpy.reference.pool import tap_counts
@@ -13,7 +14,10 @@ from benchpy.reference.window import Axis
 
 
 def prepare(problem: Pool, _: Tensors, context: Context) -> Plan:
-    device, is_line = Device(problem, context), len(problem.shape.axes) == 1
+    device, is_line = (
+        Device(problem, context, is_composite=problem.dir == "BWD_D"),
+        len(problem.shape.axes) == 1,
+    )
     axes = [Axis(1, 1, 1)] * is_line + list(problem.shape.axes)
     window, is_max = _window(problem, axes), problem.alg == "max"
     name = f"max_pool{len(axes)}d_with_indices" if is_max else f"avg_pool{len(axes)}d"

@@ -3,7 +3,8 @@
 import numpy as np
 
 from benchpy.backends.protocol import Context, Plan
-from benchpy.backends.torch.device import Device, require
+from benchpy.backends.torch.device import Device
+from benchpy.backends.torch.epilogue import require
 from benchpy.drivers.data import Tensors
 from benchpy.drivers.reorder import Reorder
 from benchpy.tensors.dtypes import is_integer, numpy_type
@@ -11,11 +12,12 @@ from benchpy.tensors.dtypes import is_integer, numpy_type
 
 def prepare(problem: Reorder, _: Tensors, context: Context) -> Plan:
     require(not problem.operands and not problem.sum, "copies without scales, zero points or a sum")
+    require(not problem.oflag, "appends no compensation")
     if is_integer(problem.ddt):
         fits = is_integer(problem.sdt) and np.can_cast(
             numpy_type(problem.sdt), numpy_type(problem.ddt)
         )
         require(fits, "truncates and wraps where a reorder rounds and saturates")
-    device = Device(problem, context)
+    device = Device(problem, context, converts=True)
     src, dst = device.tensor("src"), device.tensor("dst")
     return device.plan("copy", lambda: {"dst": dst.copy_(src)})

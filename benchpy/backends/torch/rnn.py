@@ -5,7 +5,8 @@ from itertools import product
 import torch
 
 from benchpy.backends.protocol import Context, Plan
-from benchpy.backends.torch.device import Device, Results, gradients, require
+from benchpy.backends.torch.device import Device, Results, gradients
+from benchpy.backends.torch.epilogue import require
 from benchpy.drivers.data import Tensors
 from benchpy.drivers.rnn import Rnn
 
@@ -19,7 +20,11 @@ _CELLS = {
 
 def prepare(problem: Rnn, _: Tensors, context: Context) -> Plan:
     _require_same_meaning(problem)
-    device, shape, (operator, _gates) = Device(problem, context), problem.shape, _CELLS[problem.alg]
+    device, shape, (operator, _gates) = (
+        Device(problem, context, is_composite=True),
+        problem.shape,
+        _CELLS[problem.alg],
+    )
     given = {
         name: device.tensor(name).requires_grad_(problem.is_backward)
         for name, spec in problem.forward_tensors().items()

@@ -15,6 +15,75 @@ typedef struct {
     int64_t count, in_step, out_step;
 } Loop;
 
+typedef enum { TYPE_F32, TYPE_BF16, TYPE_F16, TYPE_S32, TYPE_S16, TYPE_S8, TYPE_U8 } Type;
+
+/* ---- The epilogue: from sums to dst ---- */
+
+typedef enum { ONE_VALUE, PER_CHANNEL, PER_ELEMENT } Spread;
+
+/* With a value for each element, it has the layout of dst. `data` is NULL if it is absent. */
+typedef struct {
+    const void *data;
+    Type type;
+    Spread spread;
+} Operand;
+
+typedef enum {
+    STEP_ELTWISE,
+    STEP_SUM,
+    STEP_PRELU,
+    STEP_ADD,
+    STEP_SUB,
+    STEP_MUL,
+    STEP_DIV,
+    STEP_MIN,
+    STEP_MAX,
+    STEP_EQ,
+    STEP_NE,
+    STEP_LT,
+    STEP_LE,
+    STEP_GT,
+    STEP_GE
+} StepKind;
+
+/* A post-op. A sum adds alpha * (operand - beta). */
+typedef struct {
+    StepKind kind;
+    int function; /* from eltwise_find */
+    float alpha, beta;
+    Operand operand;
+} PostOp;
+
+enum { GAINS, BIASES, DST_GAINS, DST_SHIFTS, EPILOGUE_TABLES };
+
+/* dst = post_ops(sums * src_scales * wei_scales + bias) / dst_scales + dst_zero_points */
+typedef struct {
+    void *dst; /* NULL if the kernel's own output is the result */
+    Type type;
+    int takes_integers; /* the sums are s32 */
+    int computes;       /* there is more to do than to convert them */
+    int rounds_down;
+    int64_t channels;
+    Operand src_scales, wei_scales, bias, dst_scales, dst_zero_points;
+    float *tables; /* [EPILOGUE_TABLES][table_size], with a vector to spare in each */
+    int64_t table_size;
+    /* The post-ops: a sum and a relu, or else any steps. */
+    int adds_dst, clips_at_zero;
+    float sum_scale, sum_zero_point;
+    int step_count;
+    const PostOp *steps;
+} Epilogue;
+
+/* An epilogue by itself, over a flat buffer in which its channels repeat. */
+typedef struct {
+    int threads;
+    int64_t count;
+    const float *sums;
+    Epilogue epilogue;
+} Finishing;
+
+void finishing_run(const Finishing *finishing);
+
 /* ---- Sliding windows, over tensors seen as [image][depth][height][width][channel] ---- */
 
 /* Outputs along one axis for which the same taps fall inside the input. */
@@ -53,15 +122,35 @@ typedef struct {
     int64_t task_panels;
 } ConvShape;
 
-/* The forward pass, and with the channels' roles swapped the backward pass for data. */
+/* What the four bytes of a lane hold; see integers.h. WIDENED is WORDS from an input of bytes. */
+typedef enum { FLOATS, WORDS, WIDENED, BYTE_PAIRS, BYTE_DOTS } Products;
+
+int has_products(Products products);
+
+/* What a vector of the input is in a register tile. */
+typedef enum {
+    BROADCAST, /* one in channel, for a vector of out channels */
+    /* In channels, for very few out channels. Weights end in [vector of them][panel_width][lane].
+     */
+    DOTS,
+    /* The channels of a depthwise convolution of integers. Weights end in [place in a cell][cell],
+     * with zeros at the other places. */
+    LANEWISE
+} Arrangement;
+
+/* The forward pass, and with the channels' roles swapped the backward pass for data. With integers,
+ * the in channels and all sizes of `in` and `weights` count cells. */
 typedef struct {
     ConvShape shape;
+    Products products;
+    Arrangement arrangement;
     int64_t channel_chunk; /* in channels per sweep over a box */
-    /* For very few out channels. Weights end in [vector of in channels][panel_width][lane]. */
-    int dots;
-    int is_light; /* one tap, no padding and so few channels that memory sets the pace */
+    int is_light;          /* one tap, no padding and so few channels that memory sets the pace */
     const float *in, *weights, *bias;
+    const float *zero_points; /* a vector of cells that hold the zero point of `in`, or NULL */
+    /* With an epilogue, this only holds the sums between chunks of in channels. */
     float *out;
+    Epilogue epilogue;
 } Conv;
 
 /* The gradients of the weights and of the bias, which is NULL if there is none. Each part of the
@@ -97,8 +186,33 @@ typedef struct {
     const float *in;
     float *out;    /* diff_dst in the pass for weights, which reads it */
     Totals totals; /* in a pass for data, the weights and the bias */
+    Epilogue epilogue;
+    /* If not 0, `out` is [thread][box_size], and holds a box at a time for the epilogue. If 0,
+     * `out` is dst, and any epilogue is just a sum and a relu, which the kernel does in registers.
+     */
+    int64_t box_size;
 } Depthwise;
 
+/* Each byte, with its top bit flipped if asked; if it `widens`, as an unsigned word less `offset`.
+ */
+typedef struct {
+    int threads, flips_signs, widens, offset;
+    int64_t count, task_size;
+    const uint8_t *in;
+    uint8_t *out;
+} Recoding;
+
+void recode_run(const Recoding *recoding);
+
+/* Of a plain matrix. The sums are the totals' weights. */
+typedef struct {
+    int threads;
+    int64_t rows;
+    const float *in;
+    Totals totals;
+} ColumnSums;
+
+void column_sums_run(const ColumnSums *sums);
 void conv_run(const Conv *conv);
 void conv_weights_run(const ConvWeights *conv);
 void pointwise_weights_run(const ConvWeights *conv);
@@ -144,6 +258,7 @@ typedef struct {
     float *bias;
     float *filters; /* [group][set][point][panel of the set][in channel][panel_width] */
     Matrices expanded, products;
+    Epilogue epilogue; /* with one, `out` is only where to prefetch */
 } Winograd;
 
 typedef struct {
@@ -176,6 +291,7 @@ typedef struct {
     /* Maxima: the winning tap of each dst element, as [pixel][max(channels, lanes)]. */
     void *winners;
     int winner_bytes; /* 0 if they are not wanted, 1 or 4 */
+    float lowest;     /* the maximum of an empty window */
 } Pool;
 
 /* The flat pixels of one plane that a box reads and writes. */
@@ -323,8 +439,9 @@ typedef struct {
     int64_t batch, b_batch_step, c_batch_step; /* matmul_run takes several b, each with its c */
     const float *row_bias;                     /* a value per row to add, or NULL */
     int64_t panel_width, task_rows, depth_chunk;
-    /* [thread][depth_chunk][panel_width], or NULL if b is laid out in whole panels. */
+    /* [thread][depth_chunk][panel_width], or NULL if b is read where it is, in whole vectors. */
     float *packed;
+    Epilogue epilogue; /* for one part and no batch; its dst has the layout of c */
 } Matmul;
 
 void matmul_run(const Matmul *matmul);
@@ -349,6 +466,8 @@ typedef struct {
     Rows delta[4], iter_delta[3], total_dh;
     Rows peephole_terms[3], attention_terms;
     float relu_slope;
+    /* Unless the scale is 0, states are rounded to those that int8 values stand for. */
+    float state_scale, state_shift, state_least, state_most;
 } Cell;
 
 /* A product with what earlier phases wrote, then element-wise work on the same columns. */
@@ -370,8 +489,6 @@ int rnn_find(const char *name);
 void rnn_run(const Recurrence *recurrence);
 
 /* ---- Reorder ---- */
-
-typedef enum { TYPE_F32, TYPE_BF16, TYPE_F16, TYPE_S32, TYPE_S16, TYPE_S8, TYPE_U8 } Type;
 
 /* The tensors of a reorder. */
 enum { COPY_IN, COPY_OUT, SRC_SCALES, SRC_ZERO_POINTS, DST_SCALES, DST_ZERO_POINTS, COPY_TENSORS };
@@ -398,7 +515,7 @@ typedef struct {
     int64_t task_pieces;
     int across_first;         /* which side moves from one piece to the next */
     void *data[COPY_TENSORS]; /* NULL if absent; without an input, zeros are written */
-    int sums;
+    int sums, rounds_down;
     float sum_scale, sum_zero_point;
 } Reorder;
 
@@ -406,6 +523,79 @@ typedef struct {
 enum { LARGEST_PIECE = 8192 };
 
 void reorder_run(const Reorder *reorder);
+
+/* ---- Softmax ---- */
+
+/* Lines are [outer][inner]. Across, each of them is a vector of lines. */
+typedef struct {
+    int threads;
+    int is_along; /* a line lies along its vectors */
+    int is_log, keeps_empty_lines;
+    int has_long_lines; /* several at a time would not stay in the cache */
+    int64_t outer, outer_step, inner, inner_step;
+    int64_t count, step; /* of the vectors of a line */
+    int last_lanes;      /* along: of a line's last vector; across: of the last inner one */
+    int64_t task_lines;
+    const float *in, *diff_dst; /* backward, `in` is dst; forward, diff_dst is NULL */
+    float *out;
+} Softmax;
+
+void softmax_run(const Softmax *softmax);
+
+/* ---- Concatenation, shuffle and sum ---- */
+
+/* The bytes from `first` to `stop` of each row of the output; never none. */
+typedef struct {
+    const void *source;
+    int64_t row_step, first, stop;
+} JoinedRun;
+
+typedef struct {
+    int threads, streams;
+    int64_t rows, task_bytes, run_count;
+    const JoinedRun *runs;
+    void *out;
+} Join;
+
+void join_run(const Join *join);
+
+/* Offsets count from a pixel's first channel. */
+typedef struct {
+    int64_t offset, length;
+} Draw;
+
+typedef struct {
+    int64_t offset, length, draws;
+} DrawnVector;
+
+typedef struct {
+    int threads;
+    int64_t images, image_step, pixels, pixel_step, task_pixels, ahead;
+    int64_t vector_count;
+    const DrawnVector *vectors;
+    const Draw *draws;    /* those of each vector in turn */
+    const int32_t *picks; /* [draw][lane]: the place in the draw of a lane's value, or -1 */
+    const float *in;
+    float *out;
+} Shuffle;
+
+void shuffle_run(const Shuffle *shuffle);
+
+typedef struct {
+    const void *data;
+    Type type;
+    float scale;
+} Addend;
+
+typedef struct {
+    int threads, streams;
+    int64_t count, task_size, source_count;
+    const Addend *sources;
+    void *out;
+    Type type;
+} Sum;
+
+void sum_run(const Sum *sum);
 
 /* ---- The machine's limits ---- */
 

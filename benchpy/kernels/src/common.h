@@ -44,10 +44,15 @@ INLINE int64_t opaque_index(int64_t index) {
 }
 
 #define CACHE_LINE_FLOATS 16
+#define CACHE_LINE_BYTES 64
 
 /* The address may lie outside any buffer, so it is not formed as a pointer. */
+INLINE void prefetch_bytes(const void *base, int64_t ahead) {
+    __builtin_prefetch((const void *)((uintptr_t)base + (uintptr_t)ahead));
+}
+
 INLINE void prefetch(const float *base, int64_t ahead) {
-    __builtin_prefetch((const void *)((uintptr_t)base + (uintptr_t)ahead * sizeof(float)));
+    prefetch_bytes(base, (int64_t)((uintptr_t)ahead * sizeof(float)));
 }
 
 /* Only as far as L2. */

@@ -6,6 +6,7 @@
  * windows they share their loads. The pass for weights is the mirror image of the one for data:
  * it holds diff_dst in registers, and adds to the taps. A group takes a turn for each in channel,
  * which it copies to all its lanes. */
+#include "epilogue.h"
 #include "parallel.h"
 #include "partials.h"
 #include "simd.h"
@@ -30,6 +31,8 @@ typedef struct {
     int64_t channels, bias_channels, member_step;
     Loop pixels[4], taps[3];
     int64_t first, stop; /* the inputs of a line, or of a step, that are no padding */
+    bool adds_dst, clips_at_zero;
+    float sum_scale;
 } Work;
 
 /* `values` are the sums in a pass for data, and diff_dst in that for weights. */
@@ -102,6 +105,16 @@ INLINE void take_vector(Form form, const Work *work, const float *in, float *out
             }
         }
     }
+    if (form.pass == DEPTHWISE_DATA && work->adds_dst) {
+        UNROLLED
+        for (int p = 0; p < form.pixels; p++)
+            values[p] += work->sum_scale * load_some(out + channel + p * step, lanes);
+    }
+    if (form.pass == DEPTHWISE_DATA && work->clips_at_zero) {
+        UNROLLED
+        for (int p = 0; p < form.pixels; p++)
+            values[p] = at_least(values[p], 0);
+    }
     UNROLLED
     for (int p = 0; p < form.pixels; p++) {
         if (form.pass == DEPTHWISE_DATA)
@@ -172,6 +185,8 @@ typedef struct {
     int64_t block;
     float *weights, *bias; /* of the block */
     int64_t bias_channels;
+    float *out; /* holds the output's pixels from `first_out` on */
+    int64_t first_out;
 } Sweep;
 
 static int64_t member_step(const Depthwise *conv) {
@@ -184,14 +199,16 @@ static void take_region(const void *job, const Region *region) {
     const Depthwise *conv = sweep->conv;
     int64_t channels = conv->channels;
     Work work = {.in = conv->in + (region->in + sweep->block * in_plane(&conv->window)) * channels,
-                 .out =
-                     conv->out + (region->out + sweep->block * out_plane(&conv->window)) * channels,
+                 .out = sweep->out + (region->out - sweep->first_out) * channels,
                  .weights = sweep->weights + region->tap * tap_size(conv),
                  .bias = sweep->bias,
                  .group_size = conv->group_size,
                  .member_step = member_step(conv),
                  .channels = channels,
-                 .bias_channels = sweep->bias_channels};
+                 .bias_channels = sweep->bias_channels,
+                 .adds_dst = !conv->box_size && conv->epilogue.adds_dst,
+                 .clips_at_zero = !conv->box_size && conv->epilogue.clips_at_zero,
+                 .sum_scale = conv->epilogue.sum_scale};
     for (int i = 0; i < 4; i++) {
         Loop pixels = region->pixels[i];
         work.pixels[i] =
@@ -218,15 +235,29 @@ static int64_t part_count(const Depthwise *conv) {
     return conv->pass == DEPTHWISE_DATA ? box_count(&conv->window) : conv->totals.parts;
 }
 
+static void finish_box(const Sweep *sweep, const Box *box) {
+    const Depthwise *conv = sweep->conv;
+    int64_t channels = conv->channels, plane = out_plane(&conv->window);
+    for (int64_t image = 0; image < box->count[0]; image++) {
+        int64_t pixel = image * conv->window.planes * plane;
+        finish_run(&conv->epilogue, sweep->out + pixel * channels,
+                   (sweep->first_out + sweep->block * plane + pixel) * channels,
+                   pixel_count(box) / box->count[0], channels, sweep->block * channels,
+                   run_length(conv->all_channels, channels, sweep->block));
+    }
+}
+
 static void run_task(const void *job, int64_t task, int thread) {
-    (void)thread;
     const Depthwise *conv = job;
     int64_t block = task % conv->window.planes, part = task / conv->window.planes;
     int64_t sums = conv->pass == DEPTHWISE_DATA ? 0 : part;
     int64_t block_size = tap_count(&conv->window) * tap_size(conv);
     Sweep sweep = {.conv = conv,
                    .block = block,
-                   .weights = part_weights(&conv->totals, sums) + block * block_size};
+                   .weights = part_weights(&conv->totals, sums) + block * block_size,
+                   .out = conv->out + (conv->box_size
+                                           ? thread * conv->box_size
+                                           : block * out_plane(&conv->window) * conv->channels)};
     if (conv->totals.bias) {
         sweep.bias = part_bias(&conv->totals, sums) + block * conv->channels;
         sweep.bias_channels = run_length(conv->all_channels, conv->channels, block);
@@ -238,11 +269,15 @@ static void run_task(const void *job, int64_t task, int thread) {
     int64_t boxes = box_count(&conv->window), stop = part_start(boxes, part_count(conv), part + 1);
     for (int64_t number = part_start(boxes, part_count(conv), part); number < stop; number++) {
         Box box = box_at(&conv->window, number);
+        sweep.first_out = conv->box_size ? first_pixel(&conv->window, &box) : 0;
         for_each_region(&conv->window, &box, take_region, &sweep);
+        if (conv->box_size)
+            finish_box(&sweep, &box);
     }
 }
 
 void depthwise_run(const Depthwise *conv) {
+    start_epilogue(&conv->epilogue);
     parallel_for(conv->threads, conv->window.planes * part_count(conv), run_task, conv);
     add_parts(conv->threads, &conv->totals);
 }

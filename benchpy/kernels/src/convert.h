@@ -6,6 +6,9 @@
 
 typedef uint16_t Halves __attribute__((vector_size(2 * LANES)));
 
+#define EACH_TYPE(X)                                                                               \
+    X(TYPE_F32) X(TYPE_BF16) X(TYPE_F16) X(TYPE_S32) X(TYPE_S16) X(TYPE_S8) X(TYPE_U8)
+
 INLINE int type_bytes(Type type) {
     return type == TYPE_F32 || type == TYPE_S32 ? 4 : type == TYPE_S8 || type == TYPE_U8 ? 1 : 2;
 }
@@ -67,8 +70,7 @@ INLINE Bits to_bf16(Vec value) {
     return (Bits)if_equal(value, value, (Vec)rounded, splat(NAN)) >> 16;
 }
 
-INLINE Ints to_integer(Vec value, float least, float most) {
-    value = at_most(larger(value, splat(least)), most);
+INLINE Ints nearest_integer(Vec value) {
 #if defined(USE_AVX512)
     return (Ints)_mm512_cvtps_epi32(value);
 #elif defined(USE_AVX2)
@@ -76,6 +78,10 @@ INLINE Ints to_integer(Vec value, float least, float most) {
 #else
     return __builtin_convertvector(nearest(value), Ints);
 #endif
+}
+
+INLINE Ints to_integer(Vec value, float least, float most) {
+    return nearest_integer(at_most(larger(value, splat(least)), most));
 }
 
 INLINE Vec load_whole_as(Type type, const void *from) {
@@ -121,6 +127,55 @@ INLINE void store_whole_as(Type type, void *to, Vec value) {
         store_bytes(to, to_integer(value, 0, UINT8_MAX));
         break;
     }
+}
+
+/* Two vectors of integers as s8 or u8. */
+INLINE void store_saturated(Type type, void *to, Ints first, Ints second) {
+#if defined(USE_AVX512)
+    __m512i words = _mm512_packs_epi32((__m512i)first, (__m512i)second);
+    __m512i bytes =
+        type == TYPE_S8 ? _mm512_packs_epi16(words, words) : _mm512_packus_epi16(words, words);
+    Vec in_order = permute((Vec)bytes, lane_numbers() % 4 * 4 + lane_numbers() / 4);
+    _mm256_storeu_si256(to, _mm512_castsi512_si256((__m512i)in_order));
+#elif defined(USE_AVX2)
+    __m256i words = _mm256_packs_epi32((__m256i)first, (__m256i)second);
+    __m256i bytes =
+        type == TYPE_S8 ? _mm256_packs_epi16(words, words) : _mm256_packus_epi16(words, words);
+    Vec in_order = permute((Vec)bytes, lane_numbers() % 2 * 4 + lane_numbers() / 2);
+    _mm_storeu_si128(to, _mm256_castsi256_si128((__m256i)in_order));
+#else
+    store_whole_as(type, to, __builtin_convertvector(first, Vec));
+    store_whole_as(type, (char *)to + LANES, __builtin_convertvector(second, Vec));
+#endif
+}
+
+INLINE void store_two_as(Type type, void *to, Vec first, Vec second) {
+#if defined(USE_AVX512) || defined(USE_AVX2)
+    if (type_bytes(type) == 1) { /* Whatever is out of range converts to the lowest integer. */
+        store_saturated(type, to, nearest_integer(at_most(first, 256)),
+                        nearest_integer(at_most(second, 256)));
+        return;
+    }
+#endif
+    store_whole_as(type, to, first);
+    store_whole_as(type, (char *)to + LANES * type_bytes(type), second);
+}
+
+/* The largest value of a type that is not above this one, so that a store changes nothing. */
+INLINE Vec rounded_down(Type type, Vec value) {
+    if (type == TYPE_F32)
+        return value;
+    if (type == TYPE_BF16) {
+        Bits bits = (Bits)value + ((Bits)((Ints)value >> 31) & 0xFFFF);
+        return if_equal(value, value, (Vec)(bits & 0xFFFF0000u), value);
+    }
+    Vec step = splat(1);
+    if (type == TYPE_F16) {
+        value = if_greater(splat(INFINITY), value, at_most(value, 65504), value);
+        step = clamp((Vec)((Bits)value & 0x7F800000), 0x1p-14f, 0x1p16f) * 0x1p-10f;
+    }
+    Vec near = nearest(value / step) * step;
+    return if_greater(near, value, near - step, near);
 }
 
 /* At most one vector's bytes. */

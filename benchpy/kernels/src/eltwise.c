@@ -1,4 +1,6 @@
 /* Element-wise functions and their gradients, over a flat buffer of any layout. */
+#include "eltwise.h"
+
 #include "activations.h"
 #include "parallel.h"
 
@@ -76,6 +78,16 @@ int eltwise_find(const char *name, int derivative) {
         if (functions[i].is_derivative == derivative && !strcmp(functions[i].name, name))
             return i;
     return -1;
+}
+
+void eltwise_in_place(int function, float alpha, float beta, float *values, int64_t count) {
+    Eltwise job = {.alpha = alpha,
+                   .beta = beta,
+                   .count = count,
+                   .task_size = count,
+                   .in = values,
+                   .out = values};
+    functions[function].run(&job, 0, 0);
 }
 
 void eltwise_run(const Eltwise *eltwise) {

@@ -1,5 +1,6 @@
 #include "matmul.h"
 
+#include "epilogue.h"
 #include "parallel.h"
 #include "product.h"
 
@@ -50,7 +51,7 @@ void multiply_block(const Matmul *matmul, Block block, int next_panel, int threa
                 .row_bias = matmul->row_bias && !k ? matmul->row_bias + block.first_row : NULL,
                 .c = matmul->c + block.first_row * matmul->c_row_step + column,
                 .a_pitch = matmul->a_row_step,
-                .b_pitch = width,
+                .b_pitch = matmul->packed ? width : matmul->b_row_step,
                 .c_pitch = matmul->c_row_step};
             if (matmul->packed) {
                 float *packed = matmul->packed + thread * matmul->depth_chunk * width;
@@ -69,9 +70,15 @@ static void run_task(const void *job, int64_t task, int thread) {
     int64_t blocks = block_count(&matmul);
     matmul.b += task / blocks * matmul.b_batch_step;
     matmul.c += task / blocks * matmul.c_batch_step;
-    multiply_block(&matmul, block_at(&matmul, task % blocks), 1, thread);
+    Block block = block_at(&matmul, task % blocks);
+    multiply_block(&matmul, block, 1, thread);
+    int64_t corner = block.first_row * matmul.c_row_step + block.first_column;
+    if (matmul.epilogue.dst)
+        finish_run(&matmul.epilogue, matmul.c + corner, corner, block.rows, matmul.c_row_step,
+                   block.first_column, block.columns);
 }
 
 void matmul_run(const Matmul *matmul) {
+    start_epilogue(&matmul->epilogue);
     parallel_for(matmul->threads, matmul->batch * block_count(matmul), run_task, matmul);
 }

@@ -103,6 +103,7 @@ static void pool_region(const void *job, const Region *untightened) {
     work.scales = pool->scales;
     work.winners = pool->winners;
     work.channels = pool->channels;
+    work.lowest = pool->lowest;
     work.start =
         moved(place_of(pool->pass, pool->channels, region.in, region.out), buffers->origin, -1);
     work.first_tap = (int32_t)region.tap;

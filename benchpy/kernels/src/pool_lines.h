@@ -42,6 +42,7 @@ typedef struct {
     void *winners;
     int64_t channels;
     bool prefetches;
+    float lowest;
     Place start;
     Stride pixels[4], taps[3];
     int32_t first_tap, tap_steps[3];
@@ -171,7 +172,7 @@ INLINE void pool_slots(Form form, const Work *work, const Work *in_memory, Place
     State state = {0};
     UNROLLED
     for (int s = 0; s < slots(form); s++) {
-        state.values[s] = splat(form.pass == POOL_MAX ? -FLT_MAX : 0);
+        state.values[s] = splat(form.pass == POOL_MAX ? in_memory->lowest : 0);
     }
     const Stride *taps = work->taps;
     const int32_t *steps = work->tap_steps;

@@ -61,7 +61,7 @@ INLINE Vec requantize(const Reorder *reorder, const Piece *piece, Type type, Vec
         value /= operand(reorder, piece, DST_SCALES, TYPE_F32, line, i, lanes);
     if (reorder->data[DST_ZERO_POINTS])
         value += operand(reorder, piece, DST_ZERO_POINTS, TYPE_S32, line, i, lanes);
-    return value;
+    return reorder->rounds_down ? rounded_down(type, value) : value;
 }
 
 INLINE void narrow_as(Type type, const Reorder *restrict reorder, const Piece *restrict piece,
@@ -91,9 +91,6 @@ INLINE void narrow_as(Type type, const Reorder *restrict reorder, const Piece *r
         }
     }
 }
-
-#define EACH_TYPE(X)                                                                               \
-    X(TYPE_F32) X(TYPE_BF16) X(TYPE_F16) X(TYPE_S32) X(TYPE_S16) X(TYPE_S8) X(TYPE_U8)
 
 void widen(const Reorder *reorder, int64_t start, const int64_t *runs, int64_t count,
            const int64_t *elements, int64_t length, float *to, int64_t pitch) {

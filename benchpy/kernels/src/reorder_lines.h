@@ -10,8 +10,9 @@ typedef struct {
 } Piece;
 
 INLINE bool has_arithmetic(const Reorder *reorder) {
-    return reorder->sums || reorder->data[SRC_SCALES] || reorder->data[SRC_ZERO_POINTS] ||
-           reorder->data[DST_SCALES] || reorder->data[DST_ZERO_POINTS];
+    return reorder->sums || reorder->rounds_down || reorder->data[SRC_SCALES] ||
+           reorder->data[SRC_ZERO_POINTS] || reorder->data[DST_SCALES] ||
+           reorder->data[DST_ZERO_POINTS];
 }
 
 /* Reads `count` runs of `length` elements into floats `pitch` apart. Run i starts at

@@ -21,6 +21,16 @@ INLINE void put(Rows rows, Place at, Vec value) {
         store_some(row_at(rows, at) + at.column, value, at.lanes);
 }
 
+/* A state, or what else a matrix product is about to take. */
+INLINE void put_state(const Cell *cell, Rows rows, Place at, Vec value) {
+    if (cell->state_scale) {
+        Vec level = clamp(value * cell->state_scale + cell->state_shift, cell->state_least,
+                          cell->state_most);
+        value = (nearest(level) - cell->state_shift) / cell->state_scale;
+    }
+    put(rows, at, value);
+}
+
 INLINE Vec gate_input(const Cell *cell, int gate, Place at) {
     return get(cell->input[gate], at) + get(cell->product[gate], at);
 }
@@ -38,10 +48,12 @@ INLINE Vec total_dh(const Cell *cell, Place at) { return get(cell->above, at) + 
 
 CELL(relu_forward) {
     Vec z = gate_input(cell, 0, at);
-    put(cell->new_h, at, if_greater(z, splat(0), z, z * cell->relu_slope));
+    put_state(cell, cell->new_h, at, if_greater(z, splat(0), z, z * cell->relu_slope));
 }
-CELL(tanh_forward) { put(cell->new_h, at, hyperbolic_tangent(gate_input(cell, 0, at))); }
-CELL(logistic_forward) { put(cell->new_h, at, logistic(gate_input(cell, 0, at))); }
+CELL(tanh_forward) {
+    put_state(cell, cell->new_h, at, hyperbolic_tangent(gate_input(cell, 0, at)));
+}
+CELL(logistic_forward) { put_state(cell, cell->new_h, at, logistic(gate_input(cell, 0, at))); }
 
 CELL(relu_backward) {
     Vec dh = total_dh(cell, at);
@@ -69,7 +81,7 @@ CELL(lstm_forward) {
     put(cell->gate[2], at, g);
     put(cell->gate[3], at, o);
     put(cell->new_c, at, new_c);
-    put(cell->new_h, at, o * hyperbolic_tangent(new_c));
+    put_state(cell, cell->new_h, at, o * hyperbolic_tangent(new_c));
 }
 
 CELL(lstm_backward) {
@@ -91,6 +103,7 @@ CELL(lstm_backward) {
     put(cell->peephole_terms[2], at, delta_o * new_c);
 }
 
+CELL(projection_forward) { put_state(cell, cell->new_h, at, get(cell->new_h, at)); }
 CELL(projection_backward) { put(cell->total_dh, at, total_dh(cell, at)); }
 
 /* ---- GRU. Unless it is linear before reset, the candidate needs a phase of its own. ---- */
@@ -98,14 +111,14 @@ CELL(projection_backward) { put(cell->total_dh, at, total_dh(cell, at)); }
 INLINE void mix(const Cell *cell, Place at, Vec update, Vec candidate) {
     Vec kept = unattended(cell, at) * update;
     put(cell->gate[2], at, candidate);
-    put(cell->new_h, at, kept * get(cell->h, at) + (1 - kept) * candidate);
+    put_state(cell, cell->new_h, at, kept * get(cell->h, at) + (1 - kept) * candidate);
 }
 
 CELL(gru_gates_forward) {
     Vec r = logistic(gate_input(cell, 1, at));
     put(cell->gate[0], at, logistic(gate_input(cell, 0, at)));
     put(cell->gate[1], at, r);
-    put(cell->inner, at, r * get(cell->h, at));
+    put_state(cell, cell->inner, at, r * get(cell->h, at));
 }
 
 CELL(gru_candidate_forward) {
@@ -166,7 +179,7 @@ INLINE void apply(Function *function, const Cell *restrict cell, int64_t step, B
     X(relu_forward) X(tanh_forward) X(logistic_forward) X(lstm_forward) X(gru_gates_forward)       \
     X(gru_candidate_forward) X(lbr_forward) X(relu_backward) X(tanh_backward)                      \
     X(logistic_backward) X(lstm_backward) X(projection_backward) X(gru_candidate_backward)         \
-    X(gru_gates_backward) X(lbr_backward)
+    X(gru_gates_backward) X(lbr_backward) X(projection_forward)
 /* clang-format on */
 
 #define DEFINE(name)                                                                               \

@@ -11,8 +11,8 @@ typedef struct {
     /* Each row has pointers of its own, so a tile can span image rows and images. */
     const float *a[TILE_ROWS];
     float *c[TILE_ROWS];
-    /* For very few columns: each turn takes a vector of a, and one of b for each column. */
-    bool dots;
+    Products products;
+    Arrangement arrangement;
     /* Adds to c; otherwise c is overwritten. */
     bool accumulates;
 } Tile;
@@ -26,3 +26,4 @@ typedef struct {
 } Panel;
 
 void multiply_tile(const Tile *tile, const Panel *panel);
+void multiply_integers(const Tile *tile, const Panel *panel);

@@ -4,7 +4,7 @@
  * of a, and keep both multiply-add units busy on ten loads per 24 operations. */
 #pragma once
 
-#include "simd.h"
+#include "integers.h"
 
 #define TILE_ROWS 6
 #define TILE_VECTORS (REGISTERS / 8)
@@ -20,7 +20,8 @@
 /* All but `last_lanes` are known at compile time. Only the last vector of a row can be partial. */
 typedef struct {
     int rows, vectors, last_lanes;
-    bool dots; /* lanes run along k, and each vector is one column */
+    Arrangement arrangement;
+    Products products;
 } TileSize;
 
 typedef Vec Sums[TILE_ROWS][TILE_VECTORS];
@@ -31,7 +32,7 @@ INLINE int next_tile_rows(int64_t left) {
 }
 
 INLINE TileSize tile_size(int rows, int vectors, int columns) {
-    return (TileSize){rows, vectors, columns - (vectors - 1) * LANES, false};
+    return (TileSize){rows, vectors, columns - (vectors - 1) * LANES, BROADCAST, FLOATS};
 }
 
 INLINE Vec load_column(TileSize size, const float *row, int v) {
@@ -49,6 +50,23 @@ INLINE void start_sums(TileSize size, Sums sums, const float *bias) {
     }
 }
 
+INLINE Vec factor_at(TileSize size, const float *a) {
+    if (size.arrangement != BROADCAST)
+        return size.products == WIDENED ? load_widened(a) : load(a);
+    return size.products == FLOATS ? splat(*a) : splat_cell(a);
+}
+
+INLINE Vec add_product(Products products, Vec sum, Vec a, Vec b) {
+    return products == FLOATS       ? accumulate(sum, a, b)
+           : products == BYTE_DOTS  ? add_byte_dots(sum, a, b)
+           : products == BYTE_PAIRS ? add_byte_pairs(sum, a, b)
+                                    : add_word_products(sum, a, b);
+}
+
+INLINE Vec add_sums(TileSize size, Vec a, Vec b) {
+    return size.products == FLOATS ? a + b : add_integers(a, b);
+}
+
 INLINE void add_products(TileSize size, Sums sums, const float *const *a, int64_t at,
                          const float *b) {
     Vec columns[TILE_VECTORS];
@@ -57,17 +75,17 @@ INLINE void add_products(TileSize size, Sums sums, const float *const *a, int64_
         columns[v] = load(b + v * LANES);
     UNROLLED
     for (int r = 0; r < size.rows; r++) {
-        Vec factor = size.dots ? load(a[r] + at) : splat(a[r][at]);
+        Vec factor = factor_at(size, a[r] + at);
         UNROLLED
         for (int v = 0; v < size.vectors; v++)
-            sums[r][v] = accumulate(sums[r][v], factor, columns[v]);
+            sums[r][v] = add_product(size.products, sums[r][v], factor, columns[v]);
     }
 }
 
 INLINE void write_row(TileSize size, const Vec *sums, float *c, bool accumulates) {
     UNROLLED
     for (int v = 0; v < size.vectors; v++) {
-        Vec sum = accumulates ? sums[v] + load_column(size, c, v) : sums[v];
+        Vec sum = accumulates ? add_sums(size, sums[v], load_column(size, c, v)) : sums[v];
         if (v == size.vectors - 1)
             store_some(c + v * LANES, sum, size.last_lanes);
         else

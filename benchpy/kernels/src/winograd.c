@@ -4,6 +4,7 @@
  * point, and collects the outputs, all within the cache. The transformed weights stream past in
  * the order in which they lie. A thread keeps its expanded block for its next task, so that with
  * few tiles the threads can share out the weights instead. */
+#include "epilogue.h"
 #include "parallel.h"
 #include "product.h"
 #include "winograd_patches.h"
@@ -112,17 +113,18 @@ static void run_task(const void *data, int64_t task, int thread) {
                    .channels = folded_channels(&conv->in)};
     Points in = points_of(&conv->expanded, thread), out = points_of(&conv->products, thread);
     if (job->held[thread].block != number)
-        transform_block(EXPAND, &conv->in, block, in, NULL);
+        transform_block(EXPAND, &conv->in, block, in, NULL, NULL);
     job->held[thread].block = number;
 
     block.first_channel = set * set_width(conv);
     block.channels = run_length(folded_channels(&conv->out), set_width(conv), set);
     multiply_points(conv, block, in, filters_of(conv, block.group, set), out);
-    int64_t first_bias = block.group * conv->out.channels + block.first_channel;
-    transform_block(COLLECT, &conv->out, block, out, conv->bias ? conv->bias + first_bias : NULL);
+    transform_block(COLLECT, &conv->out, block, out, conv->bias,
+                    conv->epilogue.dst ? &conv->epilogue : NULL);
 }
 
 void winograd_run(const Winograd *conv) {
+    start_epilogue(&conv->epilogue);
     Held held[conv->threads];
     for (int thread = 0; thread < conv->threads; thread++)
         held[thread].block = -1;
@@ -144,7 +146,7 @@ static void spread_filters(const void *job, int64_t task, int thread) {
         float *first = filters_of(conv, block.group, panel / conv->set_panels) +
                        panel % conv->set_panels * panel_size(conv) + block.first_tile * width;
         Points points = {first, conv->set_panels * panel_size(conv), width};
-        transform_block(SPREAD, &conv->weights, block, points, NULL);
+        transform_block(SPREAD, &conv->weights, block, points, NULL, NULL);
     }
 }
 

@@ -1,5 +1,7 @@
 #include "winograd_patches.h"
 
+#include "epilogue.h"
+
 /* The channels that go through both passes together, so that the half-done patch stays in L1. */
 #define CHUNK (LANES == 16 ? 128 : 64)
 /* One spare column keeps the rows of that patch out of each other's cache sets. */
@@ -10,6 +12,7 @@ typedef struct {
     const Patches *patches;
     LineTransform *vertical, *horizontal; /* NULL for an axis of one point */
     int64_t point_step, pitch, tile_step;
+    const Epilogue *epilogue;
 } Plan;
 
 /* A place in the nested loops over tiles or over folded channels; the outermost first. */
@@ -35,9 +38,23 @@ INLINE void advance(Index *index, int64_t steps, const int64_t sizes[3], int64_t
     }
 }
 
+/* The pixels are where the last pass left them: in place of the half-done patch. */
+static void finish_patch(const Plan *plan, const float *patch, int64_t place, Stretch rows,
+                         Stretch columns, int64_t channel, int64_t channels) {
+    const Grid *axes = plan->patches->axes;
+    int64_t places[MOST_POINTS];
+    for (int64_t row = rows.first; row < rows.stop; row++) {
+        for (int64_t column = columns.first; column < columns.stop; column++)
+            places[column - columns.first] = place + row * axes[1].step + column * axes[2].step;
+        finish(plan->epilogue,
+               &(Results){patch + (row * COLUMNS + columns.first) * CHUNK, CHUNK, places,
+                          (int)(columns.stop - columns.first), channel, channels, plan->tile_step});
+    }
+}
+
 /* Rows and columns outside the tensor take no work in the pass that comes next to it. */
-INLINE void transform_patch(const Plan *plan, const Stretch *const stretches[3], float *pixels,
-                            float *points, int64_t channels, float *bias) {
+INLINE void transform_patch(const Plan *plan, const Stretch *const stretches[3], int64_t place,
+                            float *points, int64_t channel, int64_t channels, float *bias) {
     const Grid *height = &plan->patches->axes[1], *width = &plan->patches->axes[2];
     const Stretch *rows = stretches[1], *columns = stretches[2];
     bool is_empty = false;
@@ -46,8 +63,11 @@ INLINE void transform_patch(const Plan *plan, const Stretch *const stretches[3],
     int64_t first = columns->first, stop = is_empty ? first : columns->stop;
 
     _Alignas(64) float halfway[MOST_POINTS][COLUMNS][CHUNK];
+    Lines patch = {plan->patches->data + place, height->step, width->step, plan->tile_step};
+    if (plan->epilogue)
+        patch = (Lines){halfway[0][0], COLUMNS * CHUNK, CHUNK, 0};
     Pass down = {
-        .pixels = {pixels + first * width->step, height->step, width->step, plan->tile_step},
+        .pixels = {patch.data + first * patch.line_step, patch.step, patch.line_step, patch.ahead},
         .points = {halfway[0][first], COLUMNS * CHUNK, CHUNK, 0},
         .line_count = stop - first,
         .channels = channels,
@@ -61,15 +81,17 @@ INLINE void transform_patch(const Plan *plan, const Stretch *const stretches[3],
         .first = first,
         .stop = stop};
     if (!plan->vertical)
-        across.pixels = (Lines){pixels, width->step, 0, plan->tile_step};
+        across.pixels = (Lines){patch.data, patch.line_step, 0, patch.ahead};
     Pass *outer = plan->vertical ? &down : &across;
-    outer->bias = bias;
-    outer->streams = plan->patches->streams && is_aligned(pixels);
+    outer->bias = bias ? bias + channel : NULL;
+    outer->streams = plan->patches->streams && is_aligned(patch.data);
     if (plan->vertical && plan->transform != COLLECT)
         plan->vertical(&down);
     plan->horizontal(&across);
     if (plan->vertical && plan->transform == COLLECT)
         plan->vertical(&down);
+    if (plan->epilogue && !is_empty)
+        finish_patch(plan, patch.data, place, *rows, *columns, channel, channels);
 }
 
 /* From one tile's pixels to the next one's, in most cases. */
@@ -81,7 +103,7 @@ static int64_t tile_step(const Patches *patches) {
 }
 
 void transform_block(Transform transform, const Patches *patches, Block block, Points points,
-                     float *bias) {
+                     float *bias, const Epilogue *epilogue) {
     const Grid *axes = patches->axes;
     Plan plan = {transform,
                  patches,
@@ -89,7 +111,8 @@ void transform_block(Transform transform, const Patches *patches, Block block, P
                  line_transform(transform, axes[2].points, axes[2].length),
                  points.point_step,
                  points.pitch,
-                 tile_step(patches)};
+                 tile_step(patches),
+                 epilogue};
     int64_t tiles[] = {axes[0].tiles, axes[1].tiles, axes[2].tiles};
     int64_t phases[] = {axes[0].phases, axes[1].phases, axes[2].phases};
     Index tile = index_of(block.first_tile, tiles, patches->repeats);
@@ -107,9 +130,8 @@ void transform_block(Transform transform, const Patches *patches, Block block, P
             }
             int64_t run = stretches[2]->joined * patches->channels - phase.inner;
             int64_t channels = min(min(run, CHUNK), block.channels - done);
-            transform_patch(&plan, stretches, patches->data + offset,
-                            points.data + t * points.pitch + done, channels,
-                            bias ? bias + done : NULL);
+            transform_patch(&plan, stretches, offset, points.data + t * points.pitch + done,
+                            block.group * patches->channels + phase.inner, channels, bias);
             advance(&phase, channels, phases, patches->channels);
             done += channels;
         }

@@ -19,9 +19,10 @@ INLINE Points points_of(const Matrices *matrices, int thread) {
                     matrices->pitch};
 }
 
-/* `bias` has a value for each of the block's channels, or is NULL; see `Pass`. */
+/* `bias` has a value for each channel of the tensor, or is NULL; see `Pass`. With an `epilogue`,
+ * COLLECT hands the pixels to that. Either needs each phase to be a run of its own. */
 void transform_block(Transform transform, const Patches *patches, Block block, Points points,
-                     float *bias);
+                     float *bias, const Epilogue *epilogue);
 
 INLINE int64_t point_count(const Patches *patches) {
     return patches->axes[1].points * patches->axes[2].points;

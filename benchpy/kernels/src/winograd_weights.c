@@ -34,7 +34,7 @@ static int64_t column_sets(const WinogradWeights *conv) {
 static void provide(Transform transform, const Patches *patches, Block block, Block *held,
                     Points points, float *bias) {
     if (bias || memcmp(&block, held, sizeof block))
-        transform_block(transform, patches, block, points, bias);
+        transform_block(transform, patches, block, points, bias, NULL);
     *held = block;
 }
 
@@ -86,9 +86,9 @@ static void run_task(const void *data, int64_t task, int thread) {
                      .channels = run_length(conv->diff_dst.channels, set_width(conv), set)};
     float *bias = NULL;
     if (conv->totals.bias && row_set == 0) {
-        bias = part_bias(&conv->totals, part) + group * conv->diff_dst.channels +
-               columns.first_channel;
-        memset(bias, 0, (size_t)columns.channels * sizeof(float));
+        bias = part_bias(&conv->totals, part);
+        memset(bias + group * conv->diff_dst.channels + columns.first_channel, 0,
+               (size_t)columns.channels * sizeof(float));
     }
 
     int64_t tiles = tile_count(&conv->src), first = part_start(tiles, conv->totals.parts, part);
@@ -108,7 +108,7 @@ static void run_task(const void *data, int64_t task, int thread) {
     taps.data = part_weights(&conv->totals, part);
     Block sums = {group, rows.first_channel, rows.channels, columns.first_channel,
                   columns.channels};
-    transform_block(COLLECT, &taps, sums, points_of(&conv->sums, thread), NULL);
+    transform_block(COLLECT, &taps, sums, points_of(&conv->sums, thread), NULL, NULL);
 }
 
 void winograd_weights_run(const WinogradWeights *conv) {

@@ -1,0 +1,98 @@
+"""Plans an inner product as one matrix product per pass.
+
+Integers, and outputs too few to fill a vector, take convolution's kernel.
+"""
+
+from math import prod
+
+from benchpy.backends.native import conv_direct, conv_integers, conv_totals, copies
+from benchpy.backends.native.conv_panels import Panels as ConvPanels
+from benchpy.backends.native.kernels import Fields, kernels_for
+from benchpy.backends.native.matmul import Panels, panel_width, product_fields
+from benchpy.backends.native.program import Program
+from benchpy.backends.protocol import Context, Plan
+from benchpy.drivers.data import Tensors
+from benchpy.drivers.ip import Ip
+from benchpy.tensors.dtypes import Array
+
+
+def prepare(problem: Ip, _: Tensors, context: Context) -> Plan:
+    if problem.sums_integers:
+        return conv_integers.prepare(problem, context)
+    if problem.is_forward and ConvPanels(problem, context).arrangement == "DOTS":
+        return conv_direct.prepare(problem, context)
+    planner = _Planner(problem, context)
+    passes = {"BWD_D": planner.backward_data} | dict.fromkeys(
+        ("BWD_W", "BWD_WB"), planner.for_weights
+    )
+    product = planner.kernels.bind("matmul_run", passes.get(problem.dir, planner.forward)())
+    return planner.program.plan(f"{context.isa}:matmul", *planner.calls, product)
+
+
+class _Planner:
+    """An image is one row. Its channels lie last if either operand asks for that."""
+
+    def __init__(self, problem: Ip, context: Context) -> None:
+        self.problem, self.context = problem, context
+        self.program, self.kernels = Program(problem, context), kernels_for(context.isa)
+        self.calls = conv_totals.bias_gradient(self.program)
+        self.inputs, self.outputs = prod(problem.shape.src[1:]), problem.shape.dst[1]
+        layouts = (
+            s.layout for n, s in self.program.specs.items() if n.endswith(("weights", "src"))
+        )
+        given = sorted(filter(None, layouts), key=lambda layout: -layout.size)
+        self.order = "abx" if given and given[0].lies_as("abx") else "axb"
+
+    def forward(self) -> Fields:
+        program, layout = self.program, self.program.layout("dst", "ab")
+        epilogue = program.fused_epilogue("dst", layout)
+        sums = program.floats(layout.size) if epilogue else program.buffer("dst", layout)
+        bias = program.data("bias", "a") if self.problem.sums_start_from_bias else None
+        src, dst = self._rows("src", self.order), sums.reshape(layout.shape)
+        fields = product_fields(self.context, src, self._forward_weights(), dst, bias)
+        return fields | {"epilogue": epilogue}
+
+    def backward_data(self) -> Fields:
+        """With free weights, each pixel's channels are one part of the product."""
+        diff_dst, diff_src = self._rows("diff_dst", "ab"), self._rows("diff_src", self.order)
+        channels = self.problem.shape.ic
+        if self.program.specs["weights"].layout or (self.order == "abx" and self.inputs > channels):
+            weights = Panels.plain(self._rows("weights", self.order))
+        else:
+            width = panel_width(self.kernels, channels, self.context.threads)
+            data = self._floats("weights", f"Bxa{width}b")
+            weights = Panels(
+                data.reshape(-1, self.inputs // channels, self.outputs, width), channels
+            )
+        return product_fields(self.context, diff_dst, weights, diff_src)
+
+    def for_weights(self) -> Fields:
+        """One factor is transposed first: the narrower, unless the weights' layout decides."""
+        images, layout = self.problem.shape.mb, self.program.specs["diff_weights"].layout
+        factors = [self._rows("diff_dst", "ab"), self._rows("src", self.order)]
+        swapped = f"{self.order[1:]}a"
+        swaps = layout.lies_as(swapped) if layout else self.inputs < self.outputs
+        left, right = factors[::-1] if swaps else factors
+        transposed = self.program.floats(left.size).reshape(left.shape[1], images)
+        self.calls += copies.copy(
+            copies.view_tensor(left.T), copies.view_tensor(transposed), self.context
+        )
+        sums = self._floats("diff_weights", swapped if swaps else self.order)
+        return product_fields(
+            self.context, transposed, Panels.plain(right), sums.reshape(len(transposed), -1)
+        )
+
+    def _forward_weights(self) -> Panels:
+        layout, swapped = self.program.specs["weights"].layout, f"{self.order[1:]}a"
+        if layout and layout.lies_as(swapped):
+            return Panels.plain(self._floats("weights", swapped).reshape(self.inputs, self.outputs))
+        width = panel_width(self.kernels, self.outputs, self.context.threads)
+        data = self._floats("weights", f"A{self.order[1:]}{width}a")
+        return Panels(data.reshape(-1, 1, self.inputs, width), self.outputs)
+
+    def _rows(self, name: str, tag: str) -> Array:
+        count, *rest = self.program.specs[name].shape
+        return self._floats(name, tag).reshape(count, prod(rest))
+
+    def _floats(self, name: str, tag: str) -> Array:
+        return self.program.buffer(name, self.program.layout(name, tag), "f32")

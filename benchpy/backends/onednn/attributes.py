@@ -1,0 +1,101 @@
+"""A problem's attributes as the library takes them, and the numbers of a primitive's arguments."""
+
+import re
+from math import prod
+
+from benchpy.backends.onednn.descriptors import TYPES, describe
+from benchpy.backends.onednn.library import Handle, Library
+from benchpy.drivers.problem import Problem
+from benchpy.errors import Unsupported
+
+# In the order of dnnl_alg_kind_t.
+_PLAIN = (
+    *("relu", "tanh", "elu", "square", "abs", "sqrt", "linear", "soft_relu", "hardsigmoid"),
+    *("logistic", "exp", "gelu_tanh", "swish", "log", "clip", "clip_v2", "pow", "gelu_erf"),
+    *("round", "mish", "hardswish"),
+)
+_FROM_DST = ("relu", "tanh", "elu", "sqrt", "logistic", "exp", "clip_v2")
+_BINARY = ("add", "mul", "max", "min", "div", "sub", "ge", "gt", "le", "lt", "eq", "ne")
+ALGORITHMS = {name: 0x20 + i for i, name in enumerate(_PLAIN)}
+ALGORITHMS |= {f"{name}_dst": 0x100 + i for i, name in enumerate(_FROM_DST)}
+ALGORITHMS |= {name: 0x1FFF0 + i for i, name in enumerate(_BINARY)}
+
+_ARGUMENTS = {
+    **{"src": 1, "src_layer": 1, "src_add": 2, "src_iter": 2, "src_iter_c": 3, "attention": 4},
+    **{"dst": 17, "dst_layer": 17, "dst_iter": 18, "dst_iter_c": 19},
+    **{"weights": 33, "wei": 33, "weights_layer": 33, "weights_iter": 34, "bias": 41},
+    **{"weights_peephole": 35, "weights_projection": 36},
+}
+_ARGUMENTS |= {f"diff_{name}": 128 + number for name, number in _ARGUMENTS.items()}
+_ARGUMENTS |= {"mean": 49, "variance": 50, "scale": 51, "shift": 52}
+_ARGUMENTS |= {"diff_scale": 255, "diff_shift": 256, "workspace": 64, "scratchpad": 80}
+_FIRST_OF_SEVERAL, _POST_OP_STEP = 1024, 32768
+_KINDS = {"scales": 4096, "zero_points": 8192}
+_FPMATH = ("strict", "bf16", "f16", "any", "tf32")
+_USER_SCRATCHPAD = 1
+
+
+class Attributes:
+    """Scratch memory comes from the harness too, so that it is guarded."""
+
+    def __init__(self, library: Library, problem: Problem | None = None) -> None:
+        self._library = library
+        self.handle = library.create("primitive_attr_create", destroy="primitive_attr_destroy")
+        self.set("scratchpad_mode", _USER_SCRATCHPAD)
+        # For arguments of which the library keeps no descriptor.
+        self.descs: dict[str, Handle] = {}
+        self._post_op_arguments: dict[str, int] = {}
+        self.is_for_weights_too = False
+        if problem:
+            self._take(problem)
+
+    def set(self, what: str, *values: object) -> None:
+        self._library.call(f"primitive_attr_set_{what}", self.handle, *values)
+
+    def argument(self, name: str) -> int:
+        if numbered := re.fullmatch("(?:msrc|src_)([0-9]+)", name):
+            return _FIRST_OF_SEVERAL + int(numbered[1])
+        tensor, _, kind = name.partition("_")
+        if kind in _KINDS:
+            return _KINDS[kind] | self.argument(tensor)
+        return self._post_op_arguments.get(name) or _ARGUMENTS[name]
+
+    def _take(self, problem: Problem) -> None:
+        if problem.given_attributes.rounds_down:
+            raise Unsupported("oneDNN no longer rounds down")
+        if problem.fpmath != "strict":
+            self.set("fpmath_mode", _FPMATH.index(problem.fpmath))
+        for name, operand in problem.operands.items():
+            if operand.kind in _KINDS:
+                if operand.spec.dtype not in ("f32", "s32"):
+                    raise Unsupported("Case not supported: scales or zero points of another type")
+                self.set(
+                    f"{operand.kind}_mask", self.argument(name.partition("_")[0]), operand.mask
+                )
+                flat = operand.spec._replace(shape=(prod(operand.spec.shape),))
+                self.descs[name] = describe(self._library, flat)
+        if problem.post_ops:
+            self.set("post_ops", self._post_ops(problem))
+
+    def _post_ops(self, problem: Problem) -> Handle:
+        library = self._library
+        chain = library.create("post_ops_create", destroy="post_ops_destroy")
+        for number, step in enumerate(problem.post_ops, 1):
+            operand = problem.operands.get(step.operand)
+            if step.kind == "sum":
+                is_same = step.dtype == problem.tensors()["dst"].dtype
+                dtype = 0 if is_same else TYPES[step.dtype]
+                library.call("post_ops_append_sum", chain, step.alpha, step.beta, dtype)
+            elif not operand:
+                parameters = (ALGORITHMS[step.kind], step.alpha, step.beta)
+                library.call("post_ops_append_eltwise", chain, *parameters)
+            elif step.kind == "prelu":
+                library.call("post_ops_append_prelu", chain, operand.mask)
+                self.descs[step.operand] = describe(library, operand.spec._replace(tag="axb"))
+                self._post_op_arguments[step.operand] = number * _POST_OP_STEP | _ARGUMENTS["wei"]
+            else:
+                desc = describe(library, operand.spec)
+                library.call("post_ops_append_binary", chain, ALGORITHMS[step.kind], desc)
+                second = _ARGUMENTS["src_add"]
+                self._post_op_arguments[step.operand] = number * _POST_OP_STEP | second
+        return chain

@@ -1,0 +1,57 @@
+"""Deconvolution."""
+
+from dataclasses import dataclass
+
+from benchpy.drivers.conv import Conv
+from benchpy.drivers.dice import Dice, Sample
+from benchpy.drivers.problem import attribute_options, size_option
+from benchpy.drivers.weighted import Math, Weighted
+from benchpy.drivers.window import (
+    WindowShape,
+    read_axes,
+    read_channels,
+    sample_axes,
+    sample_channels,
+)
+from benchpy.reference import deconv as reference
+from benchpy.syntax.attributes import Attributes
+from benchpy.syntax.descriptor import read_keyed
+from benchpy.syntax.options import option
+from benchpy.syntax.values import choice
+
+
+@dataclass(frozen=True, kw_only=True)
+class Deconv(Weighted):
+    """Transposed convolution: each input spreads over a window of the output."""
+
+    driver = "deconv"
+    descriptor_help = Conv.descriptor_help
+    descriptor_keys = Conv.descriptor_keys
+    examples = (
+        "mb8ic256ih16oc128kh4sh2ph1",
+        "--dir=BWD_D,BWD_WB --stag=axb --dtag=axb ic64ih28oc32kh2sh2",
+    )
+
+    alg: str = option(
+        choice("direct", "wino", prefix="deconvolution_"), "direct", "wino is Winograd's algorithm."
+    )
+    attributes: Attributes = attribute_options()
+    mb_override: int = size_option("mb")
+
+    @classmethod
+    def read_shape(cls, descriptor: str) -> WindowShape:
+        numbers, name = read_keyed(descriptor, cls.descriptor_keys)
+        mb, ic, oc, groups = read_channels(numbers)
+        axes = read_axes(numbers, is_reversed=True)
+        return WindowShape(mb, ic, axes, oc, groups, name, is_reversed=True)
+
+    @classmethod
+    def sample(cls, dice: Dice) -> Sample:
+        channels, options = sample_channels(dice), cls.sample_options(dice)
+        options["alg"] = dice.word(
+            "alg", "direct direct direct" + " wino" * ("s" not in options["dt"])
+        )
+        return Sample(options, channels + sample_axes(dice, keys="oikspd"))
+
+    def math(self) -> Math:
+        return Math.of_windows(reference, self.shape)

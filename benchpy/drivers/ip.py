@@ -1,0 +1,75 @@
+"""Inner product."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from math import prod
+
+from benchpy.drivers.dice import Dice, Sample
+from benchpy.drivers.problem import attribute_options, size_option
+from benchpy.drivers.shapes import IMAGE_HELP, ImageShape
+from benchpy.drivers.weighted import Math, Weighted
+from benchpy.drivers.window import WindowShape
+from benchpy.errors import InputError
+from benchpy.reference import ip as reference
+from benchpy.reference.window import Axis, input_shape
+from benchpy.syntax.attributes import Attributes
+
+
+@dataclass(frozen=True)
+class _Descriptor(ImageShape):
+    oc: int = 0
+
+
+@dataclass(frozen=True)
+class IpShape(WindowShape):
+    """A convolution with one window, whose dst has no spatial axes."""
+
+    @property
+    def dst(self) -> tuple[int, ...]:
+        return super().dst[:2]
+
+    @cached_property
+    def links(self) -> int:
+        return prod(input_shape(self.axes))
+
+    def __str__(self) -> str:
+        return str(_Descriptor(self.mb, self.ic, input_shape(self.axes), self.name, self.dst[1]))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Ip(Weighted):
+    """Inner product: a fully connected layer."""
+
+    driver = "ip"
+    descriptor_help = f"oc outputs, {IMAGE_HELP}"
+    descriptor_keys = _Descriptor.keys()
+    examples = (
+        "mb32ic2048oc1000",
+        "--dir=FWD_B,BWD_D,BWD_WB mb8ic256ih6oc4096",
+        "--dt=u8:s8:u8 --attr-scales=wei:per_oc --attr-post-ops=relu mb64ic768oc3072",
+    )
+
+    attributes: Attributes = attribute_options()
+    mb_override: int = size_option("mb")
+
+    @classmethod
+    def read_shape(cls, descriptor: str) -> IpShape:
+        given = _Descriptor.read(descriptor)
+        if not given.oc:
+            raise InputError("oc (the number of outputs) is missing or 0")
+        axes = tuple(Axis(size, 1, size) for size in given.spatial)
+        return IpShape(given.mb, given.ic, axes, given.oc, name=given.name)
+
+    @classmethod
+    def sample(cls, dice: Dice) -> Sample:
+        letters = dice.pick("axes", ("", "", "", "w", "hw", "dhw"))
+        spatial = "".join(f"i{x}{dice.size(f'i{x}', 9 - 2 * len(letters))}" for x in letters)
+        mb, ic, oc = (
+            dice.size("mb", 70),
+            dice.size("ic", 70 if letters else 400),
+            dice.size("oc", 200),
+        )
+        return Sample(cls.sample_options(dice), f"mb{mb}ic{ic}{spatial}oc{oc}")
+
+    def math(self) -> Math:
+        return Math(reference.forward, reference.backward_data, reference.backward_weights)

@@ -1,0 +1,56 @@
+"""The data types that `--cfg` gives a recurrent network's tensors, and what they do to states."""
+
+import re
+from typing import NamedTuple
+
+import numpy as np
+
+from benchpy.tensors.dtypes import Array, numpy_type
+
+CONFIGURATIONS = (
+    *("f32", "bf16", "f16", "bf16f32", "f16f32"),
+    *(
+        form.replace("q", integer)
+        for integer in ("u8", "s8")
+        for form in ("qqqq", "qqqf32", "f32qf32q", "f32qf32f32")
+    ),
+)
+# A kernel may keep its states and gates in these: each one's unit roundoff and smallest normal.
+NARROW_FLOATS = {"bf16": (2.0**-8, 2.0**-126), "f16": (2.0**-11, 2.0**-14)}
+_NAMED_BY_INT8 = ("src_iter", "src_layer", "dst_iter", "dst_layer")
+
+
+class Quantization(NamedTuple):
+    """A state h is kept as the integer nearest to scale * h + shift. The numbers are benchdnn's."""
+
+    dtype: str
+    scale: float
+    shift: float
+
+    @property
+    def limits(self) -> tuple[int, int]:
+        limits = np.iinfo(numpy_type(self.dtype))
+        return limits.min, limits.max
+
+    def levels(self, values: Array, shifts: int = 1) -> Array:
+        return np.asarray(np.rint(self.scale * values + shifts * self.shift).clip(*self.limits))
+
+    def values(self, levels: Array, shifts: int = 1) -> Array:
+        return np.asarray((levels - shifts * self.shift) / self.scale)
+
+
+def quantization(cfg: str) -> Quantization | None:
+    if "u8" in cfg:
+        return Quantization("u8", 63.5, 28)
+    return Quantization("s8", 32, 0) if "s8" in cfg else None
+
+
+def type_of(cfg: str, name: str) -> str:
+    """Of a tensor of the forward pass. As in oneDNN, peepholes and all gradients are f32."""
+    types = re.findall("b?f16|f32|[us]8", cfg)
+    if name == "weights_peephole":
+        return "f32"
+    if quantization(cfg):
+        named = dict(zip(_NAMED_BY_INT8, types, strict=True))
+        return "s8" if name.startswith("weights") else named.get(name, "f32")
+    return str(types[-1] if name in ("bias", "src_iter_c", "dst_iter_c") else types[0])

@@ -1,0 +1,106 @@
+"""Channel shuffle."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from math import prod
+
+from benchpy.drivers.bounds import flushable
+from benchpy.drivers.data import DataSet, Expectation, Tensors
+from benchpy.drivers.dice import Dice, Sample
+from benchpy.drivers.problem import (
+    Problem,
+    attribute_options,
+    chunks,
+    data_pass_option,
+    tag_option,
+)
+from benchpy.drivers.shapes import DIMENSIONS_HELP, Dimensions, require_axis
+from benchpy.errors import InputError
+from benchpy.reference import shuffle as reference
+from benchpy.syntax.attributes import Attributes
+from benchpy.syntax.options import option
+from benchpy.syntax.values import DATA_TYPE, integer
+from benchpy.tensors import named_fills, tags
+from benchpy.tensors.spec import Role, TensorSpec
+
+
+@dataclass(frozen=True, kw_only=True)
+class Shuffle(Problem):
+    """Channel shuffle: deals the groups of one axis out in turn."""
+
+    driver = "shuffle"
+    descriptor_help = DIMENSIONS_HELP
+    examples = (
+        "--group=58 8x116x28x28",
+        "--dir=FWD_D,BWD_D --tag=abx,axb,aBx16b --group=80 8x240x28x28",
+    )
+    bound_to_shape = ("axis", "group")
+
+    shape: Dimensions
+    dir: str = data_pass_option()
+    dt: str = option(DATA_TYPE, "f32", "The data type.")
+    tag: str = tag_option("abx", "every tensor")
+    group: int = option(integer(1), 1, "The size of a group, not their number.")
+    axis: int = option(integer(), 1, "The dimension that is shuffled.")
+    attributes: Attributes = attribute_options()
+
+    @classmethod
+    def read_shape(cls, descriptor: str) -> Dimensions:
+        return Dimensions.read(descriptor)
+
+    @classmethod
+    def sample(cls, dice: Dice) -> Sample:
+        sizes = Dimensions.sample(dice).split("x")
+        axis, group = (
+            dice.pick("axis", [*range(len(sizes)), len(sizes) > 1]),
+            dice.size("group", 20),
+        )
+        sizes[axis] = str(group * dice.size("groups", 9))
+        options = {
+            "dir": dice.word("dir", "FWD_D BWD_D"),
+            "dt": dice.data_type("dt", "s8", "u8", "s32"),
+            "tag": dice.tag("tag"),
+            "group": group,
+            "axis": int(axis),
+        }
+        return Sample(options, "x".join(sizes))
+
+    @property
+    def data_names(self) -> tuple[str, str]:
+        """What this pass reads and writes."""
+        return ("diff_dst", "diff_src") if self.dir == "BWD_D" else ("src", "dst")
+
+    def require_fit(self) -> None:
+        require_axis(self.axis, self.shape.dims)
+        if (length := self.shape.dims[self.axis]) % self.group:
+            raise InputError(f"--group={self.group} does not divide {length}, the size of the axis")
+
+    def own_tensors(self) -> dict[str, TensorSpec]:
+        given = TensorSpec(Role.INPUT, self.shape.dims, self.dt, self.tag)
+        return dict(zip(self.data_names, (given, given._replace(role=Role.OUTPUT)), strict=True))
+
+    def ops(self) -> int:
+        """One move per element."""
+        return prod(self.shape.dims)
+
+    def perf_columns(self) -> dict[str, str]:
+        columns = {
+            "dir": self.dir,
+            "dt": self.dt,
+            "tag": tags.expand(self.tag, len(self.shape.dims)),
+        }
+        return columns | {"group": str(self.group), "axis": str(self.axis)}
+
+    def data_sets(self) -> list[DataSet]:
+        """A move through f32 would lose the low bits of a large s32."""
+        return [DataSet().changed(self.data_names[0], *[named_fills.extreme] * (self.dt == "s32"))]
+
+    def special_sets(self, usual: DataSet, name: str) -> list[DataSet]:
+        return [usual.changed(name, named_fills.every_magnitude)]
+
+    def expect(self, inputs: Tensors, exact: bool) -> Iterator[Expectation]:
+        (source, target), dims = self.data_names, self.shape.dims
+        move = reference.backward if self.dir == "BWD_D" else reference.forward
+        for some in chunks(dims[0], prod(dims[1:])) if self.axis else [slice(0, None)]:
+            values = move(inputs[source][some], self.axis, self.group)
+            yield Expectation(target, values, flushable(values, 0), some.start)

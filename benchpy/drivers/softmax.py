@@ -1,0 +1,192 @@
+"""Softmax and its logarithm."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from math import prod, sqrt
+
+import numpy as np
+
+from benchpy.drivers.bounds import SMALLEST_NORMAL, UNIT_ROUNDOFF, conversion_error, sum_bound
+from benchpy.drivers.data import DataSet, Expectation, Tensors
+from benchpy.drivers.dice import Dice, Sample
+from benchpy.drivers.eltwise_bounds import CALL
+from benchpy.drivers.operands import COMMON
+from benchpy.drivers.problem import (
+    Problem,
+    attribute_options,
+    chunks,
+    data_pass_option,
+    size_option,
+    tag_option,
+)
+from benchpy.drivers.shapes import DIMENSIONS_HELP, Dimensions, require_axis
+from benchpy.reference import softmax as reference
+from benchpy.syntax.attributes import Attributes
+from benchpy.syntax.options import option
+from benchpy.syntax.values import BOOLEAN, DATA_TYPE, choice, integer
+from benchpy.tensors import fills, named_fills, tags
+from benchpy.tensors.dtypes import FLOATS, Array, is_integer
+from benchpy.tensors.spec import Role, TensorSpec
+
+_ALGORITHMS = choice(
+    *("SOFTMAX", "LOGSOFTMAX", "SOFTMAX_INF_AS_ZERO"),
+    aliases={"softmax_accurate": "SOFTMAX", "softmax_log": "LOGSOFTMAX"},
+)
+# exp of this overflows, and that of its negative is zero.
+_FAR = 200
+
+
+@dataclass(frozen=True, kw_only=True)
+class Softmax(Problem):
+    """Softmax along one axis, and its logarithm."""
+
+    driver = "softmax"
+    descriptor_help = DIMENSIONS_HELP
+    examples = (
+        "--axis=1 256x1000",
+        "--dir=FWD_D,BWD_D --alg=SOFTMAX,LOGSOFTMAX --axis=3 4x12x128x128",
+    )
+    takes_post_ops = True
+    bound_to_shape = ("axis",)
+
+    shape: Dimensions
+    dir: str = data_pass_option()
+    sdt: str = option(DATA_TYPE, "f32", "The source's type.")
+    ddt: str = option(DATA_TYPE, "f32", "The destination's type.")
+    stag: str = tag_option("abx", "the source")
+    dtag: str = tag_option("any", "the destination")
+    alg: str = option(_ALGORITHMS, "SOFTMAX", "The last gives zeros for a line of -inf, not NaN.")
+    axis: int = option(integer(), 1, "The dimension that sums to one.")
+    mb_override: int = size_option("mb", "first size")
+    attributes: Attributes = attribute_options()
+    inplace: bool = option(BOOLEAN, False, "The output overwrites src, or backward diff_dst.")
+
+    @classmethod
+    def read_shape(cls, descriptor: str) -> Dimensions:
+        return Dimensions.read(descriptor)
+
+    @classmethod
+    def sample(cls, dice: Dice) -> Sample:
+        descriptor, direction = Dimensions.sample(dice), dice.word("dir", "FWD_D FWD_I BWD_D")
+        integers = ("s8", "u8") * (direction != "BWD_D")
+        options = {
+            "dir": direction,
+            "alg": dice.word("alg", "SOFTMAX SOFTMAX LOGSOFTMAX LOGSOFTMAX SOFTMAX_INF_AS_ZERO"),
+            "axis": dice.pick("axis", range(descriptor.count("x") + 1)),
+            "stag": dice.tag("stag"),
+            "dtag": dice.word("dtag", "any any any abx axb"),
+            "inplace": dice.word("inplace", "false false true"),
+        }
+        if dice.pick("types", (False, False, True)):
+            options |= {name: dice.data_type(name, *integers) for name in ("sdt", "ddt")}
+            scales = ("", "src:common:64+dst:common:0.3")
+            options["attr_scales"] = dice.pick("scales", scales[: 1 + bool(integers)])
+        return Sample(options | (dice.post_ops() if integers else {}), descriptor)
+
+    @property
+    def is_log(self) -> bool:
+        return self.alg == "LOGSOFTMAX"
+
+    def require_fit(self) -> None:
+        require_axis(self.axis, self.shape.dims)
+
+    def is_valid(self) -> bool:
+        return not self.inplace or (self.sdt == self.ddt and self.dtag in (tags.ANY, self.stag))
+
+    def has_types(self) -> bool:
+        return self.dir != "BWD_D" or (self.sdt in FLOATS and self.ddt in FLOATS)
+
+    def quantized(self) -> dict[str, int]:
+        return {"src_scales": COMMON, "dst_scales": COMMON}
+
+    def own_tensors(self) -> dict[str, TensorSpec]:
+        src = TensorSpec(Role.INPUT, self.shape.dims, self.sdt, self.stag)
+        dst = src._replace(dtype=self.ddt, tag=self.stag if self.inplace else self.dtag)
+        if self.dir != "BWD_D":
+            return {
+                "src": src,
+                "dst": dst._replace(role=Role.OUTPUT, overwrites="src" * self.inplace),
+            }
+        diff_src = src._replace(role=Role.OUTPUT, overwrites="diff_dst" * self.inplace)
+        return {"dst": dst, "diff_dst": dst, "diff_src": diff_src}
+
+    def ops(self) -> int:
+        """Per element: a maximum, a difference, exp, a sum and a quotient. Backward, four."""
+        return prod(self.shape.dims) * (4 if self.dir == "BWD_D" else 5)
+
+    def perf_columns(self) -> dict[str, str]:
+        stag, dtag = (tags.expand(tag, len(self.shape.dims)) for tag in (self.stag, self.dtag))
+        columns = {"dir": self.dir, "sdt": self.sdt, "ddt": self.ddt, "stag": stag, "dtag": dtag}
+        return columns | {"alg": self.alg, "axis": str(self.axis)}
+
+    def data_sets(self) -> list[DataSet]:
+        if self.dir == "BWD_D":
+            return [DataSet(own_fills={"dst": fills.scaled(2)}, derive=self._derive)]
+        if is_integer(self.sdt):  # Over their whole range, one element takes a line's whole sum.
+            return [DataSet(own_fills={"src": fills.whole(4, self.sdt != "u8")}), DataSet()]
+        return [DataSet(own_fills={"src": each}) for each in (fills.scaled(2), self._far_apart)]
+
+    def special_sets(self, usual: DataSet, name: str) -> list[DataSet]:
+        if self.dir == "BWD_D":
+            return super().special_sets(usual, name)
+
+        def masked(rng: np.random.Generator, values: Array) -> Array:
+            """As attention masks are: a quarter of each line, and all of the first."""
+            fills.sprinkled(rng, values, [-np.inf])
+            np.moveaxis(values, self.axis, -1)[(slice(1),) * (values.ndim - 1)] = -np.inf
+            return values
+
+        changes = ([masked], [named_fills.few_non_finite], [named_fills.huge])
+        return [usual.changed(name, named_fills.tiny, *each) for each in changes]
+
+    def expect(self, inputs: Tensors, exact: bool) -> Iterator[Expectation]:
+        dims, cut = self.shape.dims, int(self.axis == 0 and len(self.shape.dims) > 1)
+        parts = chunks(dims[cut], prod(dims) // max(1, dims[cut])) if dims[1:] else [slice(0, None)]
+        for some in parts if prod(dims) else ():
+            part = (*[slice(None)] * cut, some)
+            if self.dir == "BWD_D":
+                found = self._backward(inputs["dst"][part], inputs["diff_dst"][part])
+            else:
+                found = self._forward(inputs["src"][part])
+            yield found._replace(first=some.start, axis=cut)
+
+    def _forward(self, src: Array) -> Expectation:
+        """With z = x - max, a term exp(z) errs by CALL + 2 |z| roundings, as in eltwise. Their sum
+        errs by the mean of that, weighted by the results, and by 4 sqrt(K) for its K additions."""
+        axis, logs = self.axis, reference.forward(src, self.axis, log=True)
+        shares = np.exp(logs)
+        top = np.nan_to_num(logs.max(axis, keepdims=True))
+        roundings = CALL + 2 * np.where(np.isfinite(logs), top - logs, 0)
+        if self.sdt == "s32":
+            roundings += 2 * conversion_error(src).max(axis, keepdims=True) / UNIT_ROUNDOFF
+        of_sum = np.nansum(shares * roundings, axis, keepdims=True) + 4 * sqrt(src.shape[axis])
+        if self.is_log:  # The logarithm of the sum is -top, and errs by CALL roundings of its own.
+            return Expectation("dst", logs, UNIT_ROUNDOFF * (roundings + of_sum + CALL * (1 - top)))
+        if self.alg == "SOFTMAX_INF_AS_ZERO":
+            shares = np.where(np.isneginf(src).all(axis, keepdims=True), 0, shares)
+        bound = UNIT_ROUNDOFF * np.nan_to_num(shares) * (roundings + of_sum + 2)
+        # As in eltwise, exp may flush to zero a little above the denormals.
+        return Expectation("dst", shares, bound + 4 * SMALLEST_NORMAL)
+
+    def _backward(self, dst: Array, diff_dst: Array) -> Expectation:
+        """A sum along the line enters each element with its error, times that element's share."""
+        dst = dst.astype(np.float64)
+        shares, terms = (np.exp(dst), diff_dst) if self.is_log else (dst, dst * diff_dst)
+        total, magnitude = (
+            each.sum(self.axis, np.float64, keepdims=True) for each in (terms, np.abs(terms))
+        )
+        roundings = np.abs(total) * (2 + (CALL + 2 * np.abs(dst) if self.is_log else 0))
+        of_sum = sum_bound(total, magnitude, dst.shape[self.axis]) + UNIT_ROUNDOFF * roundings
+        bound = shares * of_sum + 2 * UNIT_ROUNDOFF * np.abs(terms)
+        flushed = SMALLEST_NORMAL * (dst.shape[self.axis] + np.abs(diff_dst) + magnitude)
+        values = reference.backward(dst, diff_dst, self.axis, self.is_log)
+        return Expectation("diff_src", values, bound + flushed)
+
+    def _far_apart(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
+        """Lines so far from zero that exp needs their maximum taken off, with a few leaders."""
+        lines = [1 if dim == self.axis else size for dim, size in enumerate(shape)]
+        return np.asarray(fills.spread(rng, shape, -2, 6) + fills.scaled(_FAR)(rng, tuple(lines)))
+
+    def _derive(self, drawn: Tensors) -> Tensors:
+        """What was drawn for dst is the src that gave it."""
+        return {"dst": reference.forward(drawn["dst"], self.axis, self.is_log)}

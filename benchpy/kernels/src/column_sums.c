@@ -1,0 +1,30 @@
+/* The sum of a matrix's rows: a bias's gradient, or a reorder's compensation. */
+#include "parallel.h"
+#include "partials.h"
+#include "simd.h"
+
+/* Rows that are added in registers before their sum goes to memory. */
+#define ROWS 8
+
+static void run_task(const void *data, int64_t part, int thread) {
+    (void)thread;
+    const ColumnSums *job = data;
+    int64_t columns = job->totals.weights_size;
+    float *sums = part_weights(&job->totals, part);
+    memset(sums, 0, (size_t)columns * sizeof(float));
+    int64_t stop = part_start(job->rows, job->totals.parts, part + 1);
+    for (int64_t row = part_start(job->rows, job->totals.parts, part); row < stop; row += ROWS) {
+        for (int64_t c = 0; c < columns; c += LANES) {
+            int lanes = (int)min(LANES, columns - c);
+            Vec sum = splat(0);
+            for (int64_t r = row; r < min(row + ROWS, stop); r++)
+                sum += load_some(job->in + r * columns + c, lanes);
+            store_some(sums + c, load_some(sums + c, lanes) + sum, lanes);
+        }
+    }
+}
+
+void column_sums_run(const ColumnSums *job) {
+    parallel_for(job->threads, job->totals.parts, run_task, job);
+    add_parts(job->threads, &job->totals);
+}

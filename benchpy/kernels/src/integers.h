@@ -1,0 +1,75 @@
+/* Products of narrow integers. Each 32-bit lane is a cell of two words or four bytes, whose
+ * products all go into that lane's sum. Cells travel as floats, and no float operation sees them.
+ *
+ * The dot products are written in assembly, so that a build needs no flag that other CPUs lack. */
+#pragma once
+
+#include "simd.h"
+
+INLINE Vec splat_cell(const float *from) {
+    int32_t cell;
+    memcpy(&cell, from, sizeof cell);
+    return (Vec)splat_int(cell);
+}
+
+/* Half a vector of unsigned bytes, as words. */
+INLINE Vec load_widened(const float *from) {
+#if defined(USE_AVX512)
+    return (Vec)_mm512_cvtepu8_epi16(_mm256_loadu_si256((const __m256i *)from));
+#elif defined(USE_AVX2)
+    return (Vec)_mm256_cvtepu8_epi16(_mm_loadu_si128((const __m128i *)from));
+#else
+    uint8_t bytes __attribute__((vector_size(2 * LANES)));
+    memcpy(&bytes, from, sizeof bytes);
+    return (Vec) __builtin_convertvector(bytes, int16_t __attribute__((vector_size(4 * LANES))));
+#endif
+}
+
+INLINE Vec add_integers(Vec a, Vec b) { return (Vec)((Bits)a + (Bits)b); }
+
+INLINE Vec add_word_products(Vec sum, Vec a, Vec b) {
+#if defined(USE_AVX512) || defined(USE_AVX2)
+    Vec products;
+    __asm__ volatile("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0"
+                     : "+v"(sum), "=&v"(products)
+                     : "v"(a), "v"(b));
+    return sum;
+#else
+    Ints low = ((Ints)((Bits)a << 16) >> 16) * ((Ints)((Bits)b << 16) >> 16);
+    return (Vec)((Bits)sum + (Bits)low + (Bits)(((Ints)a >> 16) * ((Ints)b >> 16)));
+#endif
+}
+
+#if defined(USE_AVX2)
+static const Ints WORDS_OF_ONE = {0x10001, 0x10001, 0x10001, 0x10001,
+                                  0x10001, 0x10001, 0x10001, 0x10001};
+#endif
+
+/* Only a CPU for which `has_products` is true may get to the two below. */
+
+/* a is unsigned. Two products meet in 16 bits, which saturate unless b's pairs are small. */
+INLINE Vec add_byte_pairs(Vec sum, Vec a, Vec b) {
+#if defined(USE_AVX512) || defined(USE_AVX2)
+    Vec products;
+    __asm__ volatile("vpmaddubsw %3, %2, %1\n\tvpmaddwd %4, %1, %1\n\tvpaddd %1, %0, %0"
+                     : "+v"(sum), "=&v"(products)
+#if defined(USE_AVX512)
+                     : "v"(a), "v"(b), "v"(splat_int(0x10001)));
+#else /* No register is left for the ones. */
+                     : "v"(a), "v"(b), "m"(WORDS_OF_ONE));
+#endif
+#endif
+    return sum;
+}
+
+/* a is unsigned on x86, and signed on Arm. */
+INLINE Vec add_byte_dots(Vec sum, Vec a, Vec b) {
+#if defined(USE_AVX512)
+    __asm__ volatile("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+#elif defined(USE_AVX2)
+    __asm__ volatile("%{vex%} vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+#elif defined(__aarch64__) && LANES == 4
+    __asm__(".arch armv8.2-a+dotprod\n\tsdot %0.4s, %1.16b, %2.16b" : "+w"(sum) : "w"(a), "w"(b));
+#endif
+    return sum;
+}

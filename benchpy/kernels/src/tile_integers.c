@@ -1,0 +1,62 @@
+/* The register tile's instances for integers, apart so that they compile beside the others. */
+#include "tile_loops.h"
+
+#if defined(__aarch64__)
+#include <sys/auxv.h>
+#elif defined(USE_AVX2)
+#include <cpuid.h>
+#endif
+
+#if defined(USE_AVX512) || defined(USE_AVX2)
+#define EACH_PRODUCT(X, ...)                                                                       \
+    X(WORDS, __VA_ARGS__) X(BYTE_PAIRS, __VA_ARGS__) X(BYTE_DOTS, __VA_ARGS__)
+#elif defined(__aarch64__) && LANES == 4
+#define EACH_PRODUCT(X, ...) X(WORDS, __VA_ARGS__) X(BYTE_DOTS, __VA_ARGS__)
+#else
+#define EACH_PRODUCT(X, ...) X(WORDS, __VA_ARGS__)
+#endif
+
+int has_products(Products products) {
+#if defined(USE_AVX512)
+    return products != BYTE_DOTS || __builtin_cpu_supports("avx512vnni");
+#elif defined(USE_AVX2)
+    unsigned features = 0, unused;
+    __get_cpuid_count(7, 1, &features, &unused, &unused, &unused);
+    return products != BYTE_DOTS || features >> 4 & 1; /* AVX-VNNI */
+#elif defined(__aarch64__) && LANES == 4
+    return products == BYTE_DOTS ? getauxval(AT_HWCAP) >> 20 & 1
+                                 : products != BYTE_PAIRS; /* asimddp */
+#else
+    return products != BYTE_DOTS && products != BYTE_PAIRS;
+#endif
+}
+
+#define DEFINE_ONE(products, arrangement, rows, vectors)                                           \
+    static void products##_##arrangement##_##rows##x##vectors(const Tile *tile,                    \
+                                                              const Panel *panel) {                \
+        multiply(rows, vectors, products, arrangement, tile, panel);                               \
+    }
+#define LIST_ONE(products, arrangement, rows, vectors)                                             \
+    [products][arrangement == LANEWISE ? 0 : vectors][rows - 1] =                                  \
+        products##_##arrangement##_##rows##x##vectors,
+
+/* A lanewise tile has a vector of sums for each value in a cell. */
+#if TILE_VECTORS == 4
+#define LANEWISE_FORMS(X, rows) X(WIDENED, LANEWISE, rows, 2) X(BYTE_DOTS, LANEWISE, rows, 4)
+#else
+#define LANEWISE_FORMS(X, rows) X(WIDENED, LANEWISE, rows, 2)
+#endif
+#define DEFINE(rows, vectors) EACH_PRODUCT(DEFINE_ONE, BROADCAST, rows, vectors)
+#define LIST(rows, vectors) EACH_PRODUCT(LIST_ONE, BROADCAST, rows, vectors)
+#define DEFINE_LANEWISE(rows, unused) LANEWISE_FORMS(DEFINE_ONE, rows)
+#define LIST_LANEWISE(rows, unused) LANEWISE_FORMS(LIST_ONE, rows)
+
+EACH_TILE_SIZE(DEFINE)
+EACH_HEIGHT(DEFINE_LANEWISE, 0)
+static TileInstance *const instances[BYTE_DOTS + 1][TILE_VECTORS + 1][TILE_ROWS] = {
+    EACH_TILE_SIZE(LIST) EACH_HEIGHT(LIST_LANEWISE, 0)};
+
+void multiply_integers(const Tile *tile, const Panel *panel) {
+    int vectors = tile->arrangement == LANEWISE ? 0 : (panel->columns - 1) / LANES + 1;
+    instances[tile->products][vectors][tile->rows - 1](tile, panel);
+}
