@@ -2,9 +2,10 @@
 
 import sys
 
-from benchmarks import accuracy, gates, kernels, scaling, verdicts
+from benchmarks import accuracy, fusion, gates, kernels, scaling, verdicts
 
 _OTHERS = {
+    "fusion": fusion.report,
     "scaling": scaling.report,
     "verdicts": verdicts.report,
     "gate": gates.report,

@@ -13,6 +13,7 @@ from benchpy.harness.supervisor import Worker
 
 _PASSES = {"forward": "FWD_B", "backward data": "BWD_D", "backward weights": "BWD_WB"}
 _LAYOUTS = "--tag=abx,axb,aBx8b"
+_INT8 = "--conv --dt=u8:s8:u8 --dir=FWD_I"
 SETS = {
     **{
         f"conv {algorithm}, {name}": f"--conv --alg={algorithm} --dir={direction} speed"
@@ -24,6 +25,20 @@ SETS = {
     "conv auto, forward, other networks": "--conv --alg=auto assorted",
     "conv auto, forward, AVX2": "--isa=avx2 --conv --alg=auto speed",
     "conv direct, forward, AVX2": "--isa=avx2 --conv speed",
+    "conv int8": f"{_INT8} speed",
+    "conv int8, full range": f"--fill=extreme {_INT8} speed",
+    "conv int8, AVX2": f"--isa=avx2 {_INT8} speed",
+    "conv int8, AVX2, full range": f"--isa=avx2 --fill=extreme {_INT8} speed",
+    **{
+        f"{driver}, {name}": f"--{driver} --dir={direction} speed"
+        for driver in ("deconv", "ip")
+        for name, direction in _PASSES.items()
+    },
+    "softmax, forward": "--softmax --alg=SOFTMAX,LOGSOFTMAX speed",
+    "softmax, backward": "--softmax --dir=BWD_D --alg=SOFTMAX,LOGSOFTMAX speed",
+    "shuffle": "--shuffle --dir=FWD_D,BWD_D --tag=abx,axb,aBx16b speed",
+    "concat": "--concat --stag=abx,axb,aBx16b speed",
+    "sum": "--sum speed",
     "pool": f"--pool --dir=FWD_D,BWD_D {_LAYOUTS} speed",
     "lrn": f"--lrn --dir=FWD_D,BWD_D {_LAYOUTS} speed",
     "bnorm": f"--bnorm --dir=FWD_D,BWD_DW {_LAYOUTS} speed",
@@ -32,6 +47,8 @@ SETS = {
     "rnn, forward": "--rnn speed",
     "rnn, backward": "--rnn --prop=BWD_DW speed",
 }
+# Their plain C++ in oneDNN is a matrix product or a vectorised copy, and so no scalar code.
+_ALWAYS_TUNED = ["conv", "deconv", "ip", "rnn", "concat", "sum"]
 _CHARTED = "conv auto, forward"
 TIMING = "--mode=P --max-ms-per-prb=200"
 
@@ -55,7 +72,7 @@ def _measure(words: str) -> pd.DataFrame:
     """One row per case. `ratio` is against a JIT kernel, and `share` against a copy."""
     rows = rows_of(f"--backend=native,onednn {TIMING} {words}").set_index("problem")
     ours, theirs = rows[rows.backend == "native"], rows[rows.backend == "onednn"]
-    is_tuned = theirs.impl.fillna("").str.contains("jit|brg") | ours.driver.isin(["conv", "rnn"])
+    is_tuned = theirs.impl.fillna("").str.contains("jit|brg") | ours.driver.isin(_ALWAYS_TUNED)
     is_tuned &= theirs.time_min_ms.notna()
     sizes = ours.bytes[~is_tuned]
     rates = _limits(ours, sizes.tolist())["gbps"] if len(sizes) else []
