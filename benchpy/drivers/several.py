@@ -52,7 +52,7 @@ class SeveralSources(Problem):
 
     def spell_tags(self, given: tuple[str, ...]) -> None:
         """As benchdnn prints them: one for each source, unless all are the default."""
-        tag_list = ("abx",) if set(given) == {"abx"} else given
+        tag_list = ("abx",) if given == ("abx",) * self.source_count else given
         if len(tag_list) == 1 and tag_list != ("abx",):
             tag_list *= self.source_count
         object.__setattr__(self, "stag", tag_list)

@@ -121,7 +121,10 @@ class Softmax(Problem):
 
     def data_sets(self) -> list[DataSet]:
         if self.dir == "BWD_D":
-            return [DataSet(own_fills={"dst": fills.scaled(2)}, derive=self._derive)]
+            usual = DataSet(own_fills={"dst": fills.scaled(2)}, derive=self._derive)
+            # The true gradient of a line of one element is 0. The formula holds for any dst.
+            loose = DataSet(own_fills={"dst": fills.scaled(1 / 4, signed=False)})
+            return [usual] + [loose] * (self.shape.dims[self.axis] == 1)
         if is_integer(self.sdt):  # Over their whole range, one element takes a line's whole sum.
             return [DataSet(own_fills={"src": fills.whole(4, self.sdt != "u8")}), DataSet()]
         return [DataSet(own_fills={"src": each}) for each in (fills.scaled(2), self._far_apart)]

@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 
 # An output's name, its sums, the magnitudes of their terms, and the index of the first.
 _Pieces = Iterator[tuple[str, Array, Array, int]]
+# A factor counts as at least so large that the bound covers denormals taken for zero.
+_LEAST_MAGNITUDE = SMALLEST_NORMAL / UNIT_ROUNDOFF
 
 
 class Sums:
@@ -94,14 +96,14 @@ class Sums:
         for images in self._chunks():
             values += self._math.backward_weights(src[images], diff_dst[images])
             summed += np.abs(diff_dst[images]).sum(axis=0, dtype=np.float64)
+        summed = np.maximum(summed, len(src) * _LEAST_MAGNITUDE)
         yield "diff_weights", values, self._math.backward_weights(self._largest(src), summed), 0
         if self._problem.bias_type:
             yield "diff_bias", backward_bias(diff_dst), backward_bias(summed), 0
 
     def _largest(self, tensor: Array) -> Array:
         """One image with a plane per group, holding the tensor's largest magnitude."""
-        # At least so large that the bound covers denormals taken for zero.
-        largest = max(named_fills.largest(tensor), SMALLEST_NORMAL / UNIT_ROUNDOFF)
+        largest = max(named_fills.largest(tensor), _LEAST_MAGNITUDE)
         return np.broadcast_to(largest, (1, self._problem.groups, *tensor.shape[2:]))
 
     def _chunks(self) -> Iterator[slice]:

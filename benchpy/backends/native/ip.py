@@ -5,7 +5,7 @@ Integers, and outputs too few to fill a vector, take convolution's kernel.
 
 from math import prod
 
-from benchpy.backends.native import conv_direct, conv_integers, conv_totals, copies
+from benchpy.backends.native import conv_direct, conv_integers, conv_totals, conv_weights, copies
 from benchpy.backends.native.conv_panels import Panels as ConvPanels
 from benchpy.backends.native.kernels import Fields, kernels_for
 from benchpy.backends.native.matmul import Panels, panel_width, product_fields
@@ -21,6 +21,8 @@ def prepare(problem: Ip, _: Tensors, context: Context) -> Plan:
         return conv_integers.prepare(problem, context)
     if problem.is_forward and ConvPanels(problem, context).arrangement == "DOTS":
         return conv_direct.prepare(problem, context)
+    if problem.is_for_weights and not problem.shape.mb:  # A product of no depth writes nothing.
+        return conv_weights.prepare(problem, context)
     planner = _Planner(problem, context)
     passes = {"BWD_D": planner.backward_data} | dict.fromkeys(
         ("BWD_W", "BWD_WB"), planner.for_weights
