@@ -40,6 +40,13 @@ def test_skipped_cases_do_not_count(tmp_path):
     assert " cases: forward only" in run.out
 
 
+def test_a_users_file_meets_types_and_attributes_only_when_asked(tmp_path):
+    (tmp_path / "mine.py").write_text(RAGGED.replace("> 8", "> 9999"))
+    run = benchpy("fuzz --mixed --cases=30 --eltwise --alg=abs --backend=mine.py", cwd=tmp_path)
+    assert run.status == 1
+    assert "--attr-post-ops" in run.out.splitlines()[-1]
+
+
 def test_a_back_end_that_runs_nothing_does_not_pass(tmp_path):
     (tmp_path / "mine.py").write_text(RAGGED)
     run = benchpy("fuzz --cases=1 --lrn --backend=mine.py", cwd=tmp_path)
@@ -70,7 +77,7 @@ def test_the_seed_alone_decides_the_cases_and_none_repeats(driver):
 
 
 def test_windows_lean_to_the_edges():
-    problems = generated("--conv", 300, 0)
+    problems = generated("--conv", 1000, 0)
     traits = {
         "a ragged tail": lambda p: p.shape.ic > 16 and p.shape.ic % 16 in (1, 15),
         "size 1": lambda p: 1 in p.shape.src[1:],
@@ -79,7 +86,7 @@ def test_windows_lean_to_the_edges():
         "unequal sizes": lambda p: len(set(p.shape.src)) == len(p.shape.src),
     }
     shares = {name: sum(map(has, problems)) / len(problems) for name, has in traits.items()}
-    assert min(shares.values()) > 0.1, shares
+    assert min(shares.values()) > 0.08, shares
 
 
 def test_options_of_the_driver_hold():

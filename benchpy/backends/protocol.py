@@ -35,6 +35,11 @@ class Context(Protocol):
     def engine(self) -> str:
         """cpu, gpu or gpu:N."""
 
+    @property
+    def handover(self) -> dict[int, object]:
+        """Shared by the plans of a net. A library that allocates its own results can leave each
+        here, under the address of the buffer that it stands for, for the next plan to take."""
+
     def tensor(self, name: str, preferred: Layout | str = "abx") -> Tensor:
         """Place a tensor: filled if it is an input, poisoned if not.
 

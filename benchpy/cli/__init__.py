@@ -92,8 +92,13 @@ def run(ctx: click.Context, words: tuple[str, ...]) -> None:
 @click.option(
     "--failures", type=click.IntRange(1), default=1, show_default=True, help="Stop after so many."
 )
+@click.option(
+    "--mixed/--plain",
+    default=None,
+    help="Draw data types and attributes too, or keep to f32. Default: plain for a FILE.py.",
+)
 @click.argument("words", nargs=-1, type=click.UNPROCESSED, metavar="--DRIVER [options]")
-def fuzz(cases: int, failures: int, words: tuple[str, ...]) -> None:
+def fuzz(cases: int, failures: int, mixed: bool | None, words: tuple[str, ...]) -> None:
     """Check generated edge shapes, and shrink a failure to a small command.
 
     It takes the options of a run, such as --backend, --seed and --fill. An option of the driver
@@ -105,7 +110,25 @@ def fuzz(cases: int, failures: int, words: tuple[str, ...]) -> None:
     """
     from benchpy.cli.fuzzing import fuzz
 
-    sys.exit(fuzz(words, cases, failures))
+    sys.exit(fuzz(words, cases, failures, mixed))
+
+
+@main.command(context_settings={"ignore_unknown_options": True}, options_metavar="")
+@click.argument("words", nargs=-1, type=click.UNPROCESSED, metavar="FILE [options]")
+def net(words: tuple[str, ...]) -> None:
+    """Check and time a chain of layers, forward and backward.
+
+    FILE is a batch file of forward passes, or a bundled one: alexnet_train, alexnet or vgg16.
+    Gradients flow back unless the layers have --dir=FWD_I. It takes the options of a run. An option
+    of a driver holds for every layer that can take it.
+
+    \b
+    benchpy net alexnet_train --alg=auto --backend=native,onednn,torch
+    benchpy net vgg16 --mb=1 --csv=vgg16.csv
+    """
+    from benchpy.cli.net import net
+
+    sys.exit(net(words))
 
 
 @main.command(context_settings={"ignore_unknown_options": True})

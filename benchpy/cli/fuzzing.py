@@ -7,7 +7,7 @@ from itertools import islice
 
 import click
 
-from benchpy.cli.problems import showing
+from benchpy.cli.problems import exit_status, showing
 from benchpy.harness.fuzzing import Drawn, Fuzzer
 from benchpy.harness.result import FAILED, SKIPPED, Result
 from benchpy.harness.session import Session
@@ -19,9 +19,9 @@ _MOST_SKIPS_PER_CASE = 50
 _REASONS_SHOWN = 8
 
 
-def fuzz(words: Sequence[str], count: int, most_failures: int) -> int:
+def fuzz(words: Sequence[str], count: int, most_failures: int, mixed: bool | None) -> int:
     """Return the exit status."""
-    fuzzer, skips, smallest = Fuzzer(words), Counter[str](), dict[str, Result]()
+    fuzzer, skips, smallest = Fuzzer(words, mixed), Counter[str](), dict[str, Result]()
     with Session(fuzzer.job) as session, showing(session) as display:
         for done, (drawn, results) in enumerate(_executed(fuzzer, session, count, skips), 1):
             results = [replace(r, case=replace(r.case, progress=done / count)) for r in results]
@@ -37,9 +37,7 @@ def fuzz(words: Sequence[str], count: int, most_failures: int) -> int:
     for command, failure in smallest.items():
         click.echo("\n".join(["", *text.notes(failure)]))
         click.echo(f"shrunk ({'; '.join(text.causes(failure))}): {command}")
-    if objection := session.objection():
-        click.echo(f"benchpy: {objection}", err=True)
-    return 0 if session.is_ok else 1
+    return exit_status(session)
 
 
 def _executed(

@@ -20,6 +20,10 @@ def run_problems(words: Sequence[str]) -> int:
             results = session.runner.run(case)
             session.record(results)
             display.add(results)
+    return exit_status(session)
+
+
+def exit_status(session: Session) -> int:
     if objection := session.objection():
         click.echo(f"benchpy: {objection}", err=True)
     return 0 if session.is_ok else 1

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from math import prod, sqrt
+from typing import Self
 
 import numpy as np
 
@@ -134,6 +135,9 @@ class Bnorm(Problem):
                 "diff_shift": self.dir == "BWD_DW" and "H" in flags and result,
             }
         return {name: spec for name, spec in specs.items() if isinstance(spec, TensorSpec)}
+
+    def parameter_pass(self) -> Self | None:
+        return self._with(dir="BWD_DW") if {"C", "H"} & set(self.flags) else None
 
     def ops(self) -> int:
         """Per element: three to normalize, and four for the statistics. Backward, five more."""

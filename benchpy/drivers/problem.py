@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache, partial
 from itertools import product
 from math import prod
@@ -162,6 +162,22 @@ class Problem(ABC):
         if any(step.kind == "sum" for step in self.post_ops):
             specs["dst"] = specs["dst"]._replace(role=Role.ACCUMULATOR)
         return specs
+
+    def data_pass(self) -> Self:
+        """Of a forward problem: the one that takes a gradient back to src."""
+        return self._with(dir="BWD_D")
+
+    def parameter_pass(self) -> Self | None:
+        """Of a forward problem: the one that gives its parameters' gradients, if it has any."""
+        return None
+
+    def with_tag(self, tensor: str, tag: str) -> Self:
+        """With the option that lays out this tensor, and perhaps others, set to a tag."""
+        own = f"{tensor.removeprefix('diff_')[0]}tag"
+        return self._with(**{own if own in options_of(type(self)) else "tag": tag})
+
+    def _with(self, **fields: Any) -> Self:
+        return replace(self, **fields)
 
     def data_sets(self) -> list[DataSet]:
         """Those of the default fill. A check runs on each, and timing on the first."""

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from math import prod
+from typing import Self
 
 import numpy as np
 
@@ -125,6 +126,9 @@ class Reorder(Problem):
         return {
             name: tuple(dim for dim in dims if not int(mask) >> dim & 1) for name, mask in masks
         }
+
+    def data_pass(self) -> Self:
+        return self._with(sdt=self.ddt, ddt=self.sdt, stag=self.dtag, dtag=self.stag, oflag="")
 
     def quantized(self) -> dict[str, int]:
         kinds = ("scales", "zero_points")

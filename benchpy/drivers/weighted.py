@@ -193,6 +193,12 @@ class Weighted(WindowProblem):
             specs[bias] = TensorSpec(role, self.shape.dst[1:2], self.bias_type)
         return specs
 
+    def data_pass(self) -> Self:
+        return self._with(dir="BWD_D", bia_dt="undef")
+
+    def parameter_pass(self) -> Self:
+        return self._with(dir="BWD_WB" if self.dir == "FWD_B" else "BWD_W")
+
     def quantized(self) -> dict[str, int]:
         per_oc = 3 if self.shape.groups else 1
         masks = {"src_scales": COMMON, "wei_scales": per_oc, "dst_scales": PER_CHANNEL}

@@ -11,6 +11,9 @@ from benchpy.harness.supervisor import Worker, WorkerLost
 from benchpy.harness.timing import Budget
 from benchpy.syntax.case import Case
 
+# Noise comes in bursts of seconds, so back ends take turns much more often than that.
+_LONGEST_TURN = 0.1
+
 
 @dataclass
 class Attempt:
@@ -27,10 +30,12 @@ class Attempt:
     timed_seconds: float = 0.0
     elapsed: float = 0.0
     loss: WorkerLost | None = None
+    # The request that takes samples.
+    sampling: str = "sample"
 
     def start(self) -> None:
         measurement = self.case.settings.measurement
-        self._ask("start", case=self.request, mode=measurement.mode, timed=measurement.times)
+        self.ask("start", case=self.request, mode=measurement.mode, timed=measurement.times)
 
     def wants_samples(self, budget: Budget) -> bool:
         unfinished = self.timed_seconds < budget.seconds or len(self.samples) < budget.least
@@ -38,8 +43,8 @@ class Attempt:
 
     def take_turn(self, seconds: float, budget: Budget) -> list[float]:
         """Return the new samples: one at least, unless the kernel fails."""
-        reply = self._ask(
-            "sample",
+        reply = self.ask(
+            self.sampling,
             seconds=seconds,
             most=budget.most - len(self.samples),
             warm_up=budget.warms_up and (not self.samples or self.worker.is_paused),
@@ -52,13 +57,13 @@ class Attempt:
 
     def finish(self) -> None:
         if self.verdict.is_sound:
-            self._ask("finish")
+            self.ask("finish")
 
     def result(self, device: str = "") -> Result:
         timing = Timing.of(self.samples) if self.samples and self.verdict.is_sound else None
         return Result(self.case, self.target, self.verdict, timing, self.elapsed * 1000, device)
 
-    def _ask(self, method: str, /, **arguments: Any) -> dict[str, Any]:
+    def ask(self, method: str, /, **arguments: Any) -> dict[str, Any]:
         if self.case.settings.measurement.times:
             for rival in self.rivals:
                 rival.pause()
@@ -72,3 +77,10 @@ class Attempt:
             self.loss = error
         self.elapsed += perf_counter() - start
         return reply
+
+
+def take_turns(attempts: Sequence[Attempt], budget: Budget) -> None:
+    turn = min(budget.seconds / (2 if attempts[1:] else 1) or _LONGEST_TURN, _LONGEST_TURN)
+    while waiting := [each for each in attempts if each.wants_samples(budget)]:
+        for attempt in waiting:
+            attempt.take_turn(turn, budget)

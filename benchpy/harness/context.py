@@ -25,6 +25,16 @@ class Limits(NamedTuple):
     engine: str = "cpu"
 
 
+class Neighbours(NamedTuple):
+    """What a plan in a net shares with the plans before it."""
+
+    tensors: Mapping[str, Tensor] = {}
+    handover: dict[int, object] | None = None
+
+
+ALONE = Neighbours()
+
+
 class _Input(NamedTuple):
     name: str
     layout: Layout
@@ -36,14 +46,20 @@ class GuardedContext:
     """Implements `backends.protocol.Context`."""
 
     def __init__(
-        self, problem: Problem, inputs: Tensors, limits: Limits, placement: Placement
+        self,
+        problem: Problem,
+        inputs: Tensors,
+        limits: Limits,
+        placement: Placement,
+        neighbours: Neighbours = ALONE,
     ) -> None:
         self.threads, self.isa, self.engine = limits.threads, limits.isa, limits.engine
         self._specs = problem.tensors()
         self._values = dict(inputs)
         self._limits = limits
         self._placement = placement
-        self._tensors: dict[str, Tensor] = {}
+        self.handover = {} if neighbours.handover is None else neighbours.handover
+        self._tensors = dict(neighbours.tensors)
         self._inputs: list[_Input] = []
         self._buffers: list[tuple[str, Buffer]] = []
 

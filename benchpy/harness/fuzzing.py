@@ -1,5 +1,6 @@
 """Generated cases, and shrinking one that fails."""
 
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from random import Random
 from time import monotonic
@@ -15,6 +16,8 @@ from benchpy.syntax.job import Job
 # This many draws in a row without a new valid case mean that the options leave none.
 _MOST_MISSES = 2000
 _LONGEST_SHRINKING = 180.0
+_TYPE_OPTIONS = ("dt", "sdt", "ddt", "cfg")
+_EXTRA_OPTIONS = ("bia_dt", "scaling", "oflag", "attr_rounding_mode")
 
 
 class Drawn(NamedTuple):
@@ -25,7 +28,8 @@ class Drawn(NamedTuple):
 class Fuzzer:
     """`words` name one driver. Options of that driver among them hold for every case."""
 
-    def __init__(self, words: Sequence[str]) -> None:
+    def __init__(self, words: Sequence[str], mixed: bool | None = None) -> None:
+        """`mixed` draws types and attributes too; by default, unless a user's file is run."""
         drivers = [DRIVERS[word[2:]] for word in words if word[2:] in DRIVERS and word[:2] == "--"]
         if len(drivers) != 1:
             raise InputError(f"fuzz needs one driver: {', '.join(f'--{each}' for each in DRIVERS)}")
@@ -33,7 +37,10 @@ class Fuzzer:
             if not word.startswith("-") or word == "-" or word.startswith("--batch"):
                 raise InputError(f"{word!r}: fuzz makes its own problems, and takes only options")
         self._driver, self._words = drivers[0], words
+        self._mixed = bool(mixed)
         self.job = self._first_job()
+        if mixed is None:
+            self._mixed = not any(each.endswith(".py") for each in self.job.options.backend)
 
     def cases(self, seed: int) -> Iterator[Drawn]:
         """Each is valid and new, and they depend on the seed alone."""
@@ -79,6 +86,7 @@ class Fuzzer:
 
     def _job(self, dice: Dice) -> Job:
         options, descriptor = self._driver.sample(dice)
+        options = options if self._mixed else _plain(self._driver.driver, options)
         given = {word.partition("=")[0] for word in self._words}
         words = (f"--{name.replace('_', '-')}={value}" for name, value in options.items())
         drawn = [word for word in words if word.partition("=")[0] not in given]
@@ -91,6 +99,18 @@ class Fuzzer:
             return None
         valid = [case for case in cases if case.problem.skip_reason() != INVALID_CASE]
         return Drawn(dice.pick("alternative", valid), dice.rolled) if valid else None
+
+
+def _plain(driver: str, options: Mapping[str, object]) -> Mapping[str, object]:
+    """In f32 and without attributes, unless converting is all that the driver does."""
+    kept = {name: value for name, value in options.items() if not name.startswith(_EXTRA_OPTIONS)}
+    if driver == "reorder":
+        return kept
+    return {
+        name: re.sub(r"\w+", "f32", str(value)) if name in _TYPE_OPTIONS else value
+        for name, value in kept.items()
+        if not name.startswith("attr_")
+    }
 
 
 def _below(number: int) -> list[int]:

@@ -91,6 +91,8 @@ class Result:
     elapsed_ms: float = 0.0
     # The name of the GPU, if it ran on one.
     device: str = ""
+    # The command's words, where the case alone would not run on the same data.
+    given_words: tuple[str, ...] = ()
 
     @property
     def words(self) -> list[str]:
@@ -103,7 +105,7 @@ class Result:
 
     @property
     def command(self) -> str:
-        return shlex.join(["benchpy", *self.words])
+        return shlex.join(["benchpy", *(self.given_words or self.words)])
 
     @property
     def gflops(self) -> float | None:

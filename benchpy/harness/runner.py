@@ -10,7 +10,7 @@ from zlib import crc32
 
 from benchpy.errors import InputError, quoted
 from benchpy.harness import machine, result
-from benchpy.harness.attempt import Attempt
+from benchpy.harness.attempt import Attempt, take_turns
 from benchpy.harness.result import Result, Target, Verdict
 from benchpy.harness.supervisor import Worker, WorkerLost
 from benchpy.harness.timing import Budget
@@ -18,8 +18,6 @@ from benchpy.syntax.case import Case
 from benchpy.syntax.options import option_words
 from benchpy.syntax.settings import RunOptions, gpu_index
 
-# Noise comes in bursts of seconds, so back ends take turns much more often than that.
-_LONGEST_TURN = 0.1
 # Asking how much is free takes longer than a case this small.
 _ALWAYS_FITS = 32 << 20
 _LONGEST_GPU_START = 120.0
@@ -61,7 +59,7 @@ class Runner:
     def run(self, case: Case, only: Target | None = None, dumps: bool = True) -> list[Result]:
         """One result for each target, or for `only` that one."""
         attempts = [each for each in self.attempts(case, dumps) if only in (None, each.target)]
-        if verdict := self._verdict_without_running(case):
+        if verdict := self.verdict_without_running(case):
             shown = attempts[:1] if verdict.status == result.LISTED else attempts
             return [Result(case, attempt.target, verdict) for attempt in shown]
         _run_together(case, attempts)
@@ -126,7 +124,7 @@ class Runner:
             "dump": dump and str(Path(dump, name)),
         }
 
-    def _verdict_without_running(self, case: Case) -> Verdict | None:
+    def verdict_without_running(self, case: Case) -> Verdict | None:
         measurement, settings, _ = case.settings
         if case.number < settings.start:
             return Verdict(result.SKIPPED, "Skip-start option hit")
@@ -144,11 +142,7 @@ def _run_together(case: Case, attempts: list[Attempt]) -> None:
     for attempt in attempts:
         attempt.start()
     if case.settings.measurement.times:
-        budget = Budget.of(case.settings.measurement)
-        turn = min(budget.seconds / min(len(attempts), 2) or _LONGEST_TURN, _LONGEST_TURN)
-        while waiting := [each for each in attempts if each.wants_samples(budget)]:
-            for attempt in waiting:
-                attempt.take_turn(turn, budget)
+        take_turns(attempts, Budget.of(case.settings.measurement))
         for attempt in attempts:
             attempt.finish()
     for attempt in attempts:

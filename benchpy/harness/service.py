@@ -1,7 +1,7 @@
 """The requests that a worker answers. Arguments and answers are plain JSON values.
 
 With `native@PYTHON` the two ends are different versions of benchpy. So a change may add keys to a
-case, a verdict or the greeting, and anything more raises `PROTOCOL`.
+case, a verdict or the greeting, or requests that the greeting announces. Anything more raises `PROTOCOL`.
 """
 
 from collections.abc import Callable
@@ -15,6 +15,7 @@ from benchpy.harness.last_words import LastWords
 from benchpy.harness.result import FAILED, SKIPPED, Verdict
 from benchpy.harness.timing import Stopwatch
 from benchpy.harness.trial import Trial
+from benchpy.net.service import NetService
 from benchpy.syntax.cold_cache import COLD_CACHE
 from benchpy.syntax.job import read_problem
 
@@ -37,6 +38,7 @@ class Service:
         self._backend, self._threads, self._isa = backend, threads, isa
         self._last_words = LastWords(last_words)
         self._last_words.catch_faults()
+        self.net = NetService(backend, threads, isa, self._last_words.note)
         self._dump = ""
         self._trial: Trial | None = None
         self._stopwatch: Stopwatch | None = None

@@ -1,7 +1,7 @@
 """A run from start to end: its workers, its totals and its report files."""
 
 import signal
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from threading import current_thread, main_thread
 from typing import Self
@@ -9,6 +9,8 @@ from typing import Self
 from benchpy.harness.result import FAILED, Result
 from benchpy.harness.runner import Runner
 from benchpy.reports.files import report_files
+from benchpy.reports.records import Cell
+from benchpy.reports.row import Row
 from benchpy.reports.run_files import RunFiles
 from benchpy.reports.tally import Tally
 from benchpy.syntax.job import Job
@@ -17,8 +19,9 @@ from benchpy.syntax.job import Job
 class Session:
     """A context manager. Entering it raises InputError for what cannot be loaded or written."""
 
-    def __init__(self, job: Job) -> None:
-        self.job = job
+    def __init__(self, job: Job, own_columns: Sequence[str] = ()) -> None:
+        """A command may add columns to the reports."""
+        self.job, self._own_columns = job, own_columns
         self.runner = Runner(job.options, job.only_lists, job.engines)
 
     def __enter__(self) -> Self:
@@ -28,7 +31,7 @@ class Session:
             # Opened last, so that a mistake elsewhere leaves an existing report as it is.
             options = self.job.options
             files = stack.enter_context(report_files(options.reports, self.job.input_files()))
-            self._files = RunFiles(files, options, self.tally)
+            self._files = RunFiles(files, options, self.tally, self._own_columns)
             self._stack = stack.pop_all()
         return self
 
@@ -37,10 +40,15 @@ class Session:
             if not error_type:
                 self._files.finish()
 
-    def record(self, results: list[Result]) -> None:
+    def record(self, results: list[Result], **own_cells: Cell) -> None:
         with interrupt_deferred():
             self.tally.add(results)
-            self._files.add(results)
+            self._files.add(results, own_cells)
+
+    def record_rows(self, rows: list[Row]) -> None:
+        """Rows that sum up others, and so count as no test."""
+        with interrupt_deferred():
+            self._files.add_rows(rows, {})
 
     def objection(self) -> str:
         return self.tally.objection(self.job.options.strict)

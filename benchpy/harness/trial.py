@@ -16,7 +16,7 @@ from benchpy.errors import Unsupported, users_traceback
 from benchpy.harness import dump, result
 from benchpy.harness.cold_cache import evictor
 from benchpy.harness.compare import Comparison
-from benchpy.harness.context import GuardedContext, Limits, PlainInputs
+from benchpy.harness.context import ALONE, GuardedContext, Limits, Neighbours, PlainInputs
 from benchpy.harness.last_words import Extent
 from benchpy.harness.result import Verdict
 from benchpy.harness.timing import Stopwatch
@@ -37,7 +37,7 @@ class Wrong(Exception):
     """The kernel failed; the message is the reason, if the mismatches need one."""
 
 
-class _Data(NamedTuple):
+class Data(NamedTuple):
     fill: str
     number: int
     data_set: DataSet
@@ -61,7 +61,7 @@ class Trial:
         fills: Sequence[str] = (DEFAULT,),
         note: Note = lambda *_: None,
     ) -> None:
-        self._backend, self._problem, self._limits, self._seed = backend, problem, limits, seed
+        self._backend, self.problem, self._limits, self._seed = backend, problem, limits, seed
         self._fills, self._note = fills, note
         self._specs = problem.tensors()
         self._outputs = {name: s for name, s in self._specs.items() if s.role.is_written}
@@ -71,10 +71,10 @@ class Trial:
         self._status = result.EXECUTED
         self._comparison: Comparison | None = None
         # The first data set, which timing uses too, and the outputs that passed on it.
-        self._first: _Data | None = None
+        self._first: Data | None = None
         self._checked_outputs: Tensors = {}
         # What a failure is about.
-        self._data: _Data | None = None
+        self._data: Data | None = None
         self._suspect_outputs: Tensors = {}
         self._timed: _Prepared | None = None
 
@@ -87,10 +87,10 @@ class Trial:
 
     def check(self) -> None:
         """The first data set meets a guard page at either end, and a plan that was used before."""
-        self._comparison = Comparison()
+        self._start_check()
         second_call = self._second_call(self.fill())
         for fill in self._fills:
-            for number in range(len(self._problem.data_sets_of(fill))):
+            for number in range(len(self.problem.data_sets_of(fill))):
                 inputs = self.fill(fill, number)
                 outputs = self._run(self._prepare(inputs, _CHECK_PLACEMENTS[number % 2]))
                 candidates = {"": outputs}
@@ -99,8 +99,7 @@ class Trial:
                 second_call = {}
                 self._compare(candidates)
                 self._checked_outputs = self._checked_outputs or outputs
-        says_nothing = self._comparison.total and self._comparison.zeros_would_pass
-        self._status = result.MISTRUSTED if says_nothing else result.PASSED
+        self._pass_check()
 
     def check_repeatable(self) -> None:
         for fill in self._fills:
@@ -134,16 +133,16 @@ class Trial:
         if self._first and self._first[:2] == key:
             self._data = self._first
         else:
-            data_set = self._problem.data_sets_of(key[0])[number]
+            data_set = self.problem.data_sets_of(key[0])[number]
             with self._phase("fill"):
-                self._data = _Data(*key, data_set, data_set.inputs(self._specs, self._seed, number))
+                self._data = Data(*key, data_set, data_set.inputs(self._specs, self._seed, number))
             self._first = self._first or self._data
         return self._data.inputs
 
     def dump(self, path: Path) -> str:
         if not self._data:
             return ""
-        return dump.save(path, self._problem, *self._data[2:], self._suspect_outputs)
+        return dump.save(path, self.problem, *self._data[2:], self._suspect_outputs)
 
     def verdict(self, status: str = "", reason: str = "", details: str = "") -> Verdict:
         found = self._comparison or Comparison()
@@ -171,12 +170,20 @@ class Trial:
         reason = f"{type(error).__name__}: {error}".removesuffix(": ")
         return self.verdict(result.FAILED, reason, users_traceback(error))
 
+    def _start_check(self) -> None:
+        self._comparison = Comparison()
+
+    def _pass_check(self) -> None:
+        assert self._comparison
+        says_nothing = self._comparison.total and self._comparison.zeros_would_pass
+        self._status = result.MISTRUSTED if says_nothing else result.PASSED
+
     def _second_call(self, inputs: Tensors) -> Tensors:
         """The outputs of a plan that was made for other data, and called on it once.
 
         They need no reference of their own, while whatever the plan kept spoils them.
         """
-        decoys, fixed = self._decoys(inputs), self._problem.fixed_inputs()
+        decoys, fixed = self._decoys(inputs), self.problem.fixed_inputs()
         prepared = self._prepare(decoys | {n: inputs[n] for n in fixed}, Placement.FLUSH_END)
         plan, context = prepared
         for values in ({name: decoys[name] for name in fixed}, inputs):
@@ -194,13 +201,15 @@ class Trial:
             return self._data.data_set.inputs(self._specs, self._seed + 1, 0)
         return {name: np.flip(values) for name, values in inputs.items()}
 
-    def _prepare(self, inputs: Tensors, placement: Placement) -> _Prepared:
+    def _prepare(
+        self, inputs: Tensors, placement: Placement, neighbours: Neighbours = ALONE
+    ) -> _Prepared:
         assert self._data
-        context = GuardedContext(self._problem, inputs, self._limits, placement)
+        context = GuardedContext(self.problem, inputs, self._limits, placement, neighbours)
         start = perf_counter()
         self._note(self._data[:2], [])
         with self._phase("create_prim"):
-            plan = self._backend.prepare(self._problem, PlainInputs(context, list(inputs)), context)
+            plan = self._backend.prepare(self.problem, PlainInputs(context, list(inputs)), context)
         if not isinstance(plan, Plan):
             raise Wrong(f"prepare returned {type(plan).__name__}, not a benchpy.Plan")
         if not context.accepts(str(plan.impl)):
@@ -235,7 +244,7 @@ class Trial:
         comparing = self._phases["compare"]
         # Infinities and NaN are answers like any other.
         with self._phase("compute_ref"), np.errstate(all="ignore"):
-            for expected in self._problem.expectations(*self._data[2:]):
+            for expected in self.problem.expectations(*self._data[2:]):
                 with self._phase("compare"):
                     for reason, outputs in candidates.items():
                         found[reason].add(expected, outputs[expected.output])

@@ -9,6 +9,7 @@ import os
 import resource
 import signal
 import sys
+from operator import attrgetter
 from typing import Any, TextIO
 
 from benchpy import backends
@@ -39,10 +40,10 @@ def main(name: str, threads: str, isa: str, last_words: str) -> None:
 
     service = Service(backend, int(threads), isa or isas[0], int(last_words))
     greeting = {"isa": isa or isas[0], "isas": isas, "description": backend.description}
-    reply(greeting | {"protocol": PROTOCOL})
+    reply(greeting | {"protocol": PROTOCOL, "runs_nets": True})
     for line in requests:
         method, arguments = json.loads(line)
-        reply(getattr(service, method)(**arguments))
+        reply(attrgetter(method)(service)(**arguments))
     return None
 
 

@@ -1,26 +1,36 @@
 """The reports of a run: each case is on disk as soon as it is done."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 from benchpy.harness import result as statuses
 from benchpy.harness.result import Result
 from benchpy.reports import junit, text
 from benchpy.reports.files import ReportFile
-from benchpy.reports.records import RecordFiles
+from benchpy.reports.records import Record, RecordFiles
 from benchpy.reports.row import COLUMNS, Row
 from benchpy.reports.tally import Tally
 from benchpy.syntax.settings import RunOptions
 
 
 class RunFiles:
-    def __init__(self, files: Mapping[str, ReportFile], options: RunOptions, tally: Tally) -> None:
+    def __init__(
+        self,
+        files: Mapping[str, ReportFile],
+        options: RunOptions,
+        tally: Tally,
+        own_columns: Sequence[str],
+    ) -> None:
         self._options, self._tally = options, tally
-        self._records = RecordFiles(files, COLUMNS) if options.csv or options.json else None
+        wanted = options.csv or options.json
+        self._records = RecordFiles(files, [*COLUMNS, *own_columns]) if wanted else None
         self._junit = junit.JUnitReport(files["junit"]) if options.junit else None
 
-    def add(self, results: list[Result]) -> None:
+    def add_rows(self, rows: Iterable[Row], own_cells: Record) -> None:
         if self._records:
-            self._records.add([vars(Row.of(each, self._options)) for each in results])
+            self._records.add([{**vars(each), **own_cells} for each in rows])
+
+    def add(self, results: list[Result], own_cells: Record) -> None:
+        self.add_rows((Row.of(each, self._options) for each in results), own_cells)
         if self._junit:
             self._junit.add(map(self._entry, results))
 

@@ -8,7 +8,7 @@ from benchpy.drivers.problem import Problem
 from benchpy.errors import InputError
 from benchpy.syntax.batch import BatchFiles
 from benchpy.syntax.case import Case
-from benchpy.syntax.reader import Reader
+from benchpy.syntax.reader import Group, Reader
 
 MOST_CASES = 20_000_000
 
@@ -44,12 +44,15 @@ class Job:
             *(each for each in self.options.backend if each.endswith(".py")),
         ]
 
+    def groups(self) -> Iterator[Group]:
+        return Reader(self.files, self._mode).groups(self._arguments)
+
     def cases(self, sharded: bool = True) -> Iterator[Case]:
         """The cases that `--match` and `--shard` keep. A shard keeps the whole run's numbers."""
         part, parts = self.options.shard if sharded else (1, 1)
         positions = count(1)
         number = 0
-        for group in Reader(self.files, self._mode).groups(self._arguments):
+        for group in self.groups():
             pattern = group.settings.selection.match
             for problem in group.driver.expand(group.shape, group.alternatives):
                 for _ in range(group.settings.globals.repeats_per_prb):
@@ -61,6 +64,14 @@ class Job:
                     if number % parts == part - 1:
                         yield case
                     number += 1
+
+
+def file_and_options(words: Sequence[str], wanted: str, hint: str) -> tuple[str, list[str]]:
+    """For a command that takes one file, anywhere among its options."""
+    names = [word for word in words if word == "-" or not word.startswith("-")]
+    if len(names) != 1:
+        raise InputError(f"{wanted}, not {len(names)}" if names else f"{wanted}; {hint}")
+    return names[0], [word for word in words if word != names[0]]
 
 
 def read_problem(words: Sequence[str]) -> Problem:

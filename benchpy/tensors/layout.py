@@ -87,6 +87,22 @@ class Layout:
     def is_blocked(self) -> bool:
         return any(len(dim) > 1 for dim in self.digits)
 
+    @property
+    def tag(self) -> str:
+        """The tag with the same order and blocks. It leaves out any gaps."""
+        # Of two dimensions with one stride, the inner has a size of 1.
+        dims = sorted(
+            range(len(self.shape)),
+            key=lambda d: (-self.digits[d][0].stride, self.digits[d][0].size == 1),
+        )
+        order = (tags.LETTERS[d].upper() if self.digits[d][1:] else tags.LETTERS[d] for d in dims)
+        blocks = sorted(
+            (-each.stride, each.size == 1, f"{each.size}{letter}")
+            for letter, (_, *inner) in zip(tags.LETTERS, self.digits, strict=False)
+            for each in inner
+        )
+        return "".join([*order, *(text for *_, text in blocks)])
+
     def offset(self, dim: int, index: int) -> int:
         """What one index adds to an element's place in the buffer."""
         return sum(index // digit.unit % digit.size * digit.stride for digit in self.digits[dim])

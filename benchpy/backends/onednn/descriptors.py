@@ -16,7 +16,7 @@ def describe(library: Library, spec: TensorSpec | None) -> Handle:
     if spec.dtype not in TYPES:
         raise Unsupported(NO_SUCH_TYPE)
     layout, common = spec.layout, (len(spec.shape), spec.shape, TYPES[spec.dtype])
-    tag = library.tags.get(tags.expand(spec.tag, len(spec.shape)))
+    tag = _tag_number(library, spec)
     if tag and not spec.strides:
         return library.create(
             "memory_desc_create_with_tag", *common, tag, destroy="memory_desc_destroy"
@@ -28,3 +28,16 @@ def describe(library: Library, spec: TensorSpec | None) -> Handle:
     return library.create(
         "memory_desc_create_with_strides", *common, strides, destroy="memory_desc_destroy"
     )
+
+
+def _tag_number(library: Library, spec: TensorSpec) -> int | None:
+    """Where a dimension has a size of 1, several blocked tags are one layout."""
+    tag, layout = tags.expand(spec.tag, len(spec.shape)), spec.layout
+    if tag in library.tags or not layout or not layout.is_blocked:
+        return library.tags.get(tag)
+    rank = len(spec.shape)
+    for name, number in library.tags.items():
+        is_alike = name[rank:] == tag[rank:] and sorted(name[:rank]) == sorted(tag[:rank])
+        if is_alike and layout.lies_as(name):
+            return number
+    return None

@@ -54,6 +54,7 @@ class Device:
         self.is_gpu = context.engine != "cpu"
         self._tensors: dict[str, torch.Tensor] = {}
         self._uploads: list[tuple[torch.Tensor, torch.Tensor]] = []
+        self._inputs: dict[int, torch.Tensor] = {}
         layouts = [spec.layout for spec in self._specs.values()]
         require(not any(each and each.is_blocked for each in layouts), "has no blocked layouts")
         require(all(prod(s.shape) for s in self._specs.values()), "is not run on empty tensors")
@@ -71,6 +72,8 @@ class Device:
         if name not in self._tensors:
             host = _from_numpy(self._context.tensor(name, preferred).logical())
             self._tensors[name] = self._uploaded(host) if self.is_gpu else host
+            if self._specs[name].role.is_filled:
+                self._inputs[host.data_ptr()] = host
         return self._tensors[name]
 
     def optional(self, name: str) -> torch.Tensor | None:
@@ -87,6 +90,8 @@ class Device:
             if spec.layout or spec.role is Role.ACCUMULATOR
         }
         latest: dict[str, torch.Tensor] = {}
+        handover = self._context.handover
+        places = {n: each.data_ptr() for n, each in targets.items() if not outputs[n].overwrites}
         steps = [
             function_of(step, self.optional(step.operand), len(outputs["dst"].shape))
             for step in self._steps
@@ -94,6 +99,10 @@ class Device:
 
         def run() -> None:
             latest.clear()
+            for place in places.values():
+                handover.pop(place, None)
+            if handover:
+                self._take_over()
             latest.update(compute())
             for step in steps:
                 latest["dst"] = step(latest["dst"])
@@ -106,6 +115,8 @@ class Device:
                     or not _lie_alike(latest[name], target)
                 ):
                     latest[name] = target.copy_(latest[name])
+                elif name in places:
+                    handover[places[name]] = latest[name]
 
         def download() -> Tensors:
             return {name: _to_numpy(latest[name], spec.dtype) for name, spec in outputs.items()}
@@ -113,6 +124,12 @@ class Device:
         if not self.is_gpu:
             return Plan(f"cpu:{operator}", run, download)
         return Plan(f"cuda:{operator}", run, download, self._reload, partial(_time_calls, run))
+
+    def _take_over(self) -> None:
+        """In a net, an input becomes the result of the operator before, without a copy."""
+        for place, tensor in self._inputs.items():
+            if isinstance(given := self._context.handover.get(place), torch.Tensor):
+                tensor.data = given.detach().as_strided(tensor.shape, tensor.stride())
 
     def _uploaded(self, host: torch.Tensor) -> torch.Tensor:
         copy = torch.empty_strided(host.shape, host.stride(), dtype=host.dtype, device="cuda")

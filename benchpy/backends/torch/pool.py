@@ -30,18 +30,20 @@ def prepare(problem: Pool, _: Tensors, context: Context) -> Plan:
         return tensor.squeeze(2) if is_line else tensor
 
     # The backward pass of an average takes only the shape from it.
-    src = raised("src" if "src" in problem.tensors() else "diff_src")
+    source = "src" if "src" in problem.tensors() else "diff_src"
+    src = raised(source)
     if problem.dir != "BWD_D":
 
         def pool() -> Results:
-            found = forward(src, *window)
+            found = forward(raised(source), *window)
             return {"dst": lowered(found[0] if is_max else found)}
 
         return device.plan(name, pool)
-    diff_dst, winners = raised("diff_dst"), forward(src, *window)[1:] if is_max else ()
+    winners = forward(src, *window)[1:] if is_max else ()
+    device.tensor("diff_dst")
     return device.plan(
         f"{name}_backward",
-        lambda: {"diff_src": lowered(backward(diff_dst, src, *window, *winners))},
+        lambda: {"diff_src": lowered(backward(raised("diff_dst"), src, *window, *winners))},
     )
 
 

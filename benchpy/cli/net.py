@@ -1,0 +1,95 @@
+"""`benchpy net`."""
+
+import shlex
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+import click
+
+from benchpy.cli.problems import exit_status, showing
+from benchpy.harness import result as statuses
+from benchpy.harness.result import Result, Target, Verdict
+from benchpy.harness.session import Session
+from benchpy.net.reading import Net, read_net
+from benchpy.net.running import NetRun, results_of, run_net
+from benchpy.reports.row import Row, unquoted
+from benchpy.reports.table import milliseconds, print_table
+
+# A step has the first of these that any of its passes has.
+_WORST_FIRST = (
+    *(statuses.FAILED, statuses.SKIPPED, statuses.LISTED, statuses.EXECUTED),
+    *(statuses.PASSED, statuses.MISTRUSTED),
+)
+
+
+def net(words: Sequence[str]) -> int:
+    """Return the exit status."""
+    read = read_net(words)
+    with Session(read.job) as session:
+        with showing(session) as display:
+            runs = run_net(read, session.runner, display.begin)
+            by_pass = results_of(runs)
+            for results in by_pass:
+                results = [replace(each, given_words=_command(read, each)) for each in results]
+                session.record(results)
+                display.add(results)
+            session.tally.ratios.clear()  # The table has them.
+        steps = [_step(read, run) for run in runs]
+        session.record_rows([_step_row(read, each) for each in steps])
+    for run in runs if read.cases[0].settings.globals.verbose >= 5 else ():
+        click.echo("\n  ".join([f"calls on {session.tally.label(run.step.target)}:", *run.calls]))
+    if any(each.timing for each in steps):
+        header = [*(f"{session.tally.label(each.target)} ms" for each in steps), "pass"]
+        print_table(header, _table_rows(by_pass, runs, steps, session.tally.label))
+    return exit_status(session)
+
+
+def _command(read: Net, result: Result) -> tuple[str, ...]:
+    return ("net", *read.words, *result.target.words, *result.case.mode_words)
+
+
+def _step(read: Net, run: NetRun) -> Result:
+    verdicts = (each.verdict for each in run.passes)
+    worst = min(verdicts, key=lambda each: _WORST_FIRST.index(each.status))
+    run.step.verdict = Verdict(worst.status, worst.reason)
+    step = run.step.result()
+    return replace(step, given_words=_command(read, step))
+
+
+def _step_row(read: Net, step: Result) -> Row:
+    problems = [case.problem for case in read.cases]
+    ops, moved = sum(each.ops() for each in problems), sum(each.bytes_moved() for each in problems)
+    nanoseconds = step.timing and step.timing.minimum * 1e6
+    return replace(
+        Row.of(step, read.job.options),
+        problem=shlex.join(["net", *read.words]),
+        driver="net",
+        name=read.words[0],
+        dir="",
+        dt="",
+        descriptor="",
+        ops=ops,
+        bytes=moved,
+        gflops=ops / nanoseconds if nanoseconds else None,
+        gbps=moved / nanoseconds if nanoseconds else None,
+    )
+
+
+def _table_rows(
+    by_pass: list[list[Result]],
+    runs: list[NetRun],
+    steps: list[Result],
+    label: Callable[[Target], str],
+) -> Iterator[list[str]]:
+    def times(results: list[Result]) -> list[str]:
+        return [milliseconds(each.timing.minimum) if each.timing else "-" for each in results]
+
+    for results in by_pass:
+        problem = results[0].case.problem
+        name = unquoted(problem.shape.name) or str(problem.shape)
+        yield [*times(results), f"{problem.driver} {problem.option_text('dir')} {name}"]
+    yield [*times(steps), "whole step"]
+    yield [*(milliseconds(r.reorder_ms) if r.is_sound else "-" for r in runs), "of that, reorders"]
+    if steps[1:] and (first := steps[0].timing):
+        ratios = (f"{s.timing.minimum / first.minimum:.2f}x" if s.timing else "-" for s in steps)
+        yield [*ratios, f"the step's time over that on {label(steps[0].target)}"]

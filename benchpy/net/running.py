@@ -1,0 +1,109 @@
+"""Takes a net through every back end: pass by pass for the check, and whole for the timing."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+from benchpy.harness import machine, result
+from benchpy.harness.attempt import Attempt, take_turns
+from benchpy.harness.result import Result, Verdict
+from benchpy.harness.runner import Runner
+from benchpy.harness.timing import Budget
+from benchpy.net.reading import Net
+from benchpy.syntax.case import Case
+
+# A step has more calls that noise can hit than a single problem has.
+_BRIEF_BUDGET = Budget(0.3, 3)
+_AFTER_A_STOP = Verdict(result.SKIPPED, "an earlier pass gave no input")
+
+
+@dataclass
+class NetRun:
+    """A net on one back end."""
+
+    passes: list[Attempt]
+    step: Attempt = field(init=False)
+    # The problems that a step runs, with the layouts that the back end chose.
+    calls: list[str] = field(default_factory=list)
+    reorder_ms: float = 0.0
+    goes_on: bool = True
+
+    def __post_init__(self) -> None:
+        timeout = sum(each.timeout for each in self.passes)
+        self.step = replace(self.passes[0], timeout=timeout, samples=[], sampling="net.sample")
+
+    @property
+    def is_sound(self) -> bool:
+        return all(each.verdict.is_sound for each in (self.step, *self.passes))
+
+
+def run_net(net: Net, runner: Runner, begin: Callable[[Case], None]) -> list[NetRun]:
+    """`begin` is told of each pass as its turn comes."""
+    attempts = [runner.attempts(case, dumps=True) for case in net.cases]
+    runs = [NetRun(list(each)) for each in zip(*attempts, strict=True)]
+    measurement = net.cases[0].settings.measurement
+    layers = [(each.problem.words(), each.follows) for each in net.layers]
+    for run in runs:
+        if refusal := _refusal(net, run.step, len(runs)):
+            for attempt in run.passes:
+                attempt.verdict = refusal
+        else:
+            seed = net.job.options.seed
+            run.step.ask("net.start", layers=layers, seed=seed, checks=measurement.checks)
+    runnable = [run for run in runs if run.is_sound]
+    for number, case in enumerate(net.cases):
+        begin(case)
+        for run in runnable:
+            _add(run, run.passes[number], runner.verdict_without_running(case))
+    if measurement.times:
+        budget = _BRIEF_BUDGET if measurement.is_brief else Budget.of(measurement)
+        timed = [run for run in runs if run.is_sound]
+        take_turns([run.step for run in timed], budget)
+        for run in timed:
+            _finish(run)
+    return runs
+
+
+def results_of(runs: list[NetRun]) -> list[list[Result]]:
+    """For each pass, one for each back end."""
+    by_pass = zip(*(run.passes for run in runs), strict=True)
+    return [[attempt.result() for attempt in each] for each in by_pass]
+
+
+def _refusal(net: Net, step: Attempt, backends: int) -> Verdict | None:
+    if net.job.only_lists:
+        return Verdict(result.LISTED)
+    if not step.worker.greeting().get("runs_nets"):
+        return Verdict(result.SKIPPED, "Unknown to this benchpy: net")
+    # Every back end holds each tensor, and perhaps a reordered copy. One check runs at a time.
+    held = sum(
+        spec.padded_bytes
+        for case, each in zip(net.cases, net.passes, strict=True)
+        for name, spec in case.problem.tensors().items()
+        if spec.role.is_written or not (each.is_backward or name == "src")
+    )
+    needed = 2 * backends * held + max(case.problem.memory_needed(0) for case in net.cases)
+    if net.cases[0].settings.globals.mem_check and needed > machine.free_memory():
+        return Verdict(result.SKIPPED, result.NOT_ENOUGH_RAM)
+    return None
+
+
+def _add(run: NetRun, attempt: Attempt, refusal: Verdict | None) -> None:
+    if refusal or not run.goes_on:
+        attempt.verdict, run.goes_on = refusal or _AFTER_A_STOP, False
+        return
+    reply = attempt.ask("net.add", case=attempt.request)
+    run.goes_on = reply.get("goes_on", False)
+    run.calls += reply.get("calls", [])
+
+
+def _finish(run: NetRun) -> None:
+    for number, attempt in enumerate(run.passes):
+        if not run.step.verdict.is_sound:
+            reason = f"while the step was timed: {run.step.verdict.reason}"
+            attempt.verdict = replace(run.step.verdict, reason=reason, impl=attempt.verdict.impl)
+            continue
+        reply = attempt.ask("net.finish", number=number, case=attempt.request)
+        attempt.samples = reply.get("samples", [])
+        run.reorder_ms += reply.get("reorder_ms", 0)
+        if attempt.loss:
+            run.step.verdict = attempt.verdict

@@ -1,0 +1,1 @@
+"""`benchpy replay`: from the lines of a oneDNN verbose log to problems."""
