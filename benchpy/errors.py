@@ -36,4 +36,7 @@ def suggestion(word: str, candidates: Iterable[str]) -> str:
     """Return "; did you mean X?" for the nearest candidate, or nothing if none is near."""
     spellings = {candidate.lower(): candidate for candidate in candidates}
     nearest = get_close_matches(word[:_LONGEST_QUOTE].lower(), spellings, n=1)
-    return f"; did you mean {spellings[nearest[0]]}?" if nearest else ""
+    if not nearest:
+        return ""
+    found = spellings[nearest[0]]
+    return f"; did you mean {found if found.isprintable() else quoted(found)}?"

@@ -44,6 +44,10 @@ def assert_refused(run, *parts):
         ("--sum --sdt=f32:f32 --scales=1:2:3 2x3", "argument 4", "3 values for 2 sources"),
         ("--ip ic3", "argument 2", "oc (the number of outputs) is missing"),
         ("--conv --attr-post-ops=rleu ic1iw4oc1kw2", "argument 2", "did you mean relu?"),
+        pytest.param("--conv " + "é" * 200, "argument 2", "neither a descriptor", id="long name"),
+        pytest.param(
+            f"--eltwise --alpha={'9' * 60000}x 3", "argument 2", "number", id="long number"
+        ),
         (f"--pol {GOOD}", "argument 1", "did you mean --pool?"),
         (GOOD, "argument 1", "no driver is chosen"),
         ("--conv resnet5", "argument 2", "did you mean resnet50?"),

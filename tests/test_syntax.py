@@ -1,13 +1,9 @@
 """Descriptors, options and batch files."""
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
-from support import generated, listed
+from support import listed
 
-from benchpy.drivers import DRIVERS
-from benchpy.errors import InputError
-from benchpy.syntax.job import Job, read_problem
+from benchpy.syntax.job import Job
 
 A, B = "ic1iw4ow3kw2pw0", "ic2iw4ow3kw2pw0"
 
@@ -33,26 +29,6 @@ A, B = "ic1iw4ow3kw2pw0", "ic2iw4ow3kw2pw0"
 )
 def test_problems_print_in_deduced_form(typed, printed):
     assert listed(typed) == [printed]
-
-
-@pytest.mark.parametrize("driver", DRIVERS)
-def test_a_printed_problem_reads_back(driver):
-    for problem in generated(f"--{driver}", 100, 0):
-        assert read_problem(problem.words()) == problem
-
-
-@pytest.mark.parametrize("driver", DRIVERS)
-@given(data=st.data())
-def test_damaged_text_gives_cases_or_a_clear_error(driver, data):
-    text = str(*generated(f"--{driver}", 1, data.draw(st.integers(0, 999))))
-    place = data.draw(st.integers(0, len(text)))
-    damage = data.draw(st.text("019-=:,x.+_ nhe\\é", max_size=3))
-    try:
-        cases = list(Job((text[:place] + damage + text[place + 1 :]).split()).cases())
-    except InputError as error:
-        assert "\n" not in str(error)
-    else:
-        assert all(case.problem.ops() >= 0 and case.key for case in cases)
 
 
 def test_options_stick_multiply_and_reset():

@@ -131,6 +131,27 @@ def net(words: tuple[str, ...]) -> None:
     sys.exit(net(words))
 
 
+@main.command(context_settings={"ignore_unknown_options": True}, options_metavar="")
+@click.option("--emit", metavar="FILE", help="Only write the problems there, as a batch file.")
+@click.option("--top", type=click.IntRange(1), help="Keep so many of the longest problems.")
+@click.argument("words", nargs=-1, type=click.UNPROCESSED, metavar="LOG [options]")
+def replay(emit: str | None, top: int | None, words: tuple[str, ...]) -> None:
+    """Rank, check and time the problems in a oneDNN verbose log.
+
+    LOG is the output of a program run with ONEDNN_VERBOSE=1; - is stdin. It takes the options of a
+    run. An option of a driver holds for every problem that can take it.
+
+    \b
+    benchpy replay app.log --backend=native,onednn --alg=auto --top=20
+    benchpy replay app.log --emit=app.batch
+    """
+    from benchpy.cli.replay import replay
+
+    if emit == "":
+        raise InputError("--emit needs the name of a file")
+    sys.exit(replay(words, emit, top))
+
+
 @main.command(context_settings={"ignore_unknown_options": True})
 @click.argument("baseline")
 @click.argument("candidate")

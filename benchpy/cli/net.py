@@ -13,7 +13,7 @@ from benchpy.harness.session import Session
 from benchpy.net.reading import Net, read_net
 from benchpy.net.running import NetRun, results_of, run_net
 from benchpy.reports.row import Row, unquoted
-from benchpy.reports.table import milliseconds, print_table
+from benchpy.reports.table import milliseconds, print_table, ratios
 
 # A step has the first of these that any of its passes has.
 _WORST_FIRST = (
@@ -90,6 +90,6 @@ def _table_rows(
         yield [*times(results), f"{problem.driver} {problem.option_text('dir')} {name}"]
     yield [*times(steps), "whole step"]
     yield [*(milliseconds(r.reorder_ms) if r.is_sound else "-" for r in runs), "of that, reorders"]
-    if steps[1:] and (first := steps[0].timing):
-        ratios = (f"{s.timing.minimum / first.minimum:.2f}x" if s.timing else "-" for s in steps)
-        yield [*ratios, f"the step's time over that on {label(steps[0].target)}"]
+    if steps[1:]:
+        figures = ratios([each.timing.minimum if each.timing else None for each in steps])
+        yield [*figures, f"the step's time over that on {label(steps[0].target)}"]

@@ -1,7 +1,8 @@
 """The requests that a worker answers. Arguments and answers are plain JSON values.
 
 With `native@PYTHON` the two ends are different versions of benchpy. So a change may add keys to a
-case, a verdict or the greeting, or requests that the greeting announces. Anything more raises `PROTOCOL`.
+case, a verdict or the greeting, or requests that the greeting announces. Anything more
+raises `PROTOCOL`.
 """
 
 from collections.abc import Callable

@@ -24,7 +24,7 @@ from benchpy.harness.trial import Note, Wrong
 from benchpy.net.layers import Layer, Pass, passes
 from benchpy.net.link import Link
 from benchpy.tensors import fills
-from benchpy.tensors.dtypes import is_integer, numpy_type
+from benchpy.tensors.dtypes import Array, is_integer, numpy_type
 from benchpy.tensors.layout import Layout
 from benchpy.tensors.memory import Buffer, Placement
 from benchpy.tensors.spec import TensorSpec
@@ -83,7 +83,7 @@ class Chain:
         names = _AS_GRADIENTS if added.is_backward and added.problem.is_forward else {}
         keys = {name: (added.layer, names.get(name, name)) for name in given}
         problem = self._settled(added, keys)
-        shared, drawn = {}, {}
+        shared, drawn = dict[str, Tensor](), dict[str, Array]()
         for name, spec in problem.tensors().items():
             if spec.role.is_filled and spec.layout:
                 shared[name] = self._tensor(keys[name], given[name], spec.tag)
@@ -92,7 +92,8 @@ class Chain:
         own = len(self.links)
         for name, tensor in self._connect(problem, self._limits, shared, drawn).outputs.items():
             self._held[keys[name]] = [tensor]
-        if spec := given.get("diff_weights"):  # It must lie as the weights that it will change.
+        if "diff_weights" in given:  # It must lie as the weights that it will change.
+            spec = given["diff_weights"]
             self._tensor(keys["diff_weights"], spec, spec.tag if spec.layout else "abx")
         self.spans.append((range(first, len(self.links)), own))
 

@@ -66,7 +66,7 @@ class Link(Trial):
         for name, (layout, data) in self.outputs.items():
             if not np.may_share_memory(outputs[name], data):
                 layout.write(data, outputs[name])
-        self._digest = [crc32(each.data.view(np.uint8)) for each in self.outputs.values()]
+        self._digest = [crc32(each.data.view(np.uint8).data) for each in self.outputs.values()]
         return outputs
 
     def _check(self, inputs: Tensors, outputs: Tensors, reason: str) -> None:

@@ -27,3 +27,9 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
 
 def milliseconds(value: float) -> str:
     return f"{value:.3f}"
+
+
+def ratios(times: Sequence[float | None]) -> list[str]:
+    """Each over the first."""
+    first = times[0]
+    return [f"{each / first:.2f}x" if each and first else "-" for each in times]

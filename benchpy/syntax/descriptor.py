@@ -10,7 +10,7 @@ from benchpy.tensors.tags import LETTERS
 
 _KEY = re.compile(r"[a-z]+", re.ASCII | re.IGNORECASE)
 _WHOLE = re.compile(r"([0-9]+)_?")
-_REAL = re.compile(r"((?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)_?")
+_REAL = re.compile(r"((?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)_?")
 _DIMENSIONS = re.compile(r"([0-9]+(?:x[0-9]+)*)(?:_?n(.*))?", re.ASCII | re.IGNORECASE)
 
 

@@ -16,10 +16,11 @@ MOST_CASES = 20_000_000
 class Job:
     """Creating one finds every mistake in the input. It holds text, never a list of cases."""
 
-    def __init__(self, arguments: Sequence[str], mode: str = "") -> None:
-        """`mode` holds until the arguments name another."""
-        self._arguments, self._mode = arguments, mode
-        self.files = BatchFiles()
+    def __init__(self, arguments: Sequence[str], mode: str = "", source: str = "") -> None:
+        """`mode` holds until the arguments name another. If the problems were printed from a
+        `source` file, no word names a batch file."""
+        self._arguments, self._mode, self._source = arguments, mode, source
+        self.files = _NoFiles() if source else BatchFiles()
         self.only_lists = True
         self.engines: set[str] = set()
         self._size = 0
@@ -40,7 +41,7 @@ class Job:
 
     def input_files(self) -> list[str]:
         return [
-            *self.files.paths(),
+            *([self._source] if self._source else self.files.paths()),
             *(each for each in self.options.backend if each.endswith(".py")),
         ]
 
@@ -66,17 +67,16 @@ class Job:
                     number += 1
 
 
-def file_and_options(words: Sequence[str], wanted: str, hint: str) -> tuple[str, list[str]]:
-    """For a command that takes one file, anywhere among its options."""
-    names = [word for word in words if word == "-" or not word.startswith("-")]
-    if len(names) != 1:
-        raise InputError(f"{wanted}, not {len(names)}" if names else f"{wanted}; {hint}")
-    return names[0], [word for word in words if word != names[0]]
-
-
-def read_problem(words: Sequence[str]) -> Problem:
-    """The inverse of `Problem.words`."""
-    (group,) = Reader(_NoFiles()).groups(words)
+def read_problem(words: Sequence[str], validates: bool = False) -> Problem:
+    """The inverse of `Problem.words`. A message names the word at fault, but no place."""
+    try:
+        (group,) = Reader(_NoFiles()).groups(words)
+        for name in (name for name, values in group.alternatives.items() if values[1:]):
+            raise InputError(f"--{name} lists several values, where one problem is wanted")
+        if validates:
+            group.driver.validate(group.shape, group.alternatives)
+    except InputError as error:
+        raise InputError(re.sub("^argument [0-9]+: ", "", str(error))) from None
     (problem,) = group.driver.expand(group.shape, group.alternatives)
     return problem
 

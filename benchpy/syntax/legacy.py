@@ -103,7 +103,7 @@ def _scale(driver: str, text: str) -> str:
             "the output scale was replaced by --attr-scales=wei:common:X or wei:per_oc, "
             "which leaves the bias unscaled"
         )
-    if policy == "common" and re.fullmatch(r"0+\.?0*", value):
+    if policy == "common" and re.fullmatch(r"0+(\.0*)?", value):
         raise InputError(f"a scale of 0 was replaced by {_REPLACED['def-scales']}")
     # Beside another policy, the value only seeded the generated ones.
     return f"src:common:{value or 1}" if policy == "common" else f"src:{policy}"

@@ -1,5 +1,6 @@
 """benchdnn's state machine: options stay in force, and each descriptor takes the current ones."""
 
+import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -121,7 +122,7 @@ class Reader:
         return self._files.find(name, folders, self._driver.driver if self._driver else "")
 
     def _fail_missing(self, name: str, cause: str = "no such batch file") -> Any:
-        if Path(name[:255]).is_dir() and name:
+        if os.path.isdir(name):  # noqa: PTH112. pathlib raises for a name that is too long.
             raise InputError("this is a folder, not a batch file")
         if not self._driver:
             raise InputError(f"{cause}; bundled files are found after {_DRIVER_WORDS}")

@@ -14,7 +14,7 @@ T = TypeVar("T")
 LARGEST_INTEGER = 2**31 - 1
 # Of concat and sum. oneDNN numbers no more.
 MOST_SOURCES = 1024
-_REAL = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
+_REAL = re.compile(r"[-+]?([0-9]+(?:\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
 _LARGEST_F32 = 3.4028235e38
 
 

@@ -57,7 +57,7 @@ def activation(name: str, alpha: float, beta: float) -> Function:
 
 def function_of(step: Step, operand: torch.Tensor | None, rank: int) -> Function:
     if (step.kind, step.alpha) == ("relu", 0):  # In place, as models have it.
-        return torch.relu_
+        return lambda x: x.relu_()
     if operand is None:
         return activation(step.kind, step.alpha, step.beta)
     if step.kind == "sum":

@@ -1,0 +1,96 @@
+"""The fields of an exec line, in one form whichever version of oneDNN printed it."""
+
+import re
+from collections.abc import Iterator
+from math import isfinite
+from typing import NamedTuple, Self
+
+from benchpy.errors import InputError, quoted
+from benchpy.tensors.dtypes import BITS
+
+LONGEST_CALL = 1 << 16
+
+_START = re.compile(
+    r"(mkldnn|dnnl|onednn)_verbose,(?:v[0-9]+,)?(?:[0-9.]+,)?(?:([a-z_]+),)?exec,", re.IGNORECASE
+)
+_ENGINE = re.compile(r"(?:cpu|gpu)(?::[0-9]+)?(?:2[cg]pu(?::[0-9]+)?)?,")
+# A logger may put anything but more of a number after it.
+_TIME = re.compile(r"[0-9]+(?:\.[0-9]*)?(?:e[-+]?[0-9]+)?(?![-+.0-9ex])")
+# name, then : or _, then type:flags:kind:tag, strides from v3.2 on, and further flags.
+_MEMORY = re.compile(
+    rf"([a-z_]+?)[:_]({'|'.join(BITS)}|undef):([a-z0-9]*):(\w+):(\w*)(?::([-0-9x*]*))?:(f[0-9]+\S*)?"
+)
+# v1.0 leaves out some of the spaces between an rnn's tensors.
+_GLUED = re.compile("(?<=:f0)(?=[a-z])")
+
+
+class Call(NamedTuple):
+    """An exec line without its time, which is all that differs between repeats."""
+
+    kind: str
+    impl: str
+    prop: str
+    memories: str
+    attributes: str
+    auxiliary: str
+    descriptor: str
+
+    def parameters(self) -> dict[str, str]:
+        return dict(each.partition(":")[::2] for each in self.auxiliary.split())
+
+
+class Memory(NamedTuple):
+    name: str
+    # Empty where the log does not say.
+    dtype: str
+    tag: str
+    # Whether the application left the layout to the library; None where the log does not say.
+    was_any: bool | None = None
+    strides: str = ""
+    extras: str = ""
+
+    @classmethod
+    def all_of(cls, call: Call) -> list[Self]:
+        """Without those that the call does not have. A layout that no tag describes has none."""
+        found = []
+        for text in _GLUED.sub(" ", call.memories).split():
+            if match := _MEMORY.fullmatch(text):
+                name, dtype, flags, kind, tag, strides, extras = match.groups()
+                was_any = None if strides is None else "a" in flags
+                tag = tag if kind == "blocked" else ""
+                found.append(cls(name, dtype, tag, was_any, strides or "", extras or ""))
+            elif match := re.fullmatch(r"(?:in|out):([a-z0-9]+)_(\w+)", text):
+                found.append(cls("src" if text[0] == "i" else "dst", match[1], match[2]))
+            elif match := re.fullmatch(r"f(src|wei|bia|dst|data|diff|ws|mt):([-\w]+)", text):
+                found.append(cls(match[1].replace("mt", "data"), "", match[2]))
+            elif not re.fullmatch(r"d(t|data|wei):[-\w]+", text):
+                raise InputError(f"{quoted(text)} describes no tensor")
+        return [each for each in found if "undef" not in (each.dtype, each.tag)]
+
+
+class Part(NamedTuple):
+    """An exec line, or one of several that threads printed on one line."""
+
+    library: str
+    component: str | None
+    # What follows `exec`.
+    text: str
+
+
+def exec_parts(line: str) -> Iterator[Part]:
+    _, *pieces = _START.split(line)
+    return map(Part, pieces[::3], pieces[1::3], pieces[2::3])
+
+
+def read_call(part: Part) -> tuple[Call, float]:
+    """With its milliseconds."""
+    if part.component not in (None, "primitive"):
+        raise InputError(f"a call of the component {quoted(part.component)}, not of a primitive")
+    engine = _ENGINE.match(part.text)
+    fields = part.text[engine.end() if engine else 0 : LONGEST_CALL].split(",", 8)
+    if part.library == "mkldnn":  # Attributes came with the next name, in v1.1.
+        fields.insert(4, "")
+    time = _TIME.match(fields[7]) if fields[7:] else None
+    if not time or not isfinite(float(time[0])):
+        raise InputError("the line is cut short, or other output broke into it")
+    return Call._make(fields[:7]), float(time[0])

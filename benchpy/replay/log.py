@@ -1,0 +1,143 @@
+"""A whole log, read line by line: its problems, and an account of every exec line."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import lru_cache
+from textwrap import shorten
+from typing import NamedTuple
+
+from benchpy.drivers.problem import Problem
+from benchpy.errors import InputError, quoted
+from benchpy.replay.lines import Call, exec_parts, read_call
+from benchpy.replay.problems import translate
+from benchpy.text import STANDARD_INPUT
+
+LONGEST_LINE = 16 << 20
+MOST_PROBLEMS = 100_000
+# Damaged lines may each have a reason of their own.
+MOST_REASONS = 50
+HOW_TO_RECORD = "record one with: ONEDNN_VERBOSE=1 python app.py > app.log"
+
+_OTHER_REASONS = "other reasons"
+_LONGEST_REASON = 200
+_CALLS_REMEMBERED = 1 << 16
+
+
+@dataclass
+class Entry:
+    problem: Problem
+    calls: int = 0
+    logged_ms: float = 0.0
+
+
+class _Known(NamedTuple):
+    """What a call's fields say, or why they say nothing."""
+
+    entry: Entry | None
+    assumptions: tuple[str, ...] = ()
+    reason: str = ""
+
+
+@dataclass
+class Log:
+    lines: int = 0
+    # Of exec lines, by reason; and the number of the first for each.
+    unused: Counter[str] = field(default_factory=Counter)
+    first_lines: dict[str, int] = field(default_factory=dict)
+    assumptions: Counter[str] = field(default_factory=Counter)
+    entries: dict[str, Entry] = field(default_factory=dict)
+    has_nul: bool = False
+
+    def add_lines(self, lines: Iterable[str]) -> None:
+        known = lru_cache(_CALLS_REMEMBERED)(self._look_up)
+        for line in lines:
+            self.lines += 1
+            self.has_nul = self.has_nul or "\0" in line
+            for part in exec_parts(line):
+                try:
+                    call, milliseconds = read_call(part)
+                except InputError as error:
+                    self._set_aside(str(error))
+                    continue
+                entry, assumptions, reason = known(call)
+                if not entry:
+                    self._set_aside(reason)
+                    continue
+                entry.calls += 1
+                entry.logged_ms += milliseconds
+                for each in assumptions:
+                    self.assumptions[each] += 1
+
+    def account(self) -> Iterator[str]:
+        used = sum(each.calls for each in self.entries.values())
+        yield (
+            f"lines:{self.lines} exec:{used + self.unused.total()} used:{used} "
+            f"unused:{self.unused.total()} problems:{len(self.entries)}"
+        )
+        for reason, count in self.unused.most_common():
+            yield f"unused:{count} (first on line {self.first_lines[reason]}): {reason}"
+        for assumption, count in self.assumptions.most_common():
+            yield f"assumed for {count} of the calls: {assumption}"
+
+    def _look_up(self, call: Call) -> _Known:
+        try:
+            problem, assumptions = translate(call)
+        except InputError as error:
+            return _Known(None, reason=shorten(str(error), _LONGEST_REASON))
+        entry = self.entries.setdefault(str(problem), Entry(problem))
+        if len(self.entries) > MOST_PROBLEMS:
+            raise InputError(f"more distinct problems than the limit of {MOST_PROBLEMS:,}")
+        return _Known(entry, assumptions)
+
+    def _set_aside(self, reason: str) -> None:
+        if reason not in self.unused and len(self.unused) >= MOST_REASONS:
+            reason = _OTHER_REASONS
+        self.unused[reason] += 1
+        self.first_lines.setdefault(reason, self.lines)
+
+
+def read_log(path: str) -> Log:
+    """One problem at least."""
+    log = Log()
+    try:
+        log.add_lines(_lines(path))
+        if not log.entries:
+            raise InputError(
+                f"{_why_empty(log)}; {HOW_TO_RECORD} (MKLDNN_VERBOSE for old versions)"
+            )
+    except InputError as error:
+        raise InputError(f"{quoted(path)}: {error}") from None
+    return log
+
+
+def ranked(entries: Iterable[Entry]) -> list[Entry]:
+    """Those of one problem merged, and the longest in all first."""
+    merged: dict[str, Entry] = {}
+    for each in entries:
+        total = merged.setdefault(str(each.problem), Entry(each.problem))
+        total.calls += each.calls
+        total.logged_ms += each.logged_ms
+    return sorted(merged.values(), key=lambda each: -each.logged_ms)
+
+
+def _lines(path: str) -> Iterator[str]:
+    """An application's own output may be in any encoding, and matters to nobody here."""
+    source = 0 if path == STANDARD_INPUT else path
+    try:
+        with open(source, encoding="utf-8", errors="replace", closefd=source != 0) as file:
+            while line := file.readline(LONGEST_LINE + 1):
+                if len(line) > LONGEST_LINE:
+                    raise InputError(f"a line is longer than the limit of {LONGEST_LINE >> 20} MiB")
+                yield line
+    except OSError as error:
+        raise InputError(f"cannot read the log: {error.strerror}") from error
+
+
+def _why_empty(log: Log) -> str:
+    if log.unused:
+        reasons = (f"{count}: {reason}" for reason, count in log.unused.most_common(3))
+        return f"none of its {log.unused.total()} exec lines is usable ({'; '.join(reasons)})"
+    if log.has_nul:
+        return "the log is binary, compressed or UTF-16; save it as UTF-8 text, or"
+    return "it holds no exec line of oneDNN's"

@@ -1,0 +1,47 @@
+"""Drivers' options on the command lines of `net` and `replay`, whose problems come from a file."""
+
+from collections.abc import Sequence
+
+from benchpy.drivers import DRIVERS
+from benchpy.drivers.problem import Problem
+from benchpy.errors import InputError, quoted
+from benchpy.syntax.job import read_problem
+from benchpy.syntax.options import options_of
+
+
+def name_of(word: str) -> str:
+    return word.removeprefix("--").partition("=")[0]
+
+
+def split_command(words: Sequence[str], wanted: str, hint: str) -> tuple[str, list[str], list[str]]:
+    """The one file, the drivers' options, and the other options."""
+    names = [word for word in words if word == "-" or not word.startswith("-")]
+    if len(names) != 1:
+        raise InputError(f"{wanted}, not {len(names)}" if names else f"{wanted}; {hint}")
+    for word in (
+        each for each in words if each[:2] == "--" and name_of(each) in ("batch", *DRIVERS)
+    ):
+        raise InputError(f"{quoted(word)}: the problems come from {quoted(names[0])} alone")
+    known = {name for each in DRIVERS.values() for name in options_of(each)}
+    overrides = [each for each in words if each[:2] == "--" and name_of(each) in known]
+    return names[0], overrides, [each for each in words if each not in (*names, *overrides)]
+
+
+def overridden(problems: Sequence[Problem], word: str) -> list[Problem]:
+    """With the option set in every problem that can take its value. One at least must."""
+    changed, refusals = list(problems), list[str]()
+    places = [n for n, each in enumerate(problems) if name_of(word) in options_of(type(each))]
+    for number in places:
+        *options, descriptor = problems[number].words()
+        # FWD_B stands for a bias too, which the problem keeps in another forward pass.
+        was_biased = problems[number].option_text("dir") == "FWD_B"
+        options += ["--bia-dt=f32"] * (
+            was_biased and word.upper() in ("--DIR=FWD_I", "--DIR=FWD_D")
+        )
+        try:
+            changed[number] = read_problem([*options, word, descriptor], validates=True)
+        except InputError as error:
+            refusals.append(str(error))
+    if len(refusals) == len(places):
+        raise InputError(refusals[0] if refusals else f"{quoted(word)}: no problem has that option")
+    return changed
