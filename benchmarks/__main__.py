@@ -2,10 +2,11 @@
 
 import sys
 
-from benchmarks import accuracy, fusion, gates, kernels, scaling, verdicts
+from benchmarks import accuracy, fusion, gates, kernels, nets, scaling, verdicts
 
 _OTHERS = {
     "fusion": fusion.report,
+    "nets": nets.report,
     "scaling": scaling.report,
     "verdicts": verdicts.report,
     "gate": gates.report,

@@ -27,6 +27,10 @@ _MARGINS = {
     "pool, averages": f"--pool {_PASSES} --alg=avg_p,avg_np",
     "lrn": f"--lrn {_PASSES}",
     "bnorm": "--bnorm --dir=FWD_D,BWD_DW",
+    "deconv": "--deconv --dir=FWD_B,BWD_D,BWD_WB",
+    "ip": "--ip --dir=FWD_B,BWD_D,BWD_WB",
+    "softmax": f"--softmax {_PASSES} --alg=SOFTMAX,LOGSOFTMAX",
+    "sum": "--sum --scales=0.3",
     "rnn": "--rnn --prop=FWD_I,BWD_DW",
 }
 

@@ -13,7 +13,7 @@ RUNS = 3
 def rows_of(words: str) -> pd.DataFrame:
     """The CSV of a run."""
     with NamedTemporaryFile(suffix=".csv") as report:
-        command = [*BENCHPY, f"--csv={report.name}", *words.split()]
+        command = [*BENCHPY, *words.split(), f"--csv={report.name}"]
         if subprocess.run(command, stdout=subprocess.DEVNULL).returncode not in (0, 1):
             raise SystemExit(f"benchpy {words} did not run")
         return pd.read_csv(report.name)
@@ -21,7 +21,7 @@ def rows_of(words: str) -> pd.DataFrame:
 
 def require_pass(words: str) -> None:
     """A wrong kernel has no speed worth reporting. oneDNN is timed despite its known faults."""
-    rows = rows_of(f"--mode=C {words}")
+    rows = rows_of(f"{words} --mode=C" if words.startswith("net ") else f"--mode=C {words}")
     for command in rows.repro[rows.status != "PASSED"]:
         raise SystemExit(f"did not pass: {command}")
 
