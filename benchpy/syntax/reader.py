@@ -122,7 +122,7 @@ class Reader:
         return self._files.find(name, folders, self._driver.driver if self._driver else "")
 
     def _fail_missing(self, name: str, cause: str = "no such batch file") -> Any:
-        if os.path.isdir(name):  # noqa: PTH112. pathlib raises for a name that is too long.
+        if os.path.isdir(name):  # noqa: PTH112 - pathlib raises for too long a name.
             raise InputError("this is a folder, not a batch file")
         if not self._driver:
             raise InputError(f"{cause}; bundled files are found after {_DRIVER_WORDS}")

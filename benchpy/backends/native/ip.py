@@ -7,7 +7,7 @@ from math import prod
 
 from benchpy.backends.native import conv_direct, conv_integers, conv_totals, conv_weights, copies
 from benchpy.backends.native.conv_panels import Panels as ConvPanels
-from benchpy.backends.native.kernels import Fields, kernels_for
+from benchpy.backends.native.kernels import Call, Fields, kernels_for, l2_floats
 from benchpy.backends.native.matmul import Panels, panel_width, product_fields
 from benchpy.backends.native.program import Program
 from benchpy.backends.protocol import Context, Plan
@@ -24,11 +24,12 @@ def prepare(problem: Ip, _: Tensors, context: Context) -> Plan:
     if problem.is_for_weights and not problem.shape.mb:  # A product of no depth writes nothing.
         return conv_weights.prepare(problem, context)
     planner = _Planner(problem, context)
-    passes = {"BWD_D": planner.backward_data} | dict.fromkeys(
-        ("BWD_W", "BWD_WB"), planner.for_weights
-    )
-    product = planner.kernels.bind("matmul_run", passes.get(problem.dir, planner.forward)())
-    return planner.program.plan(f"{context.isa}:matmul", *planner.calls, product)
+    if problem.is_forward:
+        fields = planner.forward_transposed() if planner.suits_transposed() else planner.forward()
+    else:
+        fields = planner.for_weights() if problem.is_for_weights else planner.backward_data()
+    product = planner.kernels.bind("matmul_run", fields)
+    return planner.program.plan(f"{context.isa}:matmul", *planner.before, product, *planner.after)
 
 
 class _Planner:
@@ -37,7 +38,8 @@ class _Planner:
     def __init__(self, problem: Ip, context: Context) -> None:
         self.problem, self.context = problem, context
         self.program, self.kernels = Program(problem, context), kernels_for(context.isa)
-        self.calls = conv_totals.bias_gradient(self.program)
+        self.before = conv_totals.bias_gradient(self.program)
+        self.after: list[Call] = []
         self.inputs, self.outputs = prod(problem.shape.src[1:]), problem.shape.dst[1]
         layouts = (
             s.layout for n, s in self.program.specs.items() if n.endswith(("weights", "src"))
@@ -53,6 +55,24 @@ class _Planner:
         src, dst = self._rows("src", self.order), sums.reshape(layout.shape)
         fields = product_fields(self.context, src, self._forward_weights(), dst, bias)
         return fields | {"epilogue": epilogue}
+
+    def suits_transposed(self) -> bool:
+        """Whether the weights lie as rows, and are far more work to transpose than the data."""
+        layout, images = self.program.specs["weights"].layout, self.problem.shape.mb
+        is_large = self.inputs * self.outputs > l2_floats()
+        is_cheaper = 0 < 2 * images * (self.inputs + self.outputs) <= self.inputs * self.outputs
+        return bool(layout and layout.lies_as(self.order)) and is_cheaper and is_large
+
+    def forward_transposed(self) -> Fields:
+        """dst.T = weights @ src.T, which reads the weights where they lie."""
+        program, dst = self.program, self.program.data("dst", "ab")
+        assert dst is not None
+        sums = program.floats(dst.size).reshape(self.outputs, -1)
+        self.after += self._copy(sums.T, dst.reshape(-1, self.outputs))
+        src = Panels.plain(self._transposed(self._rows("src", self.order)))
+        bias = program.data("bias", "a") if self.problem.sums_start_from_bias else None
+        fields = product_fields(self.context, self._rows("weights", self.order), src, sums)
+        return fields | {"row_bias": bias}
 
     def backward_data(self) -> Fields:
         """With free weights, each pixel's channels are one part of the product."""
@@ -70,19 +90,24 @@ class _Planner:
 
     def for_weights(self) -> Fields:
         """One factor is transposed first: the narrower, unless the weights' layout decides."""
-        images, layout = self.problem.shape.mb, self.program.specs["diff_weights"].layout
+        layout = self.program.specs["diff_weights"].layout
         factors = [self._rows("diff_dst", "ab"), self._rows("src", self.order)]
         swapped = f"{self.order[1:]}a"
         swaps = layout.lies_as(swapped) if layout else self.inputs < self.outputs
         left, right = factors[::-1] if swaps else factors
-        transposed = self.program.floats(left.size).reshape(left.shape[1], images)
-        self.calls += copies.copy(
-            copies.view_tensor(left.T), copies.view_tensor(transposed), self.context
-        )
+        transposed = self._transposed(left)
         sums = self._floats("diff_weights", swapped if swaps else self.order)
         return product_fields(
             self.context, transposed, Panels.plain(right), sums.reshape(len(transposed), -1)
         )
+
+    def _transposed(self, matrix: Array) -> Array:
+        transposed = self.program.floats(matrix.size).reshape(matrix.shape[::-1])
+        self.before += self._copy(matrix.T, transposed)
+        return transposed
+
+    def _copy(self, source: Array, target: Array) -> list[Call]:
+        return copies.copy(copies.view_tensor(source), copies.view_tensor(target), self.context)
 
     def _forward_weights(self) -> Panels:
         layout, swapped = self.program.specs["weights"].layout, f"{self.order[1:]}a"

@@ -91,6 +91,7 @@ void eltwise_in_place(int function, float alpha, float beta, float *values, int6
 }
 
 void eltwise_run(const Eltwise *eltwise) {
-    parallel_for(eltwise->threads, ceil_div(eltwise->count, eltwise->task_size),
-                 functions[eltwise->function].run, eltwise);
+    /* After another kernel, the end of each thread's share is still in its cache. */
+    parallel_for_reversed(eltwise->threads, ceil_div(eltwise->count, eltwise->task_size),
+                          functions[eltwise->function].run, eltwise);
 }
