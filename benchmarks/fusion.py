@@ -1,9 +1,9 @@
 """What a fused sum and relu add to the time of the 3x3 convolutions."""
 
-from statistics import geometric_mean
+from statistics import geometric_mean, median
 
 import benchpy
-from benchmarks.command import print_table, require_pass, rows_of
+from benchmarks.command import RUNS, print_table, require_pass, rows_of
 
 _CHAIN = "--attr-post-ops=,sum+relu"
 # The two cases of a layer follow each other this often, and each keeps its best time.
@@ -17,9 +17,8 @@ def report() -> None:
         options = f"--conv --alg={algorithm} {_CHAIN}"
         for layer in layers:
             require_pass(f"{options} {layer.shape}")
-            rows = rows_of(f"--mode=P --max-ms-per-prb=40 {options} " + f"{layer.shape} " * _ROUNDS)
-            plain, fused = rows.groupby("problem", sort=False).time_min_ms.min()
-            costs.setdefault(layer.shape.name.strip('"'), {})[algorithm] = fused / plain
+            runs = (_cost(f"{options} " + f"{layer.shape} " * _ROUNDS) for _ in range(RUNS))
+            costs.setdefault(layer.shape.name.strip('"'), {})[algorithm] = median(runs)
     dense = [cost for name, cost in costs.items() if "depthwise" not in name]
     costs["mean, without depthwise"] = {
         key: geometric_mean(c[key] for c in dense) for key in dense[0]
@@ -30,3 +29,9 @@ def report() -> None:
             for name, cost in costs.items()
         ]
     )
+
+
+def _cost(words: str) -> float:
+    rows = rows_of(f"--mode=P --max-ms-per-prb=40 {words}")
+    plain, fused = rows.groupby("problem", sort=False).time_min_ms.min()
+    return float(fused / plain)

@@ -15,6 +15,7 @@ from benchpy.drivers.bounds import (
     UNIT_ROUNDOFF,
     as_f32,
     conversion_error,
+    flushable,
     is_short,
 )
 from benchpy.drivers.data import Expectation, Tensors
@@ -61,6 +62,9 @@ def after(steps: Sequence[Step], piece: Expectation, inputs: Tensors) -> Expecta
     values, bound = piece.values, np.asarray(piece.bound)
     is_open = _is_unknown(piece)
     for step in steps:
+        if (step.kind, step.alpha) == ("relu", 0) and np.isfinite(values.sum() + bound.sum()):
+            values, bound = _after_relu(values, bound)
+            continue
         operand = _operand(step, piece, inputs)
         if step.operand and step.kind not in (*_ROUNDINGS, "sum"):
             is_open = is_open | np.isnan(values)
@@ -102,6 +106,12 @@ def stored(piece: Expectation, dtype: str, rounds_down: bool = False) -> Expecta
         bound=np.where(low < high, (high - low) / 2, 0),
         may_be_non_finite=may_overflow | piece.may_be_non_finite,
     )
+
+
+def _after_relu(values: Array, bound: Array) -> tuple[Array, Array]:
+    """What the general steps give for finite values, several times as fast. It rounds nothing."""
+    clipped = np.maximum(values, 0)
+    return clipped, flushable(clipped, np.maximum(np.minimum(values, 0) + bound, 0))
 
 
 def _is_unknown(piece: Expectation) -> Array:

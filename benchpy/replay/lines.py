@@ -10,8 +10,10 @@ from benchpy.tensors.dtypes import BITS
 
 LONGEST_CALL = 1 << 16
 
+# It starts with plain text, which is searched for several times as fast as a choice of names.
 _START = re.compile(
-    r"(mkldnn|dnnl|onednn)_verbose,(?:v[0-9]+,)?(?:[0-9.]+,)?(?:([a-z_]+),)?exec,", re.IGNORECASE
+    r"_verbose,(?:(?<=(mkl)dnn_verbose,)|(?<=dnnl_verbose,)|(?<=onednn_verbose,))"
+    r"(?:v[0-9]+,)?(?:[0-9.]+,)?(?:([a-z_]+),)?exec,"
 )
 _ENGINE = re.compile(r"(?:cpu|gpu)(?::[0-9]+)?(?:2[cg]pu(?::[0-9]+)?)?,")
 # A logger may put anything but more of a number after it.
@@ -71,7 +73,8 @@ class Memory(NamedTuple):
 class Part(NamedTuple):
     """An exec line, or one of several that threads printed on one line."""
 
-    library: str
+    # Set if the library still had its first name, MKL-DNN.
+    first_name: str | None
     component: str | None
     # What follows `exec`.
     text: str
@@ -88,7 +91,7 @@ def read_call(part: Part) -> tuple[Call, float]:
         raise InputError(f"a call of the component {quoted(part.component)}, not of a primitive")
     engine = _ENGINE.match(part.text)
     fields = part.text[engine.end() if engine else 0 : LONGEST_CALL].split(",", 8)
-    if part.library == "mkldnn":  # Attributes came with the next name, in v1.1.
+    if part.first_name:  # Attributes came with the next name, in v1.1.
         fields.insert(4, "")
     time = _TIME.match(fields[7]) if fields[7:] else None
     if not time or not isfinite(float(time[0])):

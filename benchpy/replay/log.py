@@ -53,7 +53,7 @@ class Log:
         known = lru_cache(_CALLS_REMEMBERED)(self._look_up)
         for line in lines:
             self.lines += 1
-            self.has_nul = self.has_nul or "\0" in line
+            self.has_nul |= "\0" in line
             for part in exec_parts(line):
                 try:
                     call, milliseconds = read_call(part)
