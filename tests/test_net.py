@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import ISAS, NATIVE, benchpy, needs_onednn, read_rows
+from support import ISAS, NATIVE, benchpy, dense_inputs, needs_onednn, problems, read_rows
 
 from benchpy.harness.context import Limits
 from benchpy.net.chain import Chain
@@ -42,6 +42,24 @@ def eltwise(problem, tensors):
         calls += 1
         {}
 """
+KEEPER = """
+import benchpy
+
+def prepare(problem, inputs, context):
+    t = {name: context.tensor(name).logical() for name in problem.tensors()}
+    if "KEPT" in t:
+        t["KEPT"] = t["KEPT"].copy()
+
+    def run():
+        if problem.dir == "FWD_D":
+            t["dst"][...] = t["src"] @ t["weights"].T
+        elif problem.dir == "BWD_D":
+            t["diff_src"][...] = t["diff_dst"] @ t["weights"]
+        else:
+            t["diff_weights"][...] = t["diff_dst"].T @ t["src"]
+
+    return benchpy.Plan("keeper", run, context.outputs)
+"""
 
 
 @pytest.fixture
@@ -67,7 +85,7 @@ def test_alexnet_train_runs_the_passes_of_a_step_and_times_them():
     *layers, step = map(float, run.column("time_min_ms"))
     assert 0 < sum(layers) <= 1.001 * step
     assert run.column("repro")[0] == "benchpy net alexnet_train --alg=auto --mb=2"
-    assert f"{step:.1f}"[:-2] in run.out.splitlines()[-2]
+    assert "whole step" in run.out.splitlines()[-2]
 
 
 @pytest.mark.parametrize(("name", "count"), [("alexnet", 21 + 20 + 8), ("vgg16", 22)])
@@ -131,8 +149,13 @@ def test_pytorchs_results_reach_the_next_layer_in_a_timed_step(tmp_path):
             "wrote to the input",
         ),
         ("ctypes.string_at(0)", "PASSED FAILED SKIPPED FAILED", "crashed: SIGSEGV"),
-        ("dst += calls > 2", "PASSED FAILED PASSED FAILED", "wrong after timing"),
-        ("assert calls < 3", "FAILED FAILED FAILED FAILED", "while the step was timed"),
+        ("dst += calls > 3", "PASSED FAILED PASSED FAILED", "wrong after timing"),
+        ("assert calls < 4", "PASSED FAILED PASSED FAILED", "AssertionError"),
+        (
+            "calls > 4 and ctypes.string_at(0)",
+            "FAILED FAILED FAILED FAILED",
+            "while the step was timed",
+        ),
         ("raise __import__('benchpy').Unsupported('no')", "PASSED SKIPPED SKIPPED SKIPPED", "no"),
     ],
 )
@@ -143,6 +166,45 @@ def test_a_fault_is_laid_at_its_own_layer(net, tmp_path, fault, statuses, reason
     assert reason in run.column("reason")[1]
     assert run.status == ("FAILED" in statuses)
     assert all(run.column("time_min_ms")) == (fault == "pass")
+
+
+@pytest.mark.parametrize(("kept", "failing"), [("src", [0, 1]), ("weights", [0, 1, 3])])
+def test_a_plan_that_keeps_its_data_or_trained_weights_fails(net, tmp_path, kept, failing):
+    (tmp_path / "mine.py").write_text(KEEPER.replace("KEPT", kept))
+    run = net("--ip --dir=FWD_D ic3oc4 ic4oc5", "--backend=mine.py")
+    assert [
+        n for n, status in enumerate(run.column("status")[:-1]) if status == "FAILED"
+    ] == failing
+
+
+def test_post_op_operands_leave_a_layers_layout_alone(net):
+    text = "--conv --dir=FWD_I --attr-post-ops=add:f32:per_oc+prelu ic3ih6oc16kh3"
+    run = net(f"{text} --pool --dir=FWD_I --attr-post-ops=mul:f32:per_tensor ic16ih4kh3")
+    assert run.column("status") == ["PASSED"] * 3
+    assert "+reorder" not in run.column("impl")[1]
+
+
+def test_values_keep_their_size_along_a_deep_net(net):
+    assert set(net("--ip" + " ic16oc16" * 300, "--mode=C").column("status")) == {"PASSED"}
+
+
+def test_no_kernel_is_blamed_for_nan_that_it_was_given(net):
+    run = net("--eltwise --alg=tanh 2x9 --alg=log 2x9 --ip ic9oc2")
+    assert (run.status, run.column("status")[1:3]) == (0, ["PASSED", "SKIPPED"])
+    assert "NaN" in run.column("reason")[2]
+
+
+def test_a_fused_relu_on_its_kink_may_go_either_way():
+    (problem,) = problems("--bnorm --dir=BWD_DW --flags=CHR mb50ic1")
+    inputs = dense_inputs(problem)
+    inputs["shift"][:], inputs["diff_dst"][7] = 0, 1
+    found = []
+    for way in (-np.inf, np.inf):
+        inputs["src"][7] = np.nextafter(inputs["mean"], np.float32(way))
+        found.append({each.output: each for each in problem.expect(inputs, exact=False)})
+    for name, below in found[0].items():
+        assert (abs(below.values - found[1][name].values) <= below.bound).all()
+    assert np.delete(found[0]["diff_src"].bound, 7).max() < 0.2 * found[0]["diff_src"].bound[7]
 
 
 def test_a_dump_holds_what_the_layer_received(net, tmp_path):
@@ -210,7 +272,7 @@ def test_a_misspelt_name_gets_the_nearest():
 
 
 def test_a_net_too_large_for_memory_is_skipped():
-    assert set(benchpy("net vgg16 --mb=100000").column("reason")) == {"Not enough RAM"}
+    assert set(benchpy("net vgg16 --mb=100000").column("reason")[:-1]) == {"Not enough RAM"}
 
 
 def test_reports_of_a_net_compare(net, tmp_path):

@@ -112,14 +112,16 @@ def test_lines_that_cannot_be_used_are_counted_by_reason(tmp_path):
     run = benchpy("replay log", cwd=tmp_path)
     assert (run.status, run.column("problem")) == (0, [CONV])
     for part in (
-        "lines:8 exec:8 used:1 unused:7 problems:1",
+        "exec lines:8 used:1 unused:7 problems:1",
         "unused:2 (first on line 1): the line is cut short",
-        "unused:1 (first on line 3): benchpy has no attribute 'telepathy'",
-        "unused:2 (first on line 4): benchpy has no driver for 'matmul'",
+        "unused:1 (1.5 ms, first on line 3): benchpy has no attribute 'telepathy'",
+        "unused:2 (3 ms, first on line 4): benchpy has no driver for 'matmul'",
         "unused:1 (first on line 6): a call of the component 'graph'",
         "the stride must be at least 1",
     ):
         assert part in run.out
+    total, unused = (line.split() for line in run.out.splitlines()[-2:])
+    assert (total[:3], unused[:3]) == (["1", "1.5000", "20.0%"], ["7", "6.0000", "80.0%"])
     assert benchpy("replay log --strict", cwd=tmp_path).status == 1
 
 
@@ -129,6 +131,8 @@ def test_lines_that_cannot_be_used_are_counted_by_reason(tmp_path):
         (b"", "no exec line"),
         (b"onednn_verbose,v1,info,cpu,isa:Intel AVX2\n", "no exec line"),
         (newest().encode("utf-16"), "UTF-16"),
+        (newest(time="0,5").encode(), "decimal comma"),
+        (newest(time="100%|###|").encode(), "cut short"),
         (newest().replace("convolution,", "matmul,").encode(), "no driver for 'matmul'"),
     ],
 )
@@ -151,6 +155,7 @@ def test_a_log_without_a_usable_line_says_how_to_record_one(tmp_path, content, c
         ("log --csv=log", "this file is an input"),
         ("log --alg=fast", "'fast' is not one of"),
         ("log --axis=1", "no problem has that option"),
+        ("log --dir=FWD_I", "other work"),
         ("log --pool", "come from 'log' alone"),
         ("log --bakend=native", "did you mean --backend?"),
     ],
@@ -182,6 +187,11 @@ def test_emit_only_writes_a_batch_file_of_the_same_problems(tmp_path):
     assert listed([tmp_path / "batch"]) == benchpy(["replay", TORCH_LOG, "--mode=L"]).column(
         "problem"
     )
+
+
+def test_emit_takes_filters_and_standard_output():
+    run = benchpy(["replay", TORCH_LOG, "--emit=-", "--match=deconv", "--repeats-per-prb=2"])
+    assert [line.split()[0] for line in run.out.splitlines() if line[0] != "#"] == ["--deconv"] * 3
 
 
 def test_options_choose_and_change_problems():

@@ -11,7 +11,8 @@ from benchpy.harness import result as statuses
 from benchpy.harness.result import Result, Target, Verdict
 from benchpy.harness.session import Session
 from benchpy.net.reading import Net, read_net
-from benchpy.net.running import NetRun, results_of, run_net
+from benchpy.net.running import NetRun, new_runs, results_of, run_net
+from benchpy.reports import text
 from benchpy.reports.row import Row, unquoted
 from benchpy.reports.table import milliseconds, print_table, ratios
 
@@ -27,13 +28,16 @@ def net(words: Sequence[str]) -> int:
     read = read_net(words)
     with Session(read.job) as session:
         with showing(session) as display:
-            runs = run_net(read, session.runner, display.begin)
-            by_pass = results_of(runs)
-            for results in by_pass:
-                results = [replace(each, given_words=_command(read, each)) for each in results]
-                session.record(results)
-                display.add(results)
-            session.tally.ratios.clear()  # The table has them.
+            runs = new_runs(read, session.runner)
+            try:
+                run_net(read, runs, session.runner, display.begin)
+            finally:  # Ctrl-C keeps the finished checks.
+                by_pass = results_of(runs)
+                for results in by_pass:
+                    results = [replace(each, given_words=_command(read, each)) for each in results]
+                    session.record(results)
+                    display.add(results)
+                session.tally.ratios.clear()  # The table has them.
         steps = [_step(read, run) for run in runs]
         session.record_rows([_step_row(read, each) for each in steps])
     for run in runs if read.cases[0].settings.globals.verbose >= 5 else ():
@@ -49,9 +53,11 @@ def _command(read: Net, result: Result) -> tuple[str, ...]:
 
 
 def _step(read: Net, run: NetRun) -> Result:
-    verdicts = (each.verdict for each in run.passes)
-    worst = min(verdicts, key=lambda each: _WORST_FIRST.index(each.status))
-    run.step.verdict = Verdict(worst.status, worst.reason)
+    worst = min(run.passes, key=lambda each: _WORST_FIRST.index(each.verdict.status))
+    causes = "; ".join(text.causes(worst.result()))
+    run.step.verdict = Verdict(
+        worst.verdict.status, causes and f"pass {worst.case.number}: {causes}"
+    )
     step = run.step.result()
     return replace(step, given_words=_command(read, step))
 
@@ -87,7 +93,10 @@ def _table_rows(
     for results in by_pass:
         problem = results[0].case.problem
         name = unquoted(problem.shape.name) or str(problem.shape)
-        yield [*times(results), f"{problem.driver} {problem.option_text('dir')} {name}"]
+        yield [
+            *times(results),
+            f"{results[0].case.number}: {problem.driver} {problem.option_text('dir')} {name}",
+        ]
     yield [*times(steps), "whole step"]
     yield [*(milliseconds(r.reorder_ms) if r.is_sound else "-" for r in runs), "of that, reorders"]
     if steps[1:]:

@@ -1,36 +1,36 @@
 """`benchpy replay`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 import click
 
 from benchpy.cli.problems import exit_status, showing
-from benchpy.harness.result import Result, Target
+from benchpy.errors import InputError, quoted
 from benchpy.harness.session import Session
 from benchpy.replay.log import HOW_TO_RECORD, Entry, Log, ranked, read_log
+from benchpy.replay.ranking import Replayed, print_ranking
 from benchpy.reports.files import report_files
-from benchpy.reports.table import milliseconds, print_table, ratios
 from benchpy.syntax.job import Job
 from benchpy.syntax.options import options_of
 from benchpy.syntax.overrides import name_of, overridden, split_command
 from benchpy.syntax.settings import Selection
 from benchpy.text import printable
 
-# A problem, and the milliseconds that all its calls would take on each back end that timed it.
-_Replayed = tuple[Entry, dict[Target, float]]
+_OTHER_WORK = ("dir", "prop", "mb", "l", "t")
 
 
 def replay(words: Sequence[str], emit: str | None, top: int | None) -> int:
     """Return the exit status."""
     path, overrides, options = split_command(words, "replay needs one LOG", HOW_TO_RECORD)
+    for word in (each for each in overrides if name_of(each) in _OTHER_WORK):
+        raise InputError(f"{quoted(word)}: that would be other work than was logged")
     log = read_log(path)
     entries = _changed(log, overrides)[:top]
     job = _job(entries, options, path)
     if emit is not None:
-        with report_files({"emit": emit}, [path]) as files:
-            files["emit"].append("".join(f"{line}\n" for line in _batch_file(log, entries)))
-    click.echo(printable("\n".join(log.account())), err=emit == "/dev/stdout")
+        _emit(emit, _batch_file(log, _selected(job, entries).values()), path)
+    click.echo(printable("\n".join(log.account())), err=emit in ("-", "/dev/stdout"))
     status = 0 if emit is not None else _run(job, entries, log)
     if job.options.strict and log.unused:
         click.echo("benchpy: --strict: an exec line was not used", err=True)
@@ -55,51 +55,41 @@ def _job(entries: list[Entry], options: list[str], path: str) -> Job:
     return Job(words, source=path)
 
 
-def _batch_file(log: Log, entries: list[Entry]) -> Iterator[str]:
+def _batch_file(log: Log, entries: Iterable[Entry]) -> Iterator[str]:
     yield "# The problems of a oneDNN verbose log, ranked by the time that all their calls took."
     yield from (f"# {printable(line)}" for line in log.account())
     for each in entries:
         yield f"{each.problem}  # calls:{each.calls} logged_ms:{each.logged_ms:g}"
 
 
+def _emit(path: str, lines: Iterable[str], source: str) -> None:
+    text = "".join(f"{line}\n" for line in lines)
+    if path == "-":
+        click.echo(text, nl=False)
+        return
+    with report_files({"emit": path}, [source]) as files:
+        files["emit"].append(text)
+
+
+def _selected(job: Job, entries: list[Entry]) -> dict[str, Entry]:
+    """Those that the filters keep, by problem."""
+    by_problem = {str(each.problem): each for each in entries}
+    return {text: by_problem[text] for text in (str(case.problem) for case in job.cases())}
+
+
 def _run(job: Job, entries: list[Entry], log: Log) -> int:
-    by_problem, replayed = {str(each.problem): each for each in entries}, list[_Replayed]()
+    selected = _selected(job, entries)
+    replayed = {text: Replayed(entry, {}) for text, entry in selected.items()}
     with Session(job, ("calls", "logged_ms")) as session, showing(session) as display:
         for case in job.cases():
             display.begin(case)
-            entry, results = by_problem[str(case.problem)], session.runner.run(case)
+            (entry, times), results = replayed[str(case.problem)], session.runner.run(case)
             session.record(results, calls=entry.calls, logged_ms=entry.logged_ms)
             session.tally.ratios.clear()  # They would not be weighted.
             display.add(results)
-            replayed.append((entry, _weighted(results, entry.calls)))
-    targets = [each for each in session.runner.targets if any(each in t for _, t in replayed)]
-    labels = [f"{session.tally.label(each)} ms" for each in targets]
-    whole = sum(each.logged_ms for each in log.entries.values())
-    print_table(
-        ["calls", "logged ms", "share", *labels, "problem"], _rows(replayed, targets, whole)
+            label = session.tally.label
+            times |= {label(r.target): r.timing.minimum * entry.calls for r in results if r.timing}
+    print_ranking(
+        list(replayed.values()), list(map(session.tally.label, session.runner.targets)), log
     )
     return exit_status(session)
-
-
-def _weighted(results: list[Result], calls: int) -> dict[Target, float]:
-    return {each.target: each.timing.minimum * calls for each in results if each.timing}
-
-
-def _rows(replayed: list[_Replayed], targets: list[Target], whole: float) -> Iterator[list[str]]:
-    def total(part: list[_Replayed], title: str) -> list[str]:
-        logged = sum(entry.logged_ms for entry, _ in part)
-        figures = [str(sum(entry.calls for entry, _ in part)), milliseconds(logged)]
-        figures.append(f"{logged / whole:.1%}" if whole else "-")
-        for target in targets:
-            found = [times[target] for _, times in part if target in times]
-            figures.append(milliseconds(sum(found)) if len(found) == len(part) else "-")
-        return [*figures, title]
-
-    yield from (total([each], str(each[0].problem).removeprefix("--")) for each in replayed)
-    yield total(replayed, "total")
-    everywhere = [each for each in replayed if len(each[1]) == len(targets)]
-    if 0 < len(everywhere) < len(replayed):
-        yield total(everywhere, f"total of the {len(everywhere)} that every back end timed")
-    if targets[1:]:
-        sums = [sum(times[target] for _, times in everywhere) for target in targets]
-        yield ["", "", "", *ratios(sums), f"that total over the one on {targets[0].backend}"]

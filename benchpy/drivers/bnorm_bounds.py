@@ -61,8 +61,12 @@ class Channels:
 
     def backward(self, relu: bool, constant: bool) -> dict[str, Bounded]:
         gradient, count = self._tensors["diff_dst"], self._count
+        # What passes the relu or not as a rounding decides. The fills leave none, but a net may.
+        doubtful = np.zeros((1,) * gradient.ndim)
         if relu:
-            gradient = np.where(self.before_relu()[0] > 0, gradient, 0)
+            values, error = self.before_relu()
+            doubtful = np.where(np.abs(values) < error, np.abs(gradient), 0)
+            gradient = np.where(values > 0, gradient, 0)
         diff_src, diff_scale, diff_shift = reference.backward(
             self._normalized, gradient, self.variance, self._eps, self._scale, constant
         )
@@ -70,7 +74,10 @@ class Channels:
         reach = np.abs(self._normalized) + per_channel(self._offset, gradient)
         scale_error = sum_bound(diff_scale, channel_sums(size * reach), count)
         shift_error = sum_bound(diff_shift, channel_sums(size), count)
-        bound = _ELEMENT_ERROR * size
+        if doubtful.any():
+            scale_error += channel_sums(doubtful * reach)
+            shift_error += channel_sums(doubtful)
+        bound = _ELEMENT_ERROR * size + doubtful
         if not constant:
             # The two sums enter each element with their own errors, and are rounded there again.
             slope = (scale_error + 2 * _ELEMENT_ERROR * np.abs(diff_scale)) / count
@@ -79,7 +86,7 @@ class Channels:
         bound *= per_channel(np.abs(self._scale) / self._deviation, bound)
         return {
             "diff_src": (diff_src, bound),
-            "diff_src_add": (gradient.astype(np.float64), np.zeros(1)),
+            "diff_src_add": (gradient.astype(np.float64), doubtful),
             "diff_scale": (diff_scale, scale_error),
             "diff_shift": (diff_shift, shift_error),
         }

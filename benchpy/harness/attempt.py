@@ -30,6 +30,7 @@ class Attempt:
     timed_seconds: float = 0.0
     elapsed: float = 0.0
     loss: WorkerLost | None = None
+    reply: dict[str, Any] = field(default_factory=dict)
     # The request that takes samples.
     sampling: str = "sample"
 
@@ -76,6 +77,7 @@ class Attempt:
             self.verdict = Verdict(result.FAILED, reason, self.verdict.impl, details=error.fault)
             self.loss = error
         self.elapsed += perf_counter() - start
+        self.reply = reply
         return reply
 
 

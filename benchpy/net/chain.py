@@ -8,7 +8,7 @@ a reorder problem, and a plan keeps nothing of the weights that training changes
 from collections import deque
 from collections.abc import Callable
 from functools import partial
-from math import sqrt
+from math import log2, sqrt
 from time import perf_counter
 
 import numpy as np
@@ -63,9 +63,13 @@ class Chain:
 
     def run(self) -> None:
         clock = [perf_counter()]
-        for call in self._calls:
-            call()
-            clock.append(perf_counter())
+        try:
+            for call in self._calls:
+                call()
+                clock.append(perf_counter())
+        except (Exception, SystemExit) as error:
+            self.culprit = self.links[len(clock) - 1], error
+            raise
         self.steps.append(clock)
 
     def add(self, limits: Limits) -> bool:
@@ -108,7 +112,7 @@ class Chain:
             problem = problem.with_tag(name, tag)
         free = [
             name
-            for name, spec in problem.tensors().items()
+            for name, spec in problem.own_tensors().items()
             if not spec.layout and (name != "weights" or layer in self._trained)
         ]
         self._latest = self._new_link(problem, self._limits)
@@ -151,16 +155,20 @@ class Chain:
 
     def _drawn(self, key: _Key, spec: TensorSpec) -> Tensors:
         layer, name = key
-        return _data_set(self._layers[layer].problem).inputs({name: spec}, self._seed, layer)
+        problem = self._layers[layer].problem
+        src = self._held[layer, "src"][0] if name == "weights" else None
+        return _data_set(problem, src).inputs({name: spec}, self._seed, layer)
 
     def _connect(
         self, problem: Problem, limits: Limits, shared: dict[str, Tensor], drawn: Tensors
     ) -> Link:
         link = self._latest = self._new_link(problem, limits)
-        self._calls.append(link.connect(Neighbours(shared, self._handover), drawn).run)
+        self._calls.append(
+            link.connect(Neighbours(shared, self._handover), drawn, self._checks).run
+        )
         self.links.append(link)
         try:
-            link.run_once(self._checks)
+            link.run_once()
         except Wrong as error:
             # Later passes are checked on what they get, right or wrong, if it is numbers at all.
             if not link.outputs or not all(np.isfinite(x).all() for _, x in link.outputs.values()):
@@ -169,13 +177,17 @@ class Chain:
         return link
 
 
-def _data_set(problem: Problem) -> DataSet:
-    """The driver's own, but with weights after which a relu's output is as large as the input."""
+def _data_set(problem: Problem, src: Tensor | None) -> DataSet:
+    """The driver's own, but with weights that bring this src's sums to a size of about 1. So
+    values neither grow nor fade along a deep net."""
     sets = problem.data_sets_of("default")
     if not isinstance(problem, Weighted):
         return sets[0]
     if is_integer(problem.dt[1]):
         return sets[-1]  # Made for sums that a narrow dst can hold.
-    weights = fills.scaled(sqrt(2 / _DENSE_POWER / problem.terms))
+    power = np.square(src.logical()[:1], dtype=np.float64).mean() if src and src.data.size else 1
+    size = sqrt(_DENSE_POWER * problem.terms * (power if 0 < power < np.inf else 1))
+    # In coarse steps, so that the back ends' roundings do not give each its own weights.
+    weights = fills.scaled(2 ** (-round(4 * log2(size)) / 4))
     own = {**sets[0].own_fills, "weights": weights, "bias": fills.scaled(1 / 8)}
     return sets[0]._replace(own_fills=own)

@@ -7,11 +7,16 @@ import numpy as np
 
 from benchpy.backends.protocol import Plan, Tensor
 from benchpy.drivers.data import DataSet, Tensors
+from benchpy.errors import Unsupported
 from benchpy.harness.context import GuardedContext, Neighbours
 from benchpy.harness.trial import Data, Trial, Wrong
+from benchpy.tensors.dtypes import Array
 from benchpy.tensors.layout import Layout
 from benchpy.tensors.memory import Placement, same_bits
 from benchpy.tensors.named_fills import DEFAULT
+
+# Squares and sums of larger values would overflow, which the bounds do not allow for.
+_LARGEST_INPUT = 2.0**50
 
 
 class Link(Trial):
@@ -31,19 +36,36 @@ class Link(Trial):
         context = self._prepare(zeros, Placement.TIMING).context
         return {name: context.tensor(name).layout for name in names}
 
-    def connect(self, neighbours: Neighbours, drawn: Tensors) -> Plan:
+    def connect(self, neighbours: Neighbours, drawn: Tensors, checks: bool) -> Plan:
         """`drawn` are the inputs that the back end lays out for itself."""
         self._shared, self._drawn = neighbours.tensors, drawn
-        inputs = {name: each.logical() for name, each in self._shared.items()} | dict(drawn)
-        self._data = Data(DEFAULT, 0, DataSet(), inputs)
-        self._timed = self._prepare(inputs, Placement.TIMING, neighbours)
-        return self._timed.plan
-
-    def run_once(self, checks: bool) -> None:
+        self._checks = checks
+        # A copy of the inputs, until they are checked.
+        self._given: Tensors = {}
+        if not checks:
+            return self._plan(neighbours)
+        if not all(_is_moderate(each.data) for each in self._shared.values()):
+            raise Unsupported("an earlier pass rightly gave it NaN, infinities or huge values")
+        # As for a problem alone, whatever the plan keeps of other data will spoil its outputs.
+        fixed, self._given = self.problem.fixed_inputs() - {"weights"}, self._received()
+        varied = {name: each for name, each in self._shared.items() if name not in fixed}
+        for name, (layout, data) in varied.items():
+            layout.write(data, np.flip(self._given[name]))
+        plan = self._plan(neighbours)
+        plan.run()
+        for name, (layout, data) in varied.items():
+            layout.write(data, self._given[name])
         assert self._timed
-        received = self._received() if checks else {}
+        self._timed.context.refill({name: each.logical() for name, each in varied.items()})
+        self._timed.context.spoil_outputs()
+        plan.reload()
+        return plan
+
+    def run_once(self) -> None:
+        assert self._timed
+        received, self._given = self._given, {}
         outputs = self._pass_on(self._run(self._timed), self._timed.context)
-        if checks:
+        if self._checks:
             for name, tensor in self._shared.items():
                 if not same_bits(received[name], tensor.logical()):
                     raise Wrong(f"wrote to the input {name}")
@@ -55,6 +77,12 @@ class Link(Trial):
         outputs = self._pass_on(self._collect(self._timed), self._timed.context)
         if self._comparison and self._digest != checked:
             self._check(self._received(), outputs, "wrong after timing")
+
+    def _plan(self, neighbours: Neighbours) -> Plan:
+        inputs = {name: each.logical() for name, each in self._shared.items()} | dict(self._drawn)
+        self._data = Data(DEFAULT, 0, DataSet(), inputs)
+        self._timed = self._prepare(inputs, Placement.TIMING, neighbours)
+        return self._timed.plan
 
     def _received(self) -> Tensors:
         copies = {name: np.array(each.logical(), order="C") for name, each in self._shared.items()}
@@ -76,3 +104,8 @@ class Link(Trial):
         self._compare({reason: outputs})
         self._pass_check()
         self._data = connected  # The copies were kept only for a dump.
+
+
+def _is_moderate(values: Array) -> bool:
+    ends = (float(each(initial=0)) for each in (values.min, values.max))
+    return all(abs(each) <= _LARGEST_INPUT for each in ends)

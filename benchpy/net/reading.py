@@ -38,7 +38,7 @@ def read_net(words: Sequence[str]) -> Net:
     if not (path := BatchFiles().find(name, (), "net")):
         hint = suggestion(name, bundled_names("net")) or f"; {_bundled()}"
         raise InputError(f"{quoted(name)}: no such file{hint}")
-    job = Job([*options, f"--batch={path}"])
+    job = Job([*options, path])
     groups = _groups(job)
     problems = [_problem(group) for group in groups]
     for word in overrides:

@@ -36,10 +36,13 @@ class NetRun:
         return all(each.verdict.is_sound for each in (self.step, *self.passes))
 
 
-def run_net(net: Net, runner: Runner, begin: Callable[[Case], None]) -> list[NetRun]:
-    """`begin` is told of each pass as its turn comes."""
+def new_runs(net: Net, runner: Runner) -> list[NetRun]:
     attempts = [runner.attempts(case, dumps=True) for case in net.cases]
-    runs = [NetRun(list(each)) for each in zip(*attempts, strict=True)]
+    return [NetRun(list(each)) for each in zip(*attempts, strict=True)]
+
+
+def run_net(net: Net, runs: list[NetRun], runner: Runner, begin: Callable[[Case], None]) -> None:
+    """`begin` is told of each pass as its turn comes."""
     measurement = net.cases[0].settings.measurement
     layers = [(each.problem.words(), each.follows) for each in net.layers]
     for run in runs:
@@ -60,13 +63,16 @@ def run_net(net: Net, runner: Runner, begin: Callable[[Case], None]) -> list[Net
         take_turns([run.step for run in timed], budget)
         for run in timed:
             _finish(run)
-    return runs
 
 
 def results_of(runs: list[NetRun]) -> list[list[Result]]:
-    """For each pass, one for each back end."""
+    """For each pass that has had its turn, one for each back end."""
     by_pass = zip(*(run.passes for run in runs), strict=True)
-    return [[attempt.result() for attempt in each] for each in by_pass]
+    return [[attempt.result() for attempt in each] for each in by_pass if all(map(_is_done, each))]
+
+
+def _is_done(attempt: Attempt) -> bool:
+    return bool(attempt.elapsed) or not attempt.verdict.is_sound
 
 
 def _refusal(net: Net, step: Attempt, backends: int) -> Verdict | None:
@@ -97,6 +103,9 @@ def _add(run: NetRun, attempt: Attempt, refusal: Verdict | None) -> None:
 
 
 def _finish(run: NetRun) -> None:
+    if "pass" in run.step.reply:  # It raised an exception. A crash leaves no such word.
+        run.passes[run.step.reply["pass"]].verdict = run.step.verdict
+        return
     for number, attempt in enumerate(run.passes):
         if not run.step.verdict.is_sound:
             reason = f"while the step was timed: {run.step.verdict.reason}"

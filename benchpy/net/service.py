@@ -43,8 +43,11 @@ class NetService:
                 self._stopwatch.warm_up(batches)
                 self._chain.steps.pop()
             samples = self._stopwatch.sample(seconds, most)
-        except (Exception, SystemExit) as error:
-            return {"verdict": vars(Verdict(FAILED, f"{type(error).__name__}: {error}"))}
+        except (Exception, SystemExit):
+            assert self._chain.culprit
+            place = self._chain.links.index(self._chain.culprit[0])
+            number = next(n for n, (span, _) in enumerate(self._chain.spans) if place in span)
+            return {"verdict": vars(_failure(*self._chain.culprit, "")), "pass": number}
         return {"verdict": vars(Verdict(EXECUTED)), "samples": samples}
 
     def finish(self, number: int, case: dict[str, Any]) -> Reply:

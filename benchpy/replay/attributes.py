@@ -30,6 +30,8 @@ def attribute_options(call: Call) -> dict[str, str]:
             options.setdefault(name, []).extend(_quantization(name, e) for e in _entries(text))
         elif name in _SPELT_ALIKE:
             options[name] = [text]
+        elif name == "dropout":  # Its rate is not logged, and the case is skipped anyway.
+            options[name] = ["0.5"]
         elif name == "deterministic":
             options[name] = ["false" if text == "0" else "true"]
         elif name not in _IMMATERIAL:

@@ -17,7 +17,7 @@ _START = re.compile(
 )
 _ENGINE = re.compile(r"(?:cpu|gpu)(?::[0-9]+)?(?:2[cg]pu(?::[0-9]+)?)?,")
 # A logger may put anything but more of a number after it.
-_TIME = re.compile(r"[0-9]+(?:\.[0-9]*)?(?:e[-+]?[0-9]+)?(?![-+.0-9ex])")
+_TIME = re.compile(r"[0-9]+(?:\.[0-9]*)?(?:e[-+]?[0-9]+)?(?![-+.0-9ex%])")
 # name, then : or _, then type:flags:kind:tag, strides from v3.2 on, and further flags.
 _MEMORY = re.compile(
     rf"([a-z_]+?)[:_]({'|'.join(BITS)}|undef):([a-z0-9]*):(\w+):(\w*)(?::([-0-9x*]*))?:(f[0-9]+\S*)?"
@@ -29,6 +29,7 @@ _GLUED = re.compile("(?<=:f0)(?=[a-z])")
 class Call(NamedTuple):
     """An exec line without its time, which is all that differs between repeats."""
 
+    on_gpu: bool
     kind: str
     impl: str
     prop: str
@@ -96,4 +97,6 @@ def read_call(part: Part) -> tuple[Call, float]:
     time = _TIME.match(fields[7]) if fields[7:] else None
     if not time or not isfinite(float(time[0])):
         raise InputError("the line is cut short, or other output broke into it")
-    return Call._make(fields[:7]), float(time[0])
+    if fields[7].isdigit() and "".join(fields[8:9])[:1].isdigit():
+        raise InputError("the time has a decimal comma; record the log with LC_NUMERIC=C")
+    return Call._make([bool(engine and "gpu" in engine[0]), *fields[:7]]), float(time[0])

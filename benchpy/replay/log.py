@@ -42,8 +42,9 @@ class _Known(NamedTuple):
 @dataclass
 class Log:
     lines: int = 0
-    # Of exec lines, by reason; and the number of the first for each.
+    # Of exec lines, by reason: their count, their time where it can be read, and the first.
     unused: Counter[str] = field(default_factory=Counter)
+    unused_ms: dict[str, float] = field(default_factory=dict)
     first_lines: dict[str, int] = field(default_factory=dict)
     assumptions: Counter[str] = field(default_factory=Counter)
     entries: dict[str, Entry] = field(default_factory=dict)
@@ -62,7 +63,7 @@ class Log:
                     continue
                 entry, assumptions, reason = known(call)
                 if not entry:
-                    self._set_aside(reason)
+                    self._set_aside(reason, milliseconds)
                     continue
                 entry.calls += 1
                 entry.logged_ms += milliseconds
@@ -72,11 +73,12 @@ class Log:
     def account(self) -> Iterator[str]:
         used = sum(each.calls for each in self.entries.values())
         yield (
-            f"lines:{self.lines} exec:{used + self.unused.total()} used:{used} "
+            f"exec lines:{used + self.unused.total()} used:{used} "
             f"unused:{self.unused.total()} problems:{len(self.entries)}"
         )
         for reason, count in self.unused.most_common():
-            yield f"unused:{count} (first on line {self.first_lines[reason]}): {reason}"
+            time = f"{ms:g} ms, " if (ms := self.unused_ms[reason]) else ""
+            yield f"unused:{count} ({time}first on line {self.first_lines[reason]}): {reason}"
         for assumption, count in self.assumptions.most_common():
             yield f"assumed for {count} of the calls: {assumption}"
 
@@ -90,10 +92,11 @@ class Log:
             raise InputError(f"more distinct problems than the limit of {MOST_PROBLEMS:,}")
         return _Known(entry, assumptions)
 
-    def _set_aside(self, reason: str) -> None:
+    def _set_aside(self, reason: str, milliseconds: float = 0.0) -> None:
         if reason not in self.unused and len(self.unused) >= MOST_REASONS:
             reason = _OTHER_REASONS
         self.unused[reason] += 1
+        self.unused_ms[reason] = self.unused_ms.get(reason, 0) + milliseconds
         self.first_lines.setdefault(reason, self.lines)
 
 
@@ -139,5 +142,5 @@ def _why_empty(log: Log) -> str:
         reasons = (f"{count}: {reason}" for reason, count in log.unused.most_common(3))
         return f"none of its {log.unused.total()} exec lines is usable ({'; '.join(reasons)})"
     if log.has_nul:
-        return "the log is binary, compressed or UTF-16; save it as UTF-8 text, or"
+        return "the log is binary, compressed or UTF-16, not UTF-8 text"
     return "it holds no exec line of oneDNN's"

@@ -21,7 +21,7 @@ class Logged:
     def __init__(self, call: Call) -> None:
         self.call, self.memories = call, Memory.all_of(call)
         self.parameters, self.descriptor = call.parameters(), call.descriptor.strip()
-        self.assumptions: list[str] = []
+        self.assumptions = ["the engine of this run for a call on a GPU"] * call.on_gpu
         if not re.fullmatch(r"[0-9a-z][-+0-9a-z_.: ]*", self.descriptor):
             raise InputError("the sizes are not all given")
 

@@ -26,7 +26,7 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
 
 
 def milliseconds(value: float) -> str:
-    return f"{value:.3f}"
+    return f"{value:.4f}"
 
 
 def ratios(times: Sequence[float | None]) -> list[str]:

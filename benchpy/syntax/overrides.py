@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from benchpy.drivers import DRIVERS
 from benchpy.drivers.problem import Problem
 from benchpy.errors import InputError, quoted
+from benchpy.syntax import legacy
 from benchpy.syntax.job import read_problem
 from benchpy.syntax.options import options_of
 
@@ -17,7 +18,8 @@ def split_command(words: Sequence[str], wanted: str, hint: str) -> tuple[str, li
     """The one file, the drivers' options, and the other options."""
     names = [word for word in words if word == "-" or not word.startswith("-")]
     if len(names) != 1:
-        raise InputError(f"{wanted}, not {len(names)}" if names else f"{wanted}; {hint}")
+        many = f"{wanted}, not {len(names)}; an option takes its value after an equals sign"
+        raise InputError(many if names else f"{wanted}; {hint}")
     for word in (
         each for each in words if each[:2] == "--" and name_of(each) in ("batch", *DRIVERS)
     ):
@@ -30,7 +32,7 @@ def split_command(words: Sequence[str], wanted: str, hint: str) -> tuple[str, li
 def overridden(problems: Sequence[Problem], word: str) -> list[Problem]:
     """With the option set in every problem that can take its value. One at least must."""
     changed, refusals = list(problems), list[str]()
-    places = [n for n, each in enumerate(problems) if name_of(word) in options_of(type(each))]
+    places = [n for n, each in enumerate(problems) if _takes(each, word)]
     for number in places:
         *options, descriptor = problems[number].words()
         # FWD_B stands for a bias too, which the problem keeps in another forward pass.
@@ -45,3 +47,10 @@ def overridden(problems: Sequence[Problem], word: str) -> list[Problem]:
     if len(refusals) == len(places):
         raise InputError(refusals[0] if refusals else f"{quoted(word)}: no problem has that option")
     return changed
+
+
+def _takes(problem: Problem, word: str) -> bool:
+    options, name = options_of(type(problem)), name_of(word)
+    return name in options or (
+        name == "dt" and bool(legacy.modernise(problem.driver, options, name, ""))
+    )
