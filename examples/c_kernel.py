@@ -30,6 +30,8 @@ def prepare(problem: Any, inputs: Mapping[str, np.ndarray], context: Any) -> ben
     """Not timed. The plan's `run` is, so its arguments are bound here."""
     if problem.driver != "eltwise" or problem.alg != "relu" or problem.dir == "BWD_D":
         raise benchpy.Unsupported("only relu, forward")
+    if problem.dt != "f32" or problem.attributes.post_ops:
+        raise benchpy.Unsupported("only f32, without post-ops")
     # Flat, guarded buffers in the problem's layout. A block's padding is zero, and stays so.
     src, dst = context.tensor("src").data, context.tensor("dst").data
     pointers = (ffi.from_buffer("float[]", each) for each in (src, dst))

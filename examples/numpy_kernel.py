@@ -14,8 +14,8 @@ import benchpy
 def pool(problem: Any, tensors: dict[str, np.ndarray]) -> None:
     if problem.dir == "BWD_D" or problem.alg == "avg_np":
         raise benchpy.Unsupported("only max and avg_p, forward")
-    if any(problem.dilation):
-        raise benchpy.Unsupported("no dilation")
+    if any(problem.dilation) or problem.dt != ("f32", "f32") or problem.attributes.post_ops:
+        raise benchpy.Unsupported("only f32, without dilation or post-ops")
     ends = list(zip(problem.padding, np.maximum(problem.right_padding, 0), strict=True))
     if problem.alg == "max" and (np.max(ends, axis=1) >= problem.kernel).any():
         raise benchpy.Unsupported("a window lies wholly in padding")

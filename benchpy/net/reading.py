@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from benchpy.drivers.problem import Problem
 from benchpy.errors import InputError, quoted, suggestion
@@ -67,7 +67,8 @@ def _groups(job: Job) -> list[Group]:
             raise group.word.error(f"more layers than the limit of {MOST_LAYERS:,}")
         if group.settings.measurement.mode not in _MODES:
             raise InputError(f"net has the modes {', '.join(_MODES[1:])} only")
-        for record in (job.options, *group.settings):
+        records: tuple[Any, ...] = (job.options, *group.settings)
+        for record in records:
             for each in filter(None, map(options_of(record.__class__).get, _REFUSED)):
                 if getattr(record, each.field) != each.default:
                     raise InputError(f"net takes no --{each.name}")
