@@ -74,6 +74,11 @@ class Run(NamedTuple):
         return [row[name] for row in self.rows]
 
 
+def share_of(isa):
+    """The sources are the same, so each lesser instruction set takes a fifth of a long run."""
+    return f"--shard={ISAS.index(isa)}/5" if ISAS.index(isa) else ""
+
+
 def split(words):
     return shlex.split(words) if isinstance(words, str) else [str(word) for word in words]
 

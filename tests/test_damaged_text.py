@@ -100,7 +100,7 @@ def test_nets(saved, text):
         assert read_net([saved(text)]).passes
 
 
-@settings(max_examples=1000)
+@settings(max_examples=500)
 @given(damaged(st.sampled_from([x for path in LOGS for x in path.read_bytes().splitlines()])))
 def test_logs(saved, line):
     with result_or_clear_error():

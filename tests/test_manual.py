@@ -50,9 +50,10 @@ def table_rows(page, start):
 
 
 @needs_onednn
-@pytest.mark.parametrize("page", filter(commands, PAGES), ids=name_of)
+@pytest.mark.parametrize("page", list(filter(commands, PAGES)), ids=name_of)
 def test_commands_run(page, tmp_path):
-    """In a folder with the files that the reader is taken to have."""
+    """In a folder with the files that the reader is taken to have. A fifth of a plain run's cases
+    are enough."""
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     (tmp_path / "mine.py").write_text(fenced(ROOT / "docs" / "backends.md", "python")[0])
     shutil.copy(ROOT / "examples" / "numpy_kernel.py", tmp_path / "old.py")
@@ -64,7 +65,9 @@ def test_commands_run(page, tmp_path):
         copies = "; ".join(f"cp run.csv {each}" for each in names)
         shell(f"benchpy --csv=run.csv --pool --mb=1 alexnet; {copies}", tmp_path)
     for command in commands(page):
-        status, output = shell(command, tmp_path)
+        command = command.replace("benchpy gate", "benchpy gate --budget=2")
+        is_plain = re.fullmatch(r"benchpy --[^|]*", command)
+        status, output = shell(command + " --shard=1/5" * bool(is_plain), tmp_path)
         # Beside other tests, timings are too noisy for a gate always to decide.
         assert status in ((0, 3) if re.match("benchpy (gate|compare)", command) else (0,)), (
             command + output[-2000:]

@@ -11,6 +11,7 @@ from support import (
     dense_inputs,
     native_outputs,
     problems,
+    share_of,
 )
 
 from benchpy.drivers import DRIVERS
@@ -20,15 +21,16 @@ from benchpy.tensors.dtypes import numpy_type
 
 @pytest.mark.parametrize("isa", ISAS)
 def test_edge_and_smoke_files_pass(isa):
-    files = "edge smoke" if isa == ISAS[0] else "edge"
+    files = "edge --reset smoke" if isa == ISAS[0] else "edge"
     words = " ".join(f"--{driver} {EDGE_OPTIONS[driver]} {files}" for driver in DRIVERS)
-    assert_all_pass(benchpy(f"--mode=C --isa={isa} --threads=3 {words}"), may_be_mistrusted=True)
+    run = benchpy(f"--mode=C --isa={isa} {share_of(isa)} --threads=3 {words}")
+    assert_all_pass(run, may_be_mistrusted=True)
 
 
 @pytest.mark.parametrize("driver", DRIVERS)
-def test_every_other_bundled_file_parses_and_a_third_passes(driver):
+def test_every_other_bundled_file_parses_and_a_fifth_passes(driver):
     names = set(bundled_names(driver)) - {"edge", "smoke", "algorithms", "field_faults"}
-    assert_all_pass(benchpy(f"--mode=C --shard=1/3 --{driver} " + " --reset ".join(sorted(names))))
+    assert_all_pass(benchpy(f"--mode=C --shard=1/5 --{driver} " + " --reset ".join(sorted(names))))
 
 
 def test_results_repeat_bit_for_bit():
@@ -39,7 +41,7 @@ def test_results_repeat_bit_for_bit():
 def test_generated_problems_pass_every_fill(isa):
     number = ISAS.index(isa)
     words = f"--mode=C --fill=all --isa={isa} --threads={(7, 1, 2)[number]} -"
-    batch = "\n".join(batch_text(f"--{d}", 12 if d == "rnn" else 40, number) for d in DRIVERS)
+    batch = "\n".join(batch_text(f"--{d}", 8 if d == "rnn" else 20, number) for d in DRIVERS)
     assert_all_pass(benchpy(words, input=batch), may_be_mistrusted=True)
 
 

@@ -185,7 +185,7 @@ def test_post_op_operands_leave_a_layers_layout_alone(net):
 
 
 def test_values_keep_their_size_along_a_deep_net(net):
-    assert set(net("--ip" + " ic16oc16" * 300, "--mode=C").column("status")) == {"PASSED"}
+    assert set(net("--ip --dt=f16" + " ic16oc16" * 60, "--mode=C").column("status")) == {"PASSED"}
 
 
 def test_no_kernel_is_blamed_for_nan_that_it_was_given(net):

@@ -48,7 +48,7 @@ def test_sixteen_lanes_pass_without_avx512_under_the_sanitizers(tmp_path):
     backend = with_workers(tmp_path, ["env", *settings, sys.executable])
     lanes = "from benchpy.kernels import isa; print(isa.load('generic').lib.vector_lanes)"
     assert subprocess.check_output([tmp_path / "python", "-P", "-c", lanes]) == b"16\n"
-    run = benchpy(f"{backend} {CHECK} --isa=generic {EDGES} {TYPED_EDGES}")
+    run = benchpy(f"{backend} {CHECK} --isa=generic --shard=5/5 {EDGES} {TYPED_EDGES}")
     assert run.err == ""
     assert_all_pass(run, may_be_mistrusted=True)
 

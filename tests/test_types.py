@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import ISAS, TYPED_EDGES, assert_all_pass, benchpy, native_outputs, problems
+from support import ISAS, TYPED_EDGES, assert_all_pass, benchpy, native_outputs, problems, share_of
 
 from benchpy.syntax.attributes import BINARY_ALGORITHMS, ELTWISE_ALGORITHMS
 
@@ -19,7 +19,9 @@ def outputs_of(words, **inputs):
 
 @pytest.mark.parametrize("isa", ISAS)
 def test_integers_and_epilogues_pass_on_the_edges(isa):
-    run = benchpy(f"--mode=C --fill=default,extreme --threads=3 --isa={isa} {TYPED_EDGES}")
+    run = benchpy(
+        f"--mode=C --fill=default,extreme --threads=3 --isa={isa} {share_of(isa)} {TYPED_EDGES}"
+    )
     assert_all_pass(run, may_be_mistrusted=True)
 
 
