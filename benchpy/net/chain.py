@@ -50,7 +50,6 @@ class Chain:
         self._trained = {each.layer for each in self.passes if each.is_backward}
         # Each tensor in every layout in which it is at hand, the first being its own.
         self._held: dict[_Key, list[Tensor]] = {}
-        self._followed: dict[int, str] = {}
         self._handover: dict[int, object] = {}
         self._calls: list[Callable[[], object]] = []
         # In the order of their calls; and of each pass, its links' numbers and its own link's.
@@ -107,7 +106,7 @@ class Chain:
         self._latest = self._new_link(problem, self._limits)
         if self._layers[layer].follows:
             src = self._layers[layer].spec("src")
-            tag = self._followed.setdefault(layer, self._own(layer, "src", src).layout.tag)
+            tag = self._own(layer, "src", src).layout.tag
             name = next(name for name in keys if keys[name][1] in ("src", "diff_src"))
             problem = problem.with_tag(name, tag)
         free = [

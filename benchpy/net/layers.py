@@ -6,6 +6,7 @@ from math import prod
 from typing import NamedTuple
 
 from benchpy.drivers.problem import Problem
+from benchpy.drivers.shapes import Dimensions
 from benchpy.errors import InputError, quoted
 from benchpy.tensors.spec import Role, TensorSpec
 
@@ -70,7 +71,7 @@ def require_chain(layers: Sequence[Layer]) -> None:
     for giver, taker in pairwise(layers):
         given, taken = giver.spec("dst"), taker.spec("src")
         if not _reshapes(given.shape, taken.shape):
-            sizes = ["x".join(map(str, each.shape)) for each in (given, taken)]
+            sizes = [Dimensions(each.shape) for each in (given, taken)]
             raise InputError(f"{giver} gives {sizes[0]}, but {taker} takes {sizes[1]}")
         if given.dtype != taken.dtype:
             raise InputError(

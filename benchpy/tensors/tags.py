@@ -1,6 +1,7 @@
 """Format tags: plain (acdb), blocked (aBcd8b), meta (aBx8b) and named (nChw8c), all by rule."""
 
 import re
+from collections.abc import Collection
 from functools import lru_cache
 from math import prod
 
@@ -46,6 +47,11 @@ def expand(tag: str, rank: int) -> str:
         return tag
     order, blocks = resolve(tag, rank)
     return order + "".join(f"{size}{letter}" for size, letter in blocks)
+
+
+def plain_with_last(dims: Collection[int], rank: int) -> str:
+    """The plain tag with these dimensions innermost, and otherwise in order."""
+    return "".join(LETTERS[dim] for dim in sorted(range(rank), key=lambda dim: dim in dims))
 
 
 def _split(tag: str) -> tuple[str, Blocks]:

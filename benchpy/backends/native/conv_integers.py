@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from benchpy.backends.native import conv_direct, conv_groups
+from benchpy.backends.native import conv_direct
 from benchpy.backends.native.conv_panels import Panels
 from benchpy.backends.native.copies import PLAIN, Arithmetic
 from benchpy.backends.native.kernels import (
@@ -113,7 +113,7 @@ class _IntegerPanels(Panels):
                 "weights", self._weights_layout(), method.weights_type, arithmetic=less
             ),
             "zero_points": zero_points,
-            "epilogue": program.fused_epilogue(target, self._output_layout(), takes_integers=True),
+            "epilogue": program.fused_epilogue(target, self.layout(target), takes_integers=True),
         }
 
     def _data(self) -> tuple[Array, Array | None]:
@@ -154,17 +154,13 @@ class _IntegerPanels(Panels):
         name, channels = self.problem.data_names[0], self.problem.group_channels[0]
         padded = self.in_channels * self.method.cell
         if padded == channels:
-            return self.program.layout(name, conv_groups.tag(self.problem, name, self.planes))
+            return self.layout(name)
         mb, _, *spatial = shape = self.program.specs[name].shape
         wide = Layout.from_tag("axb", (mb, self.groups * padded, *spatial))
         groups = (Digit(self.groups, channels, padded),) * (self.groups > 1)
         return Layout(
             shape, (wide.digits[0], (*groups, Digit(channels, 1, 1)), *wide.digits[2:]), wide.size
         )
-
-    def _output_layout(self) -> Layout:
-        name = self.problem.data_names[1]
-        return self.program.layout(name, conv_groups.tag(self.problem, name, self.planes))
 
     def _weights_layout(self) -> Layout:
         """[group][panel][tap][cell][panel_width][place in the cell]"""
@@ -183,15 +179,12 @@ class _LanewisePanels(_IntegerPanels):
         self.size = prod(problem.kernel) * self.width
         self.planes = self.groups if round_up(channels, self.width) > channels else 1
 
-    def _layout(self, name: str) -> Layout:
+    def layout(self, name: str) -> Layout:
         is_whole = self.problem.groups % self.width == 0
         return self.program.layout(name, "axb" if is_whole else f"aBx{self.width}b")
 
     def _data_layout(self) -> Layout:
-        return self._layout(self.problem.data_names[0])
-
-    def _output_layout(self) -> Layout:
-        return self._layout(self.problem.data_names[1])
+        return self.layout(self.problem.data_names[0])
 
     def _weights_layout(self) -> Layout:
         """A channel's weight is in the vector for its place in a cell, at that place."""

@@ -14,6 +14,7 @@ from benchpy.backends.native.kernels import (
 from benchpy.backends.protocol import Context, Plan
 from benchpy.drivers.weighted import Weighted
 from benchpy.tensors.dtypes import Array
+from benchpy.tensors.layout import Layout
 
 # Smaller boxes leave the regions at their edges too few pixels for whole tiles.
 FEWEST_BOX_PIXELS = 96
@@ -75,10 +76,14 @@ class Panels:
     def activations(self, name: str) -> Array | None:
         return self.program.data(name, conv_groups.tag(self.problem, name, self.planes))
 
+    def layout(self, name: str) -> Layout:
+        """Of some activations."""
+        return self.program.layout(name, conv_groups.tag(self.problem, name, self.planes))
+
     def operands(self, is_chunked: bool) -> Fields:
         """The tensors of a pass for data."""
         program, (source, target) = self.program, self.problem.data_names
-        layout = program.layout(target, conv_groups.tag(self.problem, target, self.planes))
+        layout = self.layout(target)
         epilogue = program.fused_epilogue(target, layout)
         summed_block = self.kernels.lanes if self.arrangement == "DOTS" else 1
         return {

@@ -7,9 +7,9 @@ from math import prod
 
 from benchpy.backends.native import conv_direct, conv_integers, conv_totals, conv_weights, copies
 from benchpy.backends.native.conv_panels import Panels as ConvPanels
+from benchpy.backends.native.conv_program import ConvProgram
 from benchpy.backends.native.kernels import Call, Fields, kernels_for, l2_floats
 from benchpy.backends.native.matmul import Panels, panel_width, product_fields
-from benchpy.backends.native.program import Program
 from benchpy.backends.protocol import Context, Plan
 from benchpy.drivers.data import Tensors
 from benchpy.drivers.ip import Ip
@@ -37,7 +37,7 @@ class _Planner:
 
     def __init__(self, problem: Ip, context: Context) -> None:
         self.problem, self.context = problem, context
-        self.program, self.kernels = Program(problem, context), kernels_for(context.isa)
+        self.program, self.kernels = ConvProgram(problem, context), kernels_for(context.isa)
         self.before = conv_totals.bias_gradient(self.program)
         self.after: list[Call] = []
         self.inputs, self.outputs = prod(problem.shape.src[1:]), problem.shape.dst[1]
@@ -51,7 +51,7 @@ class _Planner:
         program, layout = self.program, self.program.layout("dst", "ab")
         epilogue = program.fused_epilogue("dst", layout)
         sums = program.floats(layout.size) if epilogue else program.buffer("dst", layout)
-        bias = program.data("bias", "a") if self.problem.sums_start_from_bias else None
+        bias = program.bias()
         src, dst = self._rows("src", self.order), sums.reshape(layout.shape)
         fields = product_fields(self.context, src, self._forward_weights(), dst, bias)
         return fields | {"epilogue": epilogue}
@@ -70,7 +70,7 @@ class _Planner:
         sums = program.floats(dst.size).reshape(self.outputs, -1)
         self.after += self._copy(sums.T, dst.reshape(-1, self.outputs))
         src = Panels.plain(self._transposed(self._rows("src", self.order)))
-        bias = program.data("bias", "a") if self.problem.sums_start_from_bias else None
+        bias = program.bias()
         fields = product_fields(self.context, self._rows("weights", self.order), src, sums)
         return fields | {"row_bias": bias}
 

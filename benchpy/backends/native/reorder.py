@@ -34,8 +34,8 @@ def _compensation(program: Program, name: str, summed: tuple[int, ...]) -> list[
     rows, kept = prod(dims[dim] for dim in summed), program.layout(name, "abx")
     if rows > _LONGEST_EXACT_SUM:
         raise Unsupported(f"Case not supported: --oflag over more than {_LONGEST_EXACT_SUM} values")
-    order = sorted(range(len(dims)), key=lambda dim: dim not in summed)
-    layout = Layout.from_tag("".join(tags.LETTERS[dim] for dim in order), dims)
+    others = set(range(len(dims))) - set(summed)
+    layout = Layout.from_tag(tags.plain_with_last(others, len(dims)), dims)
     matrix, sums = copies.scratch_tensor(layout, context), program.floats(kept.size)
     factor = copies.Arithmetic({"src_scales": np.array(COMPENSATION_FACTORS[name], np.float32)})
     return [

@@ -30,8 +30,7 @@ def prepare(problem: Shuffle, _: Tensors, context: Context) -> Plan:
     program, dims, axis = Program(problem, context), problem.shape.dims, problem.axis
     layout = Layout.from_tag(problem.tag, dims)
     if [each.stride for each in layout.digits[axis][1:]] not in ([], [1]):
-        letters = tags.LETTERS[: len(dims)]
-        layout = Layout.from_tag(letters.replace(letters[axis], "") + letters[axis], dims)
+        layout = Layout.from_tag(tags.plain_with_last([axis], len(dims)), dims)
     (outer, *blocks), length = layout.digits[axis], dims[axis]
     order = _source_order(problem)
     if not prod(dims) or (not blocks and outer.stride >= _SHORTEST_RUN):

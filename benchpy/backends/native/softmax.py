@@ -61,8 +61,7 @@ def _working_layout(problem: Softmax, isa: str) -> tuple[str, Kernels]:
         return problem.stag, kernels_at_most(isa, outer.size)
     elif 2 * outer.stride > kernels_at_most(isa, outer.stride).lanes:
         return problem.stag, kernels_at_most(isa, outer.stride)
-    letters = tags.LETTERS[: len(layout.shape)]
-    return letters.replace(letters[axis], "") + letters[axis], kernels_for(isa)
+    return tags.plain_with_last([axis], len(layout.shape)), kernels_for(isa)
 
 
 def _lines(layout: Layout, axis: int, lanes: int) -> Fields:

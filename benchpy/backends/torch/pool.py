@@ -14,10 +14,8 @@ from benchpy.reference.window import Axis
 
 
 def prepare(problem: Pool, _: Tensors, context: Context) -> Plan:
-    device, is_line = (
-        Device(problem, context, is_composite=problem.dir == "BWD_D"),
-        len(problem.shape.axes) == 1,
-    )
+    device = Device(problem, context, is_composite=problem.dir == "BWD_D")
+    is_line = len(problem.shape.axes) == 1
     axes = [Axis(1, 1, 1)] * is_line + list(problem.shape.axes)
     window, is_max = _window(problem, axes), problem.alg == "max"
     name = f"max_pool{len(axes)}d_with_indices" if is_max else f"avg_pool{len(axes)}d"
@@ -40,7 +38,7 @@ def prepare(problem: Pool, _: Tensors, context: Context) -> Plan:
 
         return device.plan(name, pool)
     winners = forward(src, *window)[1:] if is_max else ()
-    device.tensor("diff_dst")
+    device.tensor("diff_dst")  # Placed now, but viewed in each call: a net rebinds it.
     return device.plan(
         f"{name}_backward",
         lambda: {"diff_src": lowered(backward(raised("diff_dst"), src, *window, *winners))},
