@@ -5,7 +5,7 @@ BASE ?= HEAD
 GATE ?= -- --conv --alg=auto --mb=1 alexnet --pool alexnet
 
 BIN := .venv/bin
-C_FILES := $(wildcard benchpy/kernels/src/*)
+C_FILES := $(shell find benchpy/kernels -name '*.[ch]')
 INSTALLED := .venv/installed
 DEV_INSTALLED := .venv/dev-installed
 ONEDNN := .onednn/lib/libdnnl.so

@@ -1,14 +1,16 @@
-"""Adds the C kernels; everything else is in pyproject.toml."""
+"""Finds the packages and adds the C code. Everything else is in pyproject.toml."""
 
 import os
 from concurrent.futures import ThreadPoolExecutor
 from runpy import run_path
 from typing import Any
 
-from setuptools import setup
+from setuptools import find_packages, setup
 from setuptools.command.build_ext import build_ext
 
 BUILD = "benchpy/kernels/build.py"
+# These folders stand beside benchpy/, and are installed inside it.
+ADOPTED = ("reference", "inputs")
 
 
 class BuildOnEveryCore(build_ext):
@@ -26,7 +28,12 @@ class BuildOnEveryCore(build_ext):
 
 
 setup(
-    cffi_modules=[f"{BUILD}:{isa}" for isa in run_path(BUILD)["buildable"]()],
+    packages=[
+        *find_packages(include=["benchpy", "benchpy.*"]),
+        *(f"benchpy.{name}" for name in find_packages(include=[f"{top}*" for top in ADOPTED])),
+    ],
+    package_dir={"benchpy": "benchpy"} | {f"benchpy.{top}": top for top in ADOPTED},
+    cffi_modules=[f"{BUILD}:{name}" for name in ("runtime", *run_path(BUILD)["buildable"]())],
     cmdclass={"build_ext": BuildOnEveryCore},
     options={"bdist_wheel": {"py_limited_api": "cp311"}},
 )

@@ -5,9 +5,9 @@ from benchpy.reference import eltwise
 
 from benchmarks.command import print_table, rows_of
 from benchpy import backends
-from benchpy.harness.context import GuardedContext, Limits
+from benchpy.grammar.attributes import ELTWISE_ALGORITHMS
+from benchpy.harness.check.context import GuardedContext, Limits
 from benchpy.kernels import isa as instruction_sets
-from benchpy.syntax.attributes import ELTWISE_ALGORITHMS
 from benchpy.syntax.job import read_problem
 from benchpy.tensors.dtypes import Array
 from benchpy.tensors.memory import Placement

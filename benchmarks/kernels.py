@@ -8,8 +8,8 @@ import pandas as pd
 
 from benchmarks import chart
 from benchmarks.command import RUNS, print_table, require_pass, rows_of
-from benchpy.harness import machine
-from benchpy.harness.supervisor import Worker
+from benchpy.devices import machine
+from benchpy.harness.process.supervisor import Worker
 
 _PASSES = {"forward": "FWD_B", "backward data": "BWD_D", "backward weights": "BWD_WB"}
 _LAYOUTS = "--tag=abx,axb,aBx8b"

@@ -5,8 +5,8 @@ from time import perf_counter
 
 from benchpy import backends
 from benchpy.backends.protocol import Context, Plan
-from benchpy.drivers.data import Tensors
-from benchpy.drivers.problem import Problem
+from benchpy.drivers.base.problem import Problem
+from benchpy.numerics.expectation import Tensors
 
 
 def prepare(problem: Problem, inputs: Tensors, context: Context) -> Plan:

@@ -11,13 +11,13 @@ from types import ModuleType
 from typing import TYPE_CHECKING, overload
 from unittest import SkipTest
 
-from benchpy.drivers.problem import Problem
+from benchpy.app.session import Session
+from benchpy.drivers.base.problem import Problem
 from benchpy.errors import InputError, Unsupported
-from benchpy.harness.result import SKIPPED, Result, rejected
 from benchpy.harness.runner import Runner
-from benchpy.harness.session import Session
 from benchpy.reports import text
-from benchpy.reports.row import Row, frame_of
+from benchpy.results.result import SKIPPED, Result, rejected
+from benchpy.results.row import Row, frame_of
 from benchpy.syntax.job import Job
 
 if TYPE_CHECKING:

@@ -15,10 +15,12 @@ def build_package(folder, isa, compiler, options, python_headers):
     shutil.copytree(ROOT / "benchpy", package, ignore=shutil.ignore_patterns("*.so"))
     for name in ("reference", "inputs"):
         shutil.copytree(ROOT / name, package / name)
-    sources, wrapper = package / "kernels/src", folder / "wrapper.c"
-    with chdir(ROOT):
-        BUILD["module"](isa).emit_c_code(str(wrapper))
     warnings = ["-Wall", "-Wextra", "-Werror", "-Wno-unused-parameter"]
-    command = [compiler, *options, *warnings, "-fopenmp", "-shared", "-fPIC"]
-    command += [f"-I{sources}", f"-I{python_headers}", wrapper, *sources.glob("*.c")]
-    subprocess.run([*command, "-o", package / f"kernels/_{isa}.abi3.so"], check=True)
+    command = [compiler, *options, *warnings, "-fopenmp", "-shared", "-fPIC", f"-I{python_headers}"]
+    for name, sources in (("runtime", "runtime"), (isa, "cpu")):
+        sources, wrapper = package / "kernels" / sources, folder / f"{name}.c"
+        with chdir(ROOT):
+            BUILD[name]().emit_c_code(str(wrapper))
+        output = package / f"kernels/_{name}.abi3.so"
+        files = [wrapper, *sources.rglob("*.c")]
+        subprocess.run([*command, f"-I{sources}", *files, "-o", output], check=True)

@@ -1,4 +1,4 @@
-"""Two ways to run benchpy in a test: as a user does, and inside the test's own process."""
+"""Running benchpy in a test as a user does, and listing problems."""
 
 import csv
 import os
@@ -10,22 +10,16 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
 import pytest
 
-from benchpy import backends
-from benchpy.harness.context import GuardedContext, Limits
 from benchpy.harness.fuzzing import Fuzzer
-from benchpy.harness.trial import Trial
 from benchpy.kernels import isa as instruction_sets
 from benchpy.syntax.job import Job
-from benchpy.tensors.memory import Placement
 
 ROOT = Path(__file__).parents[1]
 SUITES = ROOT.parent / "shared" / "benchdnn"
 COMMAND = [sys.executable, "-P", "-m", "benchpy"]
 ISAS = instruction_sets.supported()
-NATIVE = backends.load("native", "")
 
 EDGE_OPTIONS = {
     "conv": "--dir=FWD_B,BWD_D,BWD_WB --alg=direct,wino",
@@ -138,35 +132,3 @@ def batch_text(words, count, seed):
 
 def listed(words):
     return [case.key for case in Job(split(words)).cases()]
-
-
-def dense_inputs(problem, seed=0):
-    return problem.data_sets()[0].inputs(problem.tensors(), seed, 0)
-
-
-def verdict_of(
-    problem, backend=NATIVE, isa=ISAS[0], threads=1, seed=0, step=Trial.check, fill="default"
-):
-    trial = Trial(backend, problem, Limits(threads, isa), seed, [fill])
-    try:
-        step(trial)
-    except Exception as error:
-        return trial.failure(error)
-    return trial.verdict()
-
-
-def native_outputs(problem, inputs, isa=ISAS[0], threads=2):
-    context = GuardedContext(problem, inputs, Limits(threads, isa), Placement.FLUSH_END)
-    plan = NATIVE.prepare(problem, inputs, context)
-    plan.run()
-    return {name: np.array(values) for name, values in plan.outputs().items()}
-
-
-def expected_outputs(problem, inputs):
-    """The reference's values, whole."""
-    specs = problem.tensors()
-    outputs = {}
-    for piece in problem.expect(inputs, exact=False):
-        whole = outputs.setdefault(piece.output, np.zeros(specs[piece.output].shape))
-        whole[piece.region] = piece.values
-    return outputs

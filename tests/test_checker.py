@@ -2,10 +2,11 @@
 
 import numpy as np
 import pytest
-from support import NATIVE, benchpy, native_outputs, problems, verdict_of
+from in_process import NATIVE, native_outputs, verdict_of
+from support import benchpy, problems
 
 from benchpy.backends.protocol import Backend, Plan
-from benchpy.harness.trial import Trial
+from benchpy.harness.check.trial import Trial
 
 SCRATCH_READER = """
 import benchpy, ctypes

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from benchpy.drivers.dice import TAGS
+from benchpy.drivers.base.fuzz_choices import TAGS
 from benchpy.errors import InputError
 from benchpy.tensors import tags
 from benchpy.tensors.layout import Layout

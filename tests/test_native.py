@@ -2,17 +2,8 @@
 
 import numpy as np
 import pytest
-from support import (
-    EDGE_OPTIONS,
-    ISAS,
-    assert_all_pass,
-    batch_text,
-    benchpy,
-    dense_inputs,
-    native_outputs,
-    problems,
-    share_of,
-)
+from in_process import dense_inputs, native_outputs
+from support import EDGE_OPTIONS, ISAS, assert_all_pass, batch_text, benchpy, problems, share_of
 
 from benchpy.drivers import DRIVERS
 from benchpy.syntax.batch import bundled_names

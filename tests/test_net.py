@@ -2,9 +2,10 @@
 
 import numpy as np
 import pytest
-from support import ISAS, NATIVE, benchpy, dense_inputs, needs_onednn, problems, read_rows
+from in_process import NATIVE, dense_inputs
+from support import ISAS, benchpy, needs_onednn, problems, read_rows
 
-from benchpy.harness.context import Limits
+from benchpy.harness.check.context import Limits
 from benchpy.net.chain import Chain
 from benchpy.net.reading import read_net
 from benchpy.tensors.layout import Layout
@@ -119,7 +120,7 @@ def test_a_step_reads_its_input_and_plain_weights_anew(tmp_path):
     for key in ((0, "weights"), (0, "src")):
         before = chain._held[1, "dst"][0].logical().copy()
         own = chain._held[key][0]
-        assert own.layout.lies_as("abx")
+        assert own.layout.matches_tag("abx")
         own.data[...] *= 2
         chain.run()
         np.testing.assert_array_equal(chain._held[1, "dst"][0].logical(), 2 * before)

@@ -15,7 +15,7 @@ from support import (
 )
 
 from benchpy.drivers import DRIVERS
-from benchpy.syntax.attributes import BINARY_ALGORITHMS
+from benchpy.grammar.attributes import BINARY_ALGORITHMS
 
 OPTIONS = {
     "conv": "--dir=FWD_B,BWD_D,BWD_WB",

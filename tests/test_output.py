@@ -11,7 +11,7 @@ import pytest
 from support import COMMAND, ISAS, benchpy, listed
 
 from benchpy.drivers import DRIVERS
-from benchpy.harness.result import Timing
+from benchpy.results.result import Timing
 
 CONV = "ic2iw5oc2ow3kw3pw0"
 

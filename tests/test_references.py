@@ -3,9 +3,10 @@
 import numpy as np
 import pytest
 from benchpy.reference import Axis, conv, deconv, lrn, pool, reorder, shuffle, softmax
-from support import dense_inputs, expected_outputs, problems
+from in_process import dense_inputs, expected_outputs
+from support import problems
 
-from benchpy.syntax.attributes import ELTWISE_ALGORITHMS
+from benchpy.grammar.attributes import ELTWISE_ALGORITHMS
 
 LINE = np.array([[[1.0, -2.0, 3.0, -4.0, 5.0]]])
 STEP = 1e-6

@@ -7,11 +7,12 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
-from support import COMMAND, NATIVE, assert_all_pass, benchpy, dense_inputs, problems, read_rows
+from in_process import NATIVE, dense_inputs
+from support import COMMAND, assert_all_pass, benchpy, problems, read_rows
 
-from benchpy.harness import cold_cache
-from benchpy.harness.context import GuardedContext, Limits
-from benchpy.harness.timing import Stopwatch
+from benchpy.harness.check.context import GuardedContext, Limits
+from benchpy.harness.timing import cold_cache
+from benchpy.harness.timing.loop import Stopwatch
 from benchpy.syntax.cold_cache import COLD_CACHE
 from benchpy.tensors.memory import Placement
 
@@ -102,7 +103,7 @@ def test_what_is_evicted_before_each_call(monkeypatch, mode, evicts_src):
             self.ffi = self.lib = self
             self.from_buffer, self.evict = np.asarray, lambda data, size: events.append(data)
 
-    monkeypatch.setattr(cold_cache.instruction_sets, "any_build", Recorder)
+    monkeypatch.setattr(cold_cache, "runtime", Recorder)
     evict = cold_cache.evictor(COLD_CACHE.read(mode), context)
     Stopwatch(lambda: events.append(None), before_each=evict).sample(60, most=2)
     evicted = events[: len(events) // 2 - 1]

@@ -2,9 +2,10 @@
 
 import numpy as np
 import pytest
-from support import ISAS, TYPED_EDGES, assert_all_pass, benchpy, native_outputs, problems, share_of
+from in_process import native_outputs
+from support import ISAS, TYPED_EDGES, assert_all_pass, benchpy, problems, share_of
 
-from benchpy.syntax.attributes import BINARY_ALGORITHMS, ELTWISE_ALGORITHMS
+from benchpy.grammar.attributes import BINARY_ALGORITHMS, ELTWISE_ALGORITHMS
 
 POINT = "mb1ic1iw1oc1kw1"
 

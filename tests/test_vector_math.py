@@ -3,9 +3,10 @@
 import numpy as np
 import pytest
 from benchpy.reference import eltwise
-from support import ISAS, native_outputs, problems
+from in_process import native_outputs
+from support import ISAS, problems
 
-from benchpy.harness.compare import Comparison
+from benchpy.harness.check.compare import ErrorTally
 from benchpy.syntax.batch import BUNDLED
 
 SPECIALS = [0.0, -0.0, np.inf, -np.inf, np.nan, 3.4028235e38, -3.4028235e38, 1e-45, -1e-45]
@@ -26,7 +27,7 @@ def test_every_magnitude_is_within_the_bound(tmp_path, direction, isa):
             continue
         inputs = {problem.data_name: SWEEP, "diff_dst": np.ones_like(SWEEP)}
         (output,) = native_outputs(problem, inputs, isa).values()
-        comparison = Comparison()
+        comparison = ErrorTally()
         with np.errstate(all="ignore"):
             for expected in problem.expect(inputs, exact=False):
                 comparison.add(expected, output)

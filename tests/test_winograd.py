@@ -5,24 +5,16 @@ from math import ceil, prod
 
 import numpy as np
 import pytest
-from support import (
-    ISAS,
-    NATIVE,
-    assert_all_pass,
-    batch_text,
-    benchpy,
-    dense_inputs,
-    problems,
-    verdict_of,
-)
+from in_process import NATIVE, dense_inputs, verdict_of
+from support import ISAS, assert_all_pass, batch_text, benchpy, problems
 
-from benchpy.backends.native import winograd
-from benchpy.backends.native.program import Program
-from benchpy.backends.native.winograd_costs import Estimator
-from benchpy.backends.native.winograd_tiles import TILINGS
+from benchpy.backends.native.common.program import Program
+from benchpy.backends.native.conv import winograd
+from benchpy.backends.native.conv.winograd_costs import Estimator
+from benchpy.backends.native.conv.winograd_tiles import TILINGS
 from benchpy.backends.protocol import Backend, Plan
-from benchpy.drivers.conv_bounds import GAIN
-from benchpy.harness.context import GuardedContext, Limits
+from benchpy.harness.check.context import GuardedContext, Limits
+from benchpy.numerics.winograd_bounds import GAIN
 from benchpy.tensors.memory import Placement
 
 PASSES = "--conv --alg=wino --dir=FWD_B,BWD_D,BWD_WB"

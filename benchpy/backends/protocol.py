@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 from importlib import import_module
-from importlib.util import find_spec
+from pathlib import Path
 from typing import Any, NamedTuple, Protocol, Self
 
-from benchpy.drivers.data import Tensors
 from benchpy.errors import Unsupported
+from benchpy.numerics.expectation import Tensors
 from benchpy.tensors.dtypes import Array
 from benchpy.tensors.layout import Layout
 
@@ -84,11 +84,14 @@ class Backend(NamedTuple):
 
     @classmethod
     def of_package(cls, description: str, package: str, *first_arguments: object) -> Self:
-        """A back end with a module for each driver that it knows, named after the driver."""
+        """A back end whose package has, at any depth, a module named after each driver that it
+        supports. That module's `prepare` gets `first_arguments` before the usual ones."""
+        (folder,) = map(Path, import_module(package).__path__)
+        paths = (each.relative_to(folder).with_suffix("") for each in folder.rglob("*.py"))
+        modules = {path.name: ".".join([package, *path.parts]) for path in paths}
 
         def prepare(problem: Any, inputs: Tensors, context: Context) -> Plan:
-            name = f"{package}.{problem.driver}"
-            if not find_spec(name):
+            if not (name := modules.get(problem.driver)):
                 raise Unsupported("Case not supported")
             plan: Plan = import_module(name).prepare(*first_arguments, problem, inputs, context)
             return plan

@@ -8,9 +8,9 @@ from pathlib import Path
 from types import ModuleType
 
 from benchpy.backends.protocol import Backend, Context, Plan, no_gpu
-from benchpy.drivers.data import Tensors
-from benchpy.drivers.problem import Problem
+from benchpy.drivers.base.problem import Problem
 from benchpy.errors import InputError, Unsupported, users_traceback
+from benchpy.numerics.expectation import Tensors
 from benchpy.tensors.dtypes import Array
 
 

@@ -7,11 +7,11 @@ from itertools import islice
 
 import click
 
+from benchpy.app.session import Session
 from benchpy.cli.problems import exit_status, showing
 from benchpy.harness.fuzzing import Drawn, Fuzzer
-from benchpy.harness.result import FAILED, SKIPPED, Result
-from benchpy.harness.session import Session
 from benchpy.reports import text
+from benchpy.results.result import FAILED, SKIPPED, Result
 from benchpy.syntax.case import Case
 
 # A back end that skips more cases than this for each that it runs needs options to narrow them.

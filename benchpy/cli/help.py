@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 from click import HelpFormatter
 
 from benchpy.drivers import DRIVERS
+from benchpy.grammar.options import options_of
 from benchpy.syntax.batch import bundled_names
-from benchpy.syntax.options import options_of
 from benchpy.syntax.settings import Globals, Measurement, RunOptions, Selection
 
 _PLAIN_OPTIONS = (

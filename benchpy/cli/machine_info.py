@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from contextlib import closing
 
 from benchpy import __version__, backends
+from benchpy.devices import machine
 from benchpy.errors import InputError
-from benchpy.harness import machine
 from benchpy.harness.peaks import measured_peaks
-from benchpy.harness.supervisor import Worker
+from benchpy.harness.process.supervisor import Worker
 
 
 def describe() -> Iterator[tuple[str, str]]:

@@ -6,15 +6,15 @@ from dataclasses import replace
 
 import click
 
+from benchpy.app.session import Session
 from benchpy.cli.problems import exit_status, showing
-from benchpy.harness import result as statuses
-from benchpy.harness.result import Result, Target, Verdict
-from benchpy.harness.session import Session
 from benchpy.net.reading import Net, read_net
 from benchpy.net.running import NetRun, new_runs, results_of, run_net
 from benchpy.reports import text
-from benchpy.reports.row import Row, unquoted
 from benchpy.reports.table import milliseconds, print_table, ratios
+from benchpy.results import result as statuses
+from benchpy.results.result import Result, Target, Verdict
+from benchpy.results.row import Row, unquoted
 
 # A step has the first of these that any of its passes has.
 _WORST_FIRST = (

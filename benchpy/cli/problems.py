@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import click
 
-from benchpy.harness.session import Session
+from benchpy.app.session import Session
 from benchpy.reports import Display
 from benchpy.reports.text import TextDisplay
 from benchpy.syntax.job import Job
@@ -24,8 +24,8 @@ def run_problems(words: Sequence[str]) -> int:
 
 
 def exit_status(session: Session) -> int:
-    if objection := session.objection():
-        click.echo(f"benchpy: {objection}", err=True)
+    if failure_reason := session.failure_reason():
+        click.echo(f"benchpy: {failure_reason}", err=True)
     return 0 if session.is_ok else 1
 
 

@@ -6,12 +6,12 @@ from contextlib import ExitStack
 
 import click
 
-from benchpy.harness.result import FAILED
-from benchpy.harness.session import interrupt_deferred
+from benchpy.app.session import interrupt_deferred
 from benchpy.regression.gate import Gate
 from benchpy.reports import text
 from benchpy.reports.comparison import ComparisonFiles, show
 from benchpy.reports.files import report_files
+from benchpy.results.result import FAILED
 from benchpy.syntax.job import Job
 
 

@@ -5,14 +5,14 @@ from dataclasses import replace
 
 import click
 
+from benchpy.app.session import Session
 from benchpy.cli.problems import exit_status, showing
 from benchpy.errors import InputError, quoted
-from benchpy.harness.session import Session
+from benchpy.grammar.options import options_of
 from benchpy.replay.log import HOW_TO_RECORD, Entry, Log, ranked, read_log
 from benchpy.replay.ranking import Replayed, print_ranking
 from benchpy.reports.files import report_files
 from benchpy.syntax.job import Job
-from benchpy.syntax.options import options_of
 from benchpy.syntax.overrides import name_of, overridden, split_command
 from benchpy.syntax.settings import Selection
 from benchpy.text import printable

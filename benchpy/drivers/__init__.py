@@ -1,5 +1,6 @@
 """The primitives. A driver is a subclass of `Problem`, listed here."""
 
+from benchpy.drivers.base.problem import Problem
 from benchpy.drivers.bnorm import Bnorm
 from benchpy.drivers.concat import Concat
 from benchpy.drivers.conv import Conv
@@ -8,7 +9,6 @@ from benchpy.drivers.eltwise import Eltwise
 from benchpy.drivers.ip import Ip
 from benchpy.drivers.lrn import Lrn
 from benchpy.drivers.pool import Pool
-from benchpy.drivers.problem import Problem
 from benchpy.drivers.reorder import Reorder
 from benchpy.drivers.rnn import Rnn
 from benchpy.drivers.shuffle import Shuffle

@@ -7,26 +7,26 @@ from typing import Self
 
 import numpy as np
 
-from benchpy.drivers import epilogue
-from benchpy.drivers.bounds import conversion_error, flushable
-from benchpy.drivers.data import DataSet, Expectation, Tensors
-from benchpy.drivers.dice import Dice, Sample
-from benchpy.drivers.operands import COMMON
-from benchpy.drivers.problem import attribute_options
-from benchpy.drivers.several import (
+from benchpy.drivers.base.fuzz_choices import FuzzChoices, Sample
+from benchpy.drivers.base.multi_input import (
     UNDEFINED,
-    SeveralSources,
+    MultiInput,
     destination_tag_option,
     leading_tag,
     source_tags_option,
 )
-from benchpy.drivers.shapes import Dimensions, require_axis
+from benchpy.drivers.base.problem import attribute_options
+from benchpy.drivers.base.shapes import Dimensions, require_axis
 from benchpy.errors import InputError
+from benchpy.grammar.attributes import Attributes
+from benchpy.grammar.descriptor import read_dimension_lists
+from benchpy.grammar.options import option
+from benchpy.grammar.values import DATA_TYPE, integer
+from benchpy.numerics import epilogue
+from benchpy.numerics.bounds import conversion_error, flushable
+from benchpy.numerics.expectation import DataSet, Expectation, Tensors
+from benchpy.numerics.operands import COMMON
 from benchpy.reference import concat as reference
-from benchpy.syntax.attributes import Attributes
-from benchpy.syntax.descriptor import read_dimension_lists
-from benchpy.syntax.options import option
-from benchpy.syntax.values import DATA_TYPE, integer
 from benchpy.tensors import named_fills
 from benchpy.tensors.spec import Role, TensorSpec
 
@@ -45,7 +45,7 @@ class ConcatShape:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Concat(SeveralSources):
+class Concat(MultiInput):
     """Joins tensors along one axis."""
 
     driver = "concat"
@@ -57,7 +57,7 @@ class Concat(SeveralSources):
         "8x64x28x28:8x128x28x28:8x32x28x28",
         "--stag=axb --dtag=undef,aBx16b --attr-scales=,msrc0:common:0.5 2x19x7x7:2x13x7x7",
     )
-    bound_to_shape = ("axis", "stag")
+    shape_dependent_options = ("axis", "stag")
 
     shape: ConcatShape
     sdt: str = option(DATA_TYPE, "f32", "The type of every source.")
@@ -79,14 +79,18 @@ class Concat(SeveralSources):
         return ConcatShape(tuple(dims + (1,) * (rank - len(dims)) for dims in sources), name)
 
     @classmethod
-    def sample(cls, dice: Dice) -> Sample:
-        sizes, count = Dimensions.sample(dice).split("x"), dice.size("sources", 4)
-        axis = int(dice.pick("axis", [*range(len(sizes)), len(sizes) > 1]))
-        lengths = (dice.size(f"length {number}", 34, int(number == 0)) for number in range(count))
+    def sample(cls, choices: FuzzChoices) -> Sample:
+        sizes, count = Dimensions.sample(choices).split("x"), choices.size("sources", 4)
+        axis = int(choices.pick("axis", [*range(len(sizes)), len(sizes) > 1]))
+        lengths = (
+            choices.size(f"length {number}", 34, int(number == 0)) for number in range(count)
+        )
         shapes = ("x".join([*sizes[:axis], str(each), *sizes[axis + 1 :]]) for each in lengths)
-        options = {name: dice.data_type(name, "s8", "u8", "s32") for name in ("sdt", "ddt")}
-        options["attr_scales"] = dice.pick("scales", ("", "", "", "msrc0:common:0.3"))
-        return Sample(options | cls.sample_layouts(dice, count) | {"axis": axis}, ":".join(shapes))
+        options = {name: choices.data_type(name, "s8", "u8", "s32") for name in ("sdt", "ddt")}
+        options["attr_scales"] = choices.pick("scales", ("", "", "", "msrc0:common:0.3"))
+        return Sample(
+            options | cls.sample_layouts(choices, count) | {"axis": axis}, ":".join(shapes)
+        )
 
     @property
     def source_count(self) -> int:
@@ -125,7 +129,7 @@ class Concat(SeveralSources):
         layout = TensorSpec(Role.INPUT, self.shape.sources[0], self.sdt, tag).layout
         if not layout or self.axis >= len(layout.shape):
             return True
-        block = layout.digits[self.axis][0].unit
+        block = layout.dim_blocks[self.axis][0].unit
         return all(dims[self.axis] % block == 0 for dims in self.shape.sources[:-1])
 
     def ops(self) -> int:

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from benchpy.drivers.dice import Dice, Sample
-from benchpy.drivers.problem import attribute_options, size_option
-from benchpy.drivers.weighted import Math, Weighted
-from benchpy.drivers.window import (
+from benchpy.drivers.base.fuzz_choices import FuzzChoices, Sample
+from benchpy.drivers.base.problem import attribute_options, size_option
+from benchpy.drivers.base.weighted import Math, Weighted
+from benchpy.drivers.base.window import (
     AXIS_HELP,
     AXIS_KEYS,
     WindowShape,
@@ -14,11 +14,11 @@ from benchpy.drivers.window import (
     sample_axes,
     sample_channels,
 )
+from benchpy.grammar.attributes import Attributes
+from benchpy.grammar.descriptor import read_keyed
+from benchpy.grammar.options import option
+from benchpy.grammar.values import STRIDES, choice, per_tensor
 from benchpy.reference import conv as reference
-from benchpy.syntax.attributes import Attributes
-from benchpy.syntax.descriptor import read_keyed
-from benchpy.syntax.options import option
-from benchpy.syntax.values import STRIDES, choice, per_tensor
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,12 +53,12 @@ class Conv(Weighted):
         return WindowShape(mb, ic, read_axes(numbers), oc, groups, name)
 
     @classmethod
-    def sample(cls, dice: Dice) -> Sample:
-        channels, options = sample_channels(dice), cls.sample_options(dice)
-        options["alg"] = dice.word(
+    def sample(cls, choices: FuzzChoices) -> Sample:
+        channels, options = sample_channels(choices), cls.sample_options(choices)
+        options["alg"] = choices.word(
             "alg", "direct direct direct auto" + " wino" * ("s" not in options["dt"])
         )
-        return Sample(options, channels + sample_axes(dice))
+        return Sample(options, channels + sample_axes(choices))
 
     def strides_of_tensors(self) -> tuple[tuple[int, ...], ...]:
         return self.tensor_strides

@@ -2,22 +2,22 @@
 
 from dataclasses import dataclass
 
-from benchpy.drivers.conv import Conv
-from benchpy.drivers.dice import Dice, Sample
-from benchpy.drivers.problem import attribute_options, size_option
-from benchpy.drivers.weighted import Math, Weighted
-from benchpy.drivers.window import (
+from benchpy.drivers.base.fuzz_choices import FuzzChoices, Sample
+from benchpy.drivers.base.problem import attribute_options, size_option
+from benchpy.drivers.base.weighted import Math, Weighted
+from benchpy.drivers.base.window import (
     WindowShape,
     read_axes,
     read_channels,
     sample_axes,
     sample_channels,
 )
+from benchpy.drivers.conv import Conv
+from benchpy.grammar.attributes import Attributes
+from benchpy.grammar.descriptor import read_keyed
+from benchpy.grammar.options import option
+from benchpy.grammar.values import choice
 from benchpy.reference import deconv as reference
-from benchpy.syntax.attributes import Attributes
-from benchpy.syntax.descriptor import read_keyed
-from benchpy.syntax.options import option
-from benchpy.syntax.values import choice
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,12 +46,12 @@ class Deconv(Weighted):
         return WindowShape(mb, ic, axes, oc, groups, name, is_reversed=True)
 
     @classmethod
-    def sample(cls, dice: Dice) -> Sample:
-        channels, options = sample_channels(dice), cls.sample_options(dice)
-        options["alg"] = dice.word(
+    def sample(cls, choices: FuzzChoices) -> Sample:
+        channels, options = sample_channels(choices), cls.sample_options(choices)
+        options["alg"] = choices.word(
             "alg", "direct direct direct" + " wino" * ("s" not in options["dt"])
         )
-        return Sample(options, channels + sample_axes(dice, keys="oikspd"))
+        return Sample(options, channels + sample_axes(choices, keys="oikspd"))
 
     def math(self) -> Math:
         return Math.of_windows(reference, self.shape)

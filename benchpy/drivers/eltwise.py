@@ -6,11 +6,8 @@ from math import prod
 
 import numpy as np
 
-from benchpy.drivers import eltwise_bounds
-from benchpy.drivers.bounds import as_f32, conversion_error
-from benchpy.drivers.data import DataSet, Expectation, Tensors
-from benchpy.drivers.dice import Dice, Sample
-from benchpy.drivers.problem import (
+from benchpy.drivers.base.fuzz_choices import FuzzChoices, Sample
+from benchpy.drivers.base.problem import (
     Problem,
     attribute_options,
     chunks,
@@ -18,17 +15,20 @@ from benchpy.drivers.problem import (
     size_option,
     tag_option,
 )
-from benchpy.drivers.shapes import DIMENSIONS_HELP, Dimensions
-from benchpy.reference import eltwise as reference
-from benchpy.syntax.attributes import (
+from benchpy.drivers.base.shapes import DIMENSIONS_HELP, Dimensions
+from benchpy.grammar.attributes import (
     ELTWISE_ALGORITHMS,
     ELTWISE_ALIASES,
     OLDER_ALGORITHMS,
     Attributes,
     modern_function,
 )
-from benchpy.syntax.options import option
-from benchpy.syntax.values import BOOLEAN, DATA_TYPE, choice, real
+from benchpy.grammar.options import option
+from benchpy.grammar.values import BOOLEAN, DATA_TYPE, choice, real
+from benchpy.numerics import eltwise_bounds
+from benchpy.numerics.bounds import as_f32, conversion_error
+from benchpy.numerics.expectation import DataSet, Expectation, Tensors
+from benchpy.reference import eltwise as reference
 from benchpy.tensors import fills, named_fills, tags
 from benchpy.tensors.dtypes import FLOATS, Array
 from benchpy.tensors.spec import Role, TensorSpec
@@ -74,20 +74,20 @@ class Eltwise(Problem):
         return Dimensions.read(descriptor)
 
     @classmethod
-    def sample(cls, dice: Dice) -> Sample:
+    def sample(cls, choices: FuzzChoices) -> Sample:
         options = {
-            "dir": dice.word("dir", "FWD_D FWD_I BWD_D BWD_D"),
-            "alg": dice.pick("alg", ELTWISE_ALGORITHMS),
-            "alpha": dice.word("alpha", "0 1 1 0.3 0.16666667 -2"),
-            "beta": dice.word("beta", "0 0.5 0.5 1.7 3 -1"),
-            "tag": dice.tag("tag"),
-            "inplace": dice.word("inplace", "false false true"),
+            "dir": choices.word("dir", "FWD_D FWD_I BWD_D BWD_D"),
+            "alg": choices.pick("alg", ELTWISE_ALGORITHMS),
+            "alpha": choices.word("alpha", "0 1 1 0.3 0.16666667 -2"),
+            "beta": choices.word("beta", "0 0.5 0.5 1.7 3 -1"),
+            "tag": choices.tag("tag"),
+            "inplace": choices.word("inplace", "false false true"),
         }
         is_forward = options["dir"] != "BWD_D"
         integers = ("s8", "u8", "s32") * (is_forward and options["alg"] in _FOR_INTEGERS)
-        options["dt"] = dice.data_type("dt", *integers)
-        options |= dice.post_ops() if is_forward else {}
-        return Sample(options, Dimensions.sample(dice))
+        options["dt"] = choices.data_type("dt", *integers)
+        options |= choices.post_ops() if is_forward else {}
+        return Sample(options, Dimensions.sample(choices))
 
     @property
     def data_name(self) -> str:

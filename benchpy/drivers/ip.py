@@ -4,15 +4,15 @@ from dataclasses import dataclass
 from functools import cached_property
 from math import prod
 
-from benchpy.drivers.dice import Dice, Sample
-from benchpy.drivers.problem import attribute_options, size_option
-from benchpy.drivers.shapes import IMAGE_HELP, ImageShape
-from benchpy.drivers.weighted import Math, Weighted
-from benchpy.drivers.window import WindowShape
+from benchpy.drivers.base.fuzz_choices import FuzzChoices, Sample
+from benchpy.drivers.base.problem import attribute_options, size_option
+from benchpy.drivers.base.shapes import IMAGE_HELP, ImageShape
+from benchpy.drivers.base.weighted import Math, Weighted
+from benchpy.drivers.base.window import WindowShape
 from benchpy.errors import InputError
+from benchpy.grammar.attributes import Attributes
 from benchpy.reference import ip as reference
 from benchpy.reference.window import Axis, input_shape
-from benchpy.syntax.attributes import Attributes
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class IpShape(WindowShape):
         return super().dst[:2]
 
     @cached_property
-    def links(self) -> int:
+    def valid_taps(self) -> int:
         return prod(input_shape(self.axes))
 
     def __str__(self) -> str:
@@ -61,15 +61,15 @@ class Ip(Weighted):
         return IpShape(given.mb, given.ic, axes, given.oc, name=given.name)
 
     @classmethod
-    def sample(cls, dice: Dice) -> Sample:
-        letters = dice.pick("axes", ("", "", "", "w", "hw", "dhw"))
-        spatial = "".join(f"i{x}{dice.size(f'i{x}', 9 - 2 * len(letters))}" for x in letters)
+    def sample(cls, choices: FuzzChoices) -> Sample:
+        letters = choices.pick("axes", ("", "", "", "w", "hw", "dhw"))
+        spatial = "".join(f"i{x}{choices.size(f'i{x}', 9 - 2 * len(letters))}" for x in letters)
         mb, ic, oc = (
-            dice.size("mb", 70),
-            dice.size("ic", 70 if letters else 400),
-            dice.size("oc", 200),
+            choices.size("mb", 70),
+            choices.size("ic", 70 if letters else 400),
+            choices.size("oc", 200),
         )
-        return Sample(cls.sample_options(dice), f"mb{mb}ic{ic}{spatial}oc{oc}")
+        return Sample(cls.sample_options(choices), f"mb{mb}ic{ic}{spatial}oc{oc}")
 
     def math(self) -> Math:
         return Math(reference.forward, reference.backward_data, reference.backward_weights)

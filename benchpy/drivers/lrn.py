@@ -6,10 +6,8 @@ from math import log, prod, sqrt
 
 import numpy as np
 
-from benchpy.drivers.bounds import SMALLEST_NORMAL, UNIT_ROUNDOFF, as_f32
-from benchpy.drivers.data import DataSet, Expectation, Tensors
-from benchpy.drivers.dice import Dice, Sample
-from benchpy.drivers.problem import (
+from benchpy.drivers.base.fuzz_choices import FuzzChoices, Sample
+from benchpy.drivers.base.problem import (
     Problem,
     attribute_options,
     chunks,
@@ -17,12 +15,14 @@ from benchpy.drivers.problem import (
     size_option,
     tag_option,
 )
-from benchpy.drivers.shapes import IMAGE_HELP, ImageShape
+from benchpy.drivers.base.shapes import IMAGE_HELP, ImageShape
 from benchpy.errors import InputError
+from benchpy.grammar.attributes import Attributes
+from benchpy.grammar.options import option
+from benchpy.grammar.values import DATA_TYPE, choice
+from benchpy.numerics.bounds import SMALLEST_NORMAL, UNIT_ROUNDOFF, as_f32
+from benchpy.numerics.expectation import DataSet, Expectation, Tensors
 from benchpy.reference import lrn as reference
-from benchpy.syntax.attributes import Attributes
-from benchpy.syntax.options import option
-from benchpy.syntax.values import DATA_TYPE, choice
 from benchpy.tensors import fills, named_fills, tags
 from benchpy.tensors.dtypes import FLOATS
 from benchpy.tensors.spec import Role, TensorSpec
@@ -69,18 +69,18 @@ class Lrn(Problem):
         return shape
 
     @classmethod
-    def sample(cls, dice: Dice) -> Sample:
+    def sample(cls, choices: FuzzChoices) -> Sample:
         options = {
-            "dir": dice.word("dir", "FWD_D FWD_I BWD_D BWD_D"),
-            "alg": dice.word("alg", "ACROSS ACROSS WITHIN"),
-            "tag": dice.tag("tag"),
-            "dt": dice.data_type("dt"),
+            "dir": choices.word("dir", "FWD_D FWD_I BWD_D BWD_D"),
+            "alg": choices.word("alg", "ACROSS ACROSS WITHIN"),
+            "tag": choices.tag("tag"),
+            "dt": choices.data_type("dt"),
         }
-        size = dice.pick("ls", (1, 2, 3, 3, 4, 5, 5, 5, 6, 7, 9, 61))
-        parameters = dice.pick(
+        size = choices.pick("ls", (1, 2, 3, 3, 4, 5, 5, 5, 6, 7, 9, 61))
+        parameters = choices.pick(
             "parameters", ("", "", "alpha1", "beta0.5k2", "alpha0.01beta1.3k0.2")
         )
-        return Sample(options, f"{LrnShape.sample(dice)}ls{size}{parameters}")
+        return Sample(options, f"{LrnShape.sample(choices)}ls{size}{parameters}")
 
     @property
     def parameters(self) -> reference.Parameters:

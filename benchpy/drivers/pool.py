@@ -6,10 +6,8 @@ from math import prod, sqrt
 
 import numpy as np
 
-from benchpy.drivers.bounds import SMALLEST_NORMAL, UNIT_ROUNDOFF, conversion_error, flushable
-from benchpy.drivers.data import DataSet, Expectation, Tensors
-from benchpy.drivers.dice import Dice, Sample
-from benchpy.drivers.problem import (
+from benchpy.drivers.base.fuzz_choices import FuzzChoices, Sample
+from benchpy.drivers.base.problem import (
     DEFAULT_BATCH,
     attribute_options,
     chunks,
@@ -17,7 +15,7 @@ from benchpy.drivers.problem import (
     size_option,
     tag_option,
 )
-from benchpy.drivers.window import (
+from benchpy.drivers.base.window import (
     AXIS_HELP,
     AXIS_KEYS,
     WindowProblem,
@@ -25,12 +23,14 @@ from benchpy.drivers.window import (
     read_axes,
     sample_axes,
 )
+from benchpy.grammar.attributes import Attributes
+from benchpy.grammar.descriptor import read_keyed, require_positive
+from benchpy.grammar.options import option
+from benchpy.grammar.values import DATA_TYPE, choice, per_tensor
+from benchpy.numerics.bounds import SMALLEST_NORMAL, UNIT_ROUNDOFF, conversion_error, flushable
+from benchpy.numerics.expectation import DataSet, Expectation, Tensors
 from benchpy.reference import pool as reference
 from benchpy.reference.window import Axis
-from benchpy.syntax.attributes import Attributes
-from benchpy.syntax.descriptor import read_keyed, require_positive
-from benchpy.syntax.options import option
-from benchpy.syntax.values import DATA_TYPE, choice, per_tensor
 from benchpy.tensors import fills, named_fills, tags
 from benchpy.tensors.dtypes import FLOATS, Array, largest_finite, numpy_type
 from benchpy.tensors.spec import Role, TensorSpec
@@ -74,17 +74,21 @@ class Pool(WindowProblem):
         return WindowShape(numbers.get("mb", DEFAULT_BATCH), ic, axes, name=name)
 
     @classmethod
-    def sample(cls, dice: Dice) -> Sample:
+    def sample(cls, choices: FuzzChoices) -> Sample:
         options = {
-            "dir": dice.word("dir", "FWD_D FWD_I BWD_D BWD_D"),
-            "alg": dice.word("alg", "max avg_p avg_np"),
-            "tag": dice.tag("tag"),
+            "dir": choices.word("dir", "FWD_D FWD_I BWD_D BWD_D"),
+            "alg": choices.word("alg", "max avg_p avg_np"),
+            "tag": choices.tag("tag"),
         }
         is_forward = options["dir"] != "BWD_D"
-        types = [dice.data_type(name, *("s8", "u8", "s32") * is_forward) for name in ("sdt", "ddt")]
-        options["dt"] = ":".join(types) if dice.pick("mixed", (False, False, True)) else types[0]
-        options |= dice.post_ops() if is_forward else {}
-        return Sample(options, f"mb{dice.size('mb', 3)}ic{dice.size('ic', 70)}{sample_axes(dice)}")
+        types = [
+            choices.data_type(name, *("s8", "u8", "s32") * is_forward) for name in ("sdt", "ddt")
+        ]
+        options["dt"] = ":".join(types) if choices.pick("mixed", (False, False, True)) else types[0]
+        options |= choices.post_ops() if is_forward else {}
+        return Sample(
+            options, f"mb{choices.size('mb', 3)}ic{choices.size('ic', 70)}{sample_axes(choices)}"
+        )
 
     def is_valid(self) -> bool:
         return self.alg != "avg_np" or all(map(_has_divisors, self.shape.axes))
@@ -111,7 +115,7 @@ class Pool(WindowProblem):
 
     def ops(self) -> int:
         """One comparison or addition for each tap inside the input."""
-        return self.shape.mb * self.shape.ic * self.shape.links
+        return self.shape.mb * self.shape.ic * self.shape.valid_taps
 
     def perf_columns(self) -> dict[str, str]:
         tag = tags.expand(self.tag, len(self.shape.src))

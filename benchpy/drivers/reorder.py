@@ -9,11 +9,8 @@ from typing import Self
 
 import numpy as np
 
-from benchpy.drivers.bounds import SMALLEST_NORMAL, UNIT_ROUNDOFF, as_f32, flushable
-from benchpy.drivers.data import DataSet, Expectation, Tensors
-from benchpy.drivers.dice import TAGS, Dice, Sample
-from benchpy.drivers.operands import ANY_MASK
-from benchpy.drivers.problem import (
+from benchpy.drivers.base.fuzz_choices import TAGS, FuzzChoices, Sample
+from benchpy.drivers.base.problem import (
     Alternatives,
     Problem,
     Shape,
@@ -21,12 +18,15 @@ from benchpy.drivers.problem import (
     chunks,
     tag_option,
 )
-from benchpy.drivers.shapes import DIMENSIONS_HELP, Dimensions
+from benchpy.drivers.base.shapes import DIMENSIONS_HELP, Dimensions
 from benchpy.errors import InputError, quoted
+from benchpy.grammar.attributes import Attributes
+from benchpy.grammar.options import option
+from benchpy.grammar.values import DATA_TYPE, STRIDES, Grammar, choice, integer, per_tensor
+from benchpy.numerics.bounds import SMALLEST_NORMAL, UNIT_ROUNDOFF, as_f32, flushable
+from benchpy.numerics.expectation import DataSet, Expectation, Tensors
+from benchpy.numerics.operands import ANY_MASK
 from benchpy.reference import reorder as reference
-from benchpy.syntax.attributes import Attributes
-from benchpy.syntax.options import option
-from benchpy.syntax.values import DATA_TYPE, STRIDES, Grammar, choice, integer, per_tensor
 from benchpy.tensors import fills, named_fills, tags
 from benchpy.tensors.dtypes import NUMPY_NAMES, Array, is_integer, numpy_type
 from benchpy.tensors.spec import Role, TensorSpec
@@ -96,21 +96,25 @@ class Reorder(Problem):
                 raise InputError(f"--{name}: a reorder has no oc; write per_dim_0 or per_dim_1")
 
     @classmethod
-    def sample(cls, dice: Dice) -> Sample:
-        options = {name: dice.pick(name, ("f32", "f32", *NUMPY_NAMES)) for name in ("sdt", "ddt")}
-        options |= {
-            name: dice.pick(name, (*TAGS[:2], *TAGS, *_RARE_TAGS)) for name in ("stag", "dtag")
+    def sample(cls, choices: FuzzChoices) -> Sample:
+        options = {
+            name: choices.pick(name, ("f32", "f32", *NUMPY_NAMES)) for name in ("sdt", "ddt")
         }
-        if dice.pick("attributes", (False, False, True)):
+        options |= {
+            name: choices.pick(name, (*TAGS[:2], *TAGS, *_RARE_TAGS)) for name in ("stag", "dtag")
+        }
+        if choices.pick("attributes", (False, False, True)):
             options |= {
-                "attr_scales": dice.pick("scales", _SAMPLE_SCALES),
-                "attr_zero_points": dice.pick("zero points", _SAMPLE_ZERO_POINTS),
-                "attr_post_ops": dice.pick("sum", ("", "", "sum", "sum:0.5:2")),
-                "attr_rounding_mode": dice.pick("rounding", ("", "", "dst:down")),
+                "attr_scales": choices.pick("scales", _SAMPLE_SCALES),
+                "attr_zero_points": choices.pick("zero points", _SAMPLE_ZERO_POINTS),
+                "attr_post_ops": choices.pick("sum", ("", "", "sum", "sum:0.5:2")),
+                "attr_rounding_mode": choices.pick("rounding", ("", "", "dst:down")),
             }
         if options["ddt"] == "s8":
-            options["oflag"] = dice.pick("oflag", ("", "", "s8s8_comp:1", "s8s8_comp:3+zp_comp:3"))
-        return Sample(options, Dimensions.sample(dice))
+            options["oflag"] = choices.pick(
+                "oflag", ("", "", "s8s8_comp:1", "s8s8_comp:3+zp_comp:3")
+            )
+        return Sample(options, Dimensions.sample(choices))
 
     @property
     def sum(self) -> tuple[float, int] | None:

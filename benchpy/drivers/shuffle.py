@@ -4,22 +4,22 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from math import prod
 
-from benchpy.drivers.bounds import flushable
-from benchpy.drivers.data import DataSet, Expectation, Tensors
-from benchpy.drivers.dice import Dice, Sample
-from benchpy.drivers.problem import (
+from benchpy.drivers.base.fuzz_choices import FuzzChoices, Sample
+from benchpy.drivers.base.problem import (
     Problem,
     attribute_options,
     chunks,
     data_pass_option,
     tag_option,
 )
-from benchpy.drivers.shapes import DIMENSIONS_HELP, Dimensions, require_axis
+from benchpy.drivers.base.shapes import DIMENSIONS_HELP, Dimensions, require_axis
 from benchpy.errors import InputError
+from benchpy.grammar.attributes import Attributes
+from benchpy.grammar.options import option
+from benchpy.grammar.values import DATA_TYPE, integer
+from benchpy.numerics.bounds import flushable
+from benchpy.numerics.expectation import DataSet, Expectation, Tensors
 from benchpy.reference import shuffle as reference
-from benchpy.syntax.attributes import Attributes
-from benchpy.syntax.options import option
-from benchpy.syntax.values import DATA_TYPE, integer
 from benchpy.tensors import named_fills, tags
 from benchpy.tensors.spec import Role, TensorSpec
 
@@ -34,7 +34,7 @@ class Shuffle(Problem):
         "--group=58 8x116x28x28",
         "--dir=FWD_D,BWD_D --tag=abx,axb,aBx16b --group=80 8x240x28x28",
     )
-    bound_to_shape = ("axis", "group")
+    shape_dependent_options = ("axis", "group")
 
     shape: Dimensions
     dir: str = data_pass_option()
@@ -49,17 +49,17 @@ class Shuffle(Problem):
         return Dimensions.read(descriptor)
 
     @classmethod
-    def sample(cls, dice: Dice) -> Sample:
-        sizes = Dimensions.sample(dice).split("x")
+    def sample(cls, choices: FuzzChoices) -> Sample:
+        sizes = Dimensions.sample(choices).split("x")
         axis, group = (
-            dice.pick("axis", [*range(len(sizes)), len(sizes) > 1]),
-            dice.size("group", 20),
+            choices.pick("axis", [*range(len(sizes)), len(sizes) > 1]),
+            choices.size("group", 20),
         )
-        sizes[axis] = str(group * dice.size("groups", 9))
+        sizes[axis] = str(group * choices.size("groups", 9))
         options = {
-            "dir": dice.word("dir", "FWD_D BWD_D"),
-            "dt": dice.data_type("dt", "s8", "u8", "s32"),
-            "tag": dice.tag("tag"),
+            "dir": choices.word("dir", "FWD_D BWD_D"),
+            "dt": choices.data_type("dt", "s8", "u8", "s32"),
+            "tag": choices.tag("tag"),
             "group": group,
             "axis": int(axis),
         }

@@ -6,12 +6,8 @@ from math import prod, sqrt
 
 import numpy as np
 
-from benchpy.drivers.bounds import SMALLEST_NORMAL, UNIT_ROUNDOFF, conversion_error, sum_bound
-from benchpy.drivers.data import DataSet, Expectation, Tensors
-from benchpy.drivers.dice import Dice, Sample
-from benchpy.drivers.eltwise_bounds import CALL
-from benchpy.drivers.operands import COMMON
-from benchpy.drivers.problem import (
+from benchpy.drivers.base.fuzz_choices import FuzzChoices, Sample
+from benchpy.drivers.base.problem import (
     Problem,
     attribute_options,
     chunks,
@@ -19,11 +15,15 @@ from benchpy.drivers.problem import (
     size_option,
     tag_option,
 )
-from benchpy.drivers.shapes import DIMENSIONS_HELP, Dimensions, require_axis
+from benchpy.drivers.base.shapes import DIMENSIONS_HELP, Dimensions, require_axis
+from benchpy.grammar.attributes import Attributes
+from benchpy.grammar.options import option
+from benchpy.grammar.values import BOOLEAN, DATA_TYPE, choice, integer
+from benchpy.numerics.bounds import SMALLEST_NORMAL, UNIT_ROUNDOFF, conversion_error, sum_bound
+from benchpy.numerics.eltwise_bounds import CALL
+from benchpy.numerics.expectation import DataSet, Expectation, Tensors
+from benchpy.numerics.operands import COMMON
 from benchpy.reference import softmax as reference
-from benchpy.syntax.attributes import Attributes
-from benchpy.syntax.options import option
-from benchpy.syntax.values import BOOLEAN, DATA_TYPE, choice, integer
 from benchpy.tensors import fills, named_fills, tags
 from benchpy.tensors.dtypes import FLOATS, Array, is_integer
 from benchpy.tensors.spec import Role, TensorSpec
@@ -47,7 +47,7 @@ class Softmax(Problem):
         "--dir=FWD_D,BWD_D --alg=SOFTMAX,LOGSOFTMAX --axis=3 4x12x128x128",
     )
     takes_post_ops = True
-    bound_to_shape = ("axis",)
+    shape_dependent_options = ("axis",)
 
     shape: Dimensions
     dir: str = data_pass_option()
@@ -66,22 +66,22 @@ class Softmax(Problem):
         return Dimensions.read(descriptor)
 
     @classmethod
-    def sample(cls, dice: Dice) -> Sample:
-        descriptor, direction = Dimensions.sample(dice), dice.word("dir", "FWD_D FWD_I BWD_D")
+    def sample(cls, choices: FuzzChoices) -> Sample:
+        descriptor, direction = Dimensions.sample(choices), choices.word("dir", "FWD_D FWD_I BWD_D")
         integers = ("s8", "u8") * (direction != "BWD_D")
         options = {
             "dir": direction,
-            "alg": dice.word("alg", "SOFTMAX SOFTMAX LOGSOFTMAX LOGSOFTMAX SOFTMAX_INF_AS_ZERO"),
-            "axis": dice.pick("axis", range(descriptor.count("x") + 1)),
-            "stag": dice.tag("stag"),
-            "dtag": dice.word("dtag", "any any any abx axb"),
-            "inplace": dice.word("inplace", "false false true"),
+            "alg": choices.word("alg", "SOFTMAX SOFTMAX LOGSOFTMAX LOGSOFTMAX SOFTMAX_INF_AS_ZERO"),
+            "axis": choices.pick("axis", range(descriptor.count("x") + 1)),
+            "stag": choices.tag("stag"),
+            "dtag": choices.word("dtag", "any any any abx axb"),
+            "inplace": choices.word("inplace", "false false true"),
         }
-        if dice.pick("types", (False, False, True)):
-            options |= {name: dice.data_type(name, *integers) for name in ("sdt", "ddt")}
+        if choices.pick("types", (False, False, True)):
+            options |= {name: choices.data_type(name, *integers) for name in ("sdt", "ddt")}
             scales = ("", "src:common:64+dst:common:0.3")
-            options["attr_scales"] = dice.pick("scales", scales[: 1 + bool(integers)])
-        return Sample(options | (dice.post_ops() if integers else {}), descriptor)
+            options["attr_scales"] = choices.pick("scales", scales[: 1 + bool(integers)])
+        return Sample(options | (choices.post_ops() if integers else {}), descriptor)
 
     @property
     def is_log(self) -> bool:

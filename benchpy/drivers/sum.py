@@ -6,29 +6,29 @@ from math import prod
 
 import numpy as np
 
-from benchpy.drivers.bounds import SMALLEST_NORMAL, UNIT_ROUNDOFF, as_f32, is_short
-from benchpy.drivers.data import Expectation, Tensors
-from benchpy.drivers.dice import Dice, Sample
-from benchpy.drivers.problem import attribute_options, chunks
-from benchpy.drivers.several import (
+from benchpy.drivers.base.fuzz_choices import FuzzChoices, Sample
+from benchpy.drivers.base.multi_input import (
     UNDEFINED,
-    SeveralSources,
+    MultiInput,
     destination_tag_option,
     leading_tag,
     source_tags_option,
 )
-from benchpy.drivers.shapes import DIMENSIONS_HELP, Dimensions
+from benchpy.drivers.base.problem import attribute_options, chunks
+from benchpy.drivers.base.shapes import DIMENSIONS_HELP, Dimensions
+from benchpy.grammar.attributes import Attributes
+from benchpy.grammar.options import option
+from benchpy.grammar.values import BOOLEAN, DATA_TYPE, per_input, real
+from benchpy.numerics.bounds import SMALLEST_NORMAL, UNIT_ROUNDOFF, as_f32, is_short
+from benchpy.numerics.expectation import Expectation, Tensors
 from benchpy.reference import sum as reference
-from benchpy.syntax.attributes import Attributes
-from benchpy.syntax.options import option
-from benchpy.syntax.values import BOOLEAN, DATA_TYPE, per_input, real
 from benchpy.tensors import tags
 from benchpy.tensors.dtypes import is_integer
 from benchpy.tensors.spec import Role, TensorSpec
 
 
 @dataclass(frozen=True, kw_only=True)
-class Sum(SeveralSources):
+class Sum(MultiInput):
     """The sum of several tensors, each times a scale."""
 
     driver = "sum"
@@ -37,7 +37,7 @@ class Sum(SeveralSources):
         "8x256x56x56",
         "--sdt=f32:bf16:s8 --ddt=f32,u8 --dtag=axb --scales=0.25:2:1 2x19x7x7",
     )
-    bound_to_shape = ("sdt", "stag", "scales")
+    shape_dependent_options = ("sdt", "stag", "scales")
 
     shape: Dimensions
     sdt: tuple[str, ...] = option(
@@ -62,20 +62,20 @@ class Sum(SeveralSources):
         return Dimensions.read(descriptor)
 
     @classmethod
-    def sample(cls, dice: Dice) -> Sample:
-        count = dice.pick("sources", (1, 2, 2, 2, 3, 4, 9))
-        mixes = dice.pick("types", (False, False, True))
+    def sample(cls, choices: FuzzChoices) -> Sample:
+        count = choices.pick("sources", (1, 2, 2, 2, 3, 4, 9))
+        mixes = choices.pick("types", (False, False, True))
         types = [
-            dice.data_type(f"type {number}", "s8", "u8", "s32") if mixes else "f32"
+            choices.data_type(f"type {number}", "s8", "u8", "s32") if mixes else "f32"
             for number in range(count + 1)
         ]
-        options = cls.sample_layouts(dice, count) | {
+        options = cls.sample_layouts(choices, count) | {
             "sdt": ":".join(types[1:]),
             "ddt": types[0],
-            "scales": ":".join(dice.word(f"scale {n}", "1 1 0.25 -2 0.3") for n in range(count)),
-            "inplace": dice.word("inplace", "false true"),
+            "scales": ":".join(choices.word(f"scale {n}", "1 1 0.25 -2 0.3") for n in range(count)),
+            "inplace": choices.word("inplace", "false true"),
         }
-        return Sample(options, Dimensions.sample(dice))
+        return Sample(options, Dimensions.sample(choices))
 
     @property
     def source_count(self) -> int:

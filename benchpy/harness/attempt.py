@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from time import perf_counter
 from typing import Any
 
-from benchpy.harness import result
-from benchpy.harness.result import Result, Target, Timing, Verdict
-from benchpy.harness.supervisor import Worker, WorkerLost
-from benchpy.harness.timing import Budget
+from benchpy.harness.process.supervisor import Worker, WorkerLost
+from benchpy.harness.timing.loop import Budget
+from benchpy.results import result
+from benchpy.results.result import Result, Target, Timing, Verdict
 from benchpy.syntax.case import Case
 
 # Noise comes in bursts of seconds, so back ends take turns much more often than that.

@@ -7,8 +7,8 @@ from time import monotonic
 from typing import NamedTuple
 
 from benchpy.drivers import DRIVERS
-from benchpy.drivers.dice import Dice
-from benchpy.drivers.support import INVALID_CASE
+from benchpy.drivers.base.fuzz_choices import FuzzChoices
+from benchpy.drivers.base.skipping import INVALID_CASE
 from benchpy.errors import InputError
 from benchpy.syntax.case import Case
 from benchpy.syntax.job import Job
@@ -46,7 +46,7 @@ class Fuzzer:
         """Each is valid and new, and they depend on the seed alone."""
         rng, seen, misses = Random(seed), set[str](), 0
         while misses < _MOST_MISSES:
-            drawn, misses = self._draw(Dice(rng)), misses + 1
+            drawn, misses = self._draw(FuzzChoices(rng)), misses + 1
             if drawn and drawn.case.key not in seen:
                 seen.add(drawn.case.key)
                 misses = 0
@@ -58,7 +58,7 @@ class Fuzzer:
 
         def lowered(name: str, number: int) -> bool:
             nonlocal drawn
-            smaller = self._draw(Dice(given={**drawn.choices, name: number}))
+            smaller = self._draw(FuzzChoices(given={**drawn.choices, name: number}))
             if not smaller or smaller.case.key in tried or monotonic() > deadline:
                 return False
             tried.add(smaller.case.key)
@@ -79,26 +79,26 @@ class Fuzzer:
         rng = Random(0)
         for _ in range(100):
             try:
-                return self._job(Dice(rng))
+                return self._job(FuzzChoices(rng))
             except InputError:
                 continue
-        return self._job(Dice())
+        return self._job(FuzzChoices())
 
-    def _job(self, dice: Dice) -> Job:
-        options, descriptor = self._driver.sample(dice)
+    def _job(self, choices: FuzzChoices) -> Job:
+        options, descriptor = self._driver.sample(choices)
         options = options if self._mixed else _plain(self._driver.driver, options)
         given = {word.partition("=")[0] for word in self._words}
         words = (f"--{name.replace('_', '-')}={value}" for name, value in options.items())
         drawn = [word for word in words if word.partition("=")[0] not in given]
         return Job([*self._words, *drawn, descriptor], mode="C")
 
-    def _draw(self, dice: Dice) -> Drawn | None:
+    def _draw(self, choices: FuzzChoices) -> Drawn | None:
         try:
-            cases = list(self._job(dice).cases(sharded=False))
+            cases = list(self._job(choices).cases(sharded=False))
         except InputError:
             return None
         valid = [case for case in cases if case.problem.skip_reason() != INVALID_CASE]
-        return Drawn(dice.pick("alternative", valid), dice.rolled) if valid else None
+        return Drawn(choices.pick("alternative", valid), choices.made) if valid else None
 
 
 def _plain(driver: str, options: Mapping[str, object]) -> Mapping[str, object]:

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from benchpy.harness import machine
-from benchpy.harness.supervisor import Worker
+from benchpy.devices import machine
+from benchpy.harness.process.supervisor import Worker
 
 _LONGEST_MEASUREMENT = 120.0
 _BEYOND_CACHES = 1 << 30

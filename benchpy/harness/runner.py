@@ -8,14 +8,15 @@ from tempfile import TemporaryFile
 from typing import Any, Self
 from zlib import crc32
 
+from benchpy.devices import machine
 from benchpy.errors import InputError, quoted
-from benchpy.harness import machine, result
+from benchpy.grammar.options import option_words
 from benchpy.harness.attempt import Attempt, take_turns
-from benchpy.harness.result import Result, Target, Verdict
-from benchpy.harness.supervisor import Worker, WorkerLost
-from benchpy.harness.timing import Budget
+from benchpy.harness.process.supervisor import Worker, WorkerLost
+from benchpy.harness.timing.loop import Budget
+from benchpy.results import result
+from benchpy.results.result import Result, Target, Verdict
 from benchpy.syntax.case import Case
-from benchpy.syntax.options import option_words
 from benchpy.syntax.settings import RunOptions, gpu_index
 
 # Asking how much is free takes longer than a case this small.

@@ -1,1 +1,2 @@
-"""The C kernels: one set of sources, built into one extension module per instruction set."""
+"""benchpy's C code. cpu/ is built into one extension module per instruction set, and runtime/
+into one that every CPU runs."""

@@ -1,4 +1,7 @@
-"""The cffi builds, one per instruction set. setup.py runs this file; it imports no benchpy."""
+"""The cffi builds: the runtime, and the CPU kernels once for each instruction set.
+
+setup.py runs this file, so it imports nothing from benchpy.
+"""
 
 import os
 import platform
@@ -11,7 +14,7 @@ from typing import NamedTuple
 
 from cffi import FFI
 
-SOURCES = Path("benchpy/kernels/src")
+CPU, RUNTIME = Path("benchpy/kernels/cpu"), Path("benchpy/kernels/runtime")
 
 
 class Build(NamedTuple):
@@ -46,15 +49,29 @@ def buildable() -> list[str]:
     return names[names.index(best) :]
 
 
+def runtime() -> FFI:
+    ffi = FFI()
+    ffi.cdef((RUNTIME / "api.h").read_text())
+    ffi.set_source(
+        "benchpy.kernels._runtime",
+        '#include <stdint.h>\n#include "api.h"',
+        sources=sorted(map(str, RUNTIME.glob("*.c"))),
+        depends=[str(RUNTIME / "api.h")],
+        include_dirs=[str(RUNTIME)],
+        extra_compile_args=["-std=c11", "-O2", "-fvisibility=hidden"],
+    )
+    return ffi
+
+
 def module(isa: str) -> FFI:
     ffi = FFI()
-    ffi.cdef((SOURCES / "api.h").read_text())
+    ffi.cdef((CPU / "api.h").read_text())
     ffi.set_source(
         f"benchpy.kernels._{isa}",
         '#include <stdint.h>\n#include "api.h"',
-        sources=sorted(map(str, SOURCES.glob("*.c"))),
-        depends=sorted(map(str, SOURCES.glob("*.h"))),
-        include_dirs=[str(SOURCES)],
+        sources=sorted(map(str, CPU.rglob("*.c"))),
+        depends=sorted(map(str, CPU.rglob("*.h"))),
+        include_dirs=[str(CPU)],
         # Hidden, because every module has the same symbols.
         extra_compile_args=[*BUILDS[isa].options, "-fvisibility=hidden", *_openmp()],
         extra_link_args=_openmp(),

@@ -16,15 +16,12 @@ def load(isa: str) -> Any:
     return import_module(f"benchpy.kernels._{isa}")
 
 
-def any_build() -> Any:
-    """The module that asks the least of the CPU."""
-    return load(_built()[-1])
+def runtime() -> Any:
+    """The cffi module of runtime/api.h, which any process may load."""
+    return import_module("benchpy.kernels._runtime")
 
 
 def supported() -> list[str]:
-    probe = any_build().lib
-    return [isa for isa in _built() if probe.cpu_runs(isa.encode())]
-
-
-def _built() -> list[str]:
-    return [isa for isa in ISAS if find_spec(f"benchpy.kernels._{isa}")]
+    """Those that are built and that this CPU runs, the best first."""
+    built = (isa for isa in ISAS if find_spec(f"benchpy.kernels._{isa}"))
+    return [isa for isa in built if runtime().lib.cpu_runs(isa.encode())]

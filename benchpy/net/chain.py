@@ -14,15 +14,15 @@ from time import perf_counter
 import numpy as np
 
 from benchpy.backends.protocol import Backend, Tensor
-from benchpy.drivers.data import DataSet, Tensors
-from benchpy.drivers.problem import Problem
+from benchpy.drivers.base.problem import Problem
+from benchpy.drivers.base.shapes import Dimensions
+from benchpy.drivers.base.weighted import Weighted
 from benchpy.drivers.reorder import Reorder
-from benchpy.drivers.shapes import Dimensions
-from benchpy.drivers.weighted import Weighted
-from benchpy.harness.context import Limits, Neighbours
-from benchpy.harness.trial import Note, Wrong
+from benchpy.harness.check.context import Limits, Neighbours
+from benchpy.harness.check.trial import CheckFailed, Note
 from benchpy.net.layers import Layer, Pass, passes
 from benchpy.net.link import Link
+from benchpy.numerics.expectation import DataSet, Tensors
 from benchpy.tensors import fills
 from benchpy.tensors.dtypes import Array, is_integer, numpy_type
 from benchpy.tensors.layout import Layout
@@ -168,7 +168,7 @@ class Chain:
         self.links.append(link)
         try:
             link.run_once()
-        except Wrong as error:
+        except CheckFailed as error:
             # Later passes are checked on what they get, right or wrong, if it is numbers at all.
             if not link.outputs or not all(np.isfinite(x).all() for _, x in link.outputs.values()):
                 raise

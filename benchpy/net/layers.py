@@ -5,8 +5,8 @@ from itertools import pairwise
 from math import prod
 from typing import NamedTuple
 
-from benchpy.drivers.problem import Problem
-from benchpy.drivers.shapes import Dimensions
+from benchpy.drivers.base.problem import Problem
+from benchpy.drivers.base.shapes import Dimensions
 from benchpy.errors import InputError, quoted
 from benchpy.tensors.spec import Role, TensorSpec
 
@@ -66,7 +66,7 @@ def passes(layers: Sequence[Layer]) -> list[Pass]:
 def require_chain(layers: Sequence[Layer]) -> None:
     """Raise InputError unless each layer can take the output of the one before it."""
     for layer in layers:
-        if objection := _objection(layer.problem):
+        if objection := _why_no_layer(layer.problem):
             raise InputError(f"{layer} cannot be a layer: {objection}")
     for giver, taker in pairwise(layers):
         given, taken = giver.spec("dst"), taker.spec("src")
@@ -80,7 +80,7 @@ def require_chain(layers: Sequence[Layer]) -> None:
             )
 
 
-def _objection(problem: Problem) -> str:
+def _why_no_layer(problem: Problem) -> str:
     specs = problem.tensors()
     if not problem.is_forward:
         return "a net lists forward passes only, and the backward ones follow from them"

@@ -6,10 +6,10 @@ from zlib import crc32
 import numpy as np
 
 from benchpy.backends.protocol import Plan, Tensor
-from benchpy.drivers.data import DataSet, Tensors
 from benchpy.errors import Unsupported
-from benchpy.harness.context import GuardedContext, Neighbours
-from benchpy.harness.trial import Data, Trial, Wrong
+from benchpy.harness.check.context import GuardedContext, Neighbours
+from benchpy.harness.check.trial import CheckFailed, Data, Trial
+from benchpy.numerics.expectation import DataSet, Tensors
 from benchpy.tensors.dtypes import Array
 from benchpy.tensors.layout import Layout
 from benchpy.tensors.memory import Placement, same_bits
@@ -68,7 +68,7 @@ class Link(Trial):
         if self._checks:
             for name, tensor in self._shared.items():
                 if not same_bits(received[name], tensor.logical()):
-                    raise Wrong(f"wrote to the input {name}")
+                    raise CheckFailed(f"wrote to the input {name}")
             self._check(received, outputs, "")
 
     def finish_timing(self) -> None:

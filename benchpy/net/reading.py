@@ -4,16 +4,16 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from benchpy.drivers.problem import Problem
+from benchpy.drivers.base.problem import Problem
 from benchpy.errors import InputError, quoted, suggestion
+from benchpy.grammar.options import options_of
+from benchpy.grammar.values import integer
 from benchpy.net.layers import Layer, Pass, passes, require_chain
 from benchpy.syntax.batch import BatchFiles, bundled_names
 from benchpy.syntax.case import Case
 from benchpy.syntax.job import Job
-from benchpy.syntax.options import options_of
 from benchpy.syntax.overrides import name_of, overridden, split_command
 from benchpy.syntax.reader import Group
-from benchpy.syntax.values import integer
 
 MOST_LAYERS = 1000
 

@@ -3,12 +3,13 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
-from benchpy.harness import machine, result
+from benchpy.devices import machine
 from benchpy.harness.attempt import Attempt, take_turns
-from benchpy.harness.result import Result, Verdict
 from benchpy.harness.runner import Runner
-from benchpy.harness.timing import Budget
+from benchpy.harness.timing.loop import Budget
 from benchpy.net.reading import Net
+from benchpy.results import result
+from benchpy.results.result import Result, Verdict
 from benchpy.syntax.case import Case
 
 # A step has more calls that noise can hit than a single problem has.

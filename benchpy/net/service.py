@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from benchpy.backends.protocol import Backend
-from benchpy.harness.context import Limits
-from benchpy.harness.result import EXECUTED, FAILED, Verdict
-from benchpy.harness.timing import Stopwatch
-from benchpy.harness.trial import Note
+from benchpy.harness.check.context import Limits
+from benchpy.harness.check.trial import Note
+from benchpy.harness.timing.loop import Stopwatch
 from benchpy.net.chain import Chain
 from benchpy.net.layers import Layer
 from benchpy.net.link import Link
+from benchpy.results.result import EXECUTED, FAILED, Verdict
 from benchpy.syntax.job import read_problem
 
 Reply = dict[str, Any]

@@ -5,10 +5,10 @@ from typing import Any
 import pandas as pd
 
 from benchpy.errors import InputError, quoted
-from benchpy.harness import result as statuses
 from benchpy.regression import statistics
-from benchpy.regression.outcome import ABSENT, INCONCLUSIVE, Comparison, Outcome, Side, by_status
 from benchpy.reports import stored
+from benchpy.results import result as statuses
+from benchpy.results.outcome import ABSENT, INCONCLUSIVE, Comparison, Outcome, Side, by_status
 
 _MACHINE = {"cpu": "CPU", "isa": "instruction set", "threads": "thread count"}
 _GRAVITY = {statuses.FAILED: 3, statuses.MISTRUSTED: 2, statuses.SKIPPED: -1, statuses.LISTED: -2}

@@ -9,13 +9,13 @@ from time import monotonic
 
 from benchpy.errors import InputError
 from benchpy.harness.attempt import Attempt
-from benchpy.harness.result import Result
 from benchpy.harness.runner import Runner
-from benchpy.harness.timing import Budget
+from benchpy.harness.timing.loop import Budget
 from benchpy.regression import statistics
-from benchpy.regression.outcome import INCONCLUSIVE, Comparison, Outcome, Side, by_status
 from benchpy.reports import text
-from benchpy.reports.row import unquoted
+from benchpy.results.outcome import INCONCLUSIVE, Comparison, Outcome, Side, by_status
+from benchpy.results.result import Result
+from benchpy.results.row import unquoted
 from benchpy.syntax.case import Case
 from benchpy.syntax.job import Job
 from benchpy.syntax.settings import Measurement, RunOptions

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from scipy.special import bdtr, stdtrit
 
-from benchpy.regression.outcome import FASTER, INCONCLUSIVE, SAME, SLOWER
+from benchpy.results.outcome import FASTER, INCONCLUSIVE, SAME, SLOWER
 
 # The chance that any interval of a gate misses its true ratio, at one look. The gate looks after
 # every round, but a false alarm also has to miss by the whole threshold.

@@ -7,7 +7,7 @@ from functools import lru_cache
 from textwrap import shorten
 from typing import NamedTuple
 
-from benchpy.drivers.problem import Problem
+from benchpy.drivers.base.problem import Problem
 from benchpy.errors import InputError, quoted
 from benchpy.replay.lines import Call, exec_parts, read_call
 from benchpy.replay.problems import translate

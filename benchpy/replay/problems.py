@@ -4,13 +4,13 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
-from benchpy.drivers.problem import Problem
+from benchpy.drivers.base.problem import Problem
 from benchpy.errors import InputError, quoted
+from benchpy.grammar.values import MOST_SOURCES, integer
 from benchpy.replay.attributes import attribute_options, function
 from benchpy.replay.lines import Call, Memory
 from benchpy.replay.logged import Logged, Options
 from benchpy.syntax.job import read_problem
-from benchpy.syntax.values import MOST_SOURCES, integer
 from benchpy.tensors import tags
 
 _BNORM_BITS = {1: "G", 2: "CH", 4: "R"}

@@ -2,8 +2,8 @@
 
 from typing import Protocol
 
-from benchpy.harness.result import Result
-from benchpy.reports.tally import Tally
+from benchpy.results.result import Result
+from benchpy.results.tally import Tally
 from benchpy.syntax.case import Case
 
 

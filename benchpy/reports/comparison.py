@@ -7,11 +7,11 @@ from collections.abc import Iterator, Mapping
 from rich.console import Console
 from rich.text import Text
 
-from benchpy.regression import outcome as verdicts
-from benchpy.regression.outcome import COLUMNS, VERDICTS, Comparison, Outcome
 from benchpy.reports import junit
 from benchpy.reports.files import ReportFile
 from benchpy.reports.records import RecordFiles
+from benchpy.results import outcome as verdicts
+from benchpy.results.outcome import COLUMNS, VERDICTS, Comparison, Outcome
 from benchpy.text import one_line
 
 _HEADINGS = ("verdict", "ratio", "interval", "baseline ms", "candidate ms")
@@ -51,7 +51,7 @@ class ComparisonFiles:
         if self._junit:
             self._junit.add(map(_entry, found.outcomes))
         if self._junit and is_finished:
-            status, reason = found.objection()
+            status, reason = found.failure_reason()
             self._junit.finish(
                 reason, junit.ERROR if status == verdicts.UNDECIDED else junit.FAILURE
             )

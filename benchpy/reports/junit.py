@@ -51,9 +51,11 @@ class JUnitReport:
     def add(self, entries: Iterable[Entry]) -> None:
         self._write(entries, [_UNFINISHED])
 
-    def finish(self, objection: str = "", mark: str = FAILURE) -> None:
-        """`objection` is why the run fails although no case did."""
-        self._write([_UNFINISHED._replace(mark=mark, message=objection)] * bool(objection), [])
+    def finish(self, failure_reason: str = "", mark: str = FAILURE) -> None:
+        """`failure_reason` is why the run fails although no case did."""
+        self._write(
+            [_UNFINISHED._replace(mark=mark, message=failure_reason)] * bool(failure_reason), []
+        )
         if not self._file.is_regular:
             self._file.append("".join([self._start([]), *self._held, _END]))
 

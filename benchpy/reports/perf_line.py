@@ -2,7 +2,7 @@
 
 import re
 
-from benchpy.harness.result import Result
+from benchpy.results.result import Result
 from benchpy.syntax.case import Case
 from benchpy.syntax.perf_template import NUMBERS, TOKEN, UNITS, resolve
 from benchpy.tensors.spec import Role

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from benchpy.harness import result as statuses
-from benchpy.harness.result import Result
 from benchpy.reports import junit, text
 from benchpy.reports.files import ReportFile
 from benchpy.reports.records import Record, RecordFiles
-from benchpy.reports.row import COLUMNS, Row
-from benchpy.reports.tally import Tally
+from benchpy.results import result as statuses
+from benchpy.results.result import Result
+from benchpy.results.row import COLUMNS, Row
+from benchpy.results.tally import Tally
 from benchpy.syntax.settings import RunOptions
 
 
@@ -36,7 +36,7 @@ class RunFiles:
 
     def finish(self) -> None:
         if self._junit:
-            self._junit.finish(self._tally.objection(strict=False))
+            self._junit.finish(self._tally.failure_reason(strict=False))
 
     def _entry(self, result: Result) -> junit.Entry:
         status, mark = result.verdict.status, ""

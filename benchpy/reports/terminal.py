@@ -7,10 +7,10 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 from rich.table import Column, Table
 from rich.text import Text
 
-from benchpy.harness import result as statuses
-from benchpy.harness.result import Result, Target
 from benchpy.reports import perf_line, text
-from benchpy.reports.tally import Tally, overall
+from benchpy.results import result as statuses
+from benchpy.results.result import Result, Target
+from benchpy.results.tally import Tally, overall
 from benchpy.syntax.case import Case
 
 _STYLES = {statuses.FAILED: "bold red", statuses.SKIPPED: "yellow", statuses.MISTRUSTED: "yellow"}

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from benchpy.harness import result as statuses
-from benchpy.harness.result import Result
 from benchpy.reports import perf_line
-from benchpy.reports.tally import Tally, overall
+from benchpy.results import result as statuses
+from benchpy.results.result import Result
+from benchpy.results.tally import Tally, overall
 from benchpy.syntax.case import Case
 from benchpy.syntax.perf_template import header
 from benchpy.text import one_line, printable

@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
-from benchpy.drivers.problem import Problem
-from benchpy.syntax.options import option_words
+from benchpy.drivers.base.problem import Problem
+from benchpy.grammar.options import option_words
 from benchpy.syntax.settings import Globals, Measurement, Selection
 
 

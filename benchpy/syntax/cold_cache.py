@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 
 from benchpy.errors import InputError, quoted
-from benchpy.syntax.values import Grammar, choice
+from benchpy.grammar.values import Grammar, choice
 
 _MODE = choice("none", "wei", "all", "custom")
 _UNITS = {"M": 1 << 20, "G": 1 << 30}

@@ -5,8 +5,8 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from benchpy.errors import InputError, quoted
-from benchpy.syntax.attributes import Attributes
-from benchpy.syntax.options import SameAs, options_of
+from benchpy.grammar.attributes import Attributes
+from benchpy.grammar.options import SameAs, options_of
 from benchpy.tensors.dtypes import BITS
 
 # What an old option sets: for each of today's, its text.

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 
 from benchpy.drivers import DRIVERS
-from benchpy.drivers.problem import Problem
+from benchpy.drivers.base.problem import Problem
 from benchpy.errors import InputError, quoted
+from benchpy.grammar.options import options_of
 from benchpy.syntax import legacy
 from benchpy.syntax.job import read_problem
-from benchpy.syntax.options import options_of
 
 
 def name_of(word: str) -> str:

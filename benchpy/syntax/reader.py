@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from benchpy.drivers import DRIVERS
-from benchpy.drivers.problem import Alternatives, Problem, Shape
+from benchpy.drivers.base.problem import Alternatives, Problem, Shape
 from benchpy.errors import InputError, suggestion
+from benchpy.grammar.options import options_of
 from benchpy.syntax import legacy
 from benchpy.syntax.batch import BatchFiles, Word, bundled_names
 from benchpy.syntax.case import Settings
-from benchpy.syntax.options import options_of
 from benchpy.syntax.settings import Measurement, RunOptions, Selection
 
 DEEPEST_NESTING = 64

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from itertools import chain
 
 from benchpy.errors import InputError, quoted
+from benchpy.grammar.options import option
+from benchpy.grammar.values import BOOLEAN, NAMES, TEXT, Grammar, T, choice, integer, letters, real
 from benchpy.kernels.isa import ISAS
 from benchpy.syntax import perf_template
 from benchpy.syntax.cold_cache import COLD_CACHE, ColdCache
-from benchpy.syntax.options import option
-from benchpy.syntax.values import BOOLEAN, NAMES, TEXT, Grammar, T, choice, integer, letters, real
 from benchpy.tensors import named_fills
 
 MOST_THREADS = 1024

@@ -12,7 +12,7 @@ from benchpy.tensors import tags
 from benchpy.tensors.dtypes import Array
 
 
-class Digit(NamedTuple):
+class DimBlock(NamedTuple):
     """One digit of a dimension's index: `index // unit % size` steps of `stride` elements."""
 
     size: int
@@ -25,7 +25,7 @@ class Layout:
     """A dimension has one digit, and one more for each of its blocks; outermost first."""
 
     shape: tuple[int, ...]
-    digits: tuple[tuple[Digit, ...], ...]
+    dim_blocks: tuple[tuple[DimBlock, ...], ...]
     # A library may want room after the last element.
     least_size: int = 0
     # A kernel reads the places between the elements too.
@@ -36,15 +36,15 @@ class Layout:
         cls, shape: Sequence[int], strides: Sequence[int], blocks: Sequence[tuple[int, int]] = ()
     ) -> Self:
         """Build from the outer strides and the (size, dimension) of each inner block."""
-        inner: list[list[Digit]] = [[] for _ in shape]
+        inner: list[list[DimBlock]] = [[] for _ in shape]
         stride = 1
         for size, dim in reversed(blocks):
-            inner[dim].insert(0, Digit(size, prod(digit.size for digit in inner[dim]), stride))
+            inner[dim].insert(0, DimBlock(size, prod(digit.size for digit in inner[dim]), stride))
             stride *= size
         digits = []
         for length, outer_stride, rest in zip(shape, strides, inner, strict=True):
             unit = prod(digit.size for digit in rest)
-            digits.append((Digit(-(-length // unit), unit, outer_stride), *rest))
+            digits.append((DimBlock(-(-length // unit), unit, outer_stride), *rest))
         return cls(tuple(shape), tuple(digits))
 
     @classmethod
@@ -73,19 +73,19 @@ class Layout:
 
     @property
     def padded_shape(self) -> tuple[int, ...]:
-        return tuple(outer.size * outer.unit for outer, *_ in self.digits)
+        return tuple(outer.size * outer.unit for outer, *_ in self.dim_blocks)
 
     @property
     def size(self) -> int:
         """The length of the buffer in elements, with padding and gaps."""
         if 0 in self.shape:
             return 0
-        last = sum((digit.size - 1) * digit.stride for dim in self.digits for digit in dim)
+        last = sum((digit.size - 1) * digit.stride for dim in self.dim_blocks for digit in dim)
         return max(last + 1, self.least_size)
 
     @property
     def is_blocked(self) -> bool:
-        return any(len(dim) > 1 for dim in self.digits)
+        return any(len(dim) > 1 for dim in self.dim_blocks)
 
     @property
     def tag(self) -> str:
@@ -93,36 +93,40 @@ class Layout:
         # Of two dimensions with one stride, the inner has a size of 1.
         dims = sorted(
             range(len(self.shape)),
-            key=lambda d: (-self.digits[d][0].stride, self.digits[d][0].size == 1),
+            key=lambda d: (-self.dim_blocks[d][0].stride, self.dim_blocks[d][0].size == 1),
         )
-        order = (tags.LETTERS[d].upper() if self.digits[d][1:] else tags.LETTERS[d] for d in dims)
+        order = (
+            tags.LETTERS[d].upper() if self.dim_blocks[d][1:] else tags.LETTERS[d] for d in dims
+        )
         blocks = sorted(
             (-each.stride, each.size == 1, f"{each.size}{letter}")
-            for letter, (_, *inner) in zip(tags.LETTERS, self.digits, strict=False)
+            for letter, (_, *inner) in zip(tags.LETTERS, self.dim_blocks, strict=False)
             for each in inner
         )
         return "".join([*order, *(text for *_, text in blocks)])
 
     def offset(self, dim: int, index: int) -> int:
         """What one index adds to an element's place in the buffer."""
-        return sum(index // digit.unit % digit.size * digit.stride for digit in self.digits[dim])
+        return sum(
+            index // digit.unit % digit.size * digit.stride for digit in self.dim_blocks[dim]
+        )
 
     def same_places(self, other: "Layout") -> bool:
         """Whether the two describe one buffer, as abx and axb do for a single channel."""
         return self._essence() == other._essence()
 
-    def lies_as(self, tag: str) -> bool:
+    def matches_tag(self, tag: str) -> bool:
         return self.same_places(self.from_tag(tag, self.shape))
 
     @property
     def channel_block(self) -> int:
         """The B of a layout that lies as aBx<B>b; 0 for any other."""
-        block = self.digits[1][0].unit
-        return block if block > 1 and self.lies_as(f"aBx{block}b") else 0
+        block = self.dim_blocks[1][0].unit
+        return block if block > 1 and self.matches_tag(f"aBx{block}b") else 0
 
     def view(self, flat: Array) -> Array:
         """The buffer with one axis per digit. Without blocks, that is the logical tensor."""
-        digits = [digit for dim in self.digits for digit in dim]
+        digits = [digit for dim in self.dim_blocks for digit in dim]
         strides = [digit.stride * flat.itemsize for digit in digits]
         sizes = [digit.size for digit in digits]
         return np.ndarray(sizes, flat.dtype, flat.view(np.uint8).data, 0, strides)
@@ -155,11 +159,11 @@ class Layout:
         self.view(unused)[...] = False
         return np.asarray(flat[unused])
 
-    def _essence(self) -> list[list[Digit]]:
+    def _essence(self) -> list[list[DimBlock]]:
         """The digits without those of size 1, and with contiguous neighbours joined."""
         essence = []
-        for dim in self.digits:
-            joined: list[Digit] = []
+        for dim in self.dim_blocks:
+            joined: list[DimBlock] = []
             for digit in dim:
                 if joined and joined[-1].stride == digit.size * digit.stride:
                     joined[-1] = digit._replace(size=joined[-1].size * digit.size)

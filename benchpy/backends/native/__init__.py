@@ -1,4 +1,4 @@
-"""benchpy's own C kernels. The modules here plan the work; benchpy/kernels/src does it."""
+"""benchpy's own C kernels. The modules here plan the work; benchpy/kernels/cpu does it."""
 
 from benchpy import __version__
 from benchpy.backends.protocol import Backend

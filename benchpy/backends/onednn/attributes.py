@@ -5,7 +5,7 @@ from math import prod
 
 from benchpy.backends.onednn.descriptors import TYPES, describe
 from benchpy.backends.onednn.library import Handle, Library
-from benchpy.drivers.problem import Problem
+from benchpy.drivers.base.problem import Problem
 from benchpy.errors import Unsupported
 
 # In the order of dnnl_alg_kind_t.

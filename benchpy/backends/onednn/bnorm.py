@@ -5,7 +5,7 @@ from benchpy.backends.onednn.library import Library
 from benchpy.backends.onednn.primitive import BACKWARD, BACKWARD_DATA, Primitive, forward_kind
 from benchpy.backends.protocol import Context, Plan
 from benchpy.drivers.bnorm import Bnorm
-from benchpy.drivers.data import Tensors
+from benchpy.numerics.expectation import Tensors
 
 _FLAGS = {"G": 1, "C": 2, "H": 4, "R": 8, "A": 16}
 

@@ -5,7 +5,7 @@ from benchpy.backends.onednn.library import Library
 from benchpy.backends.onednn.primitive import Primitive
 from benchpy.backends.protocol import Context, Plan
 from benchpy.drivers.concat import Concat
-from benchpy.drivers.data import Tensors
+from benchpy.numerics.expectation import Tensors
 
 
 def prepare(library: Library, problem: Concat, _: Tensors, context: Context) -> Plan:

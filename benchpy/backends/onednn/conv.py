@@ -4,10 +4,10 @@ from benchpy.backends.onednn.descriptors import describe
 from benchpy.backends.onednn.library import Library
 from benchpy.backends.onednn.primitive import Primitive, forward_kind
 from benchpy.backends.protocol import Context, Plan
-from benchpy.drivers.data import Tensors
-from benchpy.drivers.support import NO_SUCH_TYPE
-from benchpy.drivers.weighted import Weighted
+from benchpy.drivers.base.skipping import NO_SUCH_TYPE
+from benchpy.drivers.base.weighted import Weighted
 from benchpy.errors import Unsupported
+from benchpy.numerics.expectation import Tensors
 from benchpy.tensors.dtypes import is_integer
 
 # Each driver's name in the library, and its algorithms.

@@ -1,7 +1,7 @@
 """A problem's tensors as the library's memory descriptors."""
 
 from benchpy.backends.onednn.library import Handle, Library
-from benchpy.drivers.support import NO_SUCH_TYPE
+from benchpy.drivers.base.skipping import NO_SUCH_TYPE
 from benchpy.errors import Unsupported
 from benchpy.tensors import tags
 from benchpy.tensors.spec import TensorSpec
@@ -24,7 +24,7 @@ def describe(library: Library, spec: TensorSpec | None) -> Handle:
     assert layout
     if layout.is_blocked:
         raise Unsupported(f"oneDNN has no tag {spec.tag}")
-    strides = [digits[0].stride for digits in layout.digits]
+    strides = [digits[0].stride for digits in layout.dim_blocks]
     return library.create(
         "memory_desc_create_with_strides", *common, strides, destroy="memory_desc_destroy"
     )
@@ -38,6 +38,6 @@ def _tag_number(library: Library, spec: TensorSpec) -> int | None:
     rank = len(spec.shape)
     for name, number in library.tags.items():
         is_alike = name[rank:] == tag[rank:] and sorted(name[:rank]) == sorted(tag[:rank])
-        if is_alike and layout.lies_as(name):
+        if is_alike and layout.matches_tag(name):
             return number
     return None

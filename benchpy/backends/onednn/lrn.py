@@ -4,8 +4,8 @@ from benchpy.backends.onednn.descriptors import describe
 from benchpy.backends.onednn.library import Library
 from benchpy.backends.onednn.primitive import Primitive, forward_kind
 from benchpy.backends.protocol import Context, Plan
-from benchpy.drivers.data import Tensors
 from benchpy.drivers.lrn import Lrn
+from benchpy.numerics.expectation import Tensors
 
 _ALGORITHMS = {"ACROSS": 0xAFF, "WITHIN": 0xBFF}
 

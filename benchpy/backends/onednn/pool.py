@@ -4,9 +4,9 @@ from benchpy.backends.onednn.descriptors import describe
 from benchpy.backends.onednn.library import Library
 from benchpy.backends.onednn.primitive import Primitive, forward_kind
 from benchpy.backends.protocol import Context, Plan
-from benchpy.drivers.data import Tensors
 from benchpy.drivers.pool import Pool
 from benchpy.errors import Unsupported
+from benchpy.numerics.expectation import Tensors
 
 _ALGORITHMS = {"max": 511, "avg_p": 767, "avg_np": 1023}
 

@@ -9,7 +9,7 @@ from benchpy.backends.onednn.attributes import Attributes
 from benchpy.backends.onednn.descriptors import describe
 from benchpy.backends.onednn.library import Handle, Library
 from benchpy.backends.protocol import Context, Plan
-from benchpy.drivers.problem import Problem
+from benchpy.drivers.base.problem import Problem
 from benchpy.errors import Unsupported
 from benchpy.tensors.dtypes import BITS, Array, is_integer
 from benchpy.tensors.layout import Layout

@@ -4,9 +4,9 @@ from benchpy.backends.onednn.descriptors import describe
 from benchpy.backends.onednn.library import Library
 from benchpy.backends.onednn.primitive import Primitive
 from benchpy.backends.protocol import Context, Plan
-from benchpy.drivers.data import Tensors
 from benchpy.drivers.reorder import Reorder
 from benchpy.errors import Unsupported
+from benchpy.numerics.expectation import Tensors
 
 
 def prepare(library: Library, problem: Reorder, _: Tensors, context: Context) -> Plan:

@@ -5,10 +5,10 @@ from benchpy.backends.onednn.descriptors import describe
 from benchpy.backends.onednn.library import Handle, Library
 from benchpy.backends.onednn.primitive import BACKWARD, Primitive, forward_kind
 from benchpy.backends.protocol import Context, Plan
-from benchpy.drivers.data import Tensors
+from benchpy.drivers.base.skipping import NO_SUCH_TYPE
 from benchpy.drivers.rnn import Rnn
-from benchpy.drivers.support import NO_SUCH_TYPE
 from benchpy.errors import Unsupported
+from benchpy.numerics.expectation import Tensors
 from benchpy.reference.rnn_cells import RELU_SLOPE
 from benchpy.tensors import tags
 from benchpy.tensors.spec import Role, TensorSpec

@@ -4,8 +4,8 @@ from benchpy.backends.onednn.descriptors import describe
 from benchpy.backends.onednn.library import Library
 from benchpy.backends.onednn.primitive import Primitive, forward_kind
 from benchpy.backends.protocol import Context, Plan
-from benchpy.drivers.data import Tensors
 from benchpy.drivers.shuffle import Shuffle
+from benchpy.numerics.expectation import Tensors
 
 
 def prepare(library: Library, problem: Shuffle, _: Tensors, context: Context) -> Plan:

@@ -4,9 +4,9 @@ from benchpy.backends.onednn.descriptors import describe
 from benchpy.backends.onednn.library import Library
 from benchpy.backends.onednn.primitive import Primitive, forward_kind
 from benchpy.backends.protocol import Context, Plan
-from benchpy.drivers.data import Tensors
 from benchpy.drivers.softmax import Softmax
 from benchpy.errors import Unsupported
+from benchpy.numerics.expectation import Tensors
 from benchpy.tensors import tags
 
 _ALGORITHMS = {"SOFTMAX": 0x30000, "LOGSOFTMAX": 0x30001}

@@ -4,8 +4,8 @@ from benchpy.backends.onednn.descriptors import describe
 from benchpy.backends.onednn.library import Library
 from benchpy.backends.onednn.primitive import Primitive
 from benchpy.backends.protocol import Context, Plan
-from benchpy.drivers.data import Tensors
 from benchpy.drivers.sum import Sum
+from benchpy.numerics.expectation import Tensors
 
 
 def prepare(library: Library, problem: Sum, _: Tensors, context: Context) -> Plan:

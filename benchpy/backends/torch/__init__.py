@@ -24,6 +24,6 @@ def load(argument: str, isa: str) -> Backend:
     except (ImportError, OSError) as error:
         raise InputError(f"PyTorch was not found ({error}); run `pip install torch`") from error
 
-    from benchpy.backends.torch.device import find_gpu
+    from benchpy.backends.torch.binding import find_gpu
 
     return Backend.of_package(f"PyTorch {torch.__version__}", __name__)._replace(find_gpu=find_gpu)

@@ -5,17 +5,17 @@ from math import prod
 import torch
 
 from benchpy.backends.protocol import Context, Plan
-from benchpy.backends.torch.device import Device, Results
+from benchpy.backends.torch.binding import Binding, Results
 from benchpy.backends.torch.epilogue import require
 from benchpy.drivers.bnorm import Bnorm
-from benchpy.drivers.data import Tensors
+from benchpy.numerics.expectation import Tensors
 
 
 def prepare(problem: Bnorm, _: Tensors, context: Context) -> Plan:
-    device = Device(problem, context, is_composite=True)
-    src, count = device.tensor("src"), problem.shape.mb * prod(problem.shape.spatial)
+    binding = Binding(problem, context, is_composite=True)
+    src, count = binding.tensor("src"), problem.shape.mb * prod(problem.shape.spatial)
     scale, shift, src_add, mean, variance = map(
-        device.optional, ("scale", "shift", "src_add", "mean", "variance")
+        binding.optional, ("scale", "shift", "src_add", "mean", "variance")
     )
     trains = "G" not in problem.flags
 
@@ -34,14 +34,16 @@ def prepare(problem: Bnorm, _: Tensors, context: Context) -> Plan:
 
     if problem.dir == "FWD_D" and trains:
         require(count > 1, "keeps the unbiased variance, which one value does not have")
-        return device.plan("native_batch_norm", training)
+        return binding.plan("native_batch_norm", training)
     if not problem.is_backward:
-        return device.plan("native_batch_norm", lambda: {"dst": normalized(mean, variance, trains)})
+        return binding.plan(
+            "native_batch_norm", lambda: {"dst": normalized(mean, variance, trains)}
+        )
 
     # What the forward pass would have saved.
     dst = normalized(mean, variance, False) if problem.has_relu else None
-    saved = (mean, (device.tensor("variance") + problem.eps).rsqrt()) if trains else (None, None)
-    diff_dst, names = device.tensor("diff_dst"), ("diff_src", "diff_scale", "diff_shift")
+    saved = (mean, (binding.tensor("variance") + problem.eps).rsqrt()) if trains else (None, None)
+    diff_dst, names = binding.tensor("diff_dst"), ("diff_src", "diff_scale", "diff_shift")
     wanted = [name in problem.tensors() for name in names]
 
     def backward() -> Results:
@@ -51,4 +53,4 @@ def prepare(problem: Bnorm, _: Tensors, context: Context) -> Plan:
         )
         return dict(zip(names, found, strict=True)) | {"diff_src_add": passed}
 
-    return device.plan("native_batch_norm_backward", backward)
+    return binding.plan("native_batch_norm_backward", backward)

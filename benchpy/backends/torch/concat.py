@@ -3,15 +3,15 @@
 import torch
 
 from benchpy.backends.protocol import Context, Plan
-from benchpy.backends.torch.device import Device, Results
+from benchpy.backends.torch.binding import Binding, Results
 from benchpy.drivers.concat import Concat
-from benchpy.drivers.data import Tensors
+from benchpy.numerics.expectation import Tensors
 
 
 def prepare(problem: Concat, _: Tensors, context: Context) -> Plan:
-    device = Device(problem, context, only_moves=not problem.operands)
-    sources, dst = [device.tensor(name) for name in problem.source_names], device.tensor("dst")
-    scales = [device.optional(f"msrc{number}_scales") for number in range(len(sources))]
+    binding = Binding(problem, context, only_moves=not problem.operands)
+    sources, dst = [binding.tensor(name) for name in problem.source_names], binding.tensor("dst")
+    scales = [binding.optional(f"msrc{number}_scales") for number in range(len(sources))]
 
     def concat() -> Results:
         parts = [
@@ -19,4 +19,4 @@ def prepare(problem: Concat, _: Tensors, context: Context) -> Plan:
         ]
         return {"dst": torch.cat(parts, problem.axis, out=dst)}
 
-    return device.plan("cat", concat)
+    return binding.plan("cat", concat)

@@ -6,11 +6,11 @@ import torch
 from torch.nn import functional
 
 from benchpy.backends.protocol import Context, Plan
-from benchpy.backends.torch.device import Device, Results
+from benchpy.backends.torch.binding import Binding, Results
 from benchpy.backends.torch.epilogue import require
+from benchpy.drivers.base.weighted import Weighted
 from benchpy.drivers.conv import Conv
-from benchpy.drivers.data import Tensors
-from benchpy.drivers.weighted import Weighted
+from benchpy.numerics.expectation import Tensors
 
 
 class Operands:
@@ -23,14 +23,14 @@ class Operands:
         require(problem.algorithm != "wino", "cannot be asked for Winograd's algorithm")
         self._problem, specs = problem, problem.tensors()
         is_composite = not problem.is_forward or problem.shape.is_reversed
-        self.device = device = Device(problem, context, is_composite)
+        self.binding = binding = Binding(problem, context, is_composite)
         # Channels last is what its CPU and GPU kernels take without a conversion.
         free = free or ("axb" if problem.kernel[1:] else "abx")
         self.src, self.weights, self.dst = (
-            device.tensor(name if name in specs else f"diff_{name}", tag)
+            binding.tensor(name if name in specs else f"diff_{name}", tag)
             for name, tag in (("src", free), ("weights", free_weights), ("dst", free))
         )
-        self.bias = device.optional("bias") if problem.sums_start_from_bias else None
+        self.bias = binding.optional("bias") if problem.sums_start_from_bias else None
 
     def gradients(
         self, src: torch.Tensor, filters: torch.Tensor, window: tuple[object, ...]
@@ -49,7 +49,7 @@ def prepare(problem: Conv, _: Tensors, context: Context) -> Plan:
     given = Operands(
         problem, context, ("abxc" if problem.shape.groups else "axb") if axes[1:] else "abx"
     )
-    device, src, weights, bias = given.device, given.src, given.weights, given.bias
+    binding, src, weights, bias = given.binding, given.src, given.weights, given.bias
     # It pads both ends alike. Any other padding is added to the input, as part of the call.
     is_even = all(0 <= axis.padding - axis.right_padding < axis.stride for axis in axes)
     padding = problem.padding if is_even else (0,) * len(axes)
@@ -72,7 +72,7 @@ def prepare(problem: Conv, _: Tensors, context: Context) -> Plan:
 
     name = "convolution_backward" if problem.dir.startswith("BWD") else "convolution"
     compute = backward if problem.dir.startswith("BWD") else forward
-    return device.plan(name if is_even else f"{name}+pad", compute)
+    return binding.plan(name if is_even else f"{name}+pad", compute)
 
 
 def _padded(tensor: torch.Tensor, ends: list[int]) -> torch.Tensor:

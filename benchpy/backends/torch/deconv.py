@@ -3,11 +3,11 @@
 import torch
 
 from benchpy.backends.protocol import Context, Plan
+from benchpy.backends.torch.binding import Results
 from benchpy.backends.torch.conv import Operands
-from benchpy.backends.torch.device import Results
 from benchpy.backends.torch.epilogue import require
-from benchpy.drivers.data import Tensors
 from benchpy.drivers.deconv import Deconv
+from benchpy.numerics.expectation import Tensors
 
 
 def prepare(problem: Deconv, _: Tensors, context: Context) -> Plan:
@@ -36,5 +36,5 @@ def prepare(problem: Deconv, _: Tensors, context: Context) -> Plan:
         return {"diff_src": diff_src, "diff_weights": diff_weights, "diff_bias": diff_bias}
 
     if problem.is_forward:
-        return operands.device.plan("convolution", forward)
-    return operands.device.plan("convolution_backward", backward)
+        return operands.binding.plan("convolution", forward)
+    return operands.binding.plan("convolution_backward", backward)

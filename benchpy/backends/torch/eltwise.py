@@ -5,11 +5,11 @@ from collections.abc import Callable
 import torch
 
 from benchpy.backends.protocol import Context, Plan
-from benchpy.backends.torch.device import Device, Results, gradients
+from benchpy.backends.torch.binding import Binding, Results, gradients
 from benchpy.backends.torch.epilogue import activation, require
-from benchpy.drivers.bounds import as_f32
-from benchpy.drivers.data import Tensors
 from benchpy.drivers.eltwise import Eltwise
+from benchpy.numerics.bounds import as_f32
+from benchpy.numerics.expectation import Tensors
 
 _aten = torch.ops.aten
 
@@ -30,16 +30,16 @@ def prepare(problem: Eltwise, _: Tensors, context: Context) -> Plan:
     alpha, beta = as_f32(problem.alpha), as_f32(problem.beta)
     function = activation(name, alpha, beta)
     require(name != "clip" or not is_backward, "passes clamp's gradient at its lower end too")
-    device = Device(problem, context, is_composite=is_backward or name in ("linear", "pow"))
-    data = device.tensor(problem.data_name)
+    binding = Binding(problem, context, is_composite=is_backward or name in ("linear", "pow"))
+    data = binding.tensor(problem.data_name)
 
     def forward() -> Results:
         return {"dst": function(data)}
 
     if not is_backward:
-        return device.plan(name, forward)
+        return binding.plan(name, forward)
     if problem.data_name == "dst":
-        operands = (device.tensor("diff_dst"), data, alpha, beta)
-        return device.plan(name, lambda: {"diff_src": _FROM_DST[name](*operands)})
+        operands = (binding.tensor("diff_dst"), data, alpha, beta)
+        return binding.plan(name, lambda: {"diff_src": _FROM_DST[name](*operands)})
     data.requires_grad_()
-    return device.plan(name, gradients(forward(), {"src": data}, device))
+    return binding.plan(name, gradients(forward(), {"src": data}, binding))

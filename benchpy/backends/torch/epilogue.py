@@ -7,8 +7,8 @@ from math import isclose
 import torch
 from torch.nn import functional
 
-from benchpy.drivers.epilogue import Step
 from benchpy.errors import Unsupported
+from benchpy.numerics.epilogue import Step
 
 Function = Callable[[torch.Tensor], torch.Tensor]
 

@@ -3,15 +3,15 @@
 from torch.nn import functional
 
 from benchpy.backends.protocol import Context, Plan
+from benchpy.backends.torch.binding import Results
 from benchpy.backends.torch.conv import Operands
-from benchpy.backends.torch.device import Results
-from benchpy.drivers.data import Tensors
 from benchpy.drivers.ip import Ip
+from benchpy.numerics.expectation import Tensors
 
 
 def prepare(problem: Ip, _: Tensors, context: Context) -> Plan:
     operands = Operands(problem, context, "abx", "abx")
-    src, weights, dst, device = operands.src, operands.weights, operands.dst, operands.device
+    src, weights, dst, binding = operands.src, operands.weights, operands.dst, operands.binding
 
     def forward() -> Results:
         return {"dst": functional.linear(src.flatten(1), weights.flatten(1), operands.bias)}
@@ -21,7 +21,7 @@ def prepare(problem: Ip, _: Tensors, context: Context) -> Plan:
         return found | ({"diff_bias": dst.sum(0)} if problem.bias_type else {})
 
     if problem.is_forward:
-        return device.plan("linear", forward)
+        return binding.plan("linear", forward)
     if problem.is_for_weights:
-        return device.plan("mm", for_weights)
-    return device.plan("mm", lambda: {"diff_src": (dst @ weights.flatten(1)).view(src.shape)})
+        return binding.plan("mm", for_weights)
+    return binding.plan("mm", lambda: {"diff_src": (dst @ weights.flatten(1)).view(src.shape)})

@@ -5,16 +5,16 @@ from math import prod
 import torch
 
 from benchpy.backends.protocol import Context, Plan
-from benchpy.backends.torch.device import Device, Results
+from benchpy.backends.torch.binding import Binding, Results
 from benchpy.backends.torch.epilogue import require
-from benchpy.drivers.data import Tensors
 from benchpy.drivers.pool import Pool
+from benchpy.numerics.expectation import Tensors
 from benchpy.reference.pool import tap_counts
 from benchpy.reference.window import Axis
 
 
 def prepare(problem: Pool, _: Tensors, context: Context) -> Plan:
-    device = Device(problem, context, is_composite=problem.dir == "BWD_D")
+    binding = Binding(problem, context, is_composite=problem.dir == "BWD_D")
     is_line = len(problem.shape.axes) == 1
     axes = [Axis(1, 1, 1)] * is_line + list(problem.shape.axes)
     window, is_max = _window(problem, axes), problem.alg == "max"
@@ -22,7 +22,7 @@ def prepare(problem: Pool, _: Tensors, context: Context) -> Plan:
     forward, backward = (getattr(torch.ops.aten, name + each) for each in ("", "_backward"))
 
     def raised(name: str) -> torch.Tensor:
-        return device.tensor(name).unsqueeze(2) if is_line else device.tensor(name)
+        return binding.tensor(name).unsqueeze(2) if is_line else binding.tensor(name)
 
     def lowered(tensor: torch.Tensor) -> torch.Tensor:
         return tensor.squeeze(2) if is_line else tensor
@@ -36,10 +36,10 @@ def prepare(problem: Pool, _: Tensors, context: Context) -> Plan:
             found = forward(raised(source), *window)
             return {"dst": lowered(found[0] if is_max else found)}
 
-        return device.plan(name, pool)
+        return binding.plan(name, pool)
     winners = forward(src, *window)[1:] if is_max else ()
-    device.tensor("diff_dst")  # Placed now, but viewed in each call: a net rebinds it.
-    return device.plan(
+    binding.tensor("diff_dst")  # Placed now, but viewed in each call: a net rebinds it.
+    return binding.plan(
         f"{name}_backward",
         lambda: {"diff_src": lowered(backward(raised("diff_dst"), src, *window, *winners))},
     )

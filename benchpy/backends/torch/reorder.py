@@ -3,10 +3,10 @@
 import numpy as np
 
 from benchpy.backends.protocol import Context, Plan
-from benchpy.backends.torch.device import Device
+from benchpy.backends.torch.binding import Binding
 from benchpy.backends.torch.epilogue import require
-from benchpy.drivers.data import Tensors
 from benchpy.drivers.reorder import Reorder
+from benchpy.numerics.expectation import Tensors
 from benchpy.tensors.dtypes import is_integer, numpy_type
 
 
@@ -18,6 +18,6 @@ def prepare(problem: Reorder, _: Tensors, context: Context) -> Plan:
             numpy_type(problem.sdt), numpy_type(problem.ddt)
         )
         require(fits, "truncates and wraps where a reorder rounds and saturates")
-    device = Device(problem, context, converts=True)
-    src, dst = device.tensor("src"), device.tensor("dst")
-    return device.plan("copy", lambda: {"dst": dst.copy_(src)})
+    binding = Binding(problem, context, converts=True)
+    src, dst = binding.tensor("src"), binding.tensor("dst")
+    return binding.plan("copy", lambda: {"dst": dst.copy_(src)})

@@ -5,10 +5,10 @@ from itertools import product
 import torch
 
 from benchpy.backends.protocol import Context, Plan
-from benchpy.backends.torch.device import Device, Results, gradients
+from benchpy.backends.torch.binding import Binding, Results, gradients
 from benchpy.backends.torch.epilogue import require
-from benchpy.drivers.data import Tensors
 from benchpy.drivers.rnn import Rnn
+from benchpy.numerics.expectation import Tensors
 
 # Each cell's operator, and oneDNN's gates in PyTorch's order.
 _CELLS = {
@@ -20,13 +20,13 @@ _CELLS = {
 
 def prepare(problem: Rnn, _: Tensors, context: Context) -> Plan:
     _require_same_meaning(problem)
-    device, shape, (operator, _gates) = (
-        Device(problem, context, is_composite=True),
+    binding, shape, (operator, _gates) = (
+        Binding(problem, context, is_composite=True),
         problem.shape,
         _CELLS[problem.alg],
     )
     given = {
-        name: device.tensor(name).requires_grad_(problem.is_backward)
+        name: binding.tensor(name).requires_grad_(problem.is_backward)
         for name, spec in problem.forward_tensors().items()
         if spec.role.is_filled
     }
@@ -54,8 +54,8 @@ def prepare(problem: Rnn, _: Tensors, context: Context) -> Plan:
         stacked = (each.unflatten(0, (shape.l, -1)) for each in last)
         return {"dst_layer": dst} | {f"dst_{n}": x for n, x in zip(states, stacked, strict=True)}
 
-    compute = gradients(forward(), given, device) if problem.is_backward else forward
-    return device.plan(operator, compute)
+    compute = gradients(forward(), given, binding) if problem.is_backward else forward
+    return binding.plan(operator, compute)
 
 
 def _require_same_meaning(problem: Rnn) -> None:

@@ -3,14 +3,14 @@
 import torch
 
 from benchpy.backends.protocol import Context, Plan
-from benchpy.backends.torch.device import Device, Results
-from benchpy.drivers.data import Tensors
+from benchpy.backends.torch.binding import Binding, Results
 from benchpy.drivers.sum import Sum
+from benchpy.numerics.expectation import Tensors
 
 
 def prepare(problem: Sum, _: Tensors, context: Context) -> Plan:
-    device = Device(problem, context, is_composite=True)
-    (first, *others), dst = map(device.tensor, problem.source_names), device.tensor("dst")
+    binding = Binding(problem, context, is_composite=True)
+    (first, *others), dst = map(binding.tensor, problem.source_names), binding.tensor("dst")
 
     def total() -> Results:
         so_far = (
@@ -22,4 +22,4 @@ def prepare(problem: Sum, _: Tensors, context: Context) -> Plan:
             so_far = torch.add(so_far, source, alpha=scale, out=dst)
         return {"dst": dst}
 
-    return device.plan("add", total)
+    return binding.plan("add", total)

@@ -8,8 +8,8 @@ from jinja2 import Environment, StrictUndefined
 from markupsafe import Markup
 
 from benchpy import __version__
-from benchpy.harness.result import FAILED
 from benchpy.reports.page import merging, plots, roof
+from benchpy.results.result import FAILED
 from benchpy.text import printable
 
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import pandas as pd
 
-from benchpy.harness.result import FAILED
 from benchpy.reports import stored
+from benchpy.results.result import FAILED
 
 _SETTINGS = {"threads": "{} threads", "isa": "{}", "cpu": "{}"}
 

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import pandas as pd
 
+from benchpy.devices import machine
 from benchpy.errors import InputError
-from benchpy.harness import machine
 from benchpy.harness.peaks import measured_peaks
-from benchpy.harness.supervisor import Worker, WorkerLost
+from benchpy.harness.process.supervisor import Worker, WorkerLost
 
 
 class Roof(NamedTuple):

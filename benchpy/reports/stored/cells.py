@@ -9,8 +9,8 @@ from typing import NamedTuple
 import pandas as pd
 
 from benchpy.errors import InputError, quoted, suggestion
-from benchpy.harness.result import STATUSES
-from benchpy.reports.row import FORMAT
+from benchpy.results.result import STATUSES
+from benchpy.results.row import FORMAT
 
 REQUIRED = ("problem", "status", "time_min_ms")
 TEXTS = ("problem", "name", "backend", "impl", "status", "reason", "isa", "cpu", "repro")

@@ -6,9 +6,9 @@ from io import StringIO
 from typing import NamedTuple
 
 from benchpy.errors import InputError
-from benchpy.harness import result
-from benchpy.reports.row import unquoted
 from benchpy.reports.stored.cells import Line
+from benchpy.results import result
+from benchpy.results.row import unquoted
 from benchpy.syntax.perf_template import NUMBERS, TOKEN, UNITS, header, resolve
 
 _TEMPLATE = re.compile(r"(?:Template entries|Output template): (.*)")

@@ -1,0 +1,214 @@
+"""Plans reorder.c: copies between layouts and types, cut into pieces that fit L1."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+
+from benchpy.backends.native.common.kernels import (
+    FLOAT_BYTES,
+    Call,
+    Fields,
+    ceil_div,
+    even_piece,
+    kernels_at_most,
+    outgrows_caches,
+    round_up,
+    scratch,
+)
+from benchpy.backends.native.common.nests import Loop, Nest, joined, nests, share_loops
+from benchpy.backends.protocol import Context, Tensor
+from benchpy.tensors.dtypes import NUMPY_NAMES, Array
+from benchpy.tensors.layout import Layout
+
+# In the order of api.h, after the input and the output.
+_OPERANDS = ("src_scales", "src_zero_points", "dst_scales", "dst_zero_points")
+_TENSORS = 2 + len(_OPERANDS)
+_IN, _OUT = 0, 1
+_TYPE_NAMES = {numpy_name: f"TYPE_{name.upper()}" for name, numpy_name in NUMPY_NAMES.items()}
+
+_PIECE_ELEMENTS = 8192
+# The side of a transposed piece that is cut first.
+_SHORT_SIDE = 128
+_WIDEST_VECTOR = 16
+_TASK_ELEMENTS = 1 << 15
+
+
+class Arithmetic(NamedTuple):
+    """Operands broadcast against the data. `sum` is the scale and zero point of the old target."""
+
+    operands: Mapping[str, Array] = {}
+    sum: tuple[float, int] | None = None
+    rounds_down: bool = False
+
+
+PLAIN, ADDING = Arithmetic(), Arithmetic(sum=(1, 0))
+
+
+def scratch_tensor(layout: Layout, context: Context, dtype: str | np.dtype = "float32") -> Tensor:
+    data = scratch(context, layout.size * np.dtype(dtype).itemsize).view(dtype)
+    if layout.zeroes_gaps:
+        data.fill(0)
+    return Tensor(layout, data[: layout.size])
+
+
+def view_tensor(view: Array) -> Tensor:
+    """A numpy view of floats, of whose data a copy needs only the address."""
+    return Tensor(Layout.blocked(view.shape, [each // FLOAT_BYTES for each in view.strides]), view)
+
+
+def copy(
+    source: Tensor, target: Tensor, context: Context, arithmetic: Arithmetic = PLAIN
+) -> list[Call]:
+    """The calls that copy every element and fill the target's padding with zeros."""
+    shape = source.layout.shape
+    if not share_loops(source.layout, target.layout):
+        plain = scratch_tensor(Layout.from_tag("abx", shape), context, source.data.dtype)
+        return copy(source, plain, context) + copy(plain, target, context, arithmetic)
+    operands = [arithmetic.operands.get(name) for name in _OPERANDS]
+    tensors = [source, target, *(_broadcast(each, shape) for each in operands)]
+    whole = nests([range(n) for n in shape], [each.layout for each in tensors if each])
+    calls = [_bind(nest, tensors, context, arithmetic) for nest in whole]
+    return calls + clear_padding(target, context)
+
+
+def clear_padding(target: Tensor, context: Context) -> list[Call]:
+    whole = [range(length) for length in target.layout.shape]
+    padded = [range(length) for length in target.layout.padded_shape]
+    return [
+        _bind(nest, [None, target, *[None] * len(_OPERANDS)], context, PLAIN)
+        for dim, length in enumerate(target.layout.shape)
+        for nest in nests([*whole[:dim], padded[dim][length:], *padded[dim + 1 :]], [target.layout])
+    ]
+
+
+def _broadcast(operand: Array | None, shape: tuple[int, ...]) -> Tensor | None:
+    return None if operand is None else view_tensor(np.broadcast_to(operand, shape))
+
+
+@dataclass
+class _Side:
+    """Whole loops, innermost first, and `piece` turns of the last."""
+
+    loops: list[Loop] = field(default_factory=list)
+    piece: int = 1
+
+    @property
+    def size(self) -> int:
+        return prod(loop.turns for loop in self.loops[:-1]) * self.piece
+
+    @property
+    def is_cut(self) -> bool:
+        return bool(self.loops) and self.piece < self.loops[-1].turns
+
+    def take(self, loop: Loop, free: list[Loop], limit: int) -> None:
+        room = max(1, limit // self.size)
+        self.piece = even_piece(loop.turns, room)
+        if self.piece < loop.turns and room >= _WIDEST_VECTOR:
+            self.piece = min(round_up(self.piece, _WIDEST_VECTOR), room - room % _WIDEST_VECTOR)
+        self.loops.append(free.pop(free.index(loop)))
+
+    def grow(self, tensor: int, free: list[Loop], limit: int, enough: int = 0) -> None:
+        """Take the loops that go on contiguously in one tensor."""
+        while not self.is_cut and self.size < (enough or limit // 2 + 1):
+            loop = next((each for each in free if each.steps[tensor] == self.size), None)
+            if not loop:
+                return
+            self.take(loop, free, limit)
+
+    def fields(self) -> Fields:
+        *whole, cut = self.loops or [Loop(1, (0,) * _TENSORS)]
+        offsets = np.zeros((_TENSORS, 1), np.int64)
+        for turns, steps in (*whole, (self.piece, cut.steps)):
+            moves = np.multiply.outer(steps, np.arange(turns))
+            offsets = (moves[:, :, None] + offsets[:, None, :]).reshape(_TENSORS, -1)
+        gaps = np.diff(offsets) if self.size > 1 else np.ones_like(offsets)
+        return {
+            "cut": cut,
+            "piece": self.piece,
+            "turn_size": self.size // self.piece,
+            "offsets": list(offsets),
+            "pitch": np.where((gaps == gaps[:, :1]).all(axis=1), gaps[:, 0], -1).tolist(),
+        }
+
+
+def _sides(free: list[Loop]) -> tuple[_Side, _Side, bool]:
+    """Take a piece's loops out of `free`; also return whether the piece is transposed."""
+    along, across = _Side(), _Side()
+    transposes = len(free) > 1 and free[0].steps[_OUT] == 1 and free[0].steps[_IN] != 1
+    if transposes and any(loop.steps[_IN] == 1 for loop in free):
+        # Each side first gets enough for a vector, since both may want the same loop.
+        along.take(free[0], free, _SHORT_SIDE)
+        across.grow(_IN, free, _SHORT_SIDE, enough=2)
+        along.grow(_OUT, free, _SHORT_SIDE, enough=_WIDEST_VECTOR // 2)
+        free += across.loops
+        across = _Side()
+        across.grow(_IN, free, _PIECE_ELEMENTS // round_up(along.size, _WIDEST_VECTOR))
+        room = _PIECE_ELEMENTS // round_up(across.size, _WIDEST_VECTOR)
+        if along.is_cut and not across.is_cut:
+            free += along.loops
+            along = _Side()
+        along.grow(_OUT, free, room)
+        return along, across, True
+    if free:
+        along.take(free[0], free, _PIECE_ELEMENTS)
+    limit = _PIECE_ELEMENTS // round_up(along.size, _WIDEST_VECTOR)
+    # Short lines: take the input's neighbours too, so that its cache lines are used up at once.
+    neighbour = min(free, key=lambda loop: loop.steps[_IN], default=None)
+    if neighbour and neighbour.steps[_IN] and neighbour.turns <= limit // 4:
+        across.take(neighbour, free, limit)
+    while free and not across.is_cut and 2 * across.size <= limit:
+        across.take(free[0], free, limit)
+    return along, across, False
+
+
+def _bind(
+    nest: Nest, tensors: Sequence[Tensor | None], context: Context, arithmetic: Arithmetic
+) -> Call:
+    def with_absent(values: tuple[int, ...]) -> tuple[int, ...]:
+        given = iter(values)
+        return tuple(next(given) if each else 0 for each in tensors)
+
+    loops = [Loop(turns, with_absent(steps)) for turns, steps in nest.loops]
+    free = joined(sorted(loops, key=lambda loop: loop.steps[_OUT]))
+    along, across, transposes = _sides(free)
+    free.sort(key=lambda loop: min(loop.steps[_IN] or loop.steps[_OUT], loop.steps[_OUT]))
+    kernels = kernels_at_most(
+        context.isa, min(along.size, across.size) if transposes else along.size
+    )
+    source, target = tensors[_IN] or tensors[_OUT], tensors[_OUT]
+    assert source and target
+    types = [_TYPE_NAMES[each.data.dtype.name] for each in (source, target)]
+    if types == ["TYPE_S32"] * 2 and not arithmetic.operands and not arithmetic.sum:
+        types = ["TYPE_F32"] * 2  # The bits move as they are; a float would hold only 24 of them.
+    elements = prod(loop.turns for loop in loops)
+    fields = {
+        "threads": context.threads,
+        "streams": outgrows_caches(elements * (source.data.itemsize + target.data.itemsize)),
+        "in_type": getattr(kernels.lib, types[0]),
+        "out_type": getattr(kernels.lib, types[1]),
+        "along": along.fields(),
+        "across": across.fields(),
+        "loop_count": len(free),
+        "loops": np.array([(turns, *steps) for turns, steps in free], np.int64),
+        "task_pieces": ceil_div(_TASK_ELEMENTS, along.size * across.size),
+        "across_first": transposes,
+        "data": [
+            each and _from_element(each.data, start)
+            for each, start in zip(tensors, with_absent(nest.starts), strict=True)
+        ],
+        "sums": bool(arithmetic.sum),
+        "rounds_down": arithmetic.rounds_down,
+        "sum_scale": (arithmetic.sum or (0, 0))[0],
+        "sum_zero_point": (arithmetic.sum or (0, 0))[1],
+    }
+    return kernels.bind("reorder_run", fields)
+
+
+def _from_element(data: Array, start: int) -> Array:
+    """An array that starts `start` elements after the first of `data`, whatever its strides."""
+    if data.ndim == 1 and data.strides == (data.itemsize,):
+        return data[start:]
+    return np.lib.stride_tricks.as_strided(data, (start + 1,), (data.itemsize,))[start:]

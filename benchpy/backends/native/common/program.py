@@ -1,0 +1,113 @@
+"""Kernel calls, with reorders around them for tensors that come in another layout or type."""
+
+import numpy as np
+
+from benchpy.backends.native.common import copies, epilogue
+from benchpy.backends.native.common.copies import PLAIN, Arithmetic
+from benchpy.backends.native.common.kernels import FLOAT_BYTES, Call, Fields, kernels_for, scratch
+from benchpy.backends.protocol import Context, Plan
+from benchpy.drivers.base.problem import Problem
+from benchpy.tensors.dtypes import Array, numpy_type
+from benchpy.tensors.layout import Layout
+
+
+class Program:
+    def __init__(self, problem: Problem, context: Context) -> None:
+        self.problem, self.context, self.specs = problem, context, problem.tensors()
+        self._before: list[Call] = []
+        self._after: list[Call] = []
+        self._buffers: dict[tuple[str, Layout, str], Array] = {}
+        self._converts = self._finishes_apart = False
+
+    def data(self, name: str, tag: str = "abx", spoils_padding: bool = False) -> Array | None:
+        """A tensor as floats in the kernel's layout; None if the problem has no such tensor.
+
+        What a kernel writes to dst this way goes through the problem's epilogue afterwards.
+        """
+        if name not in self.specs:
+            return None
+        layout = self.layout(name, tag)
+        if name == "dst" and epilogue.is_needed(self.problem):
+            return self._before_epilogue(layout)
+        return self.buffer(name, layout, "f32", spoils_padding)
+
+    def layout(self, name: str, tag: str) -> Layout:
+        return Layout.from_tag(tag, self.specs[name].shape)
+
+    def buffer(
+        self,
+        name: str,
+        layout: Layout,
+        dtype: str = "",
+        spoils_padding: bool = False,
+        arithmetic: Arithmetic = PLAIN,
+    ) -> Array:
+        """A tensor in a layout and a type, by default its own. `arithmetic` applies on the way."""
+        key = name, layout, dtype or self.specs[name].dtype
+        if key not in self._buffers:
+            self._buffers[key] = self._place(*key, spoils_padding, arithmetic)
+        return self._buffers[key]
+
+    def fused_epilogue(self, name: str, layout: Layout, takes_integers: bool = False) -> Fields:
+        """For a kernel that finishes this output by itself; empty if its floats are the result."""
+        is_plain = self.specs[name].dtype == "f32" and not epilogue.is_needed(self.problem)
+        if is_plain and not takes_integers:
+            return {}
+        return epilogue.fields(self, name, layout) | {"takes_integers": takes_integers}
+
+    def floats(self, count: int) -> Array:
+        """Scratch memory."""
+        return scratch(self.context, count * FLOAT_BYTES).view(np.float32)[:count]
+
+    def zeros(self, count: int) -> Array:
+        floats = self.floats(count)
+        floats.fill(0)
+        return floats
+
+    def first(self, calls: list[Call]) -> None:
+        """Add a conversion that comes before the kernels."""
+        self._before += calls
+        self._converts = True
+
+    def plan(self, impl: str, *kernels: Call) -> Plan:
+        calls = [*self._before, *kernels, *self._after]
+
+        def run() -> None:
+            for call in calls:
+                call()
+
+        impl += "+epilogue" * self._finishes_apart + "+reorder" * self._converts
+        return Plan(impl, calls[0] if len(calls) == 1 else run, self.context.outputs)
+
+    def _place(
+        self, name: str, layout: Layout, dtype: str, spoils_padding: bool, arithmetic: Arithmetic
+    ) -> Array:
+        spec, context = self.specs[name], self.context
+        keeps_values = spec.dtype == dtype and not arithmetic.operands and not layout.zeroes_gaps
+        is_packed_once = name.startswith("weights") and not spec.layout
+        given = context.tensor(name, layout if keeps_values or not is_packed_once else "abx")
+        if keeps_values and given.layout.same_places(layout) and given.layout.size >= layout.size:
+            self._after += copies.clear_padding(given, context) if spoils_padding else []
+            return given.data
+        converted = copies.scratch_tensor(layout, context, numpy_type(dtype))
+        if spec.role.is_written:
+            self._after += copies.copy(converted, given, context, arithmetic)
+            self._converts = True
+        if is_packed_once:
+            for call in copies.copy(given, converted, context, arithmetic):
+                call()
+        elif spec.role.is_filled:
+            self.first(copies.copy(given, converted, context, arithmetic))
+        return converted.data
+
+    def _before_epilogue(self, layout: Layout) -> Array:
+        sums, place = self.zeros(layout.size), len(self._after)
+        fields = {
+            "threads": self.context.threads,
+            "count": layout.size,
+            "sums": sums,
+            "epilogue": epilogue.fields(self, "dst", layout, is_flat=True),
+        }
+        self._after.insert(place, kernels_for(self.context.isa).bind("finishing_run", fields))
+        self._finishes_apart = True
+        return sums

@@ -1,0 +1,1 @@
+"""Planners for conv, deconv and ip."""

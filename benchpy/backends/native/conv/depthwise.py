@@ -1,0 +1,115 @@
+"""Plans conv_depthwise.c: the layout, the boxes and the parts."""
+
+from math import prod
+
+from benchpy.backends.native.common import window
+from benchpy.backends.native.common.epilogue import fits_registers
+from benchpy.backends.native.common.kernels import ceil_div, kernels_at_most, kernels_for, round_up
+from benchpy.backends.native.conv import groups as conv_groups
+from benchpy.backends.native.conv.program import ConvProgram
+from benchpy.backends.protocol import Context, Plan
+from benchpy.drivers.base.weighted import Weighted
+
+# The edges of a box come after its interior, and should find their inputs still in L2.
+_BOX_FLOATS = 1 << 15
+_TASKS_PER_THREAD = 8
+# One cache line, so that a few rows of a plane fit L1.
+_USUAL_BLOCK = 16
+_WIDE_BLOCK, _TINY_PLANE = 64, 200
+# The kernel widths and strides with instances of their own.
+_USUAL_WINDOWS = ((3, 1), (3, 2), (5, 1))
+
+
+def serves(problem: Weighted, context: Context) -> bool:
+    """Whether several groups fill a vector. Narrow vectors have no quick way to copy a lane."""
+    (size, outputs), lanes = problem.group_channels, kernels_for(context.isa).lanes
+    fits = lanes >= 8 and lanes % size == 0 and size < lanes
+    return problem.groups > 1 and size == outputs and (size == 1 or fits)
+
+
+def prepare(problem: Weighted, context: Context) -> Plan:
+    size, all_channels = problem.group_channels[0], problem.shape.ic
+    block = _block(problem, size)
+    channels, tag = (block, f"aBx{block}b") if block else (all_channels, "axb")
+    kernels, program = kernels_at_most(context.isa, channels), ConvProgram(problem, context)
+    blocks, images = ceil_div(all_channels, channels), problem.shape.mb
+    geometry = window.geometry(problem)
+    axes = [each.backward() if problem.is_transposed else each.forward() for each in geometry]
+    whole_lines = _as_one_span(geometry[-1], problem.is_transposed, size)
+    if whole_lines:
+        axes[-1] = axes[-1]._replace(spans=[whole_lines])
+    pixels, tasks = images * prod(a.out_size for a in axes), context.threads * _TASKS_PER_THREAD
+    box_pixels = min(
+        _BOX_FLOATS // channels, max(pixels * blocks // tasks, _BOX_FLOATS // 8 // channels)
+    )
+    box = window.box_of(images, axes, max(box_pixels, axes[-1].out_size))
+    summed, lane = "bc" if problem.swaps_channels else "cb"
+    groups = round_up(channels, kernels.lanes) // size
+    weights_tag = f"A{lane.upper()}x{summed}{groups}a{size}{lane}"
+    source, target = problem.data_names
+    if problem.is_for_weights:
+        kind, epilogue = kernels.lib.DEPTHWISE_WEIGHTS, {}
+        parts = max(1, min(window.box_count(images, axes, box), ceil_div(tasks, blocks)))
+        totals = program.totals(program.data("diff_weights", weights_tag), parts)
+    else:
+        kind = kernels.lib.DEPTHWISE_DATA
+        epilogue = program.fused_epilogue(target, program.layout(target, tag))
+        totals = {
+            "weights": program.data("weights", weights_tag),
+            "bias": program.bias(),
+        }
+    box_size = 0
+    if epilogue and not fits_registers(problem, target):
+        # A box's images lie as far apart as in the tensor.
+        pixels = (box[0] - 1) * blocks * prod(axis.out_size for axis in axes) + prod(box[1:])
+        box_size = round_up(pixels * channels, kernels.lanes)
+    out = program.floats(context.threads * box_size) if box_size else epilogue.get("dst")
+    fields = {
+        "window": window.window_fields(images, axes, box, blocks),
+        "threads": context.threads,
+        "pass": kind,
+        "channels": channels,
+        "group_size": size,
+        "whole_lines": bool(whole_lines),
+        "all_channels": all_channels,
+        "in": program.data(source, tag),
+        "out": program.data(target, tag) if out is None else out,
+        "epilogue": epilogue,
+        "box_size": box_size,
+        "totals": totals,
+    }
+    name = "depthwise" if size == 1 else "small_groups"
+    return program.plan(f"{kernels.isa}:{name}", kernels.bind("depthwise_run", fields))
+
+
+def _as_one_span(width: window.Geometry, transposed: bool, group_size: int) -> window.Span | None:
+    """Columns at the edges make slow regions, so the usual windows step over padding instead."""
+    is_usual = (width.kernel, width.stride) in _USUAL_WINDOWS[: 3 if group_size == 1 else 2]
+    if not is_usual or width.gap > 1 or (transposed and width.stride > 1):
+        return None
+    inputs, outputs, left, tap = width.src, width.dst, width.padding, 0
+    if transposed:
+        inputs, outputs, left, tap = outputs, inputs, width.kernel - 1 - left, width.kernel - 1
+    right = (outputs - 1) * width.stride + width.kernel - inputs - left
+    fits = max(left, right) <= width.kernel // 2
+    return window.Span(0, outputs, tap, width.kernel, -left) if fits else None
+
+
+def _block(problem: Weighted, group_size: int) -> int:
+    """The channels of a block, or 0 for channels last. A layout that is asked for decides."""
+    specs = problem.tensors()
+    if conv_groups.sums_bias_apart(problem):
+        return 0
+    for name in ("src", "diff_src", "dst", "diff_dst"):
+        if name in specs and (layout := specs[name].layout):
+            if layout.matches_tag("axb"):
+                return 0
+            if layout.channel_block in (8, 16) and layout.channel_block >= group_size:
+                return layout.channel_block
+    # A tiny plane is too little work for a region of its own.
+    is_tiny = prod(problem.shape.src[2:]) < _TINY_PLANE and problem.shape.ic % _WIDE_BLOCK == 0
+    if is_tiny:
+        return _WIDE_BLOCK
+    # A region then writes every second pixel, and the cache fetches lines in pairs.
+    skips_pixels = problem.is_transposed and problem.strides[-1] > 1
+    return _USUAL_BLOCK * (2 if skips_pixels and problem.shape.ic % (2 * _USUAL_BLOCK) == 0 else 1)

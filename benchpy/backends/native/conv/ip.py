@@ -1,0 +1,129 @@
+"""Plans an inner product as one matrix product per pass.
+
+Integers, and outputs too few to fill a vector, take convolution's kernel.
+"""
+
+from math import prod
+
+from benchpy.backends.native.common import copies
+from benchpy.backends.native.common import totals as conv_totals
+from benchpy.backends.native.common.kernels import Call, Fields, kernels_for, l2_floats
+from benchpy.backends.native.conv import direct as conv_direct
+from benchpy.backends.native.conv import integers as conv_integers
+from benchpy.backends.native.conv import weights as conv_weights
+from benchpy.backends.native.conv.panels import Panels as ConvPanels
+from benchpy.backends.native.conv.program import ConvProgram
+from benchpy.backends.native.matmul.product import Panels, panel_width, product_fields
+from benchpy.backends.protocol import Context, Plan
+from benchpy.drivers.ip import Ip
+from benchpy.numerics.expectation import Tensors
+from benchpy.tensors.dtypes import Array
+
+
+def prepare(problem: Ip, _: Tensors, context: Context) -> Plan:
+    if problem.sums_integers:
+        return conv_integers.prepare(problem, context)
+    if problem.is_forward and ConvPanels(problem, context).arrangement == "DOTS":
+        return conv_direct.prepare(problem, context)
+    if problem.is_for_weights and not problem.shape.mb:  # A product of no depth writes nothing.
+        return conv_weights.prepare(problem, context)
+    planner = _Planner(problem, context)
+    if problem.is_forward:
+        fields = planner.forward_transposed() if planner.suits_transposed() else planner.forward()
+    else:
+        fields = planner.for_weights() if problem.is_for_weights else planner.backward_data()
+    product = planner.kernels.bind("matmul_run", fields)
+    return planner.program.plan(f"{context.isa}:matmul", *planner.before, product, *planner.after)
+
+
+class _Planner:
+    """An image is one row. Its channels lie last if either operand asks for that."""
+
+    def __init__(self, problem: Ip, context: Context) -> None:
+        self.problem, self.context = problem, context
+        self.program, self.kernels = ConvProgram(problem, context), kernels_for(context.isa)
+        self.before = conv_totals.bias_gradient(self.program)
+        self.after: list[Call] = []
+        self.inputs, self.outputs = prod(problem.shape.src[1:]), problem.shape.dst[1]
+        layouts = (
+            s.layout for n, s in self.program.specs.items() if n.endswith(("weights", "src"))
+        )
+        given = sorted(filter(None, layouts), key=lambda layout: -layout.size)
+        self.order = "abx" if given and given[0].matches_tag("abx") else "axb"
+
+    def forward(self) -> Fields:
+        program, layout = self.program, self.program.layout("dst", "ab")
+        epilogue = program.fused_epilogue("dst", layout)
+        sums = program.floats(layout.size) if epilogue else program.buffer("dst", layout)
+        bias = program.bias()
+        src, dst = self._rows("src", self.order), sums.reshape(layout.shape)
+        fields = product_fields(self.context, src, self._forward_weights(), dst, bias)
+        return fields | {"epilogue": epilogue}
+
+    def suits_transposed(self) -> bool:
+        """Whether the weights lie as rows, and are far more work to transpose than the data."""
+        layout, images = self.program.specs["weights"].layout, self.problem.shape.mb
+        is_large = self.inputs * self.outputs > l2_floats()
+        is_cheaper = 0 < 2 * images * (self.inputs + self.outputs) <= self.inputs * self.outputs
+        return bool(layout and layout.matches_tag(self.order)) and is_cheaper and is_large
+
+    def forward_transposed(self) -> Fields:
+        """dst.T = weights @ src.T, which reads the weights where they lie."""
+        program, dst = self.program, self.program.data("dst", "ab")
+        assert dst is not None
+        sums = program.floats(dst.size).reshape(self.outputs, -1)
+        self.after += self._copy(sums.T, dst.reshape(-1, self.outputs))
+        src = Panels.plain(self._transposed(self._rows("src", self.order)))
+        bias = program.bias()
+        fields = product_fields(self.context, self._rows("weights", self.order), src, sums)
+        return fields | {"row_bias": bias}
+
+    def backward_data(self) -> Fields:
+        """With free weights, each pixel's channels are one part of the product."""
+        diff_dst, diff_src = self._rows("diff_dst", "ab"), self._rows("diff_src", self.order)
+        channels = self.problem.shape.ic
+        if self.program.specs["weights"].layout or (self.order == "abx" and self.inputs > channels):
+            weights = Panels.plain(self._rows("weights", self.order))
+        else:
+            width = panel_width(self.kernels, channels, self.context.threads)
+            data = self._floats("weights", f"Bxa{width}b")
+            weights = Panels(
+                data.reshape(-1, self.inputs // channels, self.outputs, width), channels
+            )
+        return product_fields(self.context, diff_dst, weights, diff_src)
+
+    def for_weights(self) -> Fields:
+        """One factor is transposed first: the narrower, unless the weights' layout decides."""
+        layout = self.program.specs["diff_weights"].layout
+        factors = [self._rows("diff_dst", "ab"), self._rows("src", self.order)]
+        swapped = f"{self.order[1:]}a"
+        swaps = layout.matches_tag(swapped) if layout else self.inputs < self.outputs
+        left, right = factors[::-1] if swaps else factors
+        transposed = self._transposed(left)
+        sums = self._floats("diff_weights", swapped if swaps else self.order)
+        return product_fields(
+            self.context, transposed, Panels.plain(right), sums.reshape(len(transposed), -1)
+        )
+
+    def _transposed(self, matrix: Array) -> Array:
+        transposed = self.program.floats(matrix.size).reshape(matrix.shape[::-1])
+        self.before += self._copy(matrix.T, transposed)
+        return transposed
+
+    def _copy(self, source: Array, target: Array) -> list[Call]:
+        return copies.copy(copies.view_tensor(source), copies.view_tensor(target), self.context)
+
+    def _forward_weights(self) -> Panels:
+        layout, swapped = self.program.specs["weights"].layout, f"{self.order[1:]}a"
+        if layout and layout.matches_tag(swapped):
+            return Panels.plain(self._floats("weights", swapped).reshape(self.inputs, self.outputs))
+        width = panel_width(self.kernels, self.outputs, self.context.threads)
+        data = self._floats("weights", f"A{self.order[1:]}{width}a")
+        return Panels(data.reshape(-1, 1, self.inputs, width), self.outputs)
+
+    def _rows(self, name: str, tag: str) -> Array:
+        count, *rest = self.program.specs[name].shape
+        return self._floats(name, tag).reshape(count, prod(rest))
+
+    def _floats(self, name: str, tag: str) -> Array:
+        return self.program.buffer(name, self.program.layout(name, tag), "f32")

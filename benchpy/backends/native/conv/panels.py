@@ -1,0 +1,119 @@
+"""How the direct kernels cut the out channels into panels, and lay out their tensors."""
+
+from math import prod
+
+from benchpy.backends.native.common import window
+from benchpy.backends.native.common.kernels import (
+    Fields,
+    ceil_div,
+    even_piece,
+    kernels_at_most,
+    kernels_for,
+)
+from benchpy.backends.native.conv import groups as conv_groups
+from benchpy.backends.native.conv.program import ConvProgram
+from benchpy.backends.protocol import Context, Plan
+from benchpy.drivers.base.weighted import Weighted
+from benchpy.tensors.dtypes import Array
+from benchpy.tensors.layout import Layout
+
+# Smaller boxes leave the regions at their edges too few pixels for whole tiles.
+FEWEST_BOX_PIXELS = 96
+# The median time over that at the peak, on the layers that Winograd's prices were fitted to.
+_DATA_SLOWNESS, _WEIGHTS_SLOWNESS = 1.6, 2.0
+# With one vector in a row, a tile has too few sums to hide their latency.
+_NARROW_SLOWNESS = 1.4
+
+
+class Panels:
+    """Channels are named as the kernel sees them: backward for data, its "in" is diff_dst."""
+
+    def __init__(self, problem: Weighted, context: Context, cell: int = 1) -> None:
+        """`cell` in channels take the room of one float."""
+        self.problem, self.context = problem, context
+        self.program = ConvProgram(problem, context)
+        self.groups, self.images = problem.groups, problem.shape.mb
+        inputs, self.out_channels = problem.group_channels
+        self.in_channels = ceil_div(inputs, cell)
+        self.planes = 1 if inputs % cell else conv_groups.planes(problem)
+        kernels = kernels_for(context.isa)
+        # A vector of very few out channels is mostly empty; one of in channels is full.
+        dots = (
+            not (problem.is_for_weights or problem.sums_integers)
+            and 2 * self.out_channels <= kernels.lanes
+            and self.in_channels % kernels.lanes == 0
+            and self.in_channels * prod(problem.kernel) >= 8 * kernels.lanes
+        )
+        self.arrangement = "DOTS" if dots else "BROADCAST"
+        # A narrower build may lack the CPU's dot products.
+        keeps_width = dots or problem.sums_integers
+        self.kernels = kernels if keeps_width else kernels_at_most(context.isa, self.out_channels)
+        unit = 1 if dots else self.kernels.lanes
+        vectors = ceil_div(self.out_channels, unit)
+        # As wide as the register tile, unless that leaves threads without a task.
+        pixels = self.images * prod(axis.output for axis in problem.shape.axes)
+        pieces = self.groups * vectors * ceil_div(pixels + 1, FEWEST_BOX_PIXELS)
+        widest = min(self.kernels.tile_vectors, max(2, pieces // context.threads))
+        self.width = even_piece(vectors, widest) * unit
+        self.count = self.groups * ceil_div(self.out_channels, self.width)
+        self.size = prod(problem.kernel) * self.in_channels * self.width
+
+    @property
+    def is_pointwise(self) -> bool:
+        axes = self.problem.shape.axes
+        has_one_tap = all(a.kernel == 1 and a.padding == 0 and a.right_padding <= 0 for a in axes)
+        return has_one_tap and self.images > 0
+
+    def cycles(self) -> float:
+        """An estimate, on the scale of those in winograd_costs.py."""
+        filled = self.groups * self.out_channels / (self.count * self.width)
+        at_peak = self.problem.ops() / (4 * self.kernels.lanes * filled * self.context.threads)
+        slowness = _WEIGHTS_SLOWNESS if self.problem.is_for_weights else _DATA_SLOWNESS
+        return at_peak * slowness * (_NARROW_SLOWNESS if self.width <= self.kernels.lanes else 1)
+
+    def plan(self, function: str, fields: Fields) -> Plan:
+        return self.program.plan(f"{self.kernels.isa}:direct", self.kernels.bind(function, fields))
+
+    def activations(self, name: str) -> Array | None:
+        return self.program.data(name, conv_groups.tag(self.problem, name, self.planes))
+
+    def layout(self, name: str) -> Layout:
+        """Of some activations."""
+        return self.program.layout(name, conv_groups.tag(self.problem, name, self.planes))
+
+    def operands(self, is_chunked: bool) -> Fields:
+        """The tensors of a pass for data."""
+        program, (source, target) = self.program, self.problem.data_names
+        layout = self.layout(target)
+        epilogue = program.fused_epilogue(target, layout)
+        summed_block = self.kernels.lanes if self.arrangement == "DOTS" else 1
+        return {
+            "in": self.activations(source),
+            "weights": program.data("weights", self.weights_tag(summed_block)),
+            "bias": program.bias(),
+            "out": program.floats(layout.size * is_chunked)
+            if epilogue
+            else self.activations(target),
+            "epilogue": epilogue,
+        }
+
+    def shape(self, axes: list[window.Axis], box: list[int], task_panels: int) -> Fields:
+        return {
+            "window": window.window_fields(self.images, axes, box, self.planes),
+            "threads": self.context.threads,
+            "groups": self.groups,
+            "in_channels": self.in_channels,
+            "out_channels": self.out_channels,
+            "panel_width": self.width,
+            "task_panels": task_panels,
+        }
+
+    def weights_tag(self, summed_block: int = 1) -> str:
+        """[group][panel][tap][block of in channels][panel_width][in channel]"""
+        group, panel, summed = ("a", "b", "c") if self.problem.shape.groups else ("", "a", "b")
+        if self.problem.swaps_channels:
+            panel, summed = summed, panel
+        if summed_block > 1:
+            blocks = f"{self.width}{panel}{summed_block}{summed}"
+            return f"{group}{panel.upper()}x{summed.upper()}{blocks}"
+        return f"{group}{panel.upper()}x{summed}{self.width}{panel}"

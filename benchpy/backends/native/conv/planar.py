@@ -1,0 +1,46 @@
+"""A pointwise convolution of separate planes (abx): a matrix product per image, with no reorder."""
+
+from math import prod
+
+from benchpy.backends.native.common.kernels import kernels_for
+from benchpy.backends.native.conv.program import ConvProgram
+from benchpy.backends.native.matmul.product import Panels, product_fields
+from benchpy.backends.protocol import Context, Plan
+from benchpy.drivers.base.weighted import Weighted
+
+# Pixels lie along the vectors, and fewer than this leave too many lanes empty.
+_FEWEST_PIXELS = 128
+
+
+def serves(problem: Weighted) -> bool:
+    if problem.is_for_weights or problem.groups > 1 or not problem.shape.mb or problem.steps():
+        return False
+    layouts = [problem.tensors()[name].layout for name in problem.data_names]
+    return (
+        all(layout and layout.matches_tag("abx") for layout in layouts)
+        and all(
+            a.kernel == a.stride == 1 and a.input == a.output and not a.padding
+            for a in problem.shape.axes
+        )
+        and prod(problem.shape.src[2:]) >= _FEWEST_PIXELS
+    )
+
+
+def prepare(problem: Weighted, context: Context) -> Plan:
+    program, (inputs, outputs) = ConvProgram(problem, context), problem.group_channels
+    source, target = (program.data(name) for name in problem.data_names)
+    tags = ("acbx", "abx") if problem.shape.groups else ("bax", "abx")
+    weights = program.data("weights", tags[not problem.swaps_channels])
+    assert source is not None and target is not None and weights is not None
+    images, pixels = problem.shape.mb, prod(problem.shape.src[2:])
+    planes = Panels.plain(source.reshape(images, inputs, pixels)[0])
+    first = target.reshape(images, outputs, pixels)[0]
+    fields = product_fields(context, weights.reshape(outputs, inputs), planes, first, batch=images)
+    fields |= {
+        "row_bias": program.bias(),
+        "b_batch_step": inputs * pixels,
+        "c_batch_step": outputs * pixels,
+    }
+    return program.plan(
+        f"{context.isa}:planar", kernels_for(context.isa).bind("matmul_run", fields)
+    )

@@ -1,0 +1,110 @@
+"""Plans the direct kernels for the gradients of weights and bias: the boxes, parts and tasks."""
+
+from itertools import product
+from math import prod
+
+from benchpy.backends.native.common import window
+from benchpy.backends.native.common.kernels import Fields, ceil_div, even_piece, l2_floats, round_up
+from benchpy.backends.native.conv.panels import Panels
+from benchpy.backends.protocol import Context, Plan
+from benchpy.drivers.base.weighted import Weighted
+
+# The packed diff_dst of a box stays in L1. With few in channels, longer sums matter more.
+_PACKED_FLOATS, _MOST_PACKED_FLOATS, _FEW_IN_CHANNELS = 8192, 32768, 64
+# Clearing and adding up one more copy of the sums costs about as much as this many pixels.
+_PART_COST_PIXELS = 48
+# The pixels of a box, and the CHUNK of conv_pointwise.c.
+_POINTWISE_PIXELS, _POINTWISE_CHUNK = 96, 48
+# Packing a float takes as long as this many vector multiply-adds.
+_PACKING_COST = 1.5
+# The slowdown when a task's sums do not fit L2.
+_SPILLING_COST = 1.3
+
+
+def prepare(problem: Weighted, context: Context) -> Plan:
+    panels = Panels(problem, context)
+    return _pointwise(panels) if panels.is_pointwise else _any_window(panels)
+
+
+def _any_window(panels: Panels) -> Plan:
+    *outer, width = window.geometry(panels.problem)
+    few_channels = panels.in_channels < 2 * panels.kernels.tile_rows
+    axes = [each.tap_by_tap() for each in outer]
+    axes.append(width.forward() if few_channels else width.tap_by_tap())
+    floats = _MOST_PACKED_FLOATS if panels.in_channels <= _FEW_IN_CHANNELS else _PACKED_FLOATS
+    pixels = panels.images * prod(axis.out_size for axis in axes)
+    # Small enough to deal out evenly, if the threads have to share panels.
+    for_each_thread = ceil_div(pixels, 3 * ceil_div(panels.context.threads, panels.count) - 2)
+    fitting = min(floats, l2_floats() // 4) // panels.width
+    box = window.box_of(panels.images, axes, min(fitting, max(for_each_thread, _PART_COST_PIXELS)))
+    parts, task_panels = _split_sums(panels, window.box_count(panels.images, axes, box), prod(box))
+    fields = _gradients(panels, axes, box, task_panels, parts, prod(box) * panels.width)
+    return panels.plan("conv_weights_run", fields)
+
+
+def _pointwise(panels: Panels) -> Plan:
+    axes = [each.forward() for each in window.geometry(panels.problem)]
+    box = window.box_of(panels.images, axes, _POINTWISE_PIXELS)
+    boxes, threads = window.box_count(panels.images, axes, box), panels.context.threads
+    per_group = panels.count // panels.groups
+
+    def duration(split: tuple[int, int, int]) -> float:
+        parts, rows, task_panels = split
+        tasks = (
+            panels.groups * ceil_div(panels.in_channels, rows) * ceil_div(per_group, task_panels)
+        )
+        columns = task_panels * panels.width
+        pixels = ceil_div(boxes, parts) * prod(box) + (parts > 1) * _PART_COST_PIXELS
+        fits = rows * columns + prod(box) * (rows + columns) <= l2_floats() * 0.7
+        work = rows * columns + _PACKING_COST * panels.kernels.lanes * (rows + columns)
+        return ceil_div(parts * tasks, threads) * pixels * work * (1 if fits else _SPILLING_COST)
+
+    splits = product(
+        range(1, min(boxes, threads) + 1),
+        {round_up(ceil_div(panels.in_channels, 1 << i), 16) for i in range(8)},
+        {ceil_div(per_group, 1 << i) for i in range(8)},
+    )
+    parts, rows, task_panels = min(splits, key=duration)
+    packed = prod(box) * (task_panels * panels.width + round_up(rows, _POINTWISE_CHUNK))
+    fields = _gradients(panels, axes, box, task_panels, parts, packed) | {"task_rows": rows}
+    return panels.plan("pointwise_weights_run", fields)
+
+
+def _gradients(
+    panels: Panels,
+    axes: list[window.Axis],
+    box: list[int],
+    task_panels: int,
+    parts: int,
+    packed: int,
+) -> Fields:
+    # The lanes beyond the last channel hold zero times src, which is NaN if src is not finite.
+    diff_weights = panels.program.data("diff_weights", panels.weights_tag(), spoils_padding=True)
+    return {
+        "shape": panels.shape(axes, box, task_panels),
+        "src": panels.activations(panels.problem.data_names[0]),
+        "diff_dst": panels.activations(panels.problem.data_names[1]),
+        "totals": panels.program.totals(diff_weights, parts),
+        "packed": panels.program.floats(panels.context.threads * packed),
+        "packed_size": packed,
+    }
+
+
+def _split_sums(panels: Panels, boxes: int, box_pixels: int) -> tuple[int, int]:
+    """The parts of the boxes and the panels per task that let the last thread end first."""
+    threads = panels.context.threads
+    fitting = even_piece(panels.count, l2_floats() // 2 // panels.size)
+    fitting = min(fitting, panels.count // panels.planes)
+
+    def duration(split: tuple[int, int]) -> int:
+        parts, task_panels = split
+        rounds = ceil_div(parts * ceil_div(panels.count, task_panels), threads)
+        pixels = ceil_div(boxes, parts) * box_pixels + (parts > 1) * _PART_COST_PIXELS
+        # Each task reads src again, which costs about an eighth of a panel.
+        return rounds * pixels * (8 * task_panels + 1)
+
+    sizes = sorted({even_piece(panels.count, fitting >> halvings) for halvings in range(12)})
+    splits = [
+        (parts, size) for parts in range(1, max(1, min(boxes, threads)) + 1) for size in sizes
+    ]
+    return min(splits, key=duration)

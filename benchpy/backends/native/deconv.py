@@ -1,5 +1,0 @@
-"""Each pass of a deconvolution is one of a convolution."""
-
-from benchpy.backends.native.conv import prepare
-
-__all__ = ["prepare"]

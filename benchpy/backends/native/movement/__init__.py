@@ -1,0 +1,1 @@
+"""Planners for the drivers that move data: reorder, concat and shuffle."""

@@ -1,0 +1,56 @@
+"""Plans join.c."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from benchpy.backends.native.common.kernels import (
+    FLOAT_BYTES,
+    Call,
+    kernels_for,
+    outgrows_caches,
+    task_size,
+)
+from benchpy.backends.protocol import Context
+from benchpy.tensors.dtypes import Array
+from benchpy.tensors.memory import address
+
+# The ends of a shorter run, which are not streamed, would share too many of its cache lines.
+_SHORTEST_STREAMED_RUN = 1024
+
+
+class Run(NamedTuple):
+    """`length` elements of each row of a flat source, from `first` on."""
+
+    source: Array
+    first: int
+    length: int
+    row_step: int
+
+
+def bind(runs: Sequence[Run], target: Array, context: Context) -> Call:
+    """Each row of the flat target is the runs in turn."""
+    runs, size = [run for run in runs if run.length and run.source.size], target.itemsize
+    stops = np.cumsum([run.length * size for run in runs], dtype=np.int64)
+    table = [
+        (
+            address(run.source) + run.first * size,
+            run.row_step * size,
+            stop - run.length * size,
+            stop,
+        )
+        for run, stop in zip(runs, stops.tolist(), strict=True)
+    ]
+    is_aligned = all(run.length * size % 64 == 0 for run in runs)
+    is_long = all(run.length * size >= _SHORTEST_STREAMED_RUN for run in runs)
+    fields = {
+        "threads": context.threads,
+        "streams": outgrows_caches(2 * target.nbytes) and (is_aligned or is_long),
+        "rows": target.nbytes // int(stops[-1]) if runs else 0,
+        "task_bytes": task_size(target.nbytes // FLOAT_BYTES, context.threads) * FLOAT_BYTES,
+        "run_count": len(runs),
+        "runs": np.array(table, np.int64),
+        "out": target,
+    }
+    return kernels_for(context.isa).bind("join_run", fields, keeps=[run.source for run in runs])

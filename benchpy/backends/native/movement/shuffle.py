@@ -1,0 +1,104 @@
+"""Plans a shuffle: a join of whole runs, or shuffle.c if the axis lies along the vectors."""
+
+from math import prod
+
+import numpy as np
+
+from benchpy.backends.native.common.kernels import (
+    Fields,
+    ceil_div,
+    kernels_at_most,
+    round_up,
+    task_size,
+)
+from benchpy.backends.native.common.program import Program
+from benchpy.backends.native.movement import join
+from benchpy.backends.protocol import Context, Plan
+from benchpy.drivers.shuffle import Shuffle
+from benchpy.numerics.expectation import Tensors
+from benchpy.tensors import tags
+from benchpy.tensors.dtypes import Array
+from benchpy.tensors.layout import Layout
+
+# The PIXELS of shuffle.c.
+_STEP_PIXELS = 8
+# Runs shorter than this are permuted, as if they were further channels.
+_SHORTEST_RUN = 8
+
+
+def prepare(problem: Shuffle, _: Tensors, context: Context) -> Plan:
+    program, dims, axis = Program(problem, context), problem.shape.dims, problem.axis
+    layout = Layout.from_tag(problem.tag, dims)
+    if [each.stride for each in layout.dim_blocks[axis][1:]] not in ([], [1]):
+        layout = Layout.from_tag(tags.plain_with_last([axis], len(dims)), dims)
+    (outer, *blocks), length = layout.dim_blocks[axis], dims[axis]
+    order = _source_order(problem)
+    if not prod(dims) or (not blocks and outer.stride >= _SHORTEST_RUN):
+        source, target = (program.buffer(name, layout) for name in problem.data_names)
+        size = outer.stride
+        runs = [join.Run(source, each * size, size, length * size) for each in order.tolist()]
+        return program.plan(f"{context.isa}:runs", join.bind(runs, target, context))
+
+    # Four bytes move as they are, and f32 holds any narrower type.
+    dtype = "s32" if problem.dt == "s32" else "f32"
+    source, target = (
+        program.buffer(name, layout, dtype, name == problem.data_names[1])
+        for name in problem.data_names
+    )
+    slab = outer.size * outer.stride
+    if blocks:
+        block = blocks[0].size
+        sources, targets = (
+            each // block * outer.stride + each % block for each in (order, np.arange(length))
+        )
+        images, pixels, step, run = layout.size // slab, outer.stride // block, block, block
+    else:
+        sources, targets = (
+            np.add.outer(order * outer.stride, np.arange(outer.stride)).ravel(),
+            np.arange(slab),
+        )
+        images, pixels, step, run = 1, layout.size // slab, slab, slab
+    kernels = kernels_at_most(context.isa, run)
+    task_pixels = ceil_div(task_size(layout.size, context.threads), len(sources))
+    fields = _tables(sources, targets, run, kernels.lanes) | {
+        "threads": context.threads,
+        "images": images,
+        "image_step": slab,
+        "pixels": pixels,
+        "pixel_step": step,
+        "task_pixels": round_up(task_pixels, _STEP_PIXELS),
+        "ahead": _STEP_PIXELS * step,
+        "in": source,
+        "out": target,
+    }
+    return program.plan(f"{kernels.isa}:permutes", kernels.bind("shuffle_run", fields))
+
+
+def _source_order(problem: Shuffle) -> Array:
+    """For each place along the axis, the one that it is read from."""
+    length = problem.shape.dims[problem.axis]
+    rows = length // problem.group if problem.dir == "BWD_D" else problem.group
+    return np.arange(length).reshape(length // max(rows, 1), rows).T.ravel()
+
+
+def _tables(sources: Array, targets: Array, run: int, lanes: int) -> Fields:
+    """Element i goes from offset `sources[i]` to `targets[i]`, where runs of `run` lie together."""
+    vectors, draws, picks = [], list[tuple[int, int]](), []
+    for start in range(0, len(sources), run):
+        for first in range(start, min(start + run, len(sources)), lanes):
+            wanted = sources[first : min(first + lanes, start + run)].tolist()
+            left, before = sorted(wanted), len(draws)
+            while left:
+                offset = left[0]
+                taken = [each for each in left if each < offset + lanes]
+                left = left[len(taken) :]
+                draws.append((offset, taken[-1] - offset + 1))
+                picked = [each - offset if each in taken else -1 for each in wanted]
+                picks.append(picked + [-1] * (lanes - len(wanted)))
+            vectors.append((targets[first], len(wanted), len(draws) - before))
+    return {
+        "vector_count": len(vectors),
+        "vectors": np.array(vectors, np.int64),
+        "draws": np.array(draws, np.int64),
+        "picks": np.array(picks, np.int32),
+    }

@@ -1,0 +1,161 @@
+"""What both passes of a recurrent network are planned with: matrices, products and phases."""
+
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+
+from benchpy.backends.native.common import copies
+from benchpy.backends.native.common.kernels import FLOAT_BYTES, Call, Fields, ceil_div, kernels_for
+from benchpy.backends.native.common.program import Program
+from benchpy.backends.native.matmul.product import Panels, panel_width, product_fields
+from benchpy.backends.protocol import Context
+from benchpy.drivers.rnn import Rnn
+from benchpy.tensors.dtypes import Array, is_integer, numpy_type
+from benchpy.tensors.layout import Layout
+
+_CACHE_LINE_FLOATS = 16
+# As benchdnn fixes it.
+_RELU_SLOPE = 0.9
+
+
+class Pass:
+    """Collects calls. A matrix for each step is a view [step][batch][channel]."""
+
+    def __init__(self, problem: Rnn, context: Context) -> None:
+        self.problem, self.context, self.shape = problem, context, problem.shape
+        self.kernels, self.program = kernels_for(context.isa), Program(problem, context)
+        self.calls: list[Call] = []
+        self._specs = problem.tensors()
+        self._tensors: dict[str, Array] = {}
+
+    def tensor(self, name: str) -> Array:
+        """In logical order."""
+        if name not in self._tensors:
+            self._tensors[name] = self._floats(name, "abx").reshape(self._specs[name].shape)
+        return self._tensors[name]
+
+    def weights(self, name: str, transposed: bool) -> list[list[Panels]]:
+        """By layer and direction. A gate is a part."""
+        layers, directions, inputs, *gates, outputs = self._specs[name].shape
+        columns, depth = (inputs, outputs) if transposed else (outputs, inputs)
+        width = panel_width(self.kernels, columns, self.context.threads)
+        order = {"abEdc{}e": "abCde{}c", "abDc{}d": "abCd{}c"}
+        tag = "abEdc{}e" if gates else "abDc{}d"
+        data = self._floats(name, (order[tag] if transposed else tag).format(width))
+        stacks = data.reshape(layers, directions, -1, prod(gates), depth, width)
+        return [[Panels(each, columns) for each in layer] for layer in stacks]
+
+    def snap(self, name: str, view: Array) -> None:
+        """Round part of an f32 tensor to what the network's int8 states can stand for, if any."""
+        quantization = self.problem.quantization
+        if quantization and self._specs[name].dtype == "f32":
+            floats, layout = copies.view_tensor(view), Layout.from_tag("abx", view.shape)
+            levels = copies.scratch_tensor(layout, self.context, numpy_type(quantization.dtype))
+            self.calls += copies.copy(
+                floats, levels, self.context, self._scaling(name, "src", "dst")
+            )
+            self.calls += copies.copy(
+                levels, floats, self.context, self._scaling(name, "dst", "src")
+            )
+
+    def _floats(self, name: str, tag: str) -> Array:
+        spec, arithmetic = self._specs[name], copies.PLAIN
+        if is_integer(spec.dtype):
+            arithmetic = self._scaling(
+                name, *(("src", "dst") if spec.role.is_written else ("dst", "src"))
+            )
+        return self.program.buffer(
+            name, self.program.layout(name, tag), "f32", arithmetic=arithmetic
+        )
+
+    def _scaling(self, name: str, floats: str, levels: str) -> copies.Arithmetic:
+        """For a copy between a tensor's real values and its integers; each is src or dst."""
+        quantization = self.problem.quantization
+        assert quantization
+        if name.startswith("weights"):
+            return copies.Arithmetic({f"{floats}_scales": self.problem.weight_scales(name)})
+        shift = np.array(quantization.shift * self.problem.shifts_in(name), np.int32)
+        scale = np.array(quantization.scale, np.float32)
+        return copies.Arithmetic({f"{floats}_scales": scale, f"{levels}_zero_points": shift})
+
+    def matrices(self, *shape: int) -> Array:
+        """Scratch memory. Rows are an odd number of cache lines apart, and so share few sets."""
+        pitch = (ceil_div(shape[-1], _CACHE_LINE_FLOATS) | 1) * _CACHE_LINE_FLOATS
+        rows = self.program.floats(prod(shape[:-1]) * pitch)
+        return rows.reshape(*shape[:-1], pitch)[..., : shape[-1]]
+
+    def every_step(self, matrix: Array) -> Array:
+        """One matrix, or one row, that all steps use."""
+        return np.broadcast_to(matrix, (self.shape.t, self.shape.mb, matrix.shape[-1]))
+
+    def gates_of(self, matrices: Array) -> list[Array]:
+        return np.split(matrices, matrices.shape[-1] // self.shape.dhc, axis=-1)
+
+    def copy(self, source: Array, target: Array, adds: bool = False) -> None:
+        tensors = copies.view_tensor(source), copies.view_tensor(target)
+        self.calls += copies.copy(*tensors, self.context, copies.ADDING if adds else copies.PLAIN)
+
+    def multiply(
+        self, a: Array, b: Panels, c: Array, bias: Array | None = None, adds: bool = False
+    ) -> None:
+        """All steps at once."""
+        fields = product_fields(self.context, all_rows(a), b, all_rows(c), bias, adds)
+        self.calls.append(self.kernels.bind("matmul_run", fields))
+
+    def recur(
+        self, phases: list["Phase"], cell: dict[str, Array | list[Array]], reverse: bool
+    ) -> None:
+        """Run the phases for each step. The views are in time order, and `reverse` turns that."""
+
+        constants = {"relu_slope": _RELU_SLOPE}
+        if quantization := self.problem.quantization:
+            numbers = (quantization.scale, quantization.shift, *quantization.limits)
+            names = ("state_scale", "state_shift", "state_least", "state_most")
+            constants |= dict(zip(names, numbers, strict=True))
+
+        def rows(view: Array) -> Fields:
+            view = view[::-1] if reverse else view
+            time_step, row_step = (each // FLOAT_BYTES for each in view.strides[:2])
+            return {"data": view, "time_step": time_step, "row_step": row_step}
+
+        def phase_fields(phase: Phase) -> Fields:
+            a, c = rows(phase.a), rows(phase.c)
+            operands = {
+                name: [rows(each) for each in views] if isinstance(views, list) else rows(views)
+                for name, views in (cell | phase.operands).items()
+            }
+            return {
+                "product": product_fields(
+                    self.context, a["data"][0], phase.b, c["data"][0], None, phase.adds
+                ),
+                "a_time_step": a["time_step"],
+                "c_time_step": c["time_step"],
+                "lags": phase.lags,
+                "function": self.kernels.lib.rnn_find(phase.function.encode()),
+                "cell": operands | constants,
+            }
+
+        fields = {
+            "steps": self.shape.t,
+            "phase_count": len(phases),
+            "phases": [*map(phase_fields, phases)],
+        }
+        self.calls.append(self.kernels.bind("rnn_run", fields))
+
+
+class Phase(NamedTuple):
+    """c = a @ b, then a function of rnn_cells.c, if one is named. See api.h."""
+
+    a: Array
+    b: Panels
+    c: Array
+    function: str
+    operands: dict[str, Array | list[Array]] = {}  # noqa: RUF012
+    adds: bool = False
+    lags: bool = False
+
+
+def all_rows(matrices: Array) -> Array:
+    """The steps' matrices as one, without a copy."""
+    return matrices.reshape(prod(matrices.shape[:-1]), matrices.shape[-1], copy=False)

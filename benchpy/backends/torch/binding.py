@@ -1,0 +1,184 @@
+"""A problem's tensors as PyTorch sees them, and a plan around a function of them."""
+
+import warnings
+from collections.abc import Callable, Mapping
+from functools import partial
+from math import prod
+
+import numpy as np
+import torch
+
+from benchpy.backends.protocol import Context, Plan
+from benchpy.backends.torch.epilogue import function_of, require
+from benchpy.drivers.base.problem import Problem
+from benchpy.errors import Unsupported
+from benchpy.numerics.expectation import Tensors
+from benchpy.syntax.settings import gpu_index
+from benchpy.tensors.dtypes import FLOATS, NUMPY_NAMES, Array, numpy_type
+from benchpy.tensors.spec import Role
+
+Results = Mapping[str, torch.Tensor]
+
+warnings.filterwarnings("ignore", "The given NumPy array is not writable")
+
+
+def find_gpu(index: int) -> str:
+    if not torch.backends.cuda.is_built():
+        raise Unsupported(f"no GPU: PyTorch {torch.__version__} is built without CUDA")
+    if index >= (count := torch.cuda.device_count()):
+        raise Unsupported(f"no such GPU: CUDA finds {count}")
+    return str(torch.cuda.get_device_name(index))
+
+
+class Binding:
+    """On the CPU, tensors are views of the guarded buffers. A GPU gets copies, untimed."""
+
+    def __init__(
+        self,
+        problem: Problem,
+        context: Context,
+        is_composite: bool = False,
+        only_moves: bool = False,
+        converts: bool = False,
+    ) -> None:
+        """A composite primitive takes several operators; one that only moves takes any type."""
+        self._specs, self._context, self._steps = problem.tensors(), context, problem.steps()
+        require(not problem.given_attributes.rounds_down, "does not round down")
+        types = {spec.dtype for spec in problem.own_tensors().values()}
+        require(converts or len(types) == 1, "takes one data type for all tensors")
+        require(
+            converts or only_moves or types <= set(FLOATS), "has integers only as quantized tensors"
+        )
+        is_composite |= bool(self._steps or problem.operands)
+        require(types == {"f32"} or not is_composite, "rounds to 16 bits after each operator")
+        self.is_gpu = context.engine != "cpu"
+        self._tensors: dict[str, torch.Tensor] = {}
+        self._uploads: list[tuple[torch.Tensor, torch.Tensor]] = []
+        self._inputs: dict[int, torch.Tensor] = {}
+        layouts = [spec.layout for spec in self._specs.values()]
+        require(not any(each and each.is_blocked for each in layouts), "has no blocked layouts")
+        require(all(prod(s.shape) for s in self._specs.values()), "is not run on empty tensors")
+        torch.set_num_threads(context.threads)
+        if self.is_gpu:
+            torch.cuda.set_device(gpu_index(context.engine))
+            # TF32 has the bits of f16, and more than bf16. For convolutions it is on by default.
+            precision = "ieee" if problem.fpmath == "strict" else "tf32"
+            cudnn = torch.backends.cudnn
+            for operators in (torch.backends.cuda.matmul, cudnn.conv, cudnn.rnn):
+                operators.fp32_precision = precision
+
+    def tensor(self, name: str, preferred: str = "abx") -> torch.Tensor:
+        name = self._specs[name].overwrites or name
+        if name not in self._tensors:
+            host = _from_numpy(self._context.tensor(name, preferred).logical())
+            self._tensors[name] = self._uploaded(host) if self.is_gpu else host
+            if self._specs[name].role.is_filled:
+                self._inputs[host.data_ptr()] = host
+        return self._tensors[name]
+
+    def optional(self, name: str) -> torch.Tensor | None:
+        return (
+            self.tensor(name) if name in self._specs and self._specs[name].role.is_filled else None
+        )
+
+    def plan(self, operator: str, compute: Callable[[], Results]) -> Plan:
+        """A result in another layout than the problem's is copied there, as part of the call."""
+        outputs = {name: spec for name, spec in self._specs.items() if spec.role.is_written}
+        targets = {
+            name: self.tensor(name)
+            for name, spec in outputs.items()
+            if spec.layout or spec.role is Role.ACCUMULATOR
+        }
+        latest: dict[str, torch.Tensor] = {}
+        handover = self._context.handover
+        places = {n: each.data_ptr() for n, each in targets.items() if not outputs[n].overwrites}
+        steps = [
+            function_of(step, self.optional(step.operand), len(outputs["dst"].shape))
+            for step in self._steps
+        ]
+
+        def run() -> None:
+            latest.clear()
+            for place in places.values():
+                handover.pop(place, None)
+            if handover:
+                self._take_over()
+            latest.update(compute())
+            for step in steps:
+                latest["dst"] = step(latest["dst"])
+            for name, target in targets.items():
+                if outputs[name].role is Role.ACCUMULATOR and not steps:
+                    latest[name] = target.add_(latest[name])
+                elif latest[name] is not target and (
+                    outputs[name].overwrites
+                    or outputs[name].role.is_filled
+                    or not _lie_alike(latest[name], target)
+                ):
+                    latest[name] = target.copy_(latest[name])
+                elif name in places:
+                    handover[places[name]] = latest[name]
+
+        def download() -> Tensors:
+            return {name: _to_numpy(latest[name], spec.dtype) for name, spec in outputs.items()}
+
+        if not self.is_gpu:
+            return Plan(f"cpu:{operator}", run, download)
+        return Plan(f"cuda:{operator}", run, download, self._reload, partial(_time_calls, run))
+
+    def _take_over(self) -> None:
+        """In a net, an input becomes the result of the operator before, without a copy."""
+        for place, tensor in self._inputs.items():
+            if isinstance(given := self._context.handover.get(place), torch.Tensor):
+                tensor.data = given.detach().as_strided(tensor.shape, tensor.stride())
+
+    def _uploaded(self, host: torch.Tensor) -> torch.Tensor:
+        copy = torch.empty_strided(host.shape, host.stride(), dtype=host.dtype, device="cuda")
+        self._uploads.append((host, copy))
+        return copy.copy_(host)
+
+    def _reload(self) -> None:
+        for host, copy in self._uploads:
+            copy.data.copy_(host)  # Through `data`, or autograd would refuse its saved inputs.
+
+
+def gradients(outputs: Results, inputs: Results, binding: Binding) -> Callable[[], Results]:
+    """The backward pass of a forward one that has just run, from diff_ of each of its outputs."""
+    seeds = [binding.tensor(f"diff_{name}") for name in outputs]
+    ends, leaves, names = [*outputs.values()], [*inputs.values()], [f"diff_{n}" for n in inputs]
+
+    def compute() -> Results:
+        found = torch.autograd.grad(ends, leaves, seeds, retain_graph=True)
+        return dict(zip(names, found, strict=True))
+
+    return compute
+
+
+def _time_calls(run: Callable[[], None], calls: int) -> float:
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    start.record()
+    for _ in range(calls):
+        run()
+    end.record()
+    end.synchronize()
+    return float(start.elapsed_time(end)) / 1000
+
+
+def _lie_alike(first: torch.Tensor, second: torch.Tensor) -> bool:
+    steps = zip(first.shape, first.stride(), second.stride(), strict=True)
+    return all(size == 1 or one == other for size, one, other in steps)
+
+
+# numpy and PyTorch do not know each other's bf16, so it crosses as its bits.
+
+
+def _from_numpy(array: Array) -> torch.Tensor:
+    if array.dtype.name == NUMPY_NAMES["bf16"]:
+        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(array)
+
+
+def _to_numpy(tensor: torch.Tensor, dtype: str) -> Array:
+    tensor = tensor.detach().cpu()
+    if tensor.dtype == torch.bfloat16:
+        return np.asarray(tensor.view(torch.int16).numpy().view(numpy_type(dtype)))
+    return np.asarray(tensor.numpy())

@@ -1,0 +1,82 @@
+"""What concat and sum share: several sources, each with a layout of its own."""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+
+from benchpy.drivers.base.fuzz_choices import FuzzChoices
+from benchpy.drivers.base.problem import Problem
+from benchpy.errors import InputError
+from benchpy.grammar.options import option
+from benchpy.grammar.values import FIXED_TAG, Grammar, T, per_input
+from benchpy.numerics.expectation import DataSet
+from benchpy.tensors import named_fills, tags
+from benchpy.tensors.spec import TensorSpec
+
+UNDEFINED = "undef"
+_DESTINATION_TAG = Grammar("TAG", lambda text: text if text == UNDEFINED else tags.validate(text))
+
+
+def source_tags_option() -> tuple[str, ...]:
+    return option(per_input(FIXED_TAG), ("abx",), "The layouts of the sources; one stands for all.")
+
+
+def destination_tag_option() -> str:
+    help = "The layout of the destination. With undef, that and its type follow the sources'."
+    return option(_DESTINATION_TAG, UNDEFINED, help)
+
+
+@dataclass(frozen=True, kw_only=True)
+class MultiInput(Problem):
+    """The sources are named src_0, src_1 and so on."""
+
+    @property
+    @abstractmethod
+    def source_count(self) -> int: ...
+
+    @property
+    def source_names(self) -> list[str]:
+        return [f"src_{number}" for number in range(self.source_count)]
+
+    @staticmethod
+    def sample_layouts(choices: FuzzChoices, count: int) -> dict[str, str]:
+        own = count if choices.pick("mixed layouts", (False, False, True)) else 1
+        return {
+            "stag": ":".join(choices.tag(f"stag {number}") for number in range(own)),
+            "dtag": choices.pick("dtag", (UNDEFINED, UNDEFINED, tags.ANY, "abx", "axb", "aBx8b")),
+        }
+
+    def for_each_source(self, name: str, values: tuple[T, ...]) -> tuple[T, ...]:
+        if len(values) not in (1, self.source_count):
+            raise InputError(f"--{name} has {len(values)} values for {self.source_count} sources")
+        return values * (self.source_count // len(values))
+
+    def spell_tags(self, given: tuple[str, ...]) -> None:
+        """As benchdnn prints them: one for each source, unless all are the default."""
+        tag_list = ("abx",) if given == ("abx",) * self.source_count else given
+        if len(tag_list) == 1 and tag_list != ("abx",):
+            tag_list *= self.source_count
+        object.__setattr__(self, "stag", tag_list)
+
+    def layout_columns(self) -> dict[str, str]:
+        """Of `perf_columns`."""
+        *sources, dst = (self.tensors()[name] for name in (*self.source_names, "dst"))
+        dtag, rank = self.option_text("dtag"), len(dst.shape)
+        return {
+            "sdt": self.option_text("sdt"),
+            "ddt": self.option_text("ddt"),
+            "stag": ":".join(tags.expand(each.tag, rank) for each in sources),
+            "dtag": dtag if dtag == UNDEFINED else tags.expand(dtag, rank),
+        }
+
+    def varied_input(self, fill: str) -> str:
+        return self.source_names[-1]
+
+    def special_sets(self, usual: DataSet, name: str) -> list[DataSet]:
+        """Scaled, the largest values would overflow on the way."""
+        return [usual.changed(name, lambda rng, x: named_fills.every_magnitude(rng, x, top=64))]
+
+
+def leading_tag(sources: list[TensorSpec]) -> str:
+    """That of the first blocked source, or else of the first."""
+    blocked = (each for each in sources if each.layout and each.layout.is_blocked)
+    return next(blocked, sources[0]).tag

@@ -1,0 +1,103 @@
+"""Descriptors without a window: a batch of images with some parameters, or bare dimensions."""
+
+from dataclasses import dataclass, fields, replace
+from typing import Self
+
+from benchpy.drivers.base.fuzz_choices import FuzzChoices
+from benchpy.drivers.base.problem import DEFAULT_BATCH
+from benchpy.errors import InputError
+from benchpy.grammar.descriptor import read_dimensions, read_keyed, require_positive
+from benchpy.grammar.values import show_real
+
+IMAGE_HELP = (
+    "mb batch (2), ic channels, id, ih and iw sizes: w alone is 1D, h alone a square, d alone a "
+    "cube, and none just N x C. nNAME ends the descriptor with a name."
+)
+DIMENSIONS_HELP = "1 to 12 sizes joined by x, such as 2x16x5x5. _nNAME ends it with a name."
+
+
+@dataclass(frozen=True)
+class ImageShape:
+    """The fields that a subclass adds are further keys."""
+
+    mb: int
+    ic: int
+    spatial: tuple[int, ...]
+    name: str
+
+    @classmethod
+    def keys(cls) -> tuple[str, ...]:
+        return ("mb", "ic", "id", "ih", "iw", *cls._parameters())
+
+    @classmethod
+    def read(cls, descriptor: str) -> Self:
+        real_keys = [key for key, default in cls._parameters().items() if type(default) is float]
+        numbers, name = read_keyed(descriptor, cls.keys(), real_keys)
+        ic = require_positive(numbers, "ic", "the number of channels")
+        letters = "".join(c for c in "dhw" if f"i{c}" in numbers)
+        spatial = tuple(require_positive(numbers, f"i{c}", "the input size") for c in letters)
+        parameters = {key: numbers[key] for key in cls._parameters() if key in numbers}
+        mb = numbers.get("mb", DEFAULT_BATCH)
+        return cls(mb, ic, spatial * promotion(letters), name, **parameters)
+
+    @staticmethod
+    def sample(choices: FuzzChoices) -> str:
+        letters = choices.pick("axes", ("", "w", "hw", "hw", "dhw"))
+        most = (1, 300, 40, 9)[len(letters)]
+        spatial = "".join(f"i{x}{choices.size(f'i{x}', most)}" for x in letters)
+        return f"mb{choices.size('mb', 5)}ic{choices.size('ic', 70)}{spatial}"
+
+    @property
+    def dims(self) -> tuple[int, ...]:
+        return (self.mb, self.ic, *self.spatial)
+
+    def resized(self, key: str, size: int) -> Self:
+        return replace(self, mb=size)
+
+    def __str__(self) -> str:
+        shown = self.spatial[:1] if len(set(self.spatial)) == 1 else self.spatial
+        parts = [f"mb{self.mb}" if self.mb != DEFAULT_BATCH else "", f"ic{self.ic}"]
+        parts += [f"i{c}{n}" for c, n in zip("dhw"[-len(self.spatial) :], shown, strict=False)]
+        for key, default in self._parameters().items():
+            if (value := getattr(self, key)) != default:
+                parts.append(f"{key}{show_real(value) if type(default) is float else value}")
+        return "".join(parts) + (f"n{self.name}" if self.name else "")
+
+    @classmethod
+    def _parameters(cls) -> dict[str, object]:
+        return {each.name: each.default for each in fields(cls)[len(fields(ImageShape)) :]}
+
+
+@dataclass(frozen=True)
+class Dimensions:
+    dims: tuple[int, ...]
+    name: str = ""
+
+    @classmethod
+    def read(cls, descriptor: str) -> Self:
+        return cls(*read_dimensions(descriptor))
+
+    @staticmethod
+    def sample(choices: FuzzChoices) -> str:
+        rank = choices.pick("rank", (1, 2, 3, 4, 4, 5))
+        most = (5000, 300, 50, 20, 10)[rank - 1]
+        sizes = (choices.size(f"size {dim}", max(most, 35 * (dim == 1))) for dim in range(rank))
+        return "x".join(map(str, sizes))
+
+    def resized(self, key: str, size: int) -> Self:
+        return replace(self, dims=(size, *self.dims[1:]))
+
+    def __str__(self) -> str:
+        return "x".join(map(str, self.dims)) + (f"_n{self.name}" if self.name else "")
+
+
+def require_axis(axis: int, dims: tuple[int, ...]) -> None:
+    if axis >= len(dims):
+        raise InputError(f"--axis={axis} needs {axis + 1} dimensions, and there are {len(dims)}")
+
+
+def promotion(letters: str) -> int:
+    """How often the axes that a descriptor mentions are repeated: h is a square, d a cube."""
+    if letters in ("dh", "dw"):
+        raise InputError("d goes with both h and w, or with neither")
+    return {"d": 3, "h": 2}.get(letters, 1)

@@ -1,0 +1,221 @@
+"""Batch normalization."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from math import prod, sqrt
+from typing import Self
+
+import numpy as np
+
+from benchpy.drivers.base.fuzz_choices import FuzzChoices, Sample
+from benchpy.drivers.base.problem import Problem, attribute_options, chunks, size_option, tag_option
+from benchpy.drivers.base.shapes import IMAGE_HELP, ImageShape
+from benchpy.drivers.bnorm.bounds import Channels
+from benchpy.grammar.attributes import Attributes
+from benchpy.grammar.options import option
+from benchpy.grammar.values import BOOLEAN, DATA_TYPE, STRIDES, choice, letters, per_tensor
+from benchpy.numerics.bounds import SMALLEST_NORMAL, as_f32
+from benchpy.numerics.expectation import DataSet, Expectation, Tensors
+from benchpy.reference import bnorm as reference
+from benchpy.tensors import fills, named_fills, tags
+from benchpy.tensors.dtypes import FLOATS, Array
+from benchpy.tensors.spec import Role, TensorSpec
+
+_DIRECTIONS = choice("FWD_D", "FWD_I", "BWD_D", "BWD_DW", aliases={"fwd_b": "FWD_D"})
+
+
+@dataclass(frozen=True)
+class BnormShape(ImageShape):
+    eps: float = 1 / 16
+
+
+@dataclass(frozen=True, kw_only=True)
+class Bnorm(Problem):
+    """Batch normalization, with scale, shift, a fused addition and relu."""
+
+    driver = "bnorm"
+    descriptor_help = f"{IMAGE_HELP} eps is added to the variance (0.0625)."
+    descriptor_keys = BnormShape.keys()
+    takes_post_ops = True
+    examples = (
+        "--flags=CHR mb8ic64ih56eps1e-5",
+        "--dir=FWD_D,BWD_DW --tag=abx,axb --flags=,CH --inplace=true mb4ic19ih7",
+    )
+
+    shape: BnormShape
+    dir: str = option(_DIRECTIONS, "FWD_D", "The pass.")
+    dt: str = option(DATA_TYPE, "f32", "The data type.")
+    tag: str = tag_option("abx", "every tensor")
+    tensor_strides: tuple[tuple[int, ...], ...] = option(
+        per_tensor(STRIDES, "SRC", "DST"), ((),) * 2, "AxBx.. in place of a tag.", "strides"
+    )
+    flags: str = option(
+        letters("GCHRA", aliases={"s": "CH"}),
+        "",
+        "G given statistics, C scale, H shift, R relu, A add src_add and then relu.",
+    )
+    mb_override: int = size_option("mb")
+    attributes: Attributes = attribute_options()
+    inplace: bool = option(BOOLEAN, False, "The output overwrites the input.")
+    check_alg: str = option(
+        choice("alg_auto", "alg_0", "alg_1", "alg_2"), "alg_auto", "Accepted; no effect."
+    )
+    debug_check_ws: bool = option(BOOLEAN, False, "Accepted; no effect.")
+
+    @classmethod
+    def read_shape(cls, descriptor: str) -> BnormShape:
+        return BnormShape.read(descriptor)
+
+    @classmethod
+    def sample(cls, choices: FuzzChoices) -> Sample:
+        options = {
+            "dir": choices.word("dir", "FWD_D FWD_I BWD_D BWD_DW"),
+            "tag": choices.tag("tag"),
+            "flags": "".join(filter(choices.flag, "GCHR")) + choices.pick("A", ("", "", "", "A")),
+            "inplace": choices.word("inplace", "false false true"),
+        }
+        is_forward = options["dir"].startswith("FWD")
+        options["dt"] = choices.data_type("dt", *["s8"] * (is_forward and "G" in options["flags"]))
+        options |= choices.post_ops() if is_forward else {}
+        return Sample(options, BnormShape.sample(choices) + choices.pick("eps", ("", "eps1e-5")))
+
+    @property
+    def eps(self) -> float:
+        return as_f32(self.shape.eps)
+
+    @property
+    def is_backward(self) -> bool:
+        return self.dir.startswith("BWD")
+
+    @property
+    def dst_name(self) -> str:
+        return "diff_dst" if self.is_backward else "dst"
+
+    @property
+    def has_relu(self) -> bool:
+        return "R" in self.flags or "A" in self.flags
+
+    def is_valid(self) -> bool:
+        return not self.inplace or len(set(self.tensor_strides)) == 1
+
+    def has_types(self) -> bool:
+        return self.dt in FLOATS or ("G" in self.flags and not self.is_backward)
+
+    def own_tensors(self) -> dict[str, TensorSpec]:
+        src, dst = (
+            TensorSpec(Role.INPUT, self.shape.dims, self.dt, self.tag, strides)
+            for strides in self.tensor_strides
+        )
+        vector, flags = TensorSpec(Role.INPUT, (self.shape.ic,), "f32"), self.flags
+        result = vector._replace(role=Role.OUTPUT)
+        given = {"src": src, "scale": "C" in flags and vector}
+        if not self.is_backward:
+            statistics = vector if "G" in flags else self.dir == "FWD_D" and result
+            specs = given | {
+                "shift": "H" in flags and vector,
+                "src_add": "A" in flags and src,
+                "mean": statistics,
+                "variance": statistics,
+                "dst": dst._replace(role=Role.OUTPUT, overwrites="src" * self.inplace),
+            }
+        else:
+            specs = given | {
+                # Where the relu clipped follows from the forward pass's inputs.
+                "shift": self.has_relu
+                and "H" in flags
+                and vector._replace(role=Role.FORWARD_INPUT),
+                "src_add": "A" in flags and src._replace(role=Role.FORWARD_INPUT),
+                "mean": vector,
+                "variance": vector,
+                "diff_dst": dst,
+                "diff_src": src._replace(role=Role.OUTPUT, overwrites="diff_dst" * self.inplace),
+                "diff_src_add": "A" in flags and src._replace(role=Role.OUTPUT),
+                "diff_scale": self.dir == "BWD_DW" and "C" in flags and result,
+                "diff_shift": self.dir == "BWD_DW" and "H" in flags and result,
+            }
+        return {name: spec for name, spec in specs.items() if isinstance(spec, TensorSpec)}
+
+    def parameter_pass(self) -> Self | None:
+        return self._with(dir="BWD_DW") if {"C", "H"} & set(self.flags) else None
+
+    def ops(self) -> int:
+        """Per element: three to normalize, and four for the statistics. Backward, five more."""
+        return prod(self.shape.dims) * (3 + 4 * ("G" not in self.flags) + 5 * self.is_backward)
+
+    def perf_columns(self) -> dict[str, str]:
+        tag = tags.expand(self.tag, len(self.shape.dims))
+        return {"dir": self.dir, "dt": self.dt, "tag": tag, "flags": self.flags}
+
+    def reference_bytes(self) -> int:
+        return super().reference_bytes() + 8 * 8 * self._values_per_channel()
+
+    def data_sets(self) -> list[DataSet]:
+        def data_set(mean: float) -> DataSet:
+            special: dict[str, fills.Fill] = {
+                "src": partial(_channels_apart, mean=mean),
+                # Small, so that a relu clips about half of each channel.
+                "shift": fills.scaled(1 / 8),
+                "variance": fills.scaled(1, signed=False),
+            }
+            return DataSet(own_fills=special, derive=self._derive if self.is_backward else None)
+
+        takes_statistics = self.is_backward or "G" in self.flags
+        return [data_set(1)] if takes_statistics else [data_set(1), data_set(named_fills.FAR_MEAN)]
+
+    def varied_input(self, fill: str) -> str:
+        return "diff_dst" if self.is_backward and fill == "special" else "src"
+
+    def expect(self, inputs: Tensors, exact: bool) -> Iterator[Expectation]:
+        outputs = [name for name, spec in self.tensors().items() if spec.role.is_written]
+        # Each value of a channel may be a denormal taken for zero, and is divided by the deviation.
+        flushed = SMALLEST_NORMAL * 4 * self._values_per_channel() / min(1, sqrt(self.eps) or 1)
+        for some, channels in self._channels(inputs):
+            if self.is_backward:
+                found = channels.backward(self.has_relu, constant="G" in self.flags)
+            else:
+                found = channels.forward(self.has_relu)
+            for name, (values, bound) in found.items():
+                if name in outputs:
+                    axis = min(1, values.ndim - 1)
+                    yield Expectation(name, values, bound + flushed, some.start, axis)
+
+    def _derive(self, drawn: Tensors) -> Tensors:
+        """A backward pass gets the true statistics, and no gradient where the relu is in doubt."""
+        derived = {name: drawn[name].copy() for name in ("mean", "variance", "diff_dst")}
+        unknown = () if "G" in self.flags else ("mean", "variance")
+        for some, channels in self._channels({n: v for n, v in drawn.items() if n not in unknown}):
+            derived["mean"][some], derived["variance"][some] = channels.mean, channels.variance
+            if self.has_relu:
+                values, bound = channels.before_relu()
+                gradient = derived["diff_dst"][:, some]
+                # A kernel may mask by a product, which would keep a NaN.
+                masked = (values < 0) & ~np.isfinite(gradient)
+                gradient[masked | (np.abs(values) <= 4 * bound)] = 0
+        return derived
+
+    def _channels(self, tensors: Tensors) -> Iterator[tuple[slice, Channels]]:
+        for some in chunks(self.shape.ic, self._values_per_channel()):
+            part = {
+                n: each[some] if each.ndim == 1 else each[:, some] for n, each in tensors.items()
+            }
+            yield some, Channels(part, self.eps)
+
+    def _values_per_channel(self) -> int:
+        return self.shape.mb * prod(self.shape.spatial)
+
+    def skip_reason(self) -> str:
+        if not self.shape.mb and self.dir != "FWD_I":
+            return "Case not supported: an empty batch has no statistics"
+        return super().skip_reason()
+
+
+def _channels_apart(rng: np.random.Generator, shape: tuple[int, ...], mean: float) -> Array:
+    """Dense data, with a spread and a mean of about `mean` that differ from channel to channel."""
+    values = fills.dense(rng, shape)
+    spread, centre = (
+        reference.per_channel(each, values) for each in fills.dense(rng, (2, shape[1]))
+    )
+    values *= spread.astype(np.float32)
+    values += (centre * mean).astype(np.float32)
+    return values

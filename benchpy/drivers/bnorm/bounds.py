@@ -1,0 +1,92 @@
+"""The outputs of batch normalization, each with the error that f32 arithmetic may leave in it."""
+
+import numpy as np
+
+from benchpy.numerics.bounds import UNIT_ROUNDOFF, sum_bound
+from benchpy.numerics.expectation import Tensors
+from benchpy.reference import bnorm as reference
+from benchpy.reference.bnorm import channel_sums, per_channel
+from benchpy.tensors.dtypes import Array
+
+Bounded = tuple[Array, Array]
+
+# Of one element: the sum with eps, a square root, a division, a subtraction, two products and an
+# addition, and one to spare for a reciprocal.
+_ELEMENT_ERROR = 8 * UNIT_ROUNDOFF
+
+
+class Channels:
+    """Some channels of the inputs. Statistics that are not among them are computed."""
+
+    def __init__(self, tensors: Tensors, eps: float) -> None:
+        self._tensors, self._eps, src = tensors, eps, tensors["src"]
+        self._count = max(1, reference.values_per_channel(src))
+        zeros = np.zeros(src.shape[1])
+        self._scale, self._shift = tensors.get("scale", zeros + 1), tensors.get("shift", zeros)
+        self._mean_error = self._variance_error = zeros
+        if "mean" in tensors:
+            self.mean, self.variance = tensors["mean"], tensors["variance"]
+        else:
+            self.mean, self.variance = reference.statistics(src)
+            self._mean_error = sum_bound(
+                self.mean, channel_sums(abs(src)) / self._count, self._count
+            )
+            # Deviations from a mean that is off by d have a variance larger by d^2.
+            self._variance_error = sum_bound(self.variance, self.variance, self._count)
+            self._variance_error += self._mean_error**2
+        self._normalized = reference.normalize(src, self.mean, self.variance, eps)
+        self._deviation = np.sqrt(self.variance.astype(np.float64) + eps)
+        # Kernels may fold the mean into the shift, and so round it at its own size.
+        self._offset = np.abs(self.mean) / self._deviation
+
+    def before_relu(self) -> Bounded:
+        values = reference.forward(self._normalized, self._scale, self._shift)
+        gain = np.abs(self._scale)
+        relative = _ELEMENT_ERROR + self._variance_error / (2 * self._deviation**2)
+        absolute = gain * (self._mean_error / self._deviation + _ELEMENT_ERROR * self._offset)
+        absolute += _ELEMENT_ERROR * np.abs(self._shift)
+        bound = reference.forward(np.abs(self._normalized), gain * relative, absolute)
+        if "src_add" in self._tensors:
+            values += self._tensors["src_add"]
+            bound += _ELEMENT_ERROR * np.abs(self._tensors["src_add"])
+        return values, bound
+
+    def forward(self, relu: bool) -> dict[str, Bounded]:
+        values, bound = self.before_relu()
+        return {
+            "dst": (np.maximum(values, 0) if relu else values, bound),
+            "mean": (self.mean, self._mean_error),
+            "variance": (self.variance, self._variance_error),
+        }
+
+    def backward(self, relu: bool, constant: bool) -> dict[str, Bounded]:
+        gradient, count = self._tensors["diff_dst"], self._count
+        # What passes the relu or not as a rounding decides. The fills leave none, but a net may.
+        doubtful = np.zeros((1,) * gradient.ndim)
+        if relu:
+            values, error = self.before_relu()
+            doubtful = np.where(np.abs(values) < error, np.abs(gradient), 0)
+            gradient = np.where(values > 0, gradient, 0)
+        diff_src, diff_scale, diff_shift = reference.backward(
+            self._normalized, gradient, self.variance, self._eps, self._scale, constant
+        )
+        size = np.abs(gradient, dtype=np.float64)
+        reach = np.abs(self._normalized) + per_channel(self._offset, gradient)
+        scale_error = sum_bound(diff_scale, channel_sums(size * reach), count)
+        shift_error = sum_bound(diff_shift, channel_sums(size), count)
+        if doubtful.any():
+            scale_error += channel_sums(doubtful * reach)
+            shift_error += channel_sums(doubtful)
+        bound = _ELEMENT_ERROR * size + doubtful
+        if not constant:
+            # The two sums enter each element with their own errors, and are rounded there again.
+            slope = (scale_error + 2 * _ELEMENT_ERROR * np.abs(diff_scale)) / count
+            level = (shift_error + _ELEMENT_ERROR * np.abs(diff_shift)) / count
+            bound += reference.forward(reach, slope, level)
+        bound *= per_channel(np.abs(self._scale) / self._deviation, bound)
+        return {
+            "diff_src": (diff_src, bound),
+            "diff_src_add": (gradient.astype(np.float64), doubtful),
+            "diff_scale": (diff_scale, scale_error),
+            "diff_shift": (diff_shift, shift_error),
+        }

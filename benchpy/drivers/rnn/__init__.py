@@ -1,0 +1,328 @@
+"""Recurrent networks."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from math import prod, sqrt
+from operator import methodcaller
+
+import numpy as np
+
+from benchpy.drivers.base.fuzz_choices import FuzzChoices, Sample
+from benchpy.drivers.base.problem import Problem, attribute_options, size_option
+from benchpy.drivers.rnn import shape as rnn_shape
+from benchpy.drivers.rnn import types as rnn_types
+from benchpy.drivers.rnn.shape import RnnShape
+from benchpy.grammar.attributes import Attributes
+from benchpy.grammar.options import option
+from benchpy.grammar.values import BOOLEAN, TAG, choice, letters, per_tensor
+from benchpy.numerics.bounds import OPERAND_ERRORS, UNIT_ROUNDOFF
+from benchpy.numerics.expectation import DataSet, Expectation, Tensors
+from benchpy.numerics.tracked import Tracked
+from benchpy.reference import rnn as reference
+from benchpy.reference.rnn_cells import WHOLE, Storage
+from benchpy.tensors import fills, tags
+from benchpy.tensors.dtypes import Array, is_integer
+from benchpy.tensors.layout import Layout
+from benchpy.tensors.spec import Role, TensorSpec
+
+_GATES = {
+    "VANILLA_RNN": 1,
+    "VANILLA_LSTM": 4,
+    **dict.fromkeys(("VANILLA_GRU", "LBR_GRU", "VANILLA_AUGRU", "LBR_AUGRU"), 3),
+}
+_PASSES = choice("FWD_I", "FWD_D", "BWD_DW")
+_SCALING = choice("common", "per_oc")
+_PRINTING_ORDER = (
+    *("rnn", "prop", "cfg", "tag", "alg", "direction", "activation", "skip-nonlinear", "flags"),
+    *("with-peephole", "with-projection", "scaling", "scaling-proj", "trivial-strides"),
+)
+# The reference keeps about this many float64 arrays for each gate of each step.
+_ARRAYS_PER_GATE = 16
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rnn(Problem):
+    """Recurrent networks: vanilla, LSTM and four kinds of GRU, stacked, in either direction."""
+
+    driver = "rnn"
+    descriptor_help = rnn_shape.HELP
+    descriptor_keys = rnn_shape.KEYS
+    examples = (
+        "--alg=VANILLA_LSTM l2t25mb32sic512",
+        "--prop=FWD_I,BWD_DW --alg=VANILLA_GRU,LBR_GRU --direction=concat l2t5mb4sic24",
+    )
+
+    shape: RnnShape
+    prop: str = option(_PASSES, "FWD_I", "The pass.")
+    cfg: str = option(choice(*rnn_types.CONFIGURATIONS), "f32", "The data types.")
+    tag: tuple[str, ...] = option(
+        per_tensor(TAG, "SRC", "WEI", "DST"),
+        (tags.ANY,) * 3,
+        "The layouts of src_layer, of both weights, and of dst_layer.",
+        always_printed=True,
+    )
+    alg: str = option(choice(*_GATES), "VANILLA_RNN", "The cell.")
+    with_peephole: bool = option(BOOLEAN, False, "LSTM gates see the cell state.")
+    with_projection: bool = option(BOOLEAN, False, "An LSTM's output is projected to dic.")
+    scaling: str = option(_SCALING, "common", "Of int8 weights.")
+    scaling_proj: str = option(_SCALING, "common", "Of int8 projection weights.")
+    direction: str = option(
+        choice("left2right", "right2left", "concat", "sum"), "left2right", "The last two run both."
+    )
+    activation: str = option(
+        choice("RELU", "LOGISTIC", "TANH", "UNDEF"), "RELU", "Of VANILLA_RNN. RELU has slope 0.9."
+    )
+    skip_nonlinear: bool = option(BOOLEAN, False, "true skips the case.")
+    trivial_strides: bool = option(BOOLEAN, True, "false leaves gaps in src_layer and dst_layer.")
+    flags: str = option(letters("O"), "", "O overwrites the weights' gradients instead of adding.")
+    l_override: int = size_option("l")
+    t_override: int = size_option("t")
+    mb_override: int = size_option("mb")
+    attributes: Attributes = attribute_options()
+
+    @classmethod
+    def read_shape(cls, descriptor: str) -> RnnShape:
+        return RnnShape.read(descriptor)
+
+    @classmethod
+    def sample(cls, choices: FuzzChoices) -> Sample:
+        cell = choices.pick("alg", (*_GATES, "VANILLA_RNN", "VANILLA_LSTM", "VANILLA_LSTM"))
+        attends, is_lstm = "AUGRU" in cell, cell == "VANILLA_LSTM"
+        options: dict[str, object] = {
+            "prop": choices.word("prop", "FWD_I FWD_D BWD_DW BWD_DW"),
+            "alg": cell,
+            "direction": choices.word(
+                "direction", "left2right" + " right2left concat sum" * (not attends)
+            ),
+            "tag": choices.word("tag", "any any any tnc:ldigo:tnc ntc:ldgoi:ntc"),
+            "flags": choices.pick("flags", ("", "O")),
+            "with_peephole": is_lstm and choices.pick("peephole", (False, False, True)),
+            "with_projection": is_lstm and choices.pick("projection", (False, False, True)),
+        }
+        options["cfg"] = choices.pick(
+            "cfg",
+            ("f32",) * 16 + rnn_types.CONFIGURATIONS[: 5 if options["prop"] == "BWD_DW" else None],
+        )
+        if "8" in str(options["cfg"]):
+            options["scaling"] = options["scaling_proj"] = choices.word("scaling", "common per_oc")
+        if cell == "VANILLA_RNN":
+            options["activation"] = choices.word("activation", "RELU TANH LOGISTIC")
+        if options["tag"] != tags.ANY:
+            options["trivial_strides"] = not choices.flag("gaps")
+        layers, steps, dic = (
+            1 if attends else choices.size("l", 3),
+            choices.size("t", 5),
+            choices.size("dic", 70),
+        )
+        slc = dic if layers > 1 else choices.size("slc", 70)
+        dhc = choices.size("dhc", 70) if options["with_projection"] else dic
+        sic = (
+            choices.size("sic", 70)
+            if steps == 1 and "GRU" not in cell and choices.flag("own sic")
+            else dic
+        )
+        mb = choices.size("mb", 20)
+        return Sample(options, f"l{layers}t{steps}mb{mb}sic{sic}slc{slc}dhc{dhc}dic{dic}")
+
+    @property
+    def gates(self) -> int:
+        return _GATES[self.alg]
+
+    @property
+    def directions(self) -> int:
+        return 2 if self.direction in ("concat", "sum") else 1
+
+    @property
+    def is_backward(self) -> bool:
+        return self.prop == "BWD_DW"
+
+    @property
+    def quantization(self) -> rnn_types.Quantization | None:
+        return rnn_types.quantization(self.cfg)
+
+    def weight_scales(self, name: str) -> Array:
+        """What int8 weights were multiplied by, as in benchdnn; it broadcasts against them."""
+        is_projection = name == "weights_projection"
+        shape = (self.shape.dic,) if is_projection else (self.gates, self.shape.dhc)
+        shape = (
+            shape if (self.scaling_proj if is_projection else self.scaling) == "per_oc" else (1,)
+        )
+        return (64 * (1 + np.arange(prod(shape)) / prod(shape))).astype(np.float32).reshape(shape)
+
+    def shifts_in(self, name: str) -> int:
+        """As in oneDNN, the sum of two directions is that of their int8 states, shifts and all."""
+        return 2 if name == "dst_layer" and self.direction == "sum" else 1
+
+    def is_valid(self) -> bool:
+        shape, is_lstm = self.shape, self.alg == "VANILLA_LSTM"
+        return not (
+            (shape.dhc != shape.dic and not self.with_projection)
+            or (shape.l > 1 and shape.slc != shape.dic)
+            or ((shape.t > 1 or "GRU" in self.alg) and shape.sic != shape.dic)
+            or ("AUGRU" in self.alg and (shape.l > 1 or self.direction != "left2right"))
+            or ((self.with_peephole or self.with_projection) and not is_lstm)
+            or (not self.trivial_strides and tags.ANY in self.tag[::2])
+            or (self.alg == "VANILLA_RNN" and self.activation == "UNDEF")
+        )
+
+    def has_types(self) -> bool:
+        return not (self.quantization and self.is_backward)
+
+    def skip_reason(self) -> str:
+        own = "Case not supported: --skip-nonlinear" if self.skip_nonlinear else ""
+        return super().skip_reason() or own
+
+    def forward_tensors(self) -> dict[str, TensorSpec]:
+        s, stacks = self.shape, (self.shape.l, self.directions)
+        lstm, width = self.alg == "VANILLA_LSTM", s.dic * (1 + (self.direction == "concat"))
+        shapes = {
+            "src_layer": (s.t, s.mb, s.slc),
+            "src_iter": (*stacks, s.mb, s.sic),
+            "src_iter_c": (*stacks, s.mb, s.dhc) * lstm,
+            "attention": (s.t, s.mb, 1) * ("AUGRU" in self.alg),
+            "weights_layer": (*stacks, s.slc, self.gates, s.dhc),
+            "weights_iter": (*stacks, s.sic, self.gates, s.dhc),
+            "weights_peephole": (*stacks, 3, s.dhc) * self.with_peephole,
+            "weights_projection": (*stacks, s.dhc, s.dic) * self.with_projection,
+            "bias": (*stacks, self.gates + self.alg.startswith("LBR"), s.dhc),
+            "dst_layer": (s.t, s.mb, width),
+            "dst_iter": (*stacks, s.mb, s.dic),
+            "dst_iter_c": (*stacks, s.mb, s.dhc) * lstm,
+        }
+        src, weights, dst = self.tag
+        layouts = {"src_layer": src, "dst_layer": dst, "weights_projection": tags.ANY}
+        layouts |= {"weights_layer": weights, "weights_iter": weights}
+        specs = {
+            name: TensorSpec(
+                Role.OUTPUT if name.startswith("dst") else Role.INPUT,
+                shape,
+                rnn_types.type_of(self.cfg, name),
+                layouts.get(name, "abx"),
+            )
+            for name, shape in shapes.items()
+            if shape
+        }
+        if not self.trivial_strides:
+            specs |= {name: _with_gaps(specs[name]) for name in ("src_layer", "dst_layer")}
+        return specs
+
+    def own_tensors(self) -> dict[str, TensorSpec]:
+        forward = self.forward_tensors()
+        if not self.is_backward:
+            return forward
+        specs = {name: spec for name, spec in forward.items() if spec.role is Role.INPUT}
+        for name, spec in forward.items():
+            if name.startswith(("weights", "bias")):
+                role = Role.OUTPUT if self.flags else Role.ACCUMULATOR
+                # As in benchdnn, the weights' tag does not bind their gradients.
+                spec = spec._replace(tag=tags.ANY) if len(spec.shape) == 5 else spec
+            else:
+                role = Role.INPUT if spec.role is Role.OUTPUT else Role.OUTPUT
+            specs[f"diff_{name}"] = spec._replace(role=role, dtype="f32")
+        return specs
+
+    def ops(self) -> int:
+        """The matrix products, as in benchdnn."""
+        s = self.shape
+        cell = 2 * s.mb * s.dhc * (self.gates * (s.sic + s.slc) + s.dic * self.with_projection)
+        return self.directions * s.l * s.t * cell * (1 + self.is_backward)
+
+    def words(self, defaults_too: bool = False) -> list[str]:
+        def place(word: str) -> int:
+            name = word[2:].partition("=")[0]
+            return _PRINTING_ORDER.index(name) if name in _PRINTING_ORDER else len(_PRINTING_ORDER)
+
+        *options, descriptor = super().words(defaults_too)
+        return [*sorted(options, key=place), descriptor]
+
+    def perf_columns(self) -> dict[str, str]:
+        layouts = ":".join(map(tags.expand, self.tag, (3, 5, 3)))
+        columns = {"prop": self.prop, "cfg": self.cfg, "stag": layouts, "alg": self.alg}
+        return columns | {"activation": self.activation, "direction": self.direction}
+
+    def reference_bytes(self) -> int:
+        s = self.shape
+        # A step's Python objects weigh as much as a few hundred elements.
+        gates = self.directions * s.l * s.t * self.gates * (s.mb * max(s.dhc, s.dic) + 200)
+        tensors = sum(prod(spec.shape) for spec in self.tensors().values())
+        return 8 * (_ARRAYS_PER_GATE * gates + 6 * tensors)
+
+    def data_sets(self) -> list[DataSet]:
+        """Dense weights, scaled so that gates use their whole bend but states do not explode."""
+        special = {
+            "weights_layer": fills.scaled(1 / sqrt(self.shape.slc)),
+            "weights_iter": fills.scaled(0.5 / sqrt(self.shape.sic)),
+            "weights_projection": fills.scaled(1 / sqrt(self.shape.dhc)),
+            "attention": fills.scaled(0.5, signed=False),
+        }
+        usual = fills.scaled(0.5)
+        quantized = {
+            name: partial(self._quantized, name, special.get(name, usual))
+            for name, spec in self.tensors().items()
+            if is_integer(spec.dtype)
+        }
+        return [DataSet(usual, special | quantized)]
+
+    def varied_input(self, fill: str) -> str:
+        return "diff_dst_layer" if self.is_backward and fill == "special" else "src_layer"
+
+    def expect(self, inputs: Tensors, exact: bool) -> Iterator[Expectation]:
+        specs = self.tensors()
+        # Under `--attr-fpmath`, any rounding counts as one of the narrower type.
+        coarseness = max(1, OPERAND_ERRORS[self.fpmath] / UNIT_ROUNDOFF)
+        given = {
+            n: self._real(n, each) for n, each in inputs.items() if specs[n].role is Role.INPUT
+        }
+        compute = reference.backward if self.is_backward else reference.forward
+        cell = (self.alg, self.activation, self.direction, self._storage())
+        for name, found in compute(given, *cell).items():
+            if name in inputs:
+                found = found + Tracked.accumulator(inputs[name], self.shape.t * self.shape.mb)
+            values, bound = found.values, found.bound * coarseness
+            if (quantization := self.quantization) and name != "dst_iter_c":
+                shifts = self.shifts_in(name)
+                values, bound = quantization.levels(values, shifts), bound * quantization.scale
+                if not is_integer(specs[name].dtype):
+                    values = quantization.values(values, shifts)
+                    bound = bound / quantization.scale + 2 * UNIT_ROUNDOFF * np.abs(values)
+            yield Expectation(name, values, bound)
+
+    def _storage(self) -> Storage:
+        if quantization := self.quantization:
+            return Storage(
+                lambda h: h.snapped(lambda x: quantization.values(quantization.levels(x)))
+            )
+        dtype = rnn_types.type_of(self.cfg, "src_layer")
+        if dtype == "f32":
+            return WHOLE
+        narrowed = methodcaller("narrowed", *rnn_types.NARROW_FLOATS[dtype])
+        return Storage(narrowed, narrowed)
+
+    def _real(self, name: str, values: Array) -> Tracked:
+        """What an input stands for."""
+        if not (quantization := self.quantization):
+            return Tracked(values)
+        if not is_integer(rnn_types.type_of(self.cfg, name)):
+            return self._storage().state(Tracked(values)) if name == "src_iter" else Tracked(values)
+        if name.startswith("weights"):
+            return Tracked.converted(values / self.weight_scales(name).astype(np.float64))
+        return Tracked.converted(quantization.values(values.astype(np.float64)))
+
+    def _quantized(
+        self, name: str, fill: fills.Fill, rng: np.random.Generator, shape: tuple[int, ...]
+    ) -> Array:
+        assert self.quantization
+        if name.startswith("weights"):
+            levels: Array = np.rint(fill(rng, shape) * self.weight_scales(name))
+            return levels.clip(-127, 127).astype(np.int8)
+        return self.quantization.levels(fill(rng, shape)).astype(np.int16)
+
+
+def _with_gaps(spec: TensorSpec) -> TensorSpec:
+    """One unused element after each slice along the outermost axis in memory."""
+    if spec.tag == tags.ANY or (layout := Layout.from_tag(spec.tag, spec.shape)).is_blocked:
+        return spec
+    strides = [digits[0].stride for digits in layout.dim_blocks]
+    strides[tags.LETTERS.index(tags.expand(spec.tag, len(strides))[0])] += 1
+    return spec._replace(strides=tuple(strides))

@@ -1,0 +1,1 @@
+"""Checking a kernel's outputs against the reference."""

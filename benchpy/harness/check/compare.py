@@ -1,0 +1,106 @@
+"""Element by element: is each output within its own bound of the reference?"""
+
+from dataclasses import dataclass, field
+from math import inf
+from typing import NamedTuple
+
+import numpy as np
+
+from benchpy.numerics.expectation import Expectation
+from benchpy.tensors.dtypes import Array
+from benchpy.tensors.memory import JUNK, POISON
+
+MOST_SHOWN = 10
+_PRESETS = [0x01010101 * byte for byte in (POISON, JUNK)]
+
+
+class Mismatch(NamedTuple):
+    ratio: float
+    output: str
+    flat_index: int
+    position: tuple[int, ...]
+    expected: float
+    got: float
+    bound: float
+
+    def __str__(self) -> str:
+        """benchdnn's line, with the bound added."""
+        difference = abs(self.got - self.expected)
+        return (
+            f"[{self.flat_index:4}][{self.output.upper()}][{':'.join(map(str, self.position))}] "
+            f"exp_f32:{self.expected:12.9g} exp:{self.expected:12.9g} got:{self.got:12.9g} "
+            f"diff:{difference:8g} rdiff:{difference / (abs(self.expected) or 1):8g} "
+            f"bound:{self.bound:8g}"
+        )
+
+
+@dataclass
+class ErrorTally:
+    """The tally over all the pieces that `add` has seen."""
+
+    total: int = 0
+    errors: int = 0
+    # The worst error as a share of its bound.
+    error_ratio: float = 0.0
+    worst: list[Mismatch] = field(default_factory=list)
+    zeros_would_pass: bool = True
+    # The outputs with wrong elements that still hold what the harness put there.
+    unwritten: set[str] = field(default_factory=set)
+
+    def include(self, passed: "ErrorTally") -> None:
+        self.total += passed.total
+        self.error_ratio = max(self.error_ratio, passed.error_ratio)
+        self.zeros_would_pass &= passed.zeros_would_pass
+
+    def report(self) -> str:
+        hints = (
+            f"elements of {name} were not written, or were computed from what it held before"
+            for name in sorted(self.unwritten)
+        )
+        return "\n".join([*map(str, self.worst), *hints])
+
+    def add(self, expected: Expectation, output: Array) -> None:
+        values, bound = expected.values, expected.bound
+        got = output[expected.region]
+        assert got.shape == values.shape
+        self.total += values.size
+        if not values.size:
+            return
+        self.zeros_would_pass = self.zeros_would_pass and bool(np.all(np.abs(values) <= bound))
+        ratios = _error_ratios(got, values, bound)
+        largest = float(ratios.max())
+        if not largest <= 1:
+            # 0/0 and inf - inf are no errors. Any other NaN is the worst of them.
+            ratios[np.isnan(ratios)] = inf
+            ratios[(got == values) | (np.isnan(got) & np.isnan(values))] = 0
+            ratios[~np.isfinite(got) & expected.may_be_non_finite] = 0
+            largest = float(ratios.max())
+        if largest > 1:
+            self._record(expected, output, ratios)
+        self.error_ratio = max(self.error_ratio, largest)
+
+    def _record(self, expected: Expectation, output: Array, ratios: Array) -> None:
+        got, flat = output[expected.region], ratios.ravel()
+        wrong = np.flatnonzero(flat > 1)
+        self.errors += len(wrong)
+        # A narrow type holds the same bits too often by chance.
+        if got.dtype == np.float32 and np.isin(got.flat[wrong].view(np.uint32), _PRESETS).any():
+            self.unwritten.add(expected.output)
+        bounds = np.broadcast_to(expected.bound, got.shape)
+        for index in wrong[np.argsort(-flat[wrong], kind="stable")[:MOST_SHOWN]].tolist():
+            at = tuple(map(int, np.unravel_index(index, got.shape)))
+            whole = tuple(i + expected.first * (dim == expected.axis) for dim, i in enumerate(at))
+            place = int(np.ravel_multi_index(whole, output.shape)), whole
+            numbers = float(expected.values[at]), float(got[at]), float(bounds[at])
+            self.worst.append(Mismatch(float(flat[index]), expected.output, *place, *numbers))
+        self.worst = sorted(self.worst, key=lambda each: -each.ratio)[:MOST_SHOWN]
+
+
+def _error_ratios(got: Array, values: Array, bound: Array | float) -> Array:
+    ratios = np.empty_like(values, np.float64)
+    with np.errstate(all="ignore"):
+        ratios[...] = got
+        ratios -= values
+        np.abs(ratios, out=ratios)
+        ratios /= bound
+    return ratios

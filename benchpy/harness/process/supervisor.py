@@ -1,0 +1,171 @@
+"""Starting, watching and ending one worker."""
+
+import json
+import os
+import select
+import shutil
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+from time import monotonic
+from typing import Any
+
+from benchpy.errors import InputError, quoted
+from benchpy.harness import PROTOCOL
+from benchpy.harness.process.crash_record import CrashRecord
+
+# A user's file may compile its kernel when it is imported.
+_LONGEST_START = 300.0
+_OTHER = "native@"
+_DEFAULT_ENVIRONMENT = {
+    # Idle OpenBLAS threads would spin for 100 ms after a reference, just when timing starts.
+    "OPENBLAS_THREAD_TIMEOUT": "4",
+    # References make many temporaries of a few MB. Reusing them saves the page faults.
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(128 << 20),
+}
+
+
+class WorkerLost(Exception):
+    """The worker died or was silent for too long. The message is the case's reason."""
+
+    # The buffer at which it faulted, and the data set that it was working on, where known.
+    fault = ""
+    data_set: tuple[str, int] | None = None
+
+
+class Worker:
+    """A process for one back end, started again whenever it has been lost."""
+
+    def __init__(self, backend: str, threads: int, isa: str = "") -> None:
+        self.backend, self.threads, self.isa = backend, threads, isa
+        # Whether the process has yet to finish a request, so nothing can have damaged it.
+        self.is_fresh = True
+        self.is_paused = False
+        self._process: subprocess.Popen[bytes] | None = None
+        self._greeting: dict[str, Any] = {}
+
+    def launch(self) -> None:
+        """Start the process without waiting for it."""
+        python, backend, environment = _interpreter(self.backend)
+        self._crash_record = CrashRecord.create()
+        descriptor = self._crash_record.descriptor
+        arguments = [backend, str(self.threads), self.isa, str(descriptor)]
+        try:
+            self._process = subprocess.Popen(
+                # -P: the current directory must not shadow the package.
+                [python, "-P", "-m", "benchpy.harness.worker", *arguments],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                bufsize=0,
+                pass_fds=[descriptor],
+                env=_DEFAULT_ENVIRONMENT | environment | {"OMP_NUM_THREADS": str(self.threads)},
+                start_new_session=True,  # Ctrl-C is the parent's to handle.
+            )
+        except OSError as error:
+            self._crash_record.close()
+            raise InputError(f"--backend={self.backend}: {error.strerror}") from error
+        self.is_fresh, self.is_paused, self._greeting = True, False, {}
+
+    def greeting(self) -> dict[str, Any]:
+        """What the worker says once its back end is loaded. Raises InputError if it cannot be."""
+        if not self._process:
+            self.launch()
+        if not self._greeting:
+            try:
+                greeting = self._receive(_LONGEST_START)
+            except WorkerLost as error:
+                hint = "; is it a Python with benchpy installed?" * self.backend.startswith(_OTHER)
+                raise InputError(
+                    f"--backend={self.backend}: while loading, {error}{hint}"
+                ) from None
+            if "error" in greeting or greeting.get("protocol") != PROTOCOL:
+                self.close()
+                mismatch = (
+                    f"--backend={self.backend}: its benchpy is too old or too new for this one"
+                )
+                raise InputError(greeting.get("error", mismatch))
+            self._greeting = greeting
+        return self._greeting
+
+    def ask(self, method: str, timeout: float, **arguments: Any) -> dict[str, Any]:
+        try:
+            self.greeting()
+        except InputError as error:
+            raise WorkerLost(str(error)) from None
+        assert self._process and self._process.stdin
+        self._set_paused(False)
+        with suppress(BrokenPipeError):  # The missing reply tells how it died.
+            self._process.stdin.write(json.dumps([method, arguments]).encode() + b"\n")
+        return self._receive(timeout)
+
+    def pause(self) -> None:
+        """Stop all its threads until the next request."""
+        self._set_paused(True)
+
+    def close(self) -> int:
+        """Kill the worker and whatever it started; return its exit status."""
+        if not self._process:
+            return 0
+        with self._process as process, suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        self._process = None
+        self._crash_record.close()
+        return process.returncode
+
+    def _set_paused(self, paused: bool) -> None:
+        if self._process and self.is_paused != paused:
+            with suppress(ProcessLookupError):
+                os.killpg(self._process.pid, signal.SIGSTOP if paused else signal.SIGCONT)
+            self.is_paused = paused
+
+    def _lost(self, reason: str = "") -> WorkerLost:
+        fault, data_set = self._crash_record.fault(), self._crash_record.data_set()
+        cause = _cause_of_death(self.close())
+        error = WorkerLost(reason or cause)
+        error.fault, error.data_set = fault, data_set
+        return error
+
+    def _receive(self, timeout: float) -> dict[str, Any]:
+        assert self._process and self._process.stdout
+        pipe, line = self._process.stdout, b""
+        deadline = monotonic() + timeout
+        while not line.endswith(b"\n"):
+            # In steps, because a child of a dead worker may hold the pipe open.
+            step = min(max(deadline - monotonic(), 0), 1)
+            if select.select([pipe], [], [], step)[0]:
+                if chunk := pipe.read(1 << 16):
+                    line += chunk
+                    continue
+                with suppress(subprocess.TimeoutExpired):
+                    self._process.wait(1)
+                raise self._lost()
+            if self._process.poll() is not None:
+                raise self._lost()
+            if monotonic() >= deadline:
+                raise self._lost(f"timed out after {timeout:.3g} s")
+        with suppress(ValueError):
+            if isinstance(reply := json.loads(line), dict):
+                return reply
+        raise self._lost(f"it answered {quoted(line.decode(errors='replace').strip())}")
+
+
+def _interpreter(backend: str) -> tuple[str, str, dict[str, str]]:
+    """The Python that runs a back end, the back end's name there, and the environment."""
+    if not backend.startswith(_OTHER):
+        return sys.executable, backend, dict(os.environ)
+    if not (python := shutil.which(os.path.expanduser(backend.removeprefix(_OTHER)))):  # noqa: PTH111
+        raise InputError(
+            f"--backend={backend}: no such program; name a Python, as .venv/bin/python"
+        )
+    # These would make it import this benchpy, not its own.
+    own = ("PYTHONPATH", "PYTHONHOME")
+    return python, "native", {name: text for name, text in os.environ.items() if name not in own}
+
+
+def _cause_of_death(status: int) -> str:
+    if status >= 0:
+        return f"crashed: exit status {status}"
+    names = {each.value: each.name for each in signal.Signals}
+    return f"crashed: {names.get(-status, f'signal {-status}')}"

@@ -1,0 +1,256 @@
+/* Direct convolution, forward and backward for data, with channels last.
+ *
+ * A tile is six pixels of one region by one panel of out channels. A task is one box of pixels
+ * by as many panels as fit in the L2 cache together: the weights stream from there, while a
+ * tile's inputs stay in L1 from panel to panel. If even one panel is too large, the box is swept
+ * once per chunk of in channels. With an epilogue, a tile's last sums go to it through L1. */
+#include "common/convert.h"
+#include "common/epilogue.h"
+#include "common/parallel.h"
+#include "conv_shape.h"
+#include "matmul/product.h"
+#include "matmul/tile.h"
+
+/* Panels are described ahead of the sweep, this many at a time. */
+#define MOST_PANELS 64
+#define LINE_ROWS (4 * TILE_ROWS)
+#define FINISHED_COLUMNS 256
+#define WIDEST (TILE_VECTORS * LANES)
+
+typedef struct {
+    const Conv *conv;
+    int64_t first_channel, channels;
+    bool finishes; /* this is the last chunk, and there is an epilogue */
+    int panel_count;
+    Panel panels[MOST_PANELS];
+    int64_t dst_channels[MOST_PANELS];
+    int runs[MOST_PANELS]; /* see run_of_panels */
+} Sweep;
+
+static int64_t tap_size(const Conv *conv) {
+    return (conv->arrangement == LANEWISE ? 1 : conv->shape.in_channels) * conv->shape.panel_width;
+}
+
+/* With few channels, neighbouring taps join the channels in one long inner loop. */
+static void set_loops(Tile *tile, const Sweep *sweep, const Region *region) {
+    const ConvShape *shape = &sweep->conv->shape;
+    int64_t in_pixel = in_pixel_size(shape);
+    for (int i = 0; i < 3; i++) {
+        Loop taps = region->taps[i];
+        tile->loops[i] =
+            (Loop){taps.count, taps.in_step * in_pixel, taps.out_step * tap_size(sweep->conv)};
+    }
+    int64_t step = tile->arrangement == BROADCAST ? 1
+                   : tile->arrangement == DOTS    ? LANES
+                                                  : sweep->channels;
+    tile->loops[3] = (Loop){sweep->channels / step, step, step * shape->panel_width};
+    if (turns(region->taps, 3))
+        tighten(tile->loops, 4);
+}
+
+/* With one tap, evenly spaced pixels are the rows of a plain product. Few channels make that light
+ * work for the memory that it touches, so it fetches the next rows' inputs and outputs meanwhile.
+ */
+static void multiply_line(const Sweep *sweep, const Region *region, Loop line) {
+    const ConvShape *shape = &sweep->conv->shape;
+    int64_t in_pixel = in_pixel_size(shape);
+    int64_t out_pixel = out_pixel_size(shape);
+    Product product = {.depth = sweep->channels,
+                       .accumulates = sweep->first_channel > 0,
+                       .a_pitch = line.in_step * in_pixel,
+                       .b_pitch = shape->panel_width,
+                       .c_pitch = line.out_step * out_pixel};
+    bool reads_all = product.a_pitch == sweep->channels;
+    bool writes_all = line.out_step == 1 && sweep->panel_count == panel_count(shape);
+    const Epilogue *epilogue = &sweep->conv->epilogue;
+    /* Narrower outputs are no light work for their memory. */
+    writes_all &= !sweep->finishes || type_bytes(epilogue->type) == sizeof(float);
+    float *const target = sweep->finishes && writes_all ? epilogue->dst : sweep->conv->out;
+    _Alignas(64) float sums[LINE_ROWS][WIDEST];
+    int64_t blocks = ceil_div(line.count, LINE_ROWS), row_step = product.c_pitch;
+    product.c_pitch = sweep->finishes ? WIDEST : row_step;
+    for (int64_t row = 0; row < line.count; row += product.rows, blocks--) {
+        product.rows = blocks > 1 ? LINE_ROWS : line.count - row;
+        const float *in = sweep->conv->in + region->in * in_pixel + row * product.a_pitch;
+        int64_t out = region->out * out_pixel + row * row_step;
+        int64_t in_share = reads_all * product.rows * in_pixel / sweep->panel_count;
+        int64_t out_share = writes_all * product.rows * out_pixel / sweep->panel_count;
+        for (int p = 0; p < sweep->panel_count; p++) {
+            Panel panel = sweep->panels[p];
+            product.columns = panel.columns;
+            product.a = in + panel.a_shift;
+            product.b = panel.b;
+            product.bias = panel.bias;
+            product.c = sweep->finishes ? sums[0] : target + out + panel.c_shift;
+            product.next_a = (Upcoming){in + product.rows * in_pixel + p * in_share, in_share};
+            if (writes_all)
+                product.next_b =
+                    (Upcoming){target + out + product.rows * out_pixel + p * out_share, out_share};
+            multiply_panel(&product);
+            if (!sweep->finishes)
+                continue;
+            int64_t places[LINE_ROWS];
+            for (int r = 0; r < product.rows; r++)
+                places[r] = out + r * row_step + panel.c_shift;
+            finish(epilogue, &(Results){sums[0], WIDEST, places, (int)product.rows,
+                                        sweep->dst_channels[p], panel.columns, 0});
+        }
+    }
+}
+
+/* What the zero point adds to each of a region's sums, negated: the sums start from that. */
+static void find_starts(const Sweep *sweep, Tile tile, int64_t first_weight,
+                        float starts[][WIDEST]) {
+    tile.rows = 1;
+    tile.accumulates = false;
+    tile.a[0] = sweep->conv->zero_points;
+    for (int i = 0; i < 4; i++)
+        tile.loops[i].in_step = 0;
+    for (int p = 0; p < sweep->panel_count; p++) {
+        Panel panel = sweep->panels[p];
+        tile.c[0] = starts[p];
+        multiply_integers(&tile, &(Panel){.columns = panel.columns, .b = panel.b + first_weight});
+        for (int c = 0; c < panel.columns; c += LANES)
+            store(starts[p] + c, (Vec) - (Bits)load(starts[p] + c));
+    }
+}
+
+/* How many panels from this one on lie side by side in dst, and go to the epilogue together. */
+static int run_of_panels(const Sweep *sweep, int first) {
+    const Panel *panels = sweep->panels + first;
+    int count = 1, width = (int)sweep->conv->shape.panel_width;
+    while (first + count < sweep->panel_count && (count + 1) * width <= FINISHED_COLUMNS &&
+           panels[count - 1].columns == width &&
+           panels[count].c_shift == panels->c_shift + count * width)
+        count++;
+    return count;
+}
+
+/* The tile's sums go to a buffer, and from there to its `pixels` in dst. */
+static void finish_tile(const Sweep *sweep, Tile *tile, const Panel *panels,
+                        const int64_t *pixels) {
+    const Conv *conv = sweep->conv;
+    _Alignas(64) float sums[TILE_ROWS][FINISHED_COLUMNS + CACHE_LINE_FLOATS];
+    int64_t places[TILE_ROWS], width = conv->shape.panel_width;
+    int size = type_bytes(conv->epilogue.type);
+    for (int p = 0; p < sweep->panel_count; p += sweep->runs[p]) {
+        int64_t columns = (sweep->runs[p] - 1) * width + panels[p + sweep->runs[p] - 1].columns;
+        for (int r = 0; r < tile->rows; r++) {
+            places[r] = pixels[r] + sweep->panels[p].c_shift;
+            tile->c[r] = sums[r];
+            for (int64_t i = 0; i < columns * size; i += CACHE_LINE_BYTES)
+                prefetch_bytes(conv->epilogue.dst, places[r] * size + i);
+            if (tile->accumulates)
+                memcpy(sums[r], conv->out + places[r], (size_t)columns * sizeof(float));
+        }
+        for (int i = 0; i < sweep->runs[p]; i++)
+            (conv->products == FLOATS ? multiply_tile : multiply_integers)(tile, &panels[p + i]);
+        finish(&conv->epilogue, &(Results){sums[0], sizeof sums[0] / sizeof(float), places,
+                                           tile->rows, sweep->dst_channels[p], columns, 0});
+    }
+}
+
+/* The sweep's panels as a region's tiles take them. */
+static void place_panels(const Sweep *sweep, int64_t first_weight, float starts[][WIDEST],
+                         Panel *panels) {
+    for (int p = 0; p < sweep->panel_count; p += sweep->runs[p]) {
+        for (int i = 0; i < sweep->runs[p]; i++) {
+            Panel *panel = &panels[p + i];
+            *panel = sweep->panels[p + i];
+            panel->b += first_weight;
+            panel->bias = sweep->conv->zero_points ? starts[p + i] : panel->bias;
+            panel->c_shift -= sweep->finishes ? sweep->panels[p].c_shift : 0;
+        }
+    }
+}
+
+static void convolve_region(const void *job, const Region *region) {
+    const Sweep *sweep = job;
+    const Conv *conv = sweep->conv;
+    const ConvShape *shape = &conv->shape;
+    int64_t in_pixel = in_pixel_size(shape);
+    int64_t out_pixel = out_pixel_size(shape);
+    int64_t first_weight = region->tap * tap_size(conv);
+
+    Region line = *region;
+    if (conv->is_light)
+        tighten(line.pixels, 4);
+    if (conv->is_light && turns(line.pixels, 3) == 1 && turns(region->taps, 3)) {
+        multiply_line(sweep, region, line.pixels[3]);
+        return;
+    }
+    Tile tile = {.products = conv->products,
+                 .arrangement = conv->arrangement,
+                 .accumulates = sweep->first_channel > 0};
+    set_loops(&tile, sweep, region);
+    _Alignas(64) float starts[MOST_PANELS][WIDEST];
+    if (conv->zero_points)
+        find_starts(sweep, tile, first_weight, starts);
+    Panel panels[MOST_PANELS];
+    place_panels(sweep, first_weight, starts, panels);
+    Cursor cursor = {.in = region->in, .out = region->out};
+    for (int64_t left = turns(region->pixels, 4); left > 0; left -= tile.rows) {
+        tile.rows = next_tile_rows(left);
+        int64_t pixels[TILE_ROWS];
+        for (int r = 0; r < tile.rows; r++) {
+            pixels[r] = cursor.out * out_pixel;
+            tile.a[r] = conv->in + cursor.in * in_pixel;
+            tile.c[r] = sweep->finishes ? NULL : conv->out + pixels[r];
+            next_pixel(&cursor, region->pixels);
+        }
+        if (sweep->finishes)
+            finish_tile(sweep, &tile, panels, pixels);
+        else
+            for (int p = 0; p < sweep->panel_count; p++)
+                multiply_tile(&tile, &panels[p]);
+    }
+}
+
+static void sweep_box(const Conv *conv, const Box *box, int64_t first_panel, int panels,
+                      int64_t first_channel) {
+    const ConvShape *shape = &conv->shape;
+    Sweep sweep;
+    sweep.conv = conv;
+    sweep.first_channel = first_channel;
+    sweep.channels = min(conv->channel_chunk, shape->in_channels - first_channel);
+    sweep.finishes = conv->epilogue.dst && first_channel + sweep.channels == shape->in_channels;
+    sweep.panel_count = panels;
+    for (int p = 0; p < panels; p++) {
+        Channels channels = panel_channels(shape, first_panel + p);
+        const float *weights =
+            conv->weights + (first_panel + p) * tap_count(&shape->window) * tap_size(conv);
+        if (conv->arrangement == LANEWISE) /* The last block of channels may be partial. */
+            channels.count = (int)min(channels.count, conv->epilogue.channels - channels.bias);
+        sweep.dst_channels[p] = channels.bias;
+        sweep.panels[p] = (Panel){
+            .columns = channels.count,
+            .a_shift = channels.in + first_channel,
+            .c_shift = channels.out,
+            .b = weights + first_channel * shape->panel_width,
+            .bias = conv->bias && !first_channel ? conv->bias + channels.bias : NULL,
+        };
+    }
+    for (int p = 0; p < panels; p += sweep.runs[p])
+        sweep.runs[p] = run_of_panels(&sweep, p);
+    for_each_region(&shape->window, box, convolve_region, &sweep);
+}
+
+static void run_task(const void *job, int64_t task, int thread) {
+    (void)thread;
+    const Conv *conv = job;
+    const ConvShape *shape = &conv->shape;
+    int64_t boxes = box_count(&shape->window);
+    Box box = box_at(&shape->window, task % boxes);
+    int64_t first = task / boxes * shape->task_panels;
+    int64_t stop = min(first + shape->task_panels, panel_count(shape));
+    for (int64_t panel = first; panel < stop; panel += MOST_PANELS)
+        for (int64_t channel = 0; channel < shape->in_channels; channel += conv->channel_chunk)
+            sweep_box(conv, &box, panel, (int)min(MOST_PANELS, stop - panel), channel);
+}
+
+void conv_run(const Conv *conv) {
+    const ConvShape *shape = &conv->shape;
+    int64_t tasks = ceil_div(panel_count(shape), shape->task_panels) * box_count(&shape->window);
+    start_epilogue(&conv->epilogue);
+    parallel_for(shape->threads, tasks, run_task, conv);
+}

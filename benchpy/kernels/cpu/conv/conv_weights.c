@@ -1,0 +1,149 @@
+/* The gradients of convolution weights and bias, with channels last.
+ *
+ * A tile is six in channels of one tap by one panel of out channels, summed over the pixels of a
+ * box. The box's diff_dst is first packed, because rows of a power-of-two length would crowd a
+ * few cache sets. Here a span is one tap with all the outputs that it reaches; with few channels
+ * the width has ordinary spans, and a tile's rows run on from one tap into the next.
+ *
+ * A task is some panels over one part of the boxes. The parts are added up in a fixed order. */
+#include "conv_weights.h"
+
+#include "common/parallel.h"
+#include "common/partials.h"
+#include "matmul/tile.h"
+
+/* In channels that go through all taps before the next ones do, so that src stays in cache. */
+#define CHANNEL_CHUNK (8 * TILE_ROWS)
+
+typedef struct {
+    const ConvWeights *conv;
+    const Box *box;
+    Channels channels;
+    int64_t first_channel, channel_count;
+    const float *packed;
+    float *sums; /* of this panel */
+} Sweep;
+
+void pack_diff_dst(const ConvWeights *conv, const Box *box, Channels channels, float *packed,
+                   float *bias) {
+    const ConvShape *shape = &conv->shape;
+    int64_t first = first_pixel(&shape->window, box), pixels = pixel_count(box);
+    int64_t pixel_size = out_pixel_size(shape);
+    int lanes[TILE_VECTORS];
+    Vec sums[TILE_VECTORS];
+    UNROLLED
+    for (int v = 0; v < TILE_VECTORS; v++) {
+        lanes[v] = (int)max(0, min(LANES, channels.count - v * LANES));
+        sums[v] = splat(0);
+    }
+    const float *from = conv->diff_dst + first * pixel_size + channels.out;
+    int64_t other_planes = (shape->window.planes - 1) * out_plane(&shape->window) * pixel_size;
+    int64_t image_pixels = pixels / box->count[0], image_end = image_pixels;
+    for (int64_t pixel = 0; pixel < pixels; pixel++) {
+        if (pixel == image_end) {
+            from += other_planes;
+            image_end += image_pixels;
+        }
+        UNROLLED
+        for (int v = 0; v < TILE_VECTORS; v++) {
+            if (v * LANES >= shape->panel_width)
+                continue;
+            prefetch(from, (pixel + 16) * pixel_size + v * LANES);
+            Vec values = load_some(from + pixel * pixel_size + v * LANES, lanes[v]);
+            store(packed + pixel * shape->panel_width + v * LANES, values);
+            sums[v] += values;
+        }
+    }
+    UNROLLED
+    for (int v = 0; v < TILE_VECTORS; v++) {
+        if (bias && lanes[v] > 0) {
+            float *to = bias + channels.bias + v * LANES;
+            store_some(to, load_some(to, lanes[v]) + sums[v], lanes[v]);
+        }
+    }
+}
+
+static void sum_region(const void *job, const Region *region) {
+    const Sweep *sweep = job;
+    const ConvShape *shape = &sweep->conv->shape;
+    int64_t in_pixel = in_pixel_size(shape), width = shape->panel_width;
+
+    Tile tile = {.accumulates = true};
+    Panel panel = {.columns = sweep->channels.count, .b = sweep->packed};
+    int64_t packed_step = width;
+    for (int i = 3; i >= 0; i--) {
+        Loop pixels = region->pixels[i];
+        tile.loops[i] = (Loop){pixels.count, pixels.in_step * in_pixel, packed_step};
+        panel.b += region->corner[i] * packed_step;
+        packed_step *= sweep->box->count[i];
+    }
+    tighten(tile.loops, 4);
+
+    const float *src = sweep->conv->src + region->in * in_pixel + sweep->channels.in;
+    float *sums = sweep->sums + region->tap * shape->in_channels * width;
+    int64_t tap = 0, channel = 0;
+    int64_t left = region->taps[2].count * sweep->channel_count;
+    for (; left > 0; left -= tile.rows) {
+        tile.rows = next_tile_rows(left);
+        for (int r = 0; r < tile.rows; r++) {
+            int64_t in_channel = sweep->first_channel + channel;
+            tile.a[r] = src + tap * region->taps[2].in_step * in_pixel + in_channel;
+            tile.c[r] = sums + (tap * shape->in_channels + in_channel) * width;
+            if (++channel == sweep->channel_count) {
+                channel = 0;
+                tap++;
+            }
+        }
+        multiply_tile(&tile, &panel);
+    }
+}
+
+static void sum_box(const ConvWeights *conv, const Box *box, int64_t panel, int64_t part,
+                    float *packed) {
+    const ConvShape *shape = &conv->shape;
+    Sweep sweep = {.conv = conv,
+                   .box = box,
+                   .channels = panel_channels(shape, panel),
+                   .packed = packed,
+                   .sums = part_weights(&conv->totals, part) + panel * panel_size(shape)};
+    pack_diff_dst(conv, box, sweep.channels, packed,
+                  conv->totals.bias ? part_bias(&conv->totals, part) : NULL);
+    for (; sweep.first_channel < shape->in_channels; sweep.first_channel += CHANNEL_CHUNK) {
+        sweep.channel_count = min(CHANNEL_CHUNK, shape->in_channels - sweep.first_channel);
+        for_each_region(&shape->window, box, sum_region, &sweep);
+    }
+}
+
+static void clear_panel(const ConvWeights *conv, int64_t panel, int64_t part) {
+    int64_t size = panel_size(&conv->shape);
+    memset(part_weights(&conv->totals, part) + panel * size, 0, (size_t)size * sizeof(float));
+    Channels channels = panel_channels(&conv->shape, panel);
+    if (conv->totals.bias)
+        memset(part_bias(&conv->totals, part) + channels.bias, 0,
+               (size_t)channels.count * sizeof(float));
+}
+
+static void run_task(const void *job, int64_t task, int thread) {
+    const ConvWeights *conv = job;
+    const ConvShape *shape = &conv->shape;
+    float *packed = conv->packed + thread * conv->packed_size;
+    int64_t part = task % conv->totals.parts,
+            first = task / conv->totals.parts * shape->task_panels;
+    int64_t stop = min(first + shape->task_panels, panel_count(shape));
+    for (int64_t panel = first; panel < stop; panel++)
+        clear_panel(conv, panel, part);
+    int64_t boxes = box_count(&shape->window),
+            last = part_start(boxes, conv->totals.parts, part + 1);
+    for (int64_t number = part_start(boxes, conv->totals.parts, part); number < last; number++) {
+        Box box = box_at(&shape->window, number);
+        for (int64_t panel = first; panel < stop; panel++)
+            sum_box(conv, &box, panel, part, packed);
+    }
+}
+
+void conv_weights_run(const ConvWeights *conv) {
+    const ConvShape *shape = &conv->shape;
+    int64_t tasks = ceil_div(panel_count(shape), shape->task_panels) * conv->totals.parts;
+    parallel_for(shape->threads, tasks, run_task, conv);
+    add_parts(shape->threads, &conv->totals);
+}

@@ -1,0 +1,156 @@
+#include "winograd_patches.h"
+
+#include "common/epilogue.h"
+
+/* The channels that go through both passes together, so that the half-done patch stays in L1. */
+#define CHUNK (LANES == 16 ? 128 : 64)
+/* One spare column keeps the rows of that patch out of each other's cache sets. */
+#define COLUMNS (MOST_POINTS + 1)
+
+typedef struct {
+    Transform transform;
+    const Patches *patches;
+    LineTransform *vertical, *horizontal; /* NULL for an axis of one point */
+    int64_t point_step, pitch, tile_step;
+    const Epilogue *epilogue;
+} Plan;
+
+/* A place in the nested loops over tiles or over folded channels; the outermost first. */
+typedef struct {
+    int64_t outer, axes[3], inner;
+} Index;
+
+static Index index_of(int64_t number, const int64_t sizes[3], int64_t inner_size) {
+    Index index = {.inner = number % inner_size, .outer = number / inner_size};
+    for (int a = 2; a >= 0 && index.outer; a--) {
+        index.axes[a] = index.outer % sizes[a];
+        index.outer /= sizes[a];
+    }
+    return index;
+}
+
+INLINE void advance(Index *index, int64_t steps, const int64_t sizes[3], int64_t inner_size) {
+    for (index->inner += steps; index->inner >= inner_size; index->inner -= inner_size) {
+        int a = 2;
+        for (; a >= 0 && ++index->axes[a] == sizes[a]; a--)
+            index->axes[a] = 0;
+        index->outer += a < 0;
+    }
+}
+
+/* The pixels are where the last pass left them: in place of the half-done patch. */
+static void finish_patch(const Plan *plan, const float *patch, int64_t place, Stretch rows,
+                         Stretch columns, int64_t channel, int64_t channels) {
+    const Grid *axes = plan->patches->axes;
+    int64_t places[MOST_POINTS];
+    for (int64_t row = rows.first; row < rows.stop; row++) {
+        for (int64_t column = columns.first; column < columns.stop; column++)
+            places[column - columns.first] = place + row * axes[1].step + column * axes[2].step;
+        finish(plan->epilogue,
+               &(Results){patch + (row * COLUMNS + columns.first) * CHUNK, CHUNK, places,
+                          (int)(columns.stop - columns.first), channel, channels, plan->tile_step});
+    }
+}
+
+/* Rows and columns outside the tensor take no work in the pass that comes next to it. */
+INLINE void transform_patch(const Plan *plan, const Stretch *const stretches[3], int64_t place,
+                            float *points, int64_t channel, int64_t channels, float *bias) {
+    const Grid *height = &plan->patches->axes[1], *width = &plan->patches->axes[2];
+    const Stretch *rows = stretches[1], *columns = stretches[2];
+    bool is_empty = false;
+    for (int a = 0; a < 3; a++)
+        is_empty |= stretches[a]->first == stretches[a]->stop;
+    int64_t first = columns->first, stop = is_empty ? first : columns->stop;
+
+    _Alignas(64) float halfway[MOST_POINTS][COLUMNS][CHUNK];
+    Lines patch = {plan->patches->data + place, height->step, width->step, plan->tile_step};
+    if (plan->epilogue)
+        patch = (Lines){halfway[0][0], COLUMNS * CHUNK, CHUNK, 0};
+    Pass down = {
+        .pixels = {patch.data + first * patch.line_step, patch.step, patch.line_step, patch.ahead},
+        .points = {halfway[0][first], COLUMNS * CHUNK, CHUNK, 0},
+        .line_count = stop - first,
+        .channels = channels,
+        .first = rows->first,
+        .stop = rows->stop};
+    Pass across = {
+        .pixels = {halfway[0][0], CHUNK, COLUMNS * CHUNK, 0},
+        .points = {points, plan->point_step, width->points * plan->point_step, plan->pitch},
+        .line_count = height->points,
+        .channels = channels,
+        .first = first,
+        .stop = stop};
+    if (!plan->vertical)
+        across.pixels = (Lines){patch.data, patch.line_step, 0, patch.ahead};
+    Pass *outer = plan->vertical ? &down : &across;
+    outer->bias = bias ? bias + channel : NULL;
+    outer->streams = plan->patches->streams && is_aligned(patch.data);
+    if (plan->vertical && plan->transform != COLLECT)
+        plan->vertical(&down);
+    plan->horizontal(&across);
+    if (plan->vertical && plan->transform == COLLECT)
+        plan->vertical(&down);
+    if (plan->epilogue && !is_empty)
+        finish_patch(plan, patch.data, place, *rows, *columns, channel, channels);
+}
+
+/* From one tile's pixels to the next one's, in most cases. */
+static int64_t tile_step(const Patches *patches) {
+    const Grid *width = &patches->axes[2];
+    if (patches->repeats > 1)
+        return patches->repeat_step;
+    return width->stretches[width->tiles > 1 ? width->phases : 0].offset - width->stretches->offset;
+}
+
+void transform_block(Transform transform, const Patches *patches, Block block, Points points,
+                     float *bias, const Epilogue *epilogue) {
+    const Grid *axes = patches->axes;
+    Plan plan = {transform,
+                 patches,
+                 line_transform(transform, axes[1].points, axes[1].length),
+                 line_transform(transform, axes[2].points, axes[2].length),
+                 points.point_step,
+                 points.pitch,
+                 tile_step(patches),
+                 epilogue};
+    int64_t tiles[] = {axes[0].tiles, axes[1].tiles, axes[2].tiles};
+    int64_t phases[] = {axes[0].phases, axes[1].phases, axes[2].phases};
+    Index tile = index_of(block.first_tile, tiles, patches->repeats);
+    Index first_phase = index_of(block.first_channel, phases, patches->channels);
+    for (int64_t t = 0; t < block.tiles; t++, advance(&tile, 1, tiles, patches->repeats)) {
+        Index phase = first_phase;
+        for (int64_t done = 0; done < block.channels;) {
+            const Stretch *stretches[3];
+            int64_t offset = block.group * patches->group_step + tile.outer * patches->image_step +
+                             tile.inner * patches->repeat_step + phase.inner;
+            UNROLLED
+            for (int a = 0; a < 3; a++) {
+                stretches[a] = &axes[a].stretches[tile.axes[a] * phases[a] + phase.axes[a]];
+                offset += stretches[a]->offset;
+            }
+            int64_t run = stretches[2]->joined * patches->channels - phase.inner;
+            int64_t channels = min(min(run, CHUNK), block.channels - done);
+            transform_patch(&plan, stretches, offset, points.data + t * points.pitch + done,
+                            block.group * patches->channels + phase.inner, channels, bias);
+            advance(&phase, channels, phases, patches->channels);
+            done += channels;
+        }
+    }
+    if (patches->streams)
+        end_streaming();
+}
+
+bool next_live_run(const uint8_t *live, const Patches *patches, int64_t point, int64_t stop,
+                   Run *run) {
+    *run = (Run){run->stop, stop};
+    for (int64_t phase = 0; live && phase * patches->channels < run->stop; phase++) {
+        int64_t first = phase * patches->channels;
+        if (live[point * phase_count(patches) + phase])
+            continue;
+        if (first > run->first)
+            run->stop = first;
+        else
+            run->first = max(run->first, first + patches->channels);
+    }
+    return run->first < run->stop;
+}

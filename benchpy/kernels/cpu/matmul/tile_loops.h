@@ -1,0 +1,98 @@
+/* The body of a register tile's instances. */
+#pragma once
+
+#include "common/transpose.h"
+#include "tile.h"
+
+/* With two vectors a row, a CPU that starts four instructions a cycle has no room for the loop's
+ * own after every turn. */
+#define ROUND 4
+
+/* Lane v of the result is the sum of all lanes of sums[v]. */
+INLINE Vec add_across(const Vec *sums, int vectors) {
+    Vec four[4];
+    UNROLLED
+    for (int v = 0; v < 4; v++)
+        four[v] = sums[min(v, vectors - 1)];
+    transpose_quads(four);
+    Vec total = (four[0] + four[1]) + (four[2] + four[3]);
+    if (LANES == 16)
+        total += shuffle(total, total, lane_numbers() ^ 8);
+    return LANES >= 8 ? total + shuffle(total, total, lane_numbers() ^ 4) : total;
+}
+
+/* Vector v has the sums of each cell's v-th channel. Puts the channels in order, and adds
+ * their `starts`, if any. */
+INLINE void interleave(Vec *sums, int vectors, const float *starts) {
+    Ints alternating = lane_numbers() / 2 + lane_numbers() % 2 * LANES;
+    UNROLLED
+    for (int round = 1; round < vectors; round *= 2) {
+        Vec mixed[TILE_VECTORS];
+        UNROLLED
+        for (int v = 0; v < vectors; v++)
+            mixed[v] =
+                shuffle(sums[v / 2], sums[(v + vectors) / 2], alternating + v % 2 * (LANES / 2));
+        UNROLLED
+        for (int v = 0; v < vectors; v++)
+            sums[v] = mixed[v];
+    }
+    UNROLLED
+    for (int v = 0; v < vectors; v++)
+        sums[v] = starts ? add_integers(sums[v], load(starts + v * LANES)) : sums[v];
+}
+
+INLINE void multiply(int rows, int vectors, Products products, Arrangement arrangement,
+                     const Tile *tile, const Panel *panel) {
+    bool dots = arrangement == DOTS, broadcasts = arrangement == BROADCAST;
+    /* Integer sums go to an epilogue, which takes whole vectors. */
+    int last_lanes = dots || products != FLOATS ? LANES : panel->columns - (vectors - 1) * LANES;
+    TileSize size = {rows, vectors, last_lanes, arrangement, products};
+    Sums sums;
+    start_sums(size, sums, broadcasts ? panel->bias : NULL);
+    const float *a[TILE_ROWS];
+    UNROLLED
+    for (int r = 0; r < rows; r++) {
+        a[r] = tile->a[r];
+        if (products == FLOATS)
+            prefetch_run(tile->c[r], panel->c_shift, dots ? 1 : vectors * LANES);
+    }
+
+    const Loop *loops = tile->loops, inner = loops[3];
+    bool takes_rounds = TILE_VECTORS == 2 && rows > TILE_ROWS / 2 && broadcasts &&
+                        inner.out_step == vectors * LANES;
+    for (int64_t i = 0; i < loops[0].count; i++) {
+        for (int64_t j = 0; j < loops[1].count; j++) {
+            int64_t a_start = panel->a_shift + i * loops[0].in_step + j * loops[1].in_step;
+            int64_t b_start = i * loops[0].out_step + j * loops[1].out_step;
+            for (int64_t k = loops[2].count; k > 0; k--) {
+                int64_t at = a_start;
+                const float *b = panel->b + b_start;
+                int64_t left = inner.count;
+                for (; takes_rounds && left >= ROUND; left -= ROUND, b += ROUND * vectors * LANES) {
+                    UNROLLED
+                    for (int turn = 0; turn < ROUND; turn++, at = opaque_index(at + inner.in_step))
+                        add_products(size, sums, a, at, b + turn * vectors * LANES);
+                }
+                for (; left > 0; left--, at += inner.in_step, b += inner.out_step)
+                    add_products(size, sums, a, at, b);
+                a_start += loops[2].in_step;
+                b_start += loops[2].out_step;
+            }
+        }
+    }
+    bool accumulates = tile->accumulates;
+    int64_t shift = panel->c_shift;
+    UNROLLED
+    for (int r = 0; r < rows; r++) {
+        if (dots)
+            sums[r][0] = add_across(sums[r], vectors) +
+                         (panel->bias ? load_some(panel->bias, vectors) : splat(0));
+        if (arrangement == LANEWISE)
+            interleave(sums[r], vectors, panel->bias);
+        write_row(dots ? tile_size(rows, 1, vectors) : size, sums[r], tile->c[r] + shift,
+                  accumulates);
+    }
+}
+
+/* Each instance is a function of its own, which gives the register allocator an easy job. */
+typedef void TileInstance(const Tile *tile, const Panel *panel);

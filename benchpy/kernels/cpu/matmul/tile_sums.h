@@ -1,0 +1,94 @@
+/* The sums of a register tile: c[row][column] += a[row][k] * b[k][column].
+ *
+ * Six rows by four vectors (two with 16 registers) leave registers for one row of b and a value
+ * of a, and keep both multiply-add units busy on ten loads per 24 operations. */
+#pragma once
+
+#include "common/integers.h"
+
+#define TILE_ROWS 6
+#define TILE_VECTORS (REGISTERS / 8)
+
+#define EACH_HEIGHT(X, vectors)                                                                    \
+    X(1, vectors) X(2, vectors) X(3, vectors) X(4, vectors) X(5, vectors) X(6, vectors)
+#if TILE_VECTORS == 4
+#define EACH_TILE_SIZE(X) EACH_HEIGHT(X, 1) EACH_HEIGHT(X, 2) EACH_HEIGHT(X, 3) EACH_HEIGHT(X, 4)
+#else
+#define EACH_TILE_SIZE(X) EACH_HEIGHT(X, 1) EACH_HEIGHT(X, 2)
+#endif
+
+/* All but `last_lanes` are known at compile time. Only the last vector of a row can be partial. */
+typedef struct {
+    int rows, vectors, last_lanes;
+    Arrangement arrangement;
+    Products products;
+} TileSize;
+
+typedef Vec Sums[TILE_ROWS][TILE_VECTORS];
+
+/* Two middling tiles are faster than a full one and a sliver. */
+INLINE int next_tile_rows(int64_t left) {
+    return (int)(left >= 2 * TILE_ROWS ? TILE_ROWS : left > TILE_ROWS ? left / 2 : left);
+}
+
+INLINE TileSize tile_size(int rows, int vectors, int columns) {
+    return (TileSize){rows, vectors, columns - (vectors - 1) * LANES, BROADCAST, FLOATS};
+}
+
+INLINE Vec load_column(TileSize size, const float *row, int v) {
+    return v == size.vectors - 1 ? load_some(row + v * LANES, size.last_lanes)
+                                 : load(row + v * LANES);
+}
+
+INLINE void start_sums(TileSize size, Sums sums, const float *bias) {
+    UNROLLED
+    for (int v = 0; v < size.vectors; v++) {
+        Vec start = bias ? load_column(size, bias, v) : splat(0);
+        UNROLLED
+        for (int r = 0; r < size.rows; r++)
+            sums[r][v] = start;
+    }
+}
+
+INLINE Vec factor_at(TileSize size, const float *a) {
+    if (size.arrangement != BROADCAST)
+        return size.products == WIDENED ? load_widened(a) : load(a);
+    return size.products == FLOATS ? splat(*a) : splat_cell(a);
+}
+
+INLINE Vec add_product(Products products, Vec sum, Vec a, Vec b) {
+    return products == FLOATS       ? accumulate(sum, a, b)
+           : products == BYTE_DOTS  ? add_byte_dots(sum, a, b)
+           : products == BYTE_PAIRS ? add_byte_pairs(sum, a, b)
+                                    : add_word_products(sum, a, b);
+}
+
+INLINE Vec add_sums(TileSize size, Vec a, Vec b) {
+    return size.products == FLOATS ? a + b : add_integers(a, b);
+}
+
+INLINE void add_products(TileSize size, Sums sums, const float *const *a, int64_t at,
+                         const float *b) {
+    Vec columns[TILE_VECTORS];
+    UNROLLED
+    for (int v = 0; v < size.vectors; v++)
+        columns[v] = load(b + v * LANES);
+    UNROLLED
+    for (int r = 0; r < size.rows; r++) {
+        Vec factor = factor_at(size, a[r] + at);
+        UNROLLED
+        for (int v = 0; v < size.vectors; v++)
+            sums[r][v] = add_product(size.products, sums[r][v], factor, columns[v]);
+    }
+}
+
+INLINE void write_row(TileSize size, const Vec *sums, float *c, bool accumulates) {
+    UNROLLED
+    for (int v = 0; v < size.vectors; v++) {
+        Vec sum = accumulates ? add_sums(size, sums[v], load_column(size, c, v)) : sums[v];
+        if (v == size.vectors - 1)
+            store_some(c + v * LANES, sum, size.last_lanes);
+        else
+            store(c + v * LANES, sum);
+    }
+}

@@ -1,0 +1,67 @@
+/* Rows made of runs of bytes from several places: a concatenation, or a shuffle of whole planes.
+ *
+ * A task is a range of the output, whatever runs it cuts, so that tasks are even. */
+#include "common/convert.h"
+#include "common/parallel.h"
+
+#define AHEAD_BYTES 1024
+
+INLINE void copy_run(char *to, const char *from, int64_t bytes, bool streams) {
+    int64_t size = sizeof(Vec), i = 0;
+    if (bytes < size) {
+        copy_bytes(to, from, (int)bytes);
+        return;
+    }
+    /* The ends overlap the aligned vectors between them. */
+    if ((i = -(uintptr_t)to % sizeof(Vec)))
+        memcpy(to, from, sizeof(Vec));
+    for (; i + size <= bytes; i += size) {
+        Vec values;
+        memcpy(&values, from + i, sizeof values);
+        prefetch_bytes(from, i + AHEAD_BYTES);
+        if (!streams)
+            prefetch_bytes(to, i + AHEAD_BYTES);
+        store_run((float *)(to + i), &values, 1, streams);
+    }
+    if (i < bytes)
+        memcpy(to + bytes - size, from + bytes - size, sizeof(Vec));
+}
+
+static int64_t run_at(const Join *join, int64_t column) {
+    int64_t low = 0, high = join->run_count - 1;
+    while (low < high) {
+        int64_t middle = (low + high) / 2;
+        if (join->runs[middle].stop > column)
+            high = middle;
+        else
+            low = middle + 1;
+    }
+    return low;
+}
+
+static void run_task(const void *job, int64_t task, int thread) {
+    (void)thread;
+    const Join join = *(const Join *)job;
+    int64_t width = join.runs[join.run_count - 1].stop, place = task * join.task_bytes;
+    int64_t stop = min(place + join.task_bytes, join.rows * width);
+    int64_t row = place / width, column = place % width, number = run_at(&join, column);
+    while (place < stop) {
+        JoinedRun run = join.runs[number];
+        int64_t bytes = min(run.stop - column, stop - place);
+        const char *from = (const char *)run.source + row * run.row_step + (column - run.first);
+        copy_run((char *)join.out + place, from, bytes, join.streams);
+        place += bytes;
+        column += bytes;
+        if (++number == join.run_count) {
+            number = column = 0;
+            row++;
+        }
+    }
+    if (join.streams)
+        end_streaming();
+}
+
+void join_run(const Join *join) {
+    int64_t bytes = join->run_count ? join->rows * join->runs[join->run_count - 1].stop : 0;
+    parallel_for(join->threads, ceil_div(bytes, join->task_bytes), run_task, join);
+}

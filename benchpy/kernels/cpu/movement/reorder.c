@@ -1,0 +1,96 @@
+/* Copies between layouts and types. Python reduces a pair of layouts to nests of strided loops.
+ *
+ * A piece is a few lines that are contiguous in the output. If the input is contiguous across them
+ * instead, the piece is transposed. Tables give the places along both sides, so either may join
+ * several short loops. Other types pass through floats in L1: widen, transpose, narrow. */
+#include "common/parallel.h"
+#include "common/transpose.h"
+#include "reorder_lines.h"
+
+/* Returns whether the piece has reached the output; otherwise it is in `lines`. */
+static bool transpose_piece(const Reorder *reorder, const Piece *piece, Matrix lines) {
+    _Alignas(64) float widened[LARGEST_PIECE];
+    const Side *along = &reorder->along, *across = &reorder->across;
+    Matrix in = {widened, ceil_div(piece->lines, LANES) * LANES, NULL};
+    if (reorder->in_type == TYPE_F32)
+        in = (Matrix){(float *)reorder->data[COPY_IN] + piece->starts[COPY_IN],
+                      along->pitch[COPY_IN], along->offsets[COPY_IN]};
+    else
+        widen(reorder, piece->starts[COPY_IN], along->offsets[COPY_IN], piece->length, NULL,
+              piece->lines, widened, in.pitch);
+    bool is_direct =
+        reorder->out_type == TYPE_F32 && along->pitch[COPY_OUT] == 1 && !has_arithmetic(reorder);
+    if (is_direct)
+        lines = (Matrix){(float *)reorder->data[COPY_OUT] + piece->starts[COPY_OUT],
+                         across->pitch[COPY_OUT], across->offsets[COPY_OUT]};
+    transpose(in, lines, piece->length, piece->lines, is_direct && reorder->streams);
+    return is_direct;
+}
+
+static void copy_piece(const Reorder *reorder, const Piece *piece) {
+    _Alignas(64) float lines[LARGEST_PIECE];
+    const int64_t *elements = reorder->along.offsets[COPY_IN],
+                  *runs = reorder->across.offsets[COPY_IN];
+    int64_t pitch = ceil_div(piece->length, LANES) * LANES, start = piece->starts[COPY_IN];
+    bool is_dense = reorder->along.pitch[COPY_IN] == 1;
+    if (!reorder->data[COPY_IN]) {
+        memset(lines, 0, (size_t)pitch * sizeof(float));
+        narrow(reorder, piece, lines, NULL, 0);
+    } else if (is_dense && reorder->in_type == TYPE_F32) {
+        narrow(reorder, piece, (float *)reorder->data[COPY_IN] + start, runs, 0);
+    } else if (is_dense || reorder->across.pitch[COPY_IN] != 1 || piece->lines == 1) {
+        widen(reorder, start, runs, piece->lines, is_dense ? NULL : elements, piece->length, lines,
+              pitch);
+        narrow(reorder, piece, lines, NULL, pitch);
+    } else if (!transpose_piece(reorder, piece, (Matrix){lines, pitch, NULL})) {
+        narrow(reorder, piece, lines, NULL, pitch);
+    }
+}
+
+/* Moves a piece by its digit along a loop; returns how many turns it takes there. */
+INLINE int64_t take_digit(Piece *piece, int64_t *number, const CopyLoop *loop, int64_t turns) {
+    int64_t pieces = ceil_div(loop->count, turns), first = *number % pieces * turns;
+    *number /= pieces;
+    for (int t = 0; t < COPY_TENSORS; t++)
+        piece->starts[t] += first * loop->steps[t];
+    return min(turns, loop->count - first);
+}
+
+static Piece piece_at(const Reorder *reorder, int64_t number) {
+    Piece piece = {0};
+    for (int i = 0; i < 2; i++) {
+        bool is_across = i != reorder->across_first;
+        const Side *side = is_across ? &reorder->across : &reorder->along;
+        *(is_across ? &piece.lines : &piece.length) =
+            take_digit(&piece, &number, &side->cut, side->piece) * side->turn_size;
+    }
+    for (int i = 0; i < reorder->loop_count; i++)
+        take_digit(&piece, &number, &reorder->loops[i], 1);
+    return piece;
+}
+
+static int64_t piece_count(const Reorder *reorder) {
+    int64_t count = ceil_div(reorder->along.cut.count, reorder->along.piece) *
+                    ceil_div(reorder->across.cut.count, reorder->across.piece);
+    for (int i = 0; i < reorder->loop_count; i++)
+        count *= reorder->loops[i].count;
+    return count;
+}
+
+static void run_task(const void *job, int64_t task, int thread) {
+    (void)thread;
+    const Reorder *reorder = job;
+    int64_t number = task * reorder->task_pieces;
+    int64_t stop = min(number + reorder->task_pieces, piece_count(reorder));
+    for (; number < stop; number++) {
+        Piece piece = piece_at(reorder, number);
+        copy_piece(reorder, &piece);
+    }
+    if (reorder->streams)
+        end_streaming();
+}
+
+void reorder_run(const Reorder *reorder) {
+    int64_t tasks = ceil_div(piece_count(reorder), reorder->task_pieces);
+    parallel_for(reorder->threads, tasks, run_task, reorder);
+}

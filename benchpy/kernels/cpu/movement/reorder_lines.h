@@ -1,0 +1,26 @@
+/* The lines of a reorder's piece, to and from floats. */
+#pragma once
+
+#include "common/common.h"
+
+/* Where a piece starts in each tensor, and its size. */
+typedef struct {
+    int64_t starts[COPY_TENSORS];
+    int64_t length, lines;
+} Piece;
+
+INLINE bool has_arithmetic(const Reorder *reorder) {
+    return reorder->sums || reorder->rounds_down || reorder->data[SRC_SCALES] ||
+           reorder->data[SRC_ZERO_POINTS] || reorder->data[DST_SCALES] ||
+           reorder->data[DST_ZERO_POINTS];
+}
+
+/* Reads `count` runs of `length` elements into floats `pitch` apart. Run i starts at
+ * `start + runs[i]`, and its elements follow `elements`, or each other if that is NULL. */
+void widen(const Reorder *reorder, int64_t start, const int64_t *runs, int64_t count,
+           const int64_t *elements, int64_t length, float *to, int64_t pitch);
+
+/* Applies the scales, zero points and sum to lines of floats, and stores them. Line i starts at
+ * `from + lines[i]`, or at `from + i * pitch` if `lines` is NULL. */
+void narrow(const Reorder *reorder, const Piece *piece, const float *from, const int64_t *lines,
+            int64_t pitch);

@@ -1,0 +1,230 @@
+/* Batch normalization in two sweeps: one that sums, and one that writes.
+ *
+ * The statistics come from deviations about a guess at the mean, so one sweep gives both and
+ * nothing cancels. If there are groups enough, each goes through both sweeps while it is in cache.
+ * Otherwise the threads share every group, and add up their parts in a fixed order. */
+#include "bnorm_sweeps.h"
+#include "common/parallel.h"
+#include "common/simd.h"
+
+#define SAMPLES 8
+/* A guess that misses by more than two deviations would cost the variance over two bits. */
+#define WORST_MISS 4
+
+typedef struct {
+    const Bnorm *bnorm;
+    int64_t number, channels;
+    float *tables;
+    double *sums;
+} Group;
+
+static Group group_at(const Bnorm *bnorm, int64_t number, int64_t slot) {
+    return (Group){bnorm, number, min(bnorm->block, bnorm->channels - number * bnorm->block),
+                   bnorm->tables + slot * BNORM_TABLES * bnorm->table_size,
+                   bnorm->sums + slot * bnorm->parts * 2 * bnorm->table_size};
+}
+
+INLINE float *table(const Group *group, int which) {
+    return group->tables + which * group->bnorm->table_size;
+}
+
+/* Spreads the channels' values over the whole period, with zeros for a block's padding. */
+static void repeat(const Group *group, int which) {
+    float *values = table(group, which);
+    int64_t block = group->bnorm->block;
+    if (block == 1 && group->bnorm->period == LANES) {
+        store(values, splat(values[0]));
+        return;
+    }
+    for (int64_t c = group->channels; c < block; c++)
+        values[c] = 0;
+    for (int64_t start = block; start < group->bnorm->period; start += block)
+        for (int64_t c = 0; c < block; c++)
+            values[start + c] = values[c];
+}
+
+/* Adds up the parts and the repeats, into the first `block` of each of the two sums. */
+static void fold(const Group *group) {
+    const Bnorm *bnorm = group->bnorm;
+    int64_t size = bnorm->table_size;
+    for (int64_t part = 1; part < bnorm->parts; part++)
+        for (int64_t i = 0; i < 2 * size; i += LANES / 2)
+            *(Doubles *)(group->sums + i) += *(Doubles *)(group->sums + part * 2 * size + i);
+    for (int64_t c = 0; c < bnorm->block && bnorm->block < bnorm->period; c++) {
+        double first = 0, second = 0;
+        for (int64_t i = c; i < bnorm->period; i += bnorm->block) {
+            first += group->sums[i];
+            second += group->sums[size + i];
+        }
+        group->sums[c] = first;
+        group->sums[size + c] = second;
+    }
+}
+
+static void guess_means(const Group *group) {
+    const Bnorm *bnorm = group->bnorm;
+    const float *samples[SAMPLES];
+    int64_t pixels = bnorm->run_length / bnorm->block;
+    for (int i = 0; i < SAMPLES; i++)
+        samples[i] = bnorm->src + group->number * bnorm->group_step +
+                     i * bnorm->runs / SAMPLES * bnorm->run_step +
+                     i * pixels / SAMPLES * bnorm->block;
+    for (int64_t c = 0; c < group->channels; c++) {
+        double sum = 0;
+        UNROLLED
+        for (int i = 0; i < SAMPLES; i++)
+            sum += samples[i][c];
+        table(group, BNORM_MEAN)[c] = (float)(sum / SAMPLES);
+    }
+    repeat(group, BNORM_MEAN);
+}
+
+INLINE float inverse_deviation(const Bnorm *bnorm, float variance) {
+    return 1 / __builtin_sqrtf(variance + bnorm->eps);
+}
+
+static void set_tables(const Group *group, const float *means, const float *variances) {
+    const Bnorm *bnorm = group->bnorm;
+    int64_t first = group->number * bnorm->block;
+    for (int64_t c = 0; c < group->channels; c++) {
+        table(group, BNORM_MEAN)[c] = means[c];
+        table(group, BNORM_GAIN)[c] =
+            (bnorm->scale ? bnorm->scale[first + c] : 1) * inverse_deviation(bnorm, variances[c]);
+        table(group, BNORM_SHIFT)[c] = bnorm->shift ? bnorm->shift[first + c] : 0;
+    }
+    repeat(group, BNORM_MEAN);
+    repeat(group, BNORM_GAIN);
+    repeat(group, BNORM_SHIFT);
+}
+
+/* Returns whether the guesses were good. If not, the means found are the next guesses. */
+static bool finish_statistics(const Group *group) {
+    const Bnorm *bnorm = group->bnorm;
+    float *means = bnorm->mean + group->number * bnorm->block;
+    float *variances = bnorm->variance + group->number * bnorm->block;
+    double share = 1.0 / (double)bnorm->values_per_channel;
+    bool is_precise = true;
+    fold(group);
+    for (int64_t c = 0; c < group->channels; c++) {
+        double miss = group->sums[c] * share;
+        double variance = group->sums[bnorm->table_size + c] * share - miss * miss;
+        is_precise &= !(miss * miss > WORST_MISS * variance);
+        means[c] = (float)(table(group, BNORM_MEAN)[c] + miss);
+        variances[c] = variance < 0 ? 0 : (float)variance;
+    }
+    set_tables(group, means, variances);
+    return is_precise;
+}
+
+static void finish_gradients(const Group *group) {
+    const Bnorm *bnorm = group->bnorm;
+    int64_t first = group->number * bnorm->block;
+    double share = bnorm->given_statistics ? 0 : 1.0 / (double)bnorm->values_per_channel;
+    fold(group);
+    for (int64_t c = 0; c < group->channels; c++) {
+        double inverse = inverse_deviation(bnorm, bnorm->variance[first + c]);
+        double diff_shift = group->sums[c],
+               diff_scale = group->sums[bnorm->table_size + c] * inverse;
+        if (bnorm->diff_scale)
+            bnorm->diff_scale[first + c] = (float)diff_scale;
+        if (bnorm->diff_shift)
+            bnorm->diff_shift[first + c] = (float)diff_shift;
+        double gain = table(group, BNORM_GAIN)[c] * share;
+        table(group, BNORM_SLOPE)[c] = share ? (float)(gain * inverse * diff_scale) : 0;
+        table(group, BNORM_LEVEL)[c] = share ? (float)(gain * diff_shift) : 0;
+    }
+    repeat(group, BNORM_SLOPE);
+    repeat(group, BNORM_LEVEL);
+}
+
+/* Groups that go through their sweeps together. */
+typedef struct {
+    const Bnorm *bnorm;
+    int64_t first, count, first_slot;
+    Sweep sweep;
+} Batch;
+
+INLINE Group member(const Batch *batch, int64_t i) {
+    return group_at(batch->bnorm, batch->first + i, batch->first_slot + i);
+}
+
+static void sweep_task(const void *job, int64_t task, int thread) {
+    (void)thread;
+    const Batch *batch = job;
+    const Bnorm *bnorm = batch->bnorm;
+    Group group = member(batch, task / bnorm->parts);
+    int64_t part = task % bnorm->parts;
+    sweep_part(bnorm, batch->sweep, group.number, part, group.tables,
+               group.sums + part * 2 * bnorm->table_size);
+}
+
+static void sweep_batch(Batch *batch, Sweep sweep) {
+    const Bnorm *bnorm = batch->bnorm;
+    batch->sweep = sweep;
+    Group first = member(batch, 0);
+    if (bnorm->has_short_runs)
+        sweep_neighbours(bnorm, sweep, batch->first, batch->count, first.tables, first.sums);
+    else if (bnorm->parts == 1)
+        for (int64_t i = 0; i < batch->count; i++)
+            sweep_task(batch, i, 0);
+    else if (sweep == SUM_DEVIATIONS || sweep == SUM_GRADIENTS)
+        parallel_for(bnorm->threads, batch->count * bnorm->parts, sweep_task, batch);
+    else
+        parallel_for_reversed(bnorm->threads, batch->count * bnorm->parts, sweep_task, batch);
+}
+
+static void find_statistics(Batch *batch) {
+    for (int64_t i = 0; i < batch->count; i++) {
+        Group group = member(batch, i);
+        guess_means(&group);
+    }
+    bool is_precise = false;
+    for (int attempt = 0; attempt < 2 && !is_precise; attempt++) {
+        sweep_batch(batch, SUM_DEVIATIONS);
+        is_precise = true;
+        for (int64_t i = 0; i < batch->count; i++) {
+            Group group = member(batch, i);
+            is_precise &= finish_statistics(&group);
+        }
+    }
+}
+
+static void run_batch(Batch batch) {
+    const Bnorm *bnorm = batch.bnorm;
+    if (!bnorm->diff_dst && !bnorm->given_statistics) {
+        find_statistics(&batch);
+    } else {
+        for (int64_t i = 0; i < batch.count; i++) {
+            Group group = member(&batch, i);
+            int64_t first = group.number * bnorm->block;
+            set_tables(&group, bnorm->mean + first, bnorm->variance + first);
+        }
+    }
+    if (bnorm->diff_dst && (!bnorm->given_statistics || bnorm->diff_scale || bnorm->diff_shift)) {
+        sweep_batch(&batch, SUM_GRADIENTS);
+        for (int64_t i = 0; i < batch.count; i++) {
+            Group group = member(&batch, i);
+            finish_gradients(&group);
+        }
+    }
+    sweep_batch(&batch, bnorm->diff_dst ? BACKPROPAGATE : NORMALIZE);
+}
+
+static void run_whole_groups(const void *job, int64_t task, int thread) {
+    const Bnorm *bnorm = job;
+    int64_t first = task * bnorm->task_groups;
+    run_batch((Batch){.bnorm = bnorm,
+                      .first = first,
+                      .count = min(bnorm->task_groups, bnorm->groups - first),
+                      .first_slot = thread * bnorm->task_groups});
+}
+
+void bnorm_run(const Bnorm *bnorm) {
+    if (!bnorm->values_per_channel)
+        return;
+    if (bnorm->parts == 1)
+        parallel_for(bnorm->threads, ceil_div(bnorm->groups, bnorm->task_groups), run_whole_groups,
+                     bnorm);
+    else
+        run_batch((Batch){.bnorm = bnorm, .count = bnorm->groups});
+}

@@ -1,0 +1,215 @@
+#include "bnorm_sweeps.h"
+
+#include "common/simd.h"
+
+#define VECTORS (REGISTERS / 8)
+#define STRIP (VECTORS * LANES)
+
+/* Runs that each have some rows of STRIP columns, and then a shorter one. The rows are few, so
+ * that sums over them are precise in f32. */
+typedef struct {
+    int64_t start, column;
+    int64_t runs, run_step, rows, row_step;
+    int last_columns;
+} Patch;
+
+/* The compile-time shape of one instance. */
+typedef struct {
+    Sweep sweep;
+    bool relu;
+} Form;
+
+/* What one vector of a patch's columns keeps in registers. */
+typedef struct {
+    Vec table[BNORM_TABLES], first_sum, second_sum;
+} Column;
+
+INLINE bool is_summing(Sweep sweep) { return sweep == SUM_DEVIATIONS || sweep == SUM_GRADIENTS; }
+
+INLINE Vec get(const float *from, int lanes) {
+    return lanes == LANES ? load(from) : load_some(from, lanes);
+}
+
+INLINE void visit(Form form, const Bnorm *bnorm, Column *column, int64_t at, int lanes, Vec mean) {
+    const Vec *table = column->table;
+    prefetch(bnorm->src, at + bnorm->ahead);
+    Vec d = get(bnorm->src + at, lanes) - mean, g = d;
+    /* Backward, the same arithmetic finds again where the relu clipped. */
+    Vec result = fused(d, table[BNORM_GAIN], table[BNORM_SHIFT]);
+    if (form.relu && bnorm->src_add)
+        result += get(bnorm->src_add + at, lanes);
+    if (form.sweep == SUM_GRADIENTS || form.sweep == BACKPROPAGATE) {
+        prefetch(bnorm->diff_dst, at + bnorm->ahead);
+        g = get(bnorm->diff_dst + at, lanes);
+        g = form.relu ? if_greater(result, splat(0), g, splat(0)) : g;
+        result = g * table[BNORM_GAIN] - (d * table[BNORM_SLOPE] + table[BNORM_LEVEL]);
+    } else if (form.relu) {
+        result = at_least(result, 0);
+    }
+    if (is_summing(form.sweep)) {
+        column->first_sum += g;
+        column->second_sum += g * d;
+    } else if (bnorm->streams && lanes == LANES && is_aligned(bnorm->out + at)) {
+        stream(bnorm->out + at, result);
+    } else {
+        store_some(bnorm->out + at, result, lanes);
+    }
+    if (form.sweep == BACKPROPAGATE && form.relu && bnorm->diff_src_add)
+        store_some(bnorm->diff_src_add + at, g, lanes);
+}
+
+INLINE void add_sums(double *sums, int64_t table_size, const Column *column) {
+    add_to_doubles(sums, column->first_sum);
+    add_to_doubles(sums + table_size, column->second_sum);
+}
+
+INLINE void sweep_patch(Form form, const Bnorm *bnorm, Patch patch, const float *tables,
+                        double *sums) {
+    Column columns[VECTORS] = {0};
+    Vec last_means[VECTORS];
+    int last_lanes[VECTORS];
+    int64_t places[VECTORS];
+    UNROLLED
+    for (int v = 0; v < VECTORS; v++) {
+        last_lanes[v] = (int)max(0, min(LANES, patch.last_columns - v * LANES));
+        places[v] = patch.rows || last_lanes[v] ? patch.column + v * LANES : 0;
+        while (places[v] >= bnorm->period)
+            places[v] -= bnorm->period;
+        UNROLLED
+        for (int t = 0; t < BNORM_TABLES; t++)
+            columns[v].table[t] = load(tables + t * bnorm->table_size + places[v]);
+        /* Absent lanes read as zero, and so must deviate by zero. */
+        last_means[v] =
+            load_some(tables + BNORM_MEAN * bnorm->table_size + places[v], last_lanes[v]);
+    }
+    for (int64_t run = 0; run < patch.runs; run++) {
+        int64_t at = patch.start + run * patch.run_step;
+        for (int64_t row = 0; row < patch.rows; row++, at += patch.row_step) {
+            UNROLLED
+            for (int v = 0; v < VECTORS; v++)
+                visit(form, bnorm, &columns[v], at + v * LANES, LANES,
+                      columns[v].table[BNORM_MEAN]);
+        }
+        UNROLLED
+        for (int v = 0; v < VECTORS; v++)
+            if (last_lanes[v])
+                visit(form, bnorm, &columns[v], at + v * LANES, last_lanes[v], last_means[v]);
+    }
+    UNROLLED
+    for (int v = 0; v < VECTORS; v++) {
+        if (is_summing(form.sweep) && (patch.rows || last_lanes[v]))
+            add_sums(sums + places[v], bnorm->table_size, &columns[v]);
+    }
+}
+
+INLINE void sweep_any(Sweep sweep, const Bnorm *in_memory, const Patch *patch, const float *tables,
+                      double *sums) {
+    const Bnorm bnorm = *in_memory; /* No store can alias this copy. */
+    if (bnorm.relu && sweep != SUM_DEVIATIONS)
+        sweep_patch((Form){sweep, true}, &bnorm, *patch, tables, sums);
+    else
+        sweep_patch((Form){sweep, false}, &bnorm, *patch, tables, sums);
+}
+
+typedef struct {
+    const Bnorm *bnorm;
+    Sweep sweep;
+    const float *tables;
+    double *sums;
+} Pass;
+
+static void run_patch(const Pass *pass, Patch patch) {
+    if (pass->sweep == SUM_DEVIATIONS)
+        sweep_any(SUM_DEVIATIONS, pass->bnorm, &patch, pass->tables, pass->sums);
+    else if (pass->sweep == NORMALIZE)
+        sweep_any(NORMALIZE, pass->bnorm, &patch, pass->tables, pass->sums);
+    else if (pass->sweep == SUM_GRADIENTS)
+        sweep_any(SUM_GRADIENTS, pass->bnorm, &patch, pass->tables, pass->sums);
+    else
+        sweep_any(BACKPROPAGATE, pass->bnorm, &patch, pass->tables, pass->sums);
+}
+
+/* Rows of any width, a strip of columns at a time. */
+static void sweep_rows(const Pass *pass, int64_t start, int64_t rows, int64_t columns) {
+    int64_t width = pass->bnorm->width, chunk = pass->bnorm->chunk_rows[is_summing(pass->sweep)];
+    for (int64_t row = 0; row < rows; row += chunk) {
+        for (int64_t column = 0; column < columns; column += STRIP) {
+            Patch patch = {start + row * width + column, column, 1, 0,
+                           min(chunk, rows - row),       width,  0};
+            if (column + STRIP > columns)
+                patch =
+                    (Patch){patch.start, column, patch.rows, width, 0, 0, (int)(columns - column)};
+            run_patch(pass, patch);
+        }
+    }
+}
+
+void sweep_part(const Bnorm *bnorm, Sweep sweep, int64_t group, int64_t part, const float *tables,
+                double *sums) {
+    Pass pass = {bnorm, sweep, tables, sums};
+    int64_t width = bnorm->width, rows = bnorm->run_length / width;
+    if (is_summing(sweep))
+        memset(sums, 0, 2 * (size_t)bnorm->table_size * sizeof(double));
+    /* A part has its share of the runs, or if they are fewer, of each run's rows. */
+    bool splits_runs = bnorm->runs >= rows;
+    int64_t count = splits_runs ? bnorm->runs : rows;
+    int64_t first = part_start(count, bnorm->parts, part),
+            stop = part_start(count, bnorm->parts, part + 1);
+    for (int64_t run = splits_runs ? first : 0; run < (splits_runs ? stop : bnorm->runs); run++) {
+        int64_t start = group * bnorm->group_step + run * bnorm->run_step;
+        sweep_rows(&pass, start + (splits_runs ? 0 : first * width),
+                   splits_runs ? rows : stop - first, width);
+        if (splits_runs || part == bnorm->parts - 1)
+            sweep_rows(&pass, start + rows * width, 1, bnorm->run_length % width);
+    }
+    if (bnorm->streams && !is_summing(sweep))
+        end_streaming();
+}
+
+INLINE void sweep_short_runs(Form form, const Bnorm *bnorm, int64_t first, int64_t count,
+                             const float *tables, double *sums) {
+    int last_lanes = (int)(bnorm->run_length % LANES);
+    int64_t whole = bnorm->run_length - last_lanes;
+    for (int64_t run = 0; run < bnorm->runs; run++) {
+        for (int64_t i = 0; i < count; i++) {
+            int64_t start = (first + i) * bnorm->group_step + run * bnorm->run_step;
+            const float *own = tables + i * BNORM_TABLES * LANES;
+            Column column = {0};
+            UNROLLED
+            for (int t = 0; t < BNORM_TABLES; t++)
+                column.table[t] = load(own + t * LANES);
+            for (int64_t at = start; at < start + whole; at += LANES)
+                visit(form, bnorm, &column, at, LANES, column.table[BNORM_MEAN]);
+            if (last_lanes)
+                visit(form, bnorm, &column, start + whole, last_lanes,
+                      load_some(own + BNORM_MEAN * LANES, last_lanes));
+            if (is_summing(form.sweep))
+                add_sums(sums + 2 * i * LANES, LANES, &column);
+        }
+    }
+}
+
+INLINE void sweep_short_runs_any(Sweep sweep, const Bnorm *in_memory, int64_t first, int64_t count,
+                                 const float *tables, double *sums) {
+    const Bnorm bnorm = *in_memory;
+    if (bnorm.relu && sweep != SUM_DEVIATIONS)
+        sweep_short_runs((Form){sweep, true}, &bnorm, first, count, tables, sums);
+    else
+        sweep_short_runs((Form){sweep, false}, &bnorm, first, count, tables, sums);
+}
+
+void sweep_neighbours(const Bnorm *bnorm, Sweep sweep, int64_t first, int64_t count,
+                      const float *tables, double *sums) {
+    if (is_summing(sweep))
+        memset(sums, 0, (size_t)count * 2 * LANES * sizeof(double));
+    if (sweep == SUM_DEVIATIONS)
+        sweep_short_runs_any(SUM_DEVIATIONS, bnorm, first, count, tables, sums);
+    else if (sweep == NORMALIZE)
+        sweep_short_runs_any(NORMALIZE, bnorm, first, count, tables, sums);
+    else if (sweep == SUM_GRADIENTS)
+        sweep_short_runs_any(SUM_GRADIENTS, bnorm, first, count, tables, sums);
+    else
+        sweep_short_runs_any(BACKPROPAGATE, bnorm, first, count, tables, sums);
+    if (bnorm->streams && !is_summing(sweep))
+        end_streaming();
+}

@@ -1,0 +1,27 @@
+/* The base of a local response normalization, and its powers. */
+#pragma once
+
+#include "common/vector_math.h"
+
+INLINE Vec base_of(Vec sum_of_squares, float weight, float k) {
+    return clamp(k + weight * sum_of_squares, FLT_MIN, FLT_MAX);
+}
+
+typedef struct {
+    Vec factor, inverse; /* base^-beta, and 1 / base */
+} Powers;
+
+/* For beta 3/4: from a rough base^(-1/4), and the series of (1 - miss)^(-3/4) and ^(-1). */
+INLINE Powers usual_powers(Vec base) {
+    Vec half = rough_inverse_root(base), quarter = half * rough_inverse_root(half);
+    Vec square = quarter * quarter, cube = square * quarter, miss = 1 - base * square * square;
+    Vec fourth = square * square;
+    return (Powers){cube + cube * miss * (0.75f + 0.65625f * miss),
+                    fourth + fourth * (miss + miss * miss)};
+}
+
+/* As in C's pow, even a NaN to the power of 0 is 1. */
+INLINE Powers any_powers(Vec base, Exponent exponent) {
+    Vec of_nan = exponent.whole == 0 ? splat(1) : base;
+    return (Powers){if_equal(base, base, positive_power(base, exponent), of_nan), 1 / base};
+}

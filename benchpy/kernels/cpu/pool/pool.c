@@ -1,0 +1,143 @@
+/* Pooling with channels last. A channel-blocked tensor is such a tensor with an image per block.
+ *
+ * Backward passes gather too: each diff_src element is summed from the windows that cover it and
+ * written once, so nothing is cleared first and no two tasks share an output. */
+#include "pool.h"
+
+#include "common/parallel.h"
+#include "pool_lines.h"
+
+INLINE bool fits(Form form, const Work *work) {
+    const Stride *taps = work->taps, *line = &work->pixels[3];
+    if (form.narrow != (work->channels < LANES) ||
+        (form.channel_slots > 1 && work->channels <= LANES))
+        return false;
+    if (!form.tap_rows && form.channel_slots > 1 && work->channels < form.channel_slots * LANES)
+        return false;
+    if (form.tap_rows && (form.winner_bytes == 4 || taps[0].count != 1 ||
+                          taps[1].count != form.tap_rows || taps[2].count != form.tap_columns))
+        return false;
+    if (form.dense && (work->channels != LANES || line->step.in != form.stride * LANES ||
+                       line->step.table != place_of(form.pass, LANES, form.stride, 1).table ||
+                       (form.tap_columns > 1 && taps[2].step.in != LANES)))
+        return false;
+    return true;
+}
+
+/* Runs the region in this form if it can. */
+INLINE bool attempt(Form form, const Work *work) {
+    if (!fits(form, work))
+        return false;
+    pool_lines(form, work);
+    return true;
+}
+
+/* In place of a stride: any stride, with enough channels to fill the slots. */
+#define WIDE -1
+
+INLINE bool attempt_window(Form form, const Work *work, int rows, int columns, int stride) {
+    form.tap_rows = rows;
+    form.tap_columns = columns;
+    form.dense = stride != WIDE;
+    form.stride = stride;
+    form.pixel_slots = form.dense ? SLOTS : 1;
+    form.channel_slots = form.dense ? 1 : SLOTS;
+    return attempt(form, work);
+}
+
+INLINE bool attempt_any_window(Form form, const Work *work, int pixels, int channels, bool narrow) {
+    form.pixel_slots = pixels;
+    form.channel_slots = channels;
+    form.narrow = narrow;
+    return attempt(form, work);
+}
+
+/* Picks the instance. The usual windows are unrolled, and backward their phases at stride 2. */
+INLINE bool pool_work(PoolPass pass, int winner_bytes, const Work *work) {
+    Form form = {.pass = pass, .winner_bytes = winner_bytes};
+    if (attempt_window(form, work, 3, 3, WIDE) || attempt_window(form, work, 3, 3, 1) ||
+        attempt_window(form, work, 2, 2, WIDE) || attempt_window(form, work, 2, 3, 1))
+        return true;
+    if (is_backward(pass)
+            ? attempt_window(form, work, 1, 1, WIDE) || attempt_window(form, work, 1, 1, 1) ||
+                  attempt_window(form, work, 1, 2, WIDE) || attempt_window(form, work, 1, 2, 1) ||
+                  attempt_window(form, work, 2, 1, WIDE) || attempt_window(form, work, 2, 1, 1) ||
+                  attempt_window(form, work, 2, 2, 1) || attempt_window(form, work, 1, 1, 0)
+            : attempt_window(form, work, 3, 3, 2) || attempt_window(form, work, 2, 2, 2))
+        return true;
+    /* A large window is many streams, which the prefetcher follows only in long runs. */
+    if (pass == POOL_AVERAGE && work->channels % (MOST_SLOTS * LANES) == 0)
+        return attempt_any_window(form, work, 1, MOST_SLOTS, false);
+    return attempt_any_window(form, work, 1, SLOTS, false) ||
+           attempt_any_window(form, work, SLOTS, 1, false) ||
+           attempt_any_window(form, work, SLOTS, 1, true);
+}
+
+/* A function for each, because compilers take far longer over a single huge one. */
+/* clang-format off */
+#define EACH_PASS(X)                                                                               \
+    X(POOL_AVERAGE, 0) X(POOL_AVERAGE_BACKWARD, 0) X(POOL_MAX_BACKWARD, 1) X(POOL_MAX_BACKWARD, 4) \
+    X(POOL_MAX, 0) X(POOL_MAX, 1) X(POOL_MAX, 4)
+/* clang-format on */
+#define DEFINE(pass, bytes)                                                                        \
+    static void work_##pass##_##bytes(const Work *work) { pool_work(pass, bytes, work); }
+#define LIST(pass, bytes) [pass][bytes] = work_##pass##_##bytes,
+EACH_PASS(DEFINE)
+static void (*const instances[][5])(const Work *) = {EACH_PASS(LIST)};
+
+typedef struct {
+    const Pool *pool;
+    const float *in;
+    float *out;
+    Place origin;
+} Buffers;
+
+static void pool_region(const void *job, const Region *untightened) {
+    const Buffers *buffers = job;
+    const Pool *pool = buffers->pool;
+    Region region = *untightened;
+    tighten(region.pixels, 4);
+    Work work;
+    work.in = buffers->in;
+    work.out = buffers->out;
+    work.scales = pool->scales;
+    work.winners = pool->winners;
+    work.channels = pool->channels;
+    work.lowest = pool->lowest;
+    work.start =
+        moved(place_of(pool->pass, pool->channels, region.in, region.out), buffers->origin, -1);
+    work.first_tap = (int32_t)region.tap;
+    for (int i = 0; i < 4; i++) {
+        Loop pixels = region.pixels[i];
+        work.pixels[i] = (Stride){
+            pixels.count, place_of(pool->pass, pool->channels, pixels.in_step, pixels.out_step)};
+    }
+    for (int i = 0; i < 3; i++) {
+        work.taps[i] = (Stride){region.taps[i].count,
+                                place_of(pool->pass, pool->channels, region.taps[i].in_step, 0)};
+        work.tap_steps[i] = (int32_t)region.taps[i].out_step;
+    }
+    work.prefetches = pool->prefetches;
+    instances[pool->pass][pool->winner_bytes](&work);
+}
+
+void pool_box(const Pool *pool, const Box *box, const float *in, int64_t in_origin, float *out,
+              int64_t out_origin) {
+    /* Winners cover the whole tensor, but scales start again at each box's first image. */
+    int64_t table_origin = is_max(pool->pass) ? 0 : box->first[0];
+    for (const Axis *axis = pool->window.axes; axis < pool->window.axes + 3; axis++)
+        table_origin *= is_backward(pool->pass) ? axis->in_size : axis->out_size;
+    Place origin = {in_origin * pool->channels, out_origin * pool->channels, table_origin};
+    for_each_region(&pool->window, box, pool_region, &(Buffers){pool, in, out, origin});
+}
+
+static void run_task(const void *job, int64_t task, int thread) {
+    (void)thread;
+    const Pool *pool = job;
+    Box box = box_at(&pool->window, task);
+    pool_box(pool, &box, pool->in, 0, pool->out, 0);
+}
+
+void pool_run(const Pool *pool) {
+    parallel_for(pool->threads, box_count(&pool->window), run_task, pool);
+}

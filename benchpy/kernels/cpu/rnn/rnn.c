@@ -1,0 +1,36 @@
+/* The part of a recurrent layer that has to go step by step. Python plans the products that can
+ * take all steps at once.
+ *
+ * Each thread keeps the same columns from step to step, and sweeps them to and fro: recurrent
+ * weights are often a few times its L2 cache, and the turn finds the last of them still there. */
+#include "common/parallel.h"
+#include "rnn_cells.h"
+
+typedef struct {
+    const Phase *phase;
+    Matmul product;
+    int64_t step;
+    bool multiplies, is_reversed;
+} Step;
+
+static void run_task(const void *job, int64_t task, int thread) {
+    const Step *step = job;
+    Block block = block_at(&step->product, task);
+    if (step->multiplies)
+        multiply_block(&step->product, block, step->is_reversed ? -1 : 1, thread);
+    if (step->phase->function >= 0)
+        run_cell(step->phase->function, &step->phase->cell, step->step, block);
+}
+
+void rnn_run(const Recurrence *recurrence) {
+    for (int64_t t = 0; t < recurrence->steps; t++) {
+        for (int i = 0; i < recurrence->phase_count; i++) {
+            const Phase *phase = &recurrence->phases[i];
+            Step step = {phase, phase->product, t, t >= phase->lags, t % 2};
+            step.product.a += max(0, t - phase->lags) * phase->a_time_step;
+            step.product.c += t * phase->c_time_step;
+            (step.is_reversed ? parallel_for_reversed : parallel_for)(
+                step.product.threads, block_count(&step.product), run_task, &step);
+        }
+    }
+}

@@ -1,0 +1,11 @@
+/* What the harness needs from C. It is built without OpenMP or special instructions, so any
+ * process can load it. cffi reads this file too, so it has no preprocessor lines. */
+
+/* Whether this CPU can run the kernels that are built for an instruction set. */
+int cpu_runs(const char *isa);
+
+/* From now on, a memory fault stores its address here before it ends the process. */
+void record_faults(uint64_t *address);
+
+/* Removes a range of memory from every cache of every core. */
+void evict(const void *start, int64_t bytes);

@@ -1,0 +1,1 @@
+"""How far a result may be off: error bounds, and how attributes and rounding change them."""

@@ -1,0 +1,162 @@
+"""What follows a primitive's own math: scales, post-ops and the store into the output's type.
+
+A kernel's value lies within its bound of the reference. Each step maps both ends of that interval
+and adds its own roundings. The store rounds both ends, so only a value near a tie has a choice.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from benchpy.grammar.attributes import ELTWISE_ALGORITHMS, Attributes
+from benchpy.numerics import eltwise_bounds
+from benchpy.numerics.bounds import (
+    SMALLEST_NORMAL,
+    UNIT_ROUNDOFF,
+    as_f32,
+    conversion_error,
+    flushable,
+    is_short,
+)
+from benchpy.numerics.expectation import Expectation, Tensors
+from benchpy.numerics.operands import post_op_name
+from benchpy.reference import post_ops as reference
+from benchpy.reference.reorder import store
+from benchpy.tensors.dtypes import Array, is_integer, largest_finite, numpy_type
+
+# A division may be a reciprocal and a product. The other binary steps pick or compare.
+_ROUNDINGS = {"add": 1, "sub": 1, "mul": 1, "prelu": 1, "div": 2}
+# Of the old dst's share in a sum: its conversion, a subtraction and a product.
+_SUM_ROUNDINGS = 3
+
+
+class Step(NamedTuple):
+    """An eltwise or binary algorithm, prelu or sum. A sum adds alpha * (old dst - beta)."""
+
+    kind: str
+    operand: str = ""
+    alpha: float = 0.0
+    beta: float = 0.0
+    # The type that a sum reads the old dst as.
+    dtype: str = ""
+    # The operand lists the channels, in a shape of its own.
+    lists_channels: bool = False
+
+
+def post_op_steps(attributes: Attributes, dst_type: str) -> list[Step]:
+    steps = []
+    for number, (kind, fields, _) in enumerate(attributes.post_ops):
+        if kind == "sum":
+            dtype = dst_type if fields[2] == "undef" else fields[2]
+            steps.append(Step(kind, "dst", as_f32(fields[0]), fields[1], dtype))
+        elif kind in ELTWISE_ALGORITHMS:
+            alpha, beta = map(as_f32, fields)
+            steps.append(Step(kind.removesuffix("_dst"), "", alpha, beta))
+        else:
+            steps.append(Step(kind, post_op_name(number)))
+    return steps
+
+
+def after(steps: Sequence[Step], piece: Expectation, inputs: Tensors) -> Expectation:
+    values, bound = piece.values, np.asarray(piece.bound)
+    is_open = _is_unknown(piece)
+    for step in steps:
+        if (step.kind, step.alpha) == ("relu", 0) and np.isfinite(values.sum() + bound.sum()):
+            values, bound = _after_relu(values, bound)
+            continue
+        operand = _operand(step, piece, inputs)
+        if step.operand and step.kind not in (*_ROUNDINGS, "sum"):
+            is_open = is_open | np.isnan(values)
+        centre = _take(step, values, operand)
+        error = np.where(_is_exact(step, values, bound, centre, operand), 0, centre.bound)
+        is_open = is_open | _is_unknown(centre)
+        for sign in (-1, 1) if bound.any() else ():
+            end = _take(step, values + sign * bound, operand)
+            same = (end.values == centre.values) | (np.isnan(end.values) & np.isnan(centre.values))
+            distance = np.where(same, 0, np.abs(end.values - centre.values))
+            error = np.where(bound > 0, np.maximum(error, distance + end.bound), error)
+        if step.kind in ("eq", "ne"):
+            error = np.where((bound > 0) & (np.abs(values - operand) <= bound), 1, error)
+        if step.kind == "pow" and step.beta < 0:  # Its pole lies between the ends.
+            is_open = is_open | ((bound > 0) & (np.abs(values) <= bound))
+        is_open = is_open | ~np.isfinite(error)
+        values, bound = centre.values, np.where(is_open, 0, error)
+    return piece._replace(values=values, bound=bound, may_be_non_finite=False).open_at(is_open)
+
+
+def stored(piece: Expectation, dtype: str, rounds_down: bool = False) -> Expectation:
+    """What a kernel may leave in a tensor of this type, if it rounds once."""
+    if dtype == "f32":
+        return piece
+    reach = np.where(np.isfinite(piece.values), piece.bound, 0)
+    ends = piece.values - reach, piece.values + reach
+    low, high = (store(each, numpy_type(dtype), rounds_down) for each in ends)
+    if dtype == "s32":  # It need not pass through f32, which holds only 24 of its bits.
+        whole = [(np.floor if rounds_down else np.rint)(x).clip(-(2**31), 2**31 - 1) for x in ends]
+        low, high = np.minimum(low, whole[0]), np.maximum(high, whole[1])
+    if is_integer(dtype):  # No integer stands for NaN.
+        is_open = np.isnan(low) | np.isnan(high) | piece.may_be_non_finite
+        return piece._replace(values=(low + high) / 2, bound=(high - low) / 2).open_at(is_open)
+    may_overflow = (low < high) & (np.isinf(low) | np.isinf(high))
+    limit = largest_finite(dtype)
+    low, high = (np.where(may_overflow, each.clip(-limit, limit), each) for each in (low, high))
+    return piece._replace(
+        values=(low + high) / 2,
+        bound=np.where(low < high, (high - low) / 2, 0),
+        may_be_non_finite=may_overflow | piece.may_be_non_finite,
+    )
+
+
+def _after_relu(values: Array, bound: Array) -> tuple[Array, Array]:
+    """What the general steps give for finite values, several times as fast. It rounds nothing."""
+    clipped = np.maximum(values, 0)
+    return clipped, flushable(clipped, np.maximum(np.minimum(values, 0) + bound, 0))
+
+
+def _is_unknown(piece: Expectation) -> Array:
+    """What may be either infinity may become any finite value in a later step."""
+    return np.asarray(piece.may_be_non_finite & ~np.isnan(piece.values) | np.isinf(piece.bound))
+
+
+def _operand(step: Step, piece: Expectation, inputs: Tensors) -> Array:
+    if not step.operand:
+        return np.zeros(())
+    operand = inputs[step.operand]
+    if operand.size == 1:
+        operand = operand.reshape([1] * piece.values.ndim)
+    elif step.lists_channels:
+        operand = operand.reshape(1, -1, *[1] * (piece.values.ndim - 2))
+    operand = operand[piece.region] if operand.shape[piece.axis] > 1 else operand
+    return (operand.view(numpy_type(step.dtype)) if step.dtype else operand).astype(np.float64)
+
+
+def _take(step: Step, values: Array, operand: Array) -> Expectation:
+    """One step from exact values, with the error of its own roundings."""
+    if not step.operand:
+        found = eltwise_bounds.forward(step.kind, values, step.alpha, step.beta)
+        return found._replace(bound=np.where(np.isfinite(found.values), found.bound, 0))
+    if step.kind == "sum":
+        result = values + step.alpha * (operand - step.beta)
+        share = abs(step.alpha) * (np.abs(operand) + abs(step.beta))
+        roundings = np.abs(result) + _SUM_ROUNDINGS * share
+    else:
+        result = reference.binary(step.kind, values, operand)
+        roundings = _ROUNDINGS.get(step.kind, 0) * np.abs(result)
+        if step.kind in ("add", "sub", "min", "max"):  # An s32 operand is rounded to f32 first.
+            roundings = roundings + conversion_error(operand) / UNIT_ROUNDOFF
+    single = result.astype(np.float32)
+    error = np.where(np.isfinite(single), UNIT_ROUNDOFF * roundings + SMALLEST_NORMAL, 0)
+    return Expectation("dst", np.where(np.isinf(single), single, result), error)
+
+
+def _is_exact(step: Step, values: Array, bound: Array, found: Expectation, operand: Array) -> Array:
+    """Where no order of operations rounds, so that a tie is a tie for every kernel."""
+    is_plain = step.operand or step.kind in ("relu", "linear")
+    if not is_plain or bound.all():
+        return np.asarray(False)
+    numbers = (values, found.values, operand, np.asarray(step.alpha), np.asarray(step.beta))
+    is_exact = bound == 0
+    for each in (*numbers, 1 / operand) if step.kind == "div" else numbers:
+        is_exact = is_exact & is_short(each)
+    return np.asarray(is_exact)

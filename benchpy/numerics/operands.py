@@ -1,0 +1,78 @@
+"""The tensors that attributes bring: scales, zero points and the operands of post-ops.
+
+Each is shaped to broadcast against the tensor that it belongs to.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from benchpy.grammar.attributes import BINARY_ALGORITHMS, Attributes, Entry
+from benchpy.tensors import fills, tags
+from benchpy.tensors.dtypes import Array, is_integer
+from benchpy.tensors.spec import Role, TensorSpec
+
+# Masks: a bit for each dimension along which the values vary.
+COMMON, PER_CHANNEL, ANY_MASK = 0, 2, -1
+_MASKS = {"common": COMMON, "host_scalar": COMMON, "per_ocic": 3, "per_dim_01": 3}
+_MASKS |= {"per_tensor": ANY_MASK} | {f"per_dim_{dim}": 1 << dim for dim in range(4)}
+
+
+class Operand(NamedTuple):
+    spec: TensorSpec
+    mask: int
+    # scales, zero_points, or the post-op's algorithm.
+    kind: str
+    # The one value that the user gave; None where the harness picks.
+    value: float | None = None
+    groups: str = ""
+
+    def fill(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
+        is_whole = is_integer(self.spec.dtype)
+        if self.value is not None:
+            return np.full(shape, self.value, np.int32 if is_whole else np.float32)
+        if self.kind == "zero_points":
+            return rng.integers(0 if self.spec.dtype == "u8" else -8, 9, shape, np.int32)
+        if self.kind == "scales":
+            return np.abs(fills.dense(rng, shape))
+        if is_whole and self.kind in ("mul", "div"):  # Larger ones would push dst out of its range.
+            return fills.whole(3, signed=self.spec.dtype != "u8")(rng, shape)
+        return fills.dense(rng, shape)
+
+
+def quantizing(attributes: Attributes) -> dict[str, Entry]:
+    """The entries by the names of their tensors: src_scales, dst_zero_points and so on."""
+    kinds = {"scales": attributes.scales, "zero_points": attributes.zero_points}
+    return {f"{each.kind}_{kind}": each for kind, entries in kinds.items() for each in entries}
+
+
+def of_entry(name: str, entry: Entry, dims: tuple[int, ...], allowed_mask: int) -> Operand:
+    """The policy per_oc stands for the mask that the driver allows, if that is a single one."""
+    policy, first, second = entry.fields
+    mask = _mask(policy, PER_CHANNEL if allowed_mask in (COMMON, ANY_MASK) else allowed_mask)
+    value, dtype, groups = (None, first, second) if mask else (first, second, "")
+    spec = TensorSpec(Role.INPUT, _shape(mask, dims), dtype)
+    return Operand(spec, mask % (1 << len(dims)), name.partition("_")[2], value, groups)
+
+
+def of_post_ops(attributes: Attributes, dims: tuple[int, ...]) -> dict[str, Operand]:
+    found = {}
+    for number, (kind, fields, _) in enumerate(attributes.post_ops):
+        if kind == "prelu" or kind in BINARY_ALGORITHMS:
+            dtype, policy, tag = ("f32", *fields, tags.ANY) if kind == "prelu" else fields
+            mask = _mask(policy, PER_CHANNEL)
+            spec = TensorSpec(Role.INPUT, _shape(mask, dims), dtype, tag)
+            found[post_op_name(number)] = Operand(spec, mask % (1 << len(dims)), kind)
+    return found
+
+
+def post_op_name(number: int) -> str:
+    return f"post_op_{number}"
+
+
+def _mask(policy: str, per_oc: int) -> int:
+    return int(policy) if policy.isdigit() else _MASKS.get(policy, per_oc)
+
+
+def _shape(mask: int, dims: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(size if mask >> dim & 1 else 1 for dim, size in enumerate(dims))

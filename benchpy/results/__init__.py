@@ -1,0 +1,1 @@
+"""What runs and comparisons find, as plain values."""

@@ -1,0 +1,90 @@
+"""The totals of a run, and whether it went well."""
+
+from collections import Counter, defaultdict
+from statistics import geometric_mean
+from time import perf_counter
+from typing import NamedTuple
+
+from benchpy.results import result as statuses
+from benchpy.results.result import Result, Target
+from benchpy.syntax.settings import Globals
+
+MOST_FAILURES_KEPT = 10
+
+
+class Ratio(NamedTuple):
+    """The rival's minimum time over the baseline's: above 1, the baseline is faster."""
+
+    value: float
+    problem: str
+
+
+class Tally:
+    def __init__(self, targets: list[Target]) -> None:
+        self.counts: Counter[str] = Counter()
+        self.impls: Counter[str] = Counter()
+        self.phases: dict[str, float] = defaultdict(float)
+        self.failures: list[Result] = []
+        self.ratios: dict[tuple[Target, Target], list[Ratio]] = defaultdict(list)
+        self.settings = Globals()
+        self.has_perf_lines = False
+        self.minimum_ms = self.mean_ms = 0.0
+        self._targets = targets
+        self._start = perf_counter()
+
+    def add(self, results: list[Result]) -> None:
+        for result in results:
+            verdict, (measurement, self.settings, _) = result.verdict, result.case.settings
+            self.counts[verdict.status] += 1
+            self.has_perf_lines |= measurement.prints_perf
+            if verdict.impl:
+                self.impls[verdict.impl] += 1
+            for phase, seconds in verdict.phases.items():
+                self.phases[phase] += seconds
+            if verdict.status == statuses.FAILED and len(self.failures) < MOST_FAILURES_KEPT:
+                self.failures.append(result)
+            if result.timing:
+                self.minimum_ms += result.timing.minimum
+                self.mean_ms += result.timing.mean
+                self._add_ratio(result, results)
+
+    @property
+    def seconds(self) -> float:
+        return perf_counter() - self._start
+
+    @property
+    def passed(self) -> int:
+        passes = (statuses.PASSED, statuses.EXECUTED, statuses.INITIALIZED)
+        return sum(self.counts[status] for status in passes)
+
+    def failure_reason(self, strict: bool) -> str:
+        """Why the run fails although no case did, if so."""
+        if strict and self.counts[statuses.SKIPPED] + self.counts[statuses.MISTRUSTED]:
+            return "--strict: a case was skipped or mistrusted"
+        return (
+            "no case was executed" if self.counts.total() == self.counts[statuses.SKIPPED] else ""
+        )
+
+    def label(self, target: Target) -> str:
+        """What sets a target apart from the run's others."""
+        parts = [target.backend]
+        if len({each.threads for each in self._targets}) > 1:
+            parts.append(f"threads={target.threads}")
+        if len({each.isa for each in self._targets}) > 1:
+            parts.append(target.isa)
+        return " ".join(parts)
+
+    def _add_ratio(self, rival: Result, results: list[Result]) -> None:
+        """The baseline is the first back end at the same settings, or a sweep's first step."""
+        if any(each.backend != rival.target.backend for each in self._targets):
+            place = rival.target.threads, rival.target.isa
+            results = [each for each in results if (each.target.threads, each.target.isa) == place]
+        baseline = results[0]
+        if baseline is not rival and baseline.timing and rival.timing:
+            ratio = Ratio(rival.timing.minimum / baseline.timing.minimum, rival.case.key)
+            self.ratios[baseline.target, rival.target].append(ratio)
+
+
+def overall(ratios: list[Ratio]) -> str:
+    values = [ratio.value for ratio in ratios]
+    return f"geomean:{geometric_mean(values):.3f} worst:{min(values):.3f} cases:{len(values)}"
