@@ -5,10 +5,12 @@ setup.py runs this file, so it imports nothing from benchpy.
 
 import os
 import platform
+import re
 import shlex
 import subprocess
 import sysconfig
 from functools import cache, partial
+from graphlib import TopologicalSorter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -64,11 +66,12 @@ def runtime() -> FFI:
 
 
 def module(isa: str) -> FFI:
-    ffi = FFI()
-    ffi.cdef((CPU / "api.h").read_text())
+    ffi, headers = FFI(), _api_headers()
+    for text in headers.values():
+        ffi.cdef(re.sub(r"(?m)^#.*", "", text))  # cffi has no preprocessor.
     ffi.set_source(
         f"benchpy.kernels._{isa}",
-        '#include <stdint.h>\n#include "api.h"',
+        "\n".join(f'#include "{name}"' for name in headers),
         sources=sorted(map(str, CPU.rglob("*.c"))),
         depends=sorted(map(str, CPU.rglob("*.h"))),
         include_dirs=[str(CPU)],
@@ -77,6 +80,19 @@ def module(isa: str) -> FFI:
         extra_link_args=_openmp(),
     )
     return ffi
+
+
+def _api_headers() -> dict[str, str]:
+    """The text of each family's api.h, by the name that C includes it under.
+
+    cffi must see a type before its first use, so a header comes after those that it includes.
+    """
+    texts = {f"{path.parent.name}/api.h": path.read_text() for path in sorted(CPU.glob("*/api.h"))}
+    includes = {name: re.findall(r'(?m)^#include "(.+)"', text) for name, text in texts.items()}
+    for name, included in includes.items():
+        if others := sorted(set(included) - set(texts)):
+            raise SystemExit(f'{name} includes "{others[0]}", but may include only "FAMILY/api.h"')
+    return {name: texts[name] for name in TopologicalSorter(includes).static_order()}
 
 
 @cache

@@ -1,4 +1,5 @@
 /* The sum of a matrix's rows: a bias's gradient, or a reorder's compensation. */
+#include "api.h"
 #include "parallel.h"
 #include "partials.h"
 #include "simd.h"

@@ -5,8 +5,6 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "api.h"
-
 #ifdef QUICK_BUILD
 /* For tests: instances share one slow copy of their code, which compiles many times faster. */
 #define INLINE static inline

@@ -2,6 +2,7 @@
  * Integers saturate, and NaN becomes their lowest value. */
 #pragma once
 
+#include "api.h"
 #include "vector_math.h"
 
 typedef uint16_t Halves __attribute__((vector_size(2 * LANES)));

@@ -1,6 +1,7 @@
 /* What becomes of sums on their way to dst: scales, bias, post-ops and the store as dst's type. */
 #pragma once
 
+#include "api.h"
 #include "common.h"
 
 /* Some channels of some pixels, still in the cache. */

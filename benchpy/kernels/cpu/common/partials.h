@@ -1,6 +1,7 @@
 /* Gradients that several tasks sum in parts, each over its own pixels. */
 #pragma once
 
+#include "api.h"
 #include "common.h"
 
 INLINE float *part_weights(const Totals *totals, int64_t part) {

@@ -1,4 +1,5 @@
 /* The two ceilings that kernels are measured against: multiply-adds in registers, and a copy. */
+#include "api.h"
 #include "parallel.h"
 #include "simd.h"
 

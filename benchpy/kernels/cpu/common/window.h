@@ -3,6 +3,7 @@
  * Inside a region nothing is padding, so kernels test no bounds and multiply no zeros. */
 #pragma once
 
+#include "api.h"
 #include "common.h"
 
 /* Ranges of images, slices, rows and columns of the output. */

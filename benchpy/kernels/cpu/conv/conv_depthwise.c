@@ -6,6 +6,7 @@
  * windows they share their loads. The pass for weights is the mirror image of the one for data:
  * it holds diff_dst in registers, and adds to the taps. A group takes a turn for each in channel,
  * which it copies to all its lanes. */
+#include "api.h"
 #include "common/epilogue.h"
 #include "common/parallel.h"
 #include "common/partials.h"

@@ -1,6 +1,7 @@
 /* What the convolution kernels derive from a ConvShape. */
 #pragma once
 
+#include "api.h"
 #include "common/window.h"
 
 INLINE int64_t group_panels(const ConvShape *shape) {

@@ -1,4 +1,5 @@
 /* Bytes as the integer products want them: with the other signedness, or as words. */
+#include "api.h"
 #include "common/integers.h"
 #include "common/parallel.h"
 

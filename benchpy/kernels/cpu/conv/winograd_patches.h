@@ -1,6 +1,7 @@
 /* Winograd's transforms of whole patches, between a tensor and a matrix for each point. */
 #pragma once
 
+#include "api.h"
 #include "winograd_lines.h"
 
 /* Some tiles by some folded channels of one group. */

@@ -2,6 +2,7 @@
 #include "eltwise.h"
 
 #include "activations.h"
+#include "api.h"
 #include "common/parallel.h"
 
 #define AHEAD 512

@@ -1,5 +1,6 @@
 /* The weighted sum of tensors in one layout and any types. A step holds its sums in registers while
  * the sources go by, so that each is read once and the output is written once. */
+#include "api.h"
 #include "common/convert.h"
 #include "common/parallel.h"
 

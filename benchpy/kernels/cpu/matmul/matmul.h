@@ -1,6 +1,7 @@
 /* Matrix products on the register tile. A task is some rows by one panel of every part. */
 #pragma once
 
+#include "api.h"
 #include "common/common.h"
 
 typedef struct {

@@ -4,6 +4,7 @@
  * of a, and keep both multiply-add units busy on ten loads per 24 operations. */
 #pragma once
 
+#include "api.h"
 #include "common/integers.h"
 
 #define TILE_ROWS 6

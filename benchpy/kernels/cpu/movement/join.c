@@ -1,6 +1,7 @@
 /* Rows made of runs of bytes from several places: a concatenation, or a shuffle of whole planes.
  *
  * A task is a range of the output, whatever runs it cuts, so that tasks are even. */
+#include "api.h"
 #include "common/convert.h"
 #include "common/parallel.h"
 

@@ -1,6 +1,7 @@
 /* The lines of a reorder's piece, to and from floats. */
 #pragma once
 
+#include "api.h"
 #include "common/common.h"
 
 /* Where a piece starts in each tensor, and its size. */

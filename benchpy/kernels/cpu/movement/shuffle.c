@@ -3,6 +3,7 @@
  * A vector of the output draws on a few short stretches of the input. Each is loaded whole and
  * permuted into place, which beats a gather. A step takes the same vector of several pixels, so
  * that they share the tables. */
+#include "api.h"
 #include "common/parallel.h"
 #include "common/simd.h"
 

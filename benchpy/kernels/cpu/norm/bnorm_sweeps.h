@@ -2,6 +2,7 @@
  * per-lane tables, so they are the same for every layout. */
 #pragma once
 
+#include "api.h"
 #include "common/common.h"
 
 typedef enum {

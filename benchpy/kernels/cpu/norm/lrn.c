@@ -4,6 +4,7 @@
  * around each axis, where a window's sum is a few loads at fixed distances, without bounds or
  * masks. A window with several axes is summed along one at a time. The backward pass works the
  * base out again, which is cheaper than a workspace that has to travel through memory. */
+#include "api.h"
 #include "common/parallel.h"
 #include "lrn_powers.h"
 

@@ -2,6 +2,7 @@
  *
  * A task walks down the channels of a run of pixels. What later channels need waits in rings of
  * rows that stay in L1, and the oldest row of a ring is read just before the newest replaces it. */
+#include "api.h"
 #include "common/parallel.h"
 #include "lrn_powers.h"
 

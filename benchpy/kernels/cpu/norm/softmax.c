@@ -4,6 +4,7 @@
  * A step takes CHAINS lines side by side, which hides the latency of exp. If a line lies along the
  * vectors, its lanes are combined after each sweep. Otherwise every lane is a line of its own, and
  * a step takes CHAINS neighbouring vectors. */
+#include "api.h"
 #include "common/parallel.h"
 #include "common/vector_math.h"
 

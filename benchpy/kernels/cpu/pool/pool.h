@@ -1,5 +1,6 @@
 #pragma once
 
+#include "api.h"
 #include "common/window.h"
 
 INLINE bool is_max(PoolPass pass) { return pass == POOL_MAX || pass == POOL_MAX_BACKWARD; }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "api.h"
 #include "matmul/matmul.h"
 
 /* Runs the element-wise function that `rnn_find` numbered on one block of one step. */
