@@ -12,7 +12,7 @@ NATIVE = backends.load("native", "")
 
 
 def dense_inputs(problem, seed=0):
-    return problem.data_sets()[0].inputs(problem.tensors(), seed, 0)
+    return problem.data_sets().default[0].inputs(problem.tensors(), seed, 0)
 
 
 def verdict_of(

@@ -6,6 +6,7 @@ from in_process import NATIVE, native_outputs, verdict_of
 from support import benchpy, problems
 
 from benchpy.backends.protocol import Backend, Plan
+from benchpy.drivers.base.inputs import data_sets
 from benchpy.harness.check.trial import Trial
 
 SCRATCH_READER = """
@@ -154,7 +155,7 @@ def test_each_named_fill_is_what_its_name_says():
     (problem,), (integers,) = problems(CONV), problems("--reorder --sdt=s8 999")
 
     def src(problem, fill):
-        sets = enumerate(problem.data_sets_of(fill))
+        sets = enumerate(data_sets(problem, fill))
         return np.stack([each.inputs(problem.tensors(), 0, n)["src"] for n, each in sets])
 
     special, offset = src(problem, "special"), src(problem, "offset")

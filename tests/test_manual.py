@@ -12,6 +12,7 @@ import pytest
 from support import ROOT, assert_all_pass, benchpy, needs_onednn, problems
 
 from benchpy.drivers import DRIVERS
+from benchpy.drivers.base.skipping import skip_reason
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 # A synopsis, with placeholders; or a command that needs a GPU, or minutes.
@@ -147,7 +148,7 @@ def test_the_support_table_says_what_is_skipped(driver):
     for cell, (dtype, attribute) in zip(row[1:], columns, strict=True):
         if (driver, dtype) != ("rnn", "s32"):  # That is no --cfg at all.
             (problem,) = problems(f"--{driver} {attribute} {PROBES[driver].replace('T', dtype)}")
-            assert bool(cell) != bool(problem.skip_reason()), problem
+            assert bool(cell) != bool(skip_reason(problem)), problem
 
 
 def test_the_findings_pass_on_native():

@@ -5,6 +5,8 @@ import pytest
 from in_process import native_outputs
 from support import ISAS, TYPED_EDGES, assert_all_pass, benchpy, problems, share_of
 
+from benchpy.drivers.base.inputs import data_sets
+from benchpy.drivers.base.skipping import skip_reason
 from benchpy.grammar.attributes import BINARY_ALGORITHMS, ELTWISE_ALGORITHMS
 
 POINT = "mb1ic1iw1oc1kw1"
@@ -13,7 +15,7 @@ POINT = "mb1ic1iw1oc1kw1"
 def outputs_of(words, **inputs):
     (problem,) = problems(words)
     specs = problem.tensors()
-    drawn = problem.data_sets_of("default")[0].inputs(specs, 0, 0)
+    drawn = data_sets(problem, "default")[0].inputs(specs, 0, 0)
     given = {n: np.reshape(x, specs[n].shape).astype(drawn[n].dtype) for n, x in inputs.items()}
     return {name: x.ravel().tolist() for name, x in native_outputs(problem, drawn | given).items()}
 
@@ -123,4 +125,4 @@ def test_every_rnn_configuration_passes():
 )
 def test_what_is_lacking_is_skipped_with_its_reason(words, reason):
     (problem,) = problems(f"--conv {words} {POINT}")
-    assert problem.skip_reason().startswith(reason)
+    assert skip_reason(problem).startswith(reason)

@@ -23,7 +23,7 @@ def test_every_magnitude_is_within_the_bound(tmp_path, direction, isa):
     (tmp_path / "sweep").write_text(WORDS + f"--alpha=0 --alg=linear,swish,hardswish {SWEEP.size}")
     failures = []
     for problem in problems(["--eltwise", f"--dir={direction}", tmp_path / "sweep"]):
-        if not problem.is_valid():
+        if problem.why_invalid():
             continue
         inputs = {problem.data_name: SWEEP, "diff_dst": np.ones_like(SWEEP)}
         (output,) = native_outputs(problem, inputs, isa).values()

@@ -8,6 +8,8 @@ import click
 
 from benchpy.app.session import Session
 from benchpy.cli.problems import exit_status, showing
+from benchpy.drivers.base.sizes import bytes_moved
+from benchpy.grammar.options import option_text
 from benchpy.net.reading import Net, read_net
 from benchpy.net.running import NetRun, new_runs, results_of, run_net
 from benchpy.reports import text
@@ -64,7 +66,7 @@ def _step(read: Net, run: NetRun) -> Result:
 
 def _step_row(read: Net, step: Result) -> Row:
     problems = [case.problem for case in read.cases]
-    ops, moved = sum(each.ops() for each in problems), sum(each.bytes_moved() for each in problems)
+    ops, moved = sum(each.ops() for each in problems), sum(bytes_moved(each) for each in problems)
     nanoseconds = step.timing and step.timing.minimum * 1e6
     return replace(
         Row.of(step, read.job.options),
@@ -95,7 +97,7 @@ def _table_rows(
         name = unquoted(problem.shape.name) or str(problem.shape)
         yield [
             *times(results),
-            f"{results[0].case.number}: {problem.driver} {problem.option_text('dir')} {name}",
+            f"{results[0].case.number}: {problem.driver} {option_text(problem, 'dir')} {name}",
         ]
     yield [*times(steps), "whole step"]
     yield [*(milliseconds(r.reorder_ms) if r.is_sound else "-" for r in runs), "of that, reorders"]

@@ -7,6 +7,7 @@ from typing import Self
 
 import numpy as np
 
+from benchpy.drivers.base.common_options import attribute_options
 from benchpy.drivers.base.fuzz_choices import FuzzChoices, Sample
 from benchpy.drivers.base.multi_input import (
     UNDEFINED,
@@ -15,7 +16,6 @@ from benchpy.drivers.base.multi_input import (
     leading_tag,
     source_tags_option,
 )
-from benchpy.drivers.base.problem import attribute_options
 from benchpy.drivers.base.shapes import Dimensions, require_axis
 from benchpy.errors import InputError
 from benchpy.grammar.attributes import Attributes
@@ -24,8 +24,9 @@ from benchpy.grammar.options import option
 from benchpy.grammar.values import DATA_TYPE, integer
 from benchpy.numerics import epilogue
 from benchpy.numerics.bounds import conversion_error, flushable
-from benchpy.numerics.expectation import DataSet, Expectation, Tensors
-from benchpy.numerics.operands import COMMON
+from benchpy.numerics.data_sets import DataSet, DataSets
+from benchpy.numerics.expectation import Expectation, Tensors
+from benchpy.numerics.operands import Quantizable
 from benchpy.reference import concat as reference
 from benchpy.tensors import named_fills
 from benchpy.tensors.spec import Role, TensorSpec
@@ -44,7 +45,6 @@ class ConcatShape:
         return ":".join([*first, str(Dimensions(self.sources[-1], self.name))])
 
 
-@dataclass(frozen=True, kw_only=True)
 class Concat(MultiInput):
     """Joins tensors along one axis."""
 
@@ -105,11 +105,8 @@ class Concat(MultiInput):
                 shapes = " and ".join(str(Dimensions(each)) for each in (first, dims))
                 raise InputError(f"{shapes} may differ only along --axis={axis}")
 
-    def quantized(self) -> dict[str, int]:
-        return {f"msrc{number}_scales": COMMON for number in range(self.source_count)}
-
-    def quantized_spec(self, name: str) -> TensorSpec:
-        return TensorSpec(Role.INPUT, self.shape.sources[0], self.sdt)
+    def quantizable(self) -> dict[str, Quantizable]:
+        return {f"msrc{number}": Quantizable(name) for number, name in enumerate(self.source_names)}
 
     def own_tensors(self) -> dict[str, TensorSpec]:
         layouts = zip(self.shape.sources, self.for_each_source("stag", self.stag), strict=True)
@@ -142,10 +139,12 @@ class Concat(MultiInput):
     def perf_columns(self) -> dict[str, str]:
         return self.layout_columns() | {"axis": str(self.axis)}
 
-    def data_sets(self) -> list[DataSet]:
-        """A move through f32 would lose the low bits of a large s32."""
+    def data_sets(self) -> DataSets:
+        if self.sdt != "s32":
+            return super().data_sets()
+        # A move through f32 would lose the low bits of a large s32.
         large = DataSet(changes=dict.fromkeys(self.source_names, (named_fills.extreme,)))
-        return [DataSet(), large] if self.sdt == "s32" else [DataSet()]
+        return super().data_sets()._replace(default=[DataSet(), large])
 
     def expect(self, inputs: Tensors, exact: bool) -> Iterator[Expectation]:
         """A source at a time, since each lies whole in dst."""

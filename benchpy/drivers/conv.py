@@ -1,9 +1,7 @@
 """Convolution."""
 
-from dataclasses import dataclass
-
+from benchpy.drivers.base.common_options import attribute_options, size_option
 from benchpy.drivers.base.fuzz_choices import FuzzChoices, Sample
-from benchpy.drivers.base.problem import attribute_options, size_option
 from benchpy.drivers.base.weighted import Math, Weighted
 from benchpy.drivers.base.window import (
     AXIS_HELP,
@@ -21,7 +19,6 @@ from benchpy.grammar.values import STRIDES, choice, per_tensor
 from benchpy.reference import conv as reference
 
 
-@dataclass(frozen=True, kw_only=True)
 class Conv(Weighted):
     """Convolution in 1D to 3D, with groups, dilation and uneven padding."""
 

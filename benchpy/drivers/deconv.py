@@ -1,9 +1,7 @@
 """Deconvolution."""
 
-from dataclasses import dataclass
-
+from benchpy.drivers.base.common_options import attribute_options, size_option
 from benchpy.drivers.base.fuzz_choices import FuzzChoices, Sample
-from benchpy.drivers.base.problem import attribute_options, size_option
 from benchpy.drivers.base.weighted import Math, Weighted
 from benchpy.drivers.base.window import (
     WindowShape,
@@ -20,7 +18,6 @@ from benchpy.grammar.values import choice
 from benchpy.reference import deconv as reference
 
 
-@dataclass(frozen=True, kw_only=True)
 class Deconv(Weighted):
     """Transposed convolution: each input spreads over a window of the output."""
 

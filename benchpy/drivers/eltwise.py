@@ -1,21 +1,20 @@
 """Element-wise functions."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from math import prod
 
 import numpy as np
 
-from benchpy.drivers.base.fuzz_choices import FuzzChoices, Sample
-from benchpy.drivers.base.problem import (
-    Problem,
+from benchpy.drivers.base.common_options import (
     attribute_options,
-    chunks,
     data_pass_option,
     size_option,
     tag_option,
 )
+from benchpy.drivers.base.fuzz_choices import FuzzChoices, Sample
+from benchpy.drivers.base.problem import Problem
 from benchpy.drivers.base.shapes import DIMENSIONS_HELP, Dimensions
+from benchpy.drivers.base.skipping import first_that_holds
 from benchpy.grammar.attributes import (
     ELTWISE_ALGORITHMS,
     ELTWISE_ALIASES,
@@ -27,7 +26,8 @@ from benchpy.grammar.options import option
 from benchpy.grammar.values import BOOLEAN, DATA_TYPE, choice, real
 from benchpy.numerics import eltwise_bounds
 from benchpy.numerics.bounds import as_f32, conversion_error
-from benchpy.numerics.expectation import DataSet, Expectation, Tensors
+from benchpy.numerics.data_sets import DataSet, DataSets
+from benchpy.numerics.expectation import Expectation, Tensors, chunks
 from benchpy.reference import eltwise as reference
 from benchpy.tensors import fills, named_fills, tags
 from benchpy.tensors.dtypes import FLOATS, Array
@@ -39,7 +39,6 @@ _ALGORITHMS = choice(
 _FOR_INTEGERS = ("relu", "linear", "clip")
 
 
-@dataclass(frozen=True, kw_only=True)
 class Eltwise(Problem):
     """Activations and other functions of one element, and their gradients."""
 
@@ -94,13 +93,19 @@ class Eltwise(Problem):
         """The tensor that the function, or its derivative, is taken of."""
         return "dst" if self.dir == "BWD_D" and self.alg.endswith("_dst") else "src"
 
-    def is_valid(self) -> bool:
-        backward = self.dir == "BWD_D"
-        return not (
-            (self.alg.startswith("clip") and self.beta < self.alpha)
-            or (self.alg in ("relu_dst", "elu_dst") and self.alpha < 0)
-            or (self.alg == "round" and (backward or self.dt != "f32"))
-            or (backward and self.inplace and not self.alg.endswith("_dst"))
+    def why_invalid(self) -> str:
+        alg, backward = self.alg, self.dir == "BWD_D"
+        return first_that_holds(
+            {
+                "clip's upper limit, beta, is below its lower one, alpha": alg.startswith("clip")
+                and self.beta < self.alpha,
+                "with a negative alpha, dst does not tell the sign of src": self.alpha < 0
+                and alg in ("relu_dst", "elu_dst"),
+                "round is forward and f32 only": alg == "round" and (backward or self.dt != "f32"),
+                "a backward pass in place needs an algorithm that ends in _dst": backward
+                and self.inplace
+                and not alg.endswith("_dst"),
+            }
         )
 
     def has_types(self) -> bool:
@@ -108,28 +113,28 @@ class Eltwise(Problem):
 
     def own_tensors(self) -> dict[str, TensorSpec]:
         given = TensorSpec(Role.INPUT, self.shape.dims, self.dt, self.tag)
-        source, target = ("diff_dst", "diff_src") if self.dir == "BWD_D" else ("src", "dst")
-        wanted = given._replace(role=Role.OUTPUT, overwrites=source * self.inplace)
-        return {self.data_name: given, source: given, target: wanted}
+        if self.dir != "BWD_D":
+            return {"src": given, "dst": given.as_output("src" if self.inplace else "")}
+        return {
+            self.data_name: given,
+            "diff_dst": given.as_gradient("dst", Role.INPUT),
+            "diff_src": given.as_gradient("src", Role.OUTPUT, "diff_dst" if self.inplace else ""),
+        }
 
     def ops(self) -> int:
         """One function value per element; backward, a product too."""
-        return prod(self.shape.dims) * (2 if self.dir == "BWD_D" else 1)
+        return self.shape.size * (2 if self.dir == "BWD_D" else 1)
 
     def perf_columns(self) -> dict[str, str]:
         tag = tags.expand(self.tag, len(self.shape.dims))
         return {"dir": self.dir, "dt": self.dt, "tag": tag, "alg": self.alg}
 
-    def data_sets(self) -> list[DataSet]:
-        derive = self._derive if self.data_name == "dst" else None
-        fill = (self._usual, self._far)
-        return [DataSet(own_fills={self.data_name: each}, derive=derive) for each in fill]
-
-    def varied_input(self, fill: str) -> str:
-        return self.data_name
-
-    def special_sets(self, usual: DataSet, name: str) -> list[DataSet]:
-        return [self.data_sets()[1].changed(name, named_fills.every_magnitude)]
+    def data_sets(self) -> DataSets:
+        name, derive = self.data_name, self._derive if self.data_name == "dst" else None
+        usual, far = (
+            DataSet(own_fills={name: each}, derive=derive) for each in (self._usual, self._far)
+        )
+        return DataSets([usual, far], special=[far.changed(name, named_fills.every_magnitude)])
 
     def expect(self, inputs: Tensors, exact: bool) -> Iterator[Expectation]:
         dims, parameters = self.shape.dims, (as_f32(self.alpha), as_f32(self.beta))

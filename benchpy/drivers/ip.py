@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from math import prod
 
+from benchpy.drivers.base.common_options import attribute_options, size_option
 from benchpy.drivers.base.fuzz_choices import FuzzChoices, Sample
-from benchpy.drivers.base.problem import attribute_options, size_option
 from benchpy.drivers.base.shapes import IMAGE_HELP, ImageShape
 from benchpy.drivers.base.weighted import Math, Weighted
 from benchpy.drivers.base.window import WindowShape
@@ -36,7 +36,6 @@ class IpShape(WindowShape):
         return str(_Descriptor(self.mb, self.ic, input_shape(self.axes), self.name, self.dst[1]))
 
 
-@dataclass(frozen=True, kw_only=True)
 class Ip(Weighted):
     """Inner product: a fully connected layer."""
 

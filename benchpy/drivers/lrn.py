@@ -6,22 +6,22 @@ from math import log, prod, sqrt
 
 import numpy as np
 
-from benchpy.drivers.base.fuzz_choices import FuzzChoices, Sample
-from benchpy.drivers.base.problem import (
-    Problem,
+from benchpy.drivers.base.common_options import (
     attribute_options,
-    chunks,
     data_pass_option,
     size_option,
     tag_option,
 )
+from benchpy.drivers.base.fuzz_choices import FuzzChoices, Sample
+from benchpy.drivers.base.problem import Problem
 from benchpy.drivers.base.shapes import IMAGE_HELP, ImageShape
 from benchpy.errors import InputError
 from benchpy.grammar.attributes import Attributes
 from benchpy.grammar.options import option
 from benchpy.grammar.values import DATA_TYPE, choice
 from benchpy.numerics.bounds import SMALLEST_NORMAL, UNIT_ROUNDOFF, as_f32
-from benchpy.numerics.expectation import DataSet, Expectation, Tensors
+from benchpy.numerics.data_sets import DataSet, DataSets
+from benchpy.numerics.expectation import Expectation, Tensors, chunks
 from benchpy.reference import lrn as reference
 from benchpy.tensors import fills, named_fills, tags
 from benchpy.tensors.dtypes import FLOATS
@@ -39,7 +39,6 @@ class LrnShape(ImageShape):
     k: float = 1.0
 
 
-@dataclass(frozen=True, kw_only=True)
 class Lrn(Problem):
     """Local response normalization, across channels or within them."""
 
@@ -95,10 +94,13 @@ class Lrn(Problem):
 
     def own_tensors(self) -> dict[str, TensorSpec]:
         given = TensorSpec(Role.INPUT, self.shape.dims, self.dt, self.tag)
-        wanted = given._replace(role=Role.OUTPUT)
         if self.dir == "BWD_D":
-            return {"src": given, "diff_dst": given, "diff_src": wanted}
-        return {"src": given, "dst": wanted}
+            return {
+                "src": given,
+                "diff_dst": given.as_gradient("dst", Role.INPUT),
+                "diff_src": given.as_gradient("src", Role.OUTPUT),
+            }
+        return {"src": given, "dst": given.as_output()}
 
     def ops(self) -> int:
         """Per element: two for each term of its window, and four more. Backward, twice that."""
@@ -108,14 +110,13 @@ class Lrn(Problem):
         tag = tags.expand(self.tag, len(self.shape.dims))
         return {"dir": self.dir, "dt": self.dt, "tag": tag, "alg": self.alg}
 
-    def data_sets(self) -> list[DataSet]:
-        return [DataSet(own_fills={"src": fills.scaled(self._amplitude())})]
-
-    def special_sets(self, usual: DataSet, name: str) -> list[DataSet]:
+    def data_sets(self) -> DataSets:
+        usual = DataSet(own_fills={"src": fills.scaled(self._amplitude())})
         if self.shape.k:
-            return super().special_sets(usual, name)
-        # Without k, a window of tiny values divides by zero.
-        return [usual.changed(name, named_fills.few_non_finite)._replace(spoils=True)]
+            return DataSets([usual])
+        # Without k, a window of tiny values would divide by zero.
+        special = usual.changed("src", named_fills.few_non_finite)._replace(has_non_finite=True)
+        return DataSets([usual], special=[special])
 
     def expect(self, inputs: Tensors, exact: bool) -> Iterator[Expectation]:
         parameters, largest = self.parameters, named_fills.largest(inputs["src"])

@@ -1,20 +1,18 @@
 """Pooling."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from math import prod, sqrt
 
 import numpy as np
 
-from benchpy.drivers.base.fuzz_choices import FuzzChoices, Sample
-from benchpy.drivers.base.problem import (
-    DEFAULT_BATCH,
+from benchpy.drivers.base.common_options import (
     attribute_options,
-    chunks,
     data_pass_option,
     size_option,
     tag_option,
 )
+from benchpy.drivers.base.fuzz_choices import FuzzChoices, Sample
+from benchpy.drivers.base.shapes import DEFAULT_BATCH
 from benchpy.drivers.base.window import (
     AXIS_HELP,
     AXIS_KEYS,
@@ -28,7 +26,8 @@ from benchpy.grammar.descriptor import read_keyed, require_positive
 from benchpy.grammar.options import option
 from benchpy.grammar.values import DATA_TYPE, choice, per_tensor
 from benchpy.numerics.bounds import SMALLEST_NORMAL, UNIT_ROUNDOFF, conversion_error, flushable
-from benchpy.numerics.expectation import DataSet, Expectation, Tensors
+from benchpy.numerics.data_sets import DataSet, DataSets
+from benchpy.numerics.expectation import Expectation, Tensors, chunks
 from benchpy.reference import pool as reference
 from benchpy.reference.window import Axis
 from benchpy.tensors import fills, named_fills, tags
@@ -44,7 +43,6 @@ _ALGORITHMS = choice(
 )
 
 
-@dataclass(frozen=True, kw_only=True)
 class Pool(WindowProblem):
     """Max and average pooling in 1D to 3D, with dilation and uneven padding."""
 
@@ -90,8 +88,10 @@ class Pool(WindowProblem):
             options, f"mb{choices.size('mb', 3)}ic{choices.size('ic', 70)}{sample_axes(choices)}"
         )
 
-    def is_valid(self) -> bool:
-        return self.alg != "avg_np" or all(map(_has_divisors, self.shape.axes))
+    def why_invalid(self) -> str:
+        if self.alg == "avg_np" and not all(map(_has_divisors, self.shape.axes)):
+            return "avg_np needs an input in every window, and padding smaller than the kernel"
+        return ""
 
     def has_types(self) -> bool:
         return self.dir != "BWD_D" or all(each in FLOATS for each in self.dt)
@@ -109,8 +109,8 @@ class Pool(WindowProblem):
             return {"src": src, "dst": dst}
         forward = {"src": src._replace(role=Role.FORWARD_INPUT)} if self.alg == "max" else {}
         return forward | {
-            "diff_dst": dst._replace(role=Role.INPUT),
-            "diff_src": src._replace(role=Role.OUTPUT),
+            "diff_dst": dst.as_gradient("dst", Role.INPUT),
+            "diff_src": src.as_gradient("src", Role.OUTPUT),
         }
 
     def ops(self) -> int:
@@ -121,14 +121,13 @@ class Pool(WindowProblem):
         tag = tags.expand(self.tag, len(self.shape.src))
         return {"dir": self.dir, "sdt": ":".join(self.dt), "tag": tag, "alg": self.alg}
 
-    def data_sets(self) -> list[DataSet]:
-        if self.alg == "max":
-            return [DataSet(), DataSet(own_fills={"src": fills.negative_ties})]
-        return [DataSet()]
-
-    def special_sets(self, usual: DataSet, name: str) -> list[DataSet]:
+    def data_sets(self) -> DataSets:
         if self.alg != "max":
-            return super().special_sets(usual, name)
+            return DataSets()
+        ties = DataSet(own_fills={"src": fills.negative_ties})
+        return DataSets([DataSet(), ties], special=self._special_for_max())
+
+    def _special_for_max(self) -> list[DataSet]:
         # Which of a window's taps takes the gradient of a NaN is the kernel's choice.
         largest = largest_finite(self.dt[0])
         peaks = [np.inf, largest] if self.dir == "BWD_D" else [np.nan, np.inf, np.nan, largest]
@@ -144,7 +143,10 @@ class Pool(WindowProblem):
             values[sinks] = -np.inf
             return named_fills.planted(rng, values, [-np.inf, -largest])
 
-        return [usual.changed(name, named_fills.tiny, with_peaks), usual.changed(name, lowest)]
+        return [
+            DataSet().changed("src", named_fills.tiny, with_peaks),
+            DataSet().changed("src", lowest),
+        ]
 
     def expect(self, inputs: Tensors, exact: bool) -> Iterator[Expectation]:
         backward = self.dir == "BWD_D"

@@ -2,33 +2,28 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import partial
 from math import prod
 from typing import Self
 
 import numpy as np
 
+from benchpy.drivers.base.common_options import attribute_options, tag_option
 from benchpy.drivers.base.fuzz_choices import TAGS, FuzzChoices, Sample
-from benchpy.drivers.base.problem import (
-    Alternatives,
-    Problem,
-    Shape,
-    attribute_options,
-    chunks,
-    tag_option,
-)
+from benchpy.drivers.base.problem import Problem
 from benchpy.drivers.base.shapes import DIMENSIONS_HELP, Dimensions
+from benchpy.drivers.base.skipping import first_that_holds
 from benchpy.errors import InputError, quoted
 from benchpy.grammar.attributes import Attributes
 from benchpy.grammar.options import option
 from benchpy.grammar.values import DATA_TYPE, STRIDES, Grammar, choice, integer, per_tensor
 from benchpy.numerics.bounds import SMALLEST_NORMAL, UNIT_ROUNDOFF, as_f32, flushable
-from benchpy.numerics.expectation import DataSet, Expectation, Tensors
-from benchpy.numerics.operands import ANY_MASK
+from benchpy.numerics.data_sets import DataSet, DataSets
+from benchpy.numerics.expectation import Expectation, Tensors, chunks
+from benchpy.numerics.operands import ANY_MASK, Quantizable
 from benchpy.reference import reorder as reference
 from benchpy.tensors import fills, named_fills, tags
-from benchpy.tensors.dtypes import NUMPY_NAMES, Array, is_integer, numpy_type
+from benchpy.tensors.dtypes import SUPPORTED_TYPES, Array, is_integer, numpy_type
 from benchpy.tensors.spec import Role, TensorSpec
 
 # A subtraction, two products, an addition, a reciprocal, its product and a last addition.
@@ -51,7 +46,6 @@ def _read_compensation(text: str) -> str:
     return text.lower()
 
 
-@dataclass(frozen=True, kw_only=True)
 class Reorder(Problem):
     """A copy into another layout and data type, with scales, zero points and a sum."""
 
@@ -62,6 +56,8 @@ class Reorder(Problem):
         "--ddt=s8,bf16 --attr-scales=dst:per_dim_1 --attr-post-ops=,sum:0.5 2x19x7x7",
     )
     takes_post_ops = True
+    expects_stored_values = True
+    shape_dependent_options = ("attr-scales", "attr-zero-points")
 
     shape: Dimensions
     sdt: str = option(DATA_TYPE, "f32", "The source's type.", always_printed=True)
@@ -89,16 +85,9 @@ class Reorder(Problem):
         return Dimensions.read(descriptor)
 
     @classmethod
-    def validate(cls, shape: Shape, alternatives: Alternatives) -> None:
-        super().validate(shape, alternatives)
-        for name in ("attr-scales", "attr-zero-points"):
-            if any(e.fields[0] == "per_oc" for each in alternatives.get(name, ()) for e in each):
-                raise InputError(f"--{name}: a reorder has no oc; write per_dim_0 or per_dim_1")
-
-    @classmethod
     def sample(cls, choices: FuzzChoices) -> Sample:
         options = {
-            name: choices.pick(name, ("f32", "f32", *NUMPY_NAMES)) for name in ("sdt", "ddt")
+            name: choices.pick(name, ("f32", "f32", *SUPPORTED_TYPES)) for name in ("sdt", "ddt")
         }
         options |= {
             name: choices.pick(name, (*TAGS[:2], *TAGS, *_RARE_TAGS)) for name in ("stag", "dtag")
@@ -132,28 +121,39 @@ class Reorder(Problem):
         }
 
     def data_pass(self) -> Self:
-        return self._with(sdt=self.ddt, ddt=self.sdt, stag=self.dtag, dtag=self.stag, oflag="")
+        return self.replaced(sdt=self.ddt, ddt=self.sdt, stag=self.dtag, dtag=self.stag, oflag="")
 
-    def quantized(self) -> dict[str, int]:
-        kinds = ("scales", "zero_points")
-        return {f"{tensor}_{kind}": ANY_MASK for tensor in ("src", "dst") for kind in kinds}
+    def quantizable(self) -> dict[str, Quantizable]:
+        return {name: Quantizable(name, ANY_MASK, ANY_MASK) for name in ("src", "dst")}
 
-    def is_valid(self) -> bool:
-        return not ("dst_zero_points" in self.operands and self.attributes.post_ops)
+    def require_fit(self) -> None:
+        given = {"scales": self.attributes.scales, "zero-points": self.attributes.zero_points}
+        for name, entries in given.items():
+            if any(entry.fields[0] == "per_oc" for entry in entries):
+                raise InputError(
+                    f"--attr-{name}: a reorder has no oc; write per_dim_0 or per_dim_1"
+                )
 
-    def skip_reason(self) -> str:
+    def why_invalid(self) -> str:
+        if "dst_zero_points" in self.operands and self.attributes.post_ops:
+            return "a reorder takes a zero point of dst or a sum, not both"
+        return ""
+
+    def unsupported_feature(self) -> str:
         post_ops = self.attributes.post_ops
-        lacking = {
-            "--oflag into a type other than s8": self.oflag and self.ddt != "s8",
-            "--cross-engine": self.cross_engine != "none",
-            "a post-op other than one sum": post_ops[1:]
-            or any(op.kind != "sum" or op.fields[2] not in ("undef", self.ddt) for op in post_ops),
-            "scales or zero points of another type or tensor": any(
-                each.spec.dtype not in ("f32", "s32") for each in self.operands.values()
-            ),
-        }
-        reasons = (f"Case not supported: {what}" for what, found in lacking.items() if found)
-        return super().skip_reason() or next(reasons, "")
+        is_one_sum = len(post_ops) <= 1 and all(
+            op.kind == "sum" and op.fields[2] in ("undef", self.ddt) for op in post_ops
+        )
+        return first_that_holds(
+            {
+                "--oflag into a type other than s8": self.oflag and self.ddt != "s8",
+                "--cross-engine": self.cross_engine != "none",
+                "a post-op other than one sum": not is_one_sum,
+                "scales or zero points of another type or tensor": any(
+                    each.spec.dtype not in ("f32", "s32") for each in self.operands.values()
+                ),
+            }
+        )
 
     def own_tensors(self) -> dict[str, TensorSpec]:
         (src_strides, dst_strides), dims = self.tensor_strides, self.shape.dims
@@ -164,13 +164,17 @@ class Reorder(Problem):
             for name, summed in self.compensations.items()
         }
         return sums | {
-            "src": TensorSpec(Role.INPUT, dims, self.sdt, self.stag, src_strides),
-            "dst": TensorSpec(Role.OUTPUT, dims, self.ddt, self.dtag, dst_strides),
+            "src": TensorSpec(
+                Role.INPUT, dims, self.sdt, self.stag, src_strides, tag_option="stag"
+            ),
+            "dst": TensorSpec(
+                Role.OUTPUT, dims, self.ddt, self.dtag, dst_strides, tag_option="dtag"
+            ),
         }
 
     def ops(self) -> int:
         """Per element: the conversion, each scale, zero point and compensation; two for a sum."""
-        return prod(self.shape.dims) * (
+        return self.shape.size * (
             1 + len(self.operands) + 2 * len(self.attributes.post_ops) + len(self.compensations)
         )
 
@@ -178,19 +182,16 @@ class Reorder(Problem):
         stag, dtag = (tags.expand(tag, len(self.shape.dims)) for tag in (self.stag, self.dtag))
         return {"sdt": self.sdt, "ddt": self.ddt, "stag": stag, "dtag": dtag, "flags": self.oflag}
 
-    def data_sets(self) -> list[DataSet]:
+    def data_sets(self) -> DataSets:
         old = {"dst": partial(_usual, dtype=self.ddt)}
-        return [DataSet(partial(fill, dtype=self.sdt), old) for fill in (_usual, _extreme)]
+        default = [DataSet(partial(fill, dtype=self.sdt), old) for fill in (_usual, _extreme)]
+        # The largest values would overflow when they are scaled.
+        any_size = partial(named_fills.every_magnitude, top=64 if self.operands else 128)
+        return DataSets(default, special=[default[0].changed("src", any_size)])
 
-    def special_sets(self, usual: DataSet, name: str) -> list[DataSet]:
-        # Scaled, the largest values would overflow on the way.
-        top = 64 if self.operands else 128
-        return [usual.changed(name, partial(named_fills.every_magnitude, top=top))]
-
-    def expectations(self, data_set: DataSet, inputs: Tensors) -> Iterator[Expectation]:
-        """Its attributes and its rounding are a reorder's own math."""
+    def expect(self, inputs: Tensors, exact: bool) -> Iterator[Expectation]:
         specs, totals = self.tensors(), dict[str, Array]()
-        for piece in self.expect(inputs, data_set.exact):
+        for piece in self._expected_dst(inputs):
             yield piece
             for name, summed in self.compensations.items():
                 total = totals.setdefault(name, np.zeros((2, *specs[name].shape)))
@@ -204,7 +205,7 @@ class Reorder(Problem):
                 name, COMPENSATION_FACTORS[name] * sums, -COMPENSATION_FACTORS[name] * bound
             )
 
-    def expect(self, inputs: Tensors, exact: bool) -> Iterator[Expectation]:
+    def _expected_dst(self, inputs: Tensors) -> Iterator[Expectation]:
         dims = self.shape.dims
         store = partial(
             reference.store, dtype=numpy_type(self.ddt), down=self.attributes.rounds_down

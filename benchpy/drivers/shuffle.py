@@ -1,30 +1,24 @@
 """Channel shuffle."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from math import prod
 
+from benchpy.drivers.base.common_options import attribute_options, data_pass_option, tag_option
 from benchpy.drivers.base.fuzz_choices import FuzzChoices, Sample
-from benchpy.drivers.base.problem import (
-    Problem,
-    attribute_options,
-    chunks,
-    data_pass_option,
-    tag_option,
-)
+from benchpy.drivers.base.problem import Problem
 from benchpy.drivers.base.shapes import DIMENSIONS_HELP, Dimensions, require_axis
 from benchpy.errors import InputError
 from benchpy.grammar.attributes import Attributes
 from benchpy.grammar.options import option
 from benchpy.grammar.values import DATA_TYPE, integer
 from benchpy.numerics.bounds import flushable
-from benchpy.numerics.expectation import DataSet, Expectation, Tensors
+from benchpy.numerics.data_sets import DataSet, DataSets
+from benchpy.numerics.expectation import Expectation, Tensors, chunks
 from benchpy.reference import shuffle as reference
 from benchpy.tensors import named_fills, tags
 from benchpy.tensors.spec import Role, TensorSpec
 
 
-@dataclass(frozen=True, kw_only=True)
 class Shuffle(Problem):
     """Channel shuffle: deals the groups of one axis out in turn."""
 
@@ -77,11 +71,16 @@ class Shuffle(Problem):
 
     def own_tensors(self) -> dict[str, TensorSpec]:
         given = TensorSpec(Role.INPUT, self.shape.dims, self.dt, self.tag)
-        return dict(zip(self.data_names, (given, given._replace(role=Role.OUTPUT)), strict=True))
+        if self.dir != "BWD_D":
+            return {"src": given, "dst": given.as_output()}
+        return {
+            "diff_dst": given.as_gradient("dst", Role.INPUT),
+            "diff_src": given.as_gradient("src", Role.OUTPUT),
+        }
 
     def ops(self) -> int:
         """One move per element."""
-        return prod(self.shape.dims)
+        return self.shape.size
 
     def perf_columns(self) -> dict[str, str]:
         columns = {
@@ -91,12 +90,11 @@ class Shuffle(Problem):
         }
         return columns | {"group": str(self.group), "axis": str(self.axis)}
 
-    def data_sets(self) -> list[DataSet]:
-        """A move through f32 would lose the low bits of a large s32."""
-        return [DataSet().changed(self.data_names[0], *[named_fills.extreme] * (self.dt == "s32"))]
-
-    def special_sets(self, usual: DataSet, name: str) -> list[DataSet]:
-        return [usual.changed(name, named_fills.every_magnitude)]
+    def data_sets(self) -> DataSets:
+        name, usual = self.data_names[0], DataSet()
+        if self.dt == "s32":  # A move through f32 would lose the low bits of a large s32.
+            usual = usual.changed(name, named_fills.extreme)
+        return DataSets([usual], special=[usual.changed(name, named_fills.every_magnitude)])
 
     def expect(self, inputs: Tensors, exact: bool) -> Iterator[Expectation]:
         (source, target), dims = self.data_names, self.shape.dims

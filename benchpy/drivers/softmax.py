@@ -1,28 +1,27 @@
 """Softmax and its logarithm."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from math import prod, sqrt
 
 import numpy as np
 
-from benchpy.drivers.base.fuzz_choices import FuzzChoices, Sample
-from benchpy.drivers.base.problem import (
-    Problem,
+from benchpy.drivers.base.common_options import (
     attribute_options,
-    chunks,
     data_pass_option,
     size_option,
     tag_option,
 )
+from benchpy.drivers.base.fuzz_choices import FuzzChoices, Sample
+from benchpy.drivers.base.problem import Problem
 from benchpy.drivers.base.shapes import DIMENSIONS_HELP, Dimensions, require_axis
 from benchpy.grammar.attributes import Attributes
 from benchpy.grammar.options import option
 from benchpy.grammar.values import BOOLEAN, DATA_TYPE, choice, integer
 from benchpy.numerics.bounds import SMALLEST_NORMAL, UNIT_ROUNDOFF, conversion_error, sum_bound
+from benchpy.numerics.data_sets import DataSet, DataSets
 from benchpy.numerics.eltwise_bounds import CALL
-from benchpy.numerics.expectation import DataSet, Expectation, Tensors
-from benchpy.numerics.operands import COMMON
+from benchpy.numerics.expectation import Expectation, Tensors, chunks
+from benchpy.numerics.operands import Quantizable
 from benchpy.reference import softmax as reference
 from benchpy.tensors import fills, named_fills, tags
 from benchpy.tensors.dtypes import FLOATS, Array, is_integer
@@ -36,7 +35,6 @@ _ALGORITHMS = choice(
 _FAR = 200
 
 
-@dataclass(frozen=True, kw_only=True)
 class Softmax(Problem):
     """Softmax along one axis, and its logarithm."""
 
@@ -90,57 +88,61 @@ class Softmax(Problem):
     def require_fit(self) -> None:
         require_axis(self.axis, self.shape.dims)
 
-    def is_valid(self) -> bool:
-        return not self.inplace or (self.sdt == self.ddt and self.dtag in (tags.ANY, self.stag))
+    def why_invalid(self) -> str:
+        if self.inplace and (self.sdt != self.ddt or self.dtag not in (tags.ANY, self.stag)):
+            return "in place, src and dst need the same type and layout"
+        return ""
 
     def has_types(self) -> bool:
         return self.dir != "BWD_D" or (self.sdt in FLOATS and self.ddt in FLOATS)
 
-    def quantized(self) -> dict[str, int]:
-        return {"src_scales": COMMON, "dst_scales": COMMON}
+    def quantizable(self) -> dict[str, Quantizable]:
+        return {"src": Quantizable("src"), "dst": Quantizable("dst")}
 
     def own_tensors(self) -> dict[str, TensorSpec]:
-        src = TensorSpec(Role.INPUT, self.shape.dims, self.sdt, self.stag)
-        dst = src._replace(dtype=self.ddt, tag=self.stag if self.inplace else self.dtag)
+        src = TensorSpec(Role.INPUT, self.shape.dims, self.sdt, self.stag, tag_option="stag")
+        dst = src._replace(dtype=self.ddt)
+        if not self.inplace:
+            dst = dst._replace(tag=self.dtag, tag_option="dtag")
         if self.dir != "BWD_D":
-            return {
-                "src": src,
-                "dst": dst._replace(role=Role.OUTPUT, overwrites="src" * self.inplace),
-            }
-        diff_src = src._replace(role=Role.OUTPUT, overwrites="diff_dst" * self.inplace)
-        return {"dst": dst, "diff_dst": dst, "diff_src": diff_src}
+            return {"src": src, "dst": dst.as_output("src" if self.inplace else "")}
+        return {
+            "dst": dst,
+            "diff_dst": dst.as_gradient("dst", Role.INPUT),
+            "diff_src": src.as_gradient("src", Role.OUTPUT, "diff_dst" if self.inplace else ""),
+        }
 
     def ops(self) -> int:
         """Per element: a maximum, a difference, exp, a sum and a quotient. Backward, four."""
-        return prod(self.shape.dims) * (4 if self.dir == "BWD_D" else 5)
+        return self.shape.size * (4 if self.dir == "BWD_D" else 5)
 
     def perf_columns(self) -> dict[str, str]:
         stag, dtag = (tags.expand(tag, len(self.shape.dims)) for tag in (self.stag, self.dtag))
         columns = {"dir": self.dir, "sdt": self.sdt, "ddt": self.ddt, "stag": stag, "dtag": dtag}
         return columns | {"alg": self.alg, "axis": str(self.axis)}
 
-    def data_sets(self) -> list[DataSet]:
+    def data_sets(self) -> DataSets:
         if self.dir == "BWD_D":
-            usual = DataSet(own_fills={"dst": fills.scaled(2)}, derive=self._derive)
-            # The true gradient of a line of one element is 0. The formula holds for any dst.
-            loose = DataSet(own_fills={"dst": fills.scaled(1 / 4, signed=False)})
-            return [usual] + [loose] * (self.shape.dims[self.axis] == 1)
+            default = [DataSet(own_fills={"dst": fills.scaled(2)}, derive=self._derive)]
+            if self.shape.dims[self.axis] == 1:
+                # The true gradient of a line of one element is 0. The formula holds for any dst.
+                default.append(DataSet(own_fills={"dst": fills.scaled(1 / 4, signed=False)}))
+            return DataSets(default, "diff_dst")
         if is_integer(self.sdt):  # Over their whole range, one element takes a line's whole sum.
-            return [DataSet(own_fills={"src": fills.whole(4, self.sdt != "u8")}), DataSet()]
-        return [DataSet(own_fills={"src": each}) for each in (fills.scaled(2), self._far_apart)]
+            small = DataSet(own_fills={"src": fills.whole(4, self.sdt != "u8")})
+            return DataSets([small, DataSet()])
+        default = [DataSet(own_fills={"src": each}) for each in (fills.scaled(2), self._far_apart)]
+        return DataSets(default, special=self._special_forward(default[0]))
 
-    def special_sets(self, usual: DataSet, name: str) -> list[DataSet]:
-        if self.dir == "BWD_D":
-            return super().special_sets(usual, name)
-
+    def _special_forward(self, usual: DataSet) -> list[DataSet]:
         def masked(rng: np.random.Generator, values: Array) -> Array:
             """As attention masks are: a quarter of each line, and all of the first."""
             fills.sprinkled(rng, values, [-np.inf])
             np.moveaxis(values, self.axis, -1)[(slice(1),) * (values.ndim - 1)] = -np.inf
             return values
 
-        changes = ([masked], [named_fills.few_non_finite], [named_fills.huge])
-        return [usual.changed(name, named_fills.tiny, *each) for each in changes]
+        changes = (masked, named_fills.few_non_finite, named_fills.huge)
+        return [usual.changed("src", named_fills.tiny, each) for each in changes]
 
     def expect(self, inputs: Tensors, exact: bool) -> Iterator[Expectation]:
         dims, cut = self.shape.dims, int(self.axis == 0 and len(self.shape.dims) > 1)

@@ -1,11 +1,11 @@
 """The weighted sum of several tensors."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from math import prod
 
 import numpy as np
 
+from benchpy.drivers.base.common_options import attribute_options
 from benchpy.drivers.base.fuzz_choices import FuzzChoices, Sample
 from benchpy.drivers.base.multi_input import (
     UNDEFINED,
@@ -14,20 +14,18 @@ from benchpy.drivers.base.multi_input import (
     leading_tag,
     source_tags_option,
 )
-from benchpy.drivers.base.problem import attribute_options, chunks
 from benchpy.drivers.base.shapes import DIMENSIONS_HELP, Dimensions
 from benchpy.grammar.attributes import Attributes
 from benchpy.grammar.options import option
 from benchpy.grammar.values import BOOLEAN, DATA_TYPE, per_input, real
 from benchpy.numerics.bounds import SMALLEST_NORMAL, UNIT_ROUNDOFF, as_f32, is_short
-from benchpy.numerics.expectation import Expectation, Tensors
+from benchpy.numerics.expectation import Expectation, Tensors, chunks
 from benchpy.reference import sum as reference
 from benchpy.tensors import tags
 from benchpy.tensors.dtypes import is_integer
 from benchpy.tensors.spec import Role, TensorSpec
 
 
-@dataclass(frozen=True, kw_only=True)
 class Sum(MultiInput):
     """The sum of several tensors, each times a scale."""
 
@@ -90,10 +88,10 @@ class Sum(MultiInput):
         self.for_each_source("stag", self.stag)
         self.for_each_source("scales", self.factors)
 
-    def is_valid(self) -> bool:
-        return not self.inplace or (
-            self.sdt[0] == self.ddt and self.dtag in (tags.ANY, self.stag[0])
-        )
+    def why_invalid(self) -> str:
+        if self.inplace and (self.sdt[0] != self.ddt or self.dtag not in (tags.ANY, self.stag[0])):
+            return "in place, dst needs the first source's --ddt, and its --dtag or any"
+        return ""
 
     def own_tensors(self) -> dict[str, TensorSpec]:
         layouts = zip(self.sdt, self.for_each_source("stag", self.stag), strict=True)
@@ -107,7 +105,7 @@ class Sum(MultiInput):
 
     def ops(self) -> int:
         """Per element: a product for each source, and the additions between them."""
-        return prod(self.shape.dims) * (2 * self.source_count - 1)
+        return self.shape.size * (2 * self.source_count - 1)
 
     def perf_columns(self) -> dict[str, str]:
         return self.layout_columns()

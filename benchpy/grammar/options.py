@@ -76,6 +76,12 @@ def option_words(record: Any, defaults_too: bool = False) -> Iterator[str]:
             yield each.word(value)
 
 
+def option_text(record: Any, *names: str) -> str:
+    """The values of those named options that the record has, as typed, joined by colons."""
+    declared = filter(None, map(options_of(record.__class__).get, names))
+    return ":".join(each.grammar.show(getattr(record, each.field)) for each in declared)
+
+
 @cache
 def _own_printed_options(owner: type) -> list[Option]:
     own = {each.name for each in fields(owner)}

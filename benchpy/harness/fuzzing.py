@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from benchpy.drivers import DRIVERS
 from benchpy.drivers.base.fuzz_choices import FuzzChoices
-from benchpy.drivers.base.skipping import INVALID_CASE
+from benchpy.drivers.base.skipping import INVALID_CASE, skip_reason
 from benchpy.errors import InputError
 from benchpy.syntax.case import Case
 from benchpy.syntax.job import Job
@@ -97,7 +97,7 @@ class Fuzzer:
             cases = list(self._job(choices).cases(sharded=False))
         except InputError:
             return None
-        valid = [case for case in cases if case.problem.skip_reason() != INVALID_CASE]
+        valid = [case for case in cases if skip_reason(case.problem) != INVALID_CASE]
         return Drawn(choices.pick("alternative", valid), choices.made) if valid else None
 
 

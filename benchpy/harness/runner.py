@@ -9,6 +9,8 @@ from typing import Any, Self
 from zlib import crc32
 
 from benchpy.devices import machine
+from benchpy.drivers.base.sizes import bytes_moved, memory_needed
+from benchpy.drivers.base.skipping import skip_reason
 from benchpy.errors import InputError, quoted
 from benchpy.grammar.options import option_words
 from benchpy.harness.attempt import Attempt, take_turns
@@ -131,9 +133,9 @@ class Runner:
             return Verdict(result.SKIPPED, "Skip-start option hit")
         if measurement.mode == "L":
             return Verdict(result.LISTED)
-        if reason := case.problem.skip_reason() or settings.skip_reason(measurement.times):
+        if reason := skip_reason(case.problem) or settings.skip_reason(measurement.times):
             return Verdict(result.SKIPPED, reason)
-        needed = case.problem.memory_needed(len(self._workers) if measurement.times else 0)
+        needed = memory_needed(case.problem, len(self._workers) if measurement.times else 0)
         if settings.mem_check and needed > _ALWAYS_FITS and needed > machine.free_memory():
             return Verdict(result.SKIPPED, result.NOT_ENOUGH_RAM)
         return None
@@ -182,4 +184,4 @@ def _make_dump_folder(name: str) -> None:
 
 def _default_timeout(case: Case) -> float:
     """A minute, plus the time of a very slow kernel: 0.5 GFLOPS and 10 MB/s."""
-    return 60 + case.problem.ops() / 0.5e9 + case.problem.bytes_moved() / 10e6
+    return 60 + case.problem.ops() / 0.5e9 + bytes_moved(case.problem) / 10e6

@@ -14,6 +14,7 @@ from time import perf_counter
 import numpy as np
 
 from benchpy.backends.protocol import Backend, Tensor
+from benchpy.drivers.base.inputs import data_sets
 from benchpy.drivers.base.problem import Problem
 from benchpy.drivers.base.shapes import Dimensions
 from benchpy.drivers.base.weighted import Weighted
@@ -22,7 +23,8 @@ from benchpy.harness.check.context import Limits, Neighbours
 from benchpy.harness.check.trial import CheckFailed, Note
 from benchpy.net.layers import Layer, Pass, passes
 from benchpy.net.link import Link
-from benchpy.numerics.expectation import DataSet, Tensors
+from benchpy.numerics.data_sets import DataSet
+from benchpy.numerics.expectation import Tensors
 from benchpy.tensors import fills
 from benchpy.tensors.dtypes import Array, is_integer, numpy_type
 from benchpy.tensors.layout import Layout
@@ -108,7 +110,7 @@ class Chain:
             src = self._layers[layer].spec("src")
             tag = self._own(layer, "src", src).layout.tag
             name = next(name for name in keys if keys[name][1] in ("src", "diff_src"))
-            problem = problem.with_tag(name, tag)
+            problem = _with_tag(problem, name, tag)
         free = [
             name
             for name, spec in problem.own_tensors().items()
@@ -116,7 +118,7 @@ class Chain:
         ]
         self._latest = self._new_link(problem, self._limits)
         for name, layout in (self._latest.free_layouts(free) if free else {}).items():
-            problem = problem.with_tag(name, layout.tag)
+            problem = _with_tag(problem, name, layout.tag)
         return problem
 
     def _tensor(self, key: _Key, spec: TensorSpec, tag: str) -> Tensor:
@@ -176,10 +178,15 @@ class Chain:
         return link
 
 
+def _with_tag(problem: Problem, tensor: str, tag: str) -> Problem:
+    """Set the option that lays out this tensor. It may lay out others too."""
+    return problem.replaced(**{problem.tensors()[tensor].tag_option: tag})
+
+
 def _data_set(problem: Problem, src: Tensor | None) -> DataSet:
     """The driver's own, but with weights that bring this src's sums to a size of about 1. So
     values neither grow nor fade along a deep net."""
-    sets = problem.data_sets_of("default")
+    sets = data_sets(problem, "default")
     if not isinstance(problem, Weighted):
         return sets[0]
     if is_integer(problem.dt[1]):

@@ -5,9 +5,11 @@ from itertools import pairwise
 from math import prod
 from typing import NamedTuple
 
+from benchpy.drivers.base.outputs import epilogue_steps
 from benchpy.drivers.base.problem import Problem
 from benchpy.drivers.base.shapes import Dimensions
 from benchpy.errors import InputError, quoted
+from benchpy.grammar.options import option_text
 from benchpy.tensors.spec import Role, TensorSpec
 
 
@@ -30,7 +32,7 @@ class Layer(NamedTuple):
 
     @property
     def only_infers(self) -> bool:
-        return self.problem.option_text("dir") == "FWD_I"
+        return option_text(self.problem, "dir") == "FWD_I"
 
 
 class Pass(NamedTuple):
@@ -51,7 +53,7 @@ def passes(layers: Sequence[Layer]) -> list[Pass]:
         return found
     for number in reversed(range(first or 0, len(layers))):
         problem = layers[number].problem
-        if problem.steps():
+        if epilogue_steps(problem):
             raise InputError(
                 f"no gradient flows through the post-ops or scales of {layers[number]}; "
                 "make each post-op a layer, or infer with --dir=FWD_I"

@@ -6,10 +6,12 @@ from zlib import crc32
 import numpy as np
 
 from benchpy.backends.protocol import Plan, Tensor
+from benchpy.drivers.base.inputs import fixed_inputs
 from benchpy.errors import Unsupported
 from benchpy.harness.check.context import GuardedContext, Neighbours
 from benchpy.harness.check.trial import CheckFailed, Data, Trial
-from benchpy.numerics.expectation import DataSet, Tensors
+from benchpy.numerics.data_sets import DataSet
+from benchpy.numerics.expectation import Tensors
 from benchpy.tensors.dtypes import Array
 from benchpy.tensors.layout import Layout
 from benchpy.tensors.memory import Placement, same_bits
@@ -47,7 +49,7 @@ class Link(Trial):
         if not all(_is_moderate(each.data) for each in self._shared.values()):
             raise Unsupported("an earlier pass rightly gave it NaN, infinities or huge values")
         # As for a problem alone, whatever the plan keeps of other data will spoil its outputs.
-        fixed, self._given = self.problem.fixed_inputs() - {"weights"}, self._received()
+        fixed, self._given = fixed_inputs(self.problem) - {"weights"}, self._received()
         varied = {name: each for name, each in self._shared.items() if name not in fixed}
         for name, (layout, data) in varied.items():
             layout.write(data, np.flip(self._given[name]))

@@ -79,7 +79,7 @@ def _groups(job: Job) -> list[Group]:
 def _problem(group: Group) -> Problem:
     for name in (name for name, values in group.alternatives.items() if values[1:]):
         raise group.word.error(f"--{name} lists several values, but a layer is one problem")
-    return next(group.driver.expand(group.shape, group.alternatives))
+    return next(group.problems())
 
 
 def _resized(problems: list[Problem], word: str) -> list[Problem]:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from benchpy.devices import machine
+from benchpy.drivers.base.sizes import memory_needed
 from benchpy.harness.attempt import Attempt, take_turns
 from benchpy.harness.runner import Runner
 from benchpy.harness.timing.loop import Budget
@@ -88,7 +89,7 @@ def _refusal(net: Net, step: Attempt, backends: int) -> Verdict | None:
         for name, spec in case.problem.tensors().items()
         if spec.role.is_written or not (each.is_backward or name == "src")
     )
-    needed = 2 * backends * held + max(case.problem.memory_needed(0) for case in net.cases)
+    needed = 2 * backends * held + max(memory_needed(case.problem, 0) for case in net.cases)
     if net.cases[0].settings.globals.mem_check and needed > machine.free_memory():
         return Verdict(result.SKIPPED, result.NOT_ENOUGH_RAM)
     return None

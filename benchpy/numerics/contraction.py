@@ -1,134 +1,172 @@
-"""The sums of conv, deconv and ip, each with the error that it may have."""
+"""Sums of products of two tensors, and the error that each sum may have.
 
-from collections.abc import Iterator
+Convolution in each of its passes, an inner product and a matrix product are all contractions.
+Axes are named by letters, as in einsum. A letter that both factors have and the output lacks is
+summed over. A dot is an axis whose pairing only `multiply` knows, such as a sliding window's.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
 from math import prod
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
 import numpy as np
 
-from benchpy.drivers.base.problem import chunks
-from benchpy.numerics import winograd_bounds
-from benchpy.numerics.bounds import (
-    OPERAND_ERRORS,
-    SMALLEST_NORMAL,
-    UNIT_ROUNDOFF,
-    conversion_error,
-    sum_bound,
-)
-from benchpy.numerics.contraction_data import LONGEST_SHARP_SUM
-from benchpy.numerics.expectation import Expectation, Tensors
-from benchpy.reference.conv import backward_bias
+from benchpy.numerics.bounds import SMALLEST_NORMAL, UNIT_ROUNDOFF, conversion_error, sum_bound
+from benchpy.numerics.expectation import Expectation, Tensors, chunks
 from benchpy.tensors import named_fills
 from benchpy.tensors.dtypes import Array, is_integer
+from benchpy.tensors.spec import TensorSpec
 
-if TYPE_CHECKING:
-    from benchpy.drivers.base.weighted import Weighted
-
-# An output's name, its sums, the magnitudes of their terms, and the index of the first.
-_Pieces = Iterator[tuple[str, Array, Array, int]]
-# A factor counts as at least so large that the bound covers denormals taken for zero.
+WINDOW_AXIS = "."
+# On dense data one missing term moves a sum by at least 1/4, and the bound is about 2e-6 per
+# term. From this many terms on the margin is under four, so further data sets count the terms.
+LONG_SUM = 1 << 15
+# A factor counts as at least this large, so that the bound covers denormals taken for zero.
 _LEAST_MAGNITUDE = SMALLEST_NORMAL / UNIT_ROUNDOFF
 
 
-class Sums:
-    def __init__(self, problem: "Weighted", inputs: Tensors) -> None:
-        self._problem, self._math, self._inputs = problem, problem.math(), dict(inputs)
-        self._rank = len(problem.kernel)
-        for name, zero_points in (("src", "src_zero_points"), ("weights", "wei_zero_points")):
-            if zero_points in inputs:  # Padding then adds 0, as if it held the zero point.
-                self._inputs[name] = inputs[name] - inputs[zero_points].astype(np.float64)
+class Factor(NamedTuple):
+    """A tensor of a contraction, with a letter or a dot for each of its axes."""
 
-    def expectations(self, exact: bool) -> Iterator[Expectation]:
-        problem = self._problem
-        if problem.sums_integers:
-            yield from self._of_integers()
+    name: str
+    spec: TensorSpec
+    axes: str
+    # The tensor that is subtracted from it first, if there is one.
+    zero_points: str = ""
+
+
+@dataclass(frozen=True)
+class Contraction:
+    """output = bias + sum of left * right. The reference works along left's first axis."""
+
+    left: Factor
+    right: Factor
+    output: Factor
+    # The float64 reference. It must be linear in each factor, and take any size along a letter.
+    multiply: Callable[[Array, Array], Array]
+    # The most terms in one sum.
+    terms: int
+    # For a letter that runs over several independent groups, its size in one group.
+    block_sizes: Mapping[str, int] = field(default_factory=dict)
+    bias: Factor | None = None
+    # Whether the products add up in s32, and so exactly.
+    sums_integers: bool = False
+    # The relative error that `--attr-fpmath` allows in each operand of a product.
+    operand_error: float = 0.0
+    # The error of a fast algorithm such as Winograd's, from both factors and the number of terms.
+    algorithm_bound: Callable[[Array, Array, int], Array] | None = None
+
+    @property
+    def has_integer_factors(self) -> bool:
+        return is_integer(self.left.spec.dtype) and is_integer(self.right.spec.dtype)
+
+    def expectations(self, inputs: Tensors, exact: bool) -> Iterator[Expectation]:
+        left, right = (_values(each, inputs) for each in (self.left, self.right))
+        name = self.output.name
+        if self.sums_integers:
+            # Exact until they are converted to f32. What a sum beyond s32 becomes is left open.
+            for part, sums in self._sums(left, right):
+                found = Expectation(name, sums, conversion_error(sums), part.start)
+                yield found.open_at(np.abs(sums) >= 2**31)
             return
-        terms, narrowing = self._live_terms(), OPERAND_ERRORS[problem.fpmath]
-        spread = self._winograd_bound(terms, narrowing) if problem.allows_winograd else None
-        is_whole = all(map(is_integer, problem.factor_types)) and "bias" not in self._inputs
-        pieces = self._for_weights() if problem.is_for_weights else self._for_data()
-        for output, values, magnitude, first in pieces:
-            bound = 0.0 if exact else sum_bound(values, magnitude, terms)
-            if narrowing and not exact:  # Of both operands of each product.
-                bound = bound + narrowing * (2 + narrowing) * magnitude
-            if is_whole:  # Up to there, every partial sum of integers is exact in f32.
-                bound = np.where(magnitude <= 2**24, 0, bound)
-            if spread is not None and output != "diff_bias":
+        terms, magnitudes = self.nonzero_terms(right), self._magnitudes(left, right)
+        of_algorithm = self.algorithm_bound(left, right, terms) if self.algorithm_bound else None
+        bias = self._aligned(self.bias, inputs) if self.bias else None
+        if bias is not None:
+            magnitudes = magnitudes + np.abs(bias)
+        for part, sums in self._sums(left, right):
+            if bias is not None:
+                sums += _rows(bias, part)
+            bound = 0.0 if exact else self.bound(sums, _rows(magnitudes, part), terms)
+            if of_algorithm is not None:
                 # Exact sums are whole numbers, which a missing term moves by 1.
-                bound = np.minimum(spread, 0.5) if exact else np.maximum(spread, bound)
-            yield Expectation(output, values, bound, first)
+                bound = np.minimum(of_algorithm, 0.5) if exact else np.maximum(of_algorithm, bound)
+            yield Expectation(name, sums, bound, part.start)
 
-    def _of_integers(self) -> Iterator[Expectation]:
-        """Exact, until they are converted to f32. What a sum beyond s32 becomes is left open."""
-        weights = self._inputs["weights"].astype(np.float64)
-        for images in self._chunks():
-            sums = self._data_pass(self._inputs[self._problem.data_names[0]][images], weights, None)
-            found = Expectation(
-                self._problem.output_name, sums, conversion_error(sums), images.start
-            )
-            yield found.open_at(np.abs(sums) >= 2**31)
+    def bound(self, sums: Array, magnitudes: Array, terms: int) -> Array:
+        """The error of direct sums whose terms' magnitudes add up to at most `magnitudes`."""
+        bound = sum_bound(sums, magnitudes, terms)
+        if error := self.operand_error:  # Both operands of each product may have it.
+            bound += error * (2 + error) * magnitudes
+        if self.has_integer_factors and not self.bias:
+            # Up to 2^24, every partial sum of integers is exact in f32.
+            bound = np.where(magnitudes <= 2**24, 0, bound)
+        return bound
 
-    # Each pass yields its sums with an upper bound on the sum of their terms' magnitudes. That
-    # is the same pass on one plane of the largest activation and the other operand's summed
-    # magnitudes, which costs next to nothing and still knows which taps fall on padding.
+    def nonzero_terms(self, right: Array) -> int:
+        """The most terms of a sum that are not zero. Adding a zero rounds nothing."""
+        own = [
+            axis
+            for axis, letter in enumerate(self.right.axes)
+            if letter in self.output.axes and letter not in self.left.axes
+        ]
+        if self.terms < LONG_SUM or not own:
+            return self.terms
+        most = max(int(np.count_nonzero(each)) for each in right.swapaxes(0, own[-1]))
+        return min(self.terms, most + 1)
 
-    def _for_data(self) -> _Pieces:
-        problem, data = self._problem, self._inputs[self._problem.data_names[0]]
-        bias = self._inputs.get("bias") if problem.sums_start_from_bias else None
-        axis = -self._rank - (2 if problem.swaps_channels else 1)
-        summed = np.abs(self._inputs["weights"]).sum(axis, np.float64, keepdims=True)
-        offset = None if bias is None else np.abs(bias)
-        magnitude = self._data_pass(self._largest(data), summed, offset)
-        weights = self._inputs["weights"].astype(np.float64)
-        for images in self._chunks():
-            sums = self._data_pass(data[images], weights, bias)
-            yield problem.output_name, sums, magnitude, images.start
+    def _sums(self, left: Array, right: Array) -> Iterator[tuple[slice, Array]]:
+        """Pieces of the output, each with its place along the first axis."""
+        letter, output_shape = self.left.axes[0], self.output.spec.shape
+        is_summed, is_shared = letter not in self.output.axes, letter == self.right.axes[0]
+        other_shape = right.shape if is_summed else output_shape
+        parts = chunks(len(left), max(prod(left.shape[1:]), prod(other_shape[1:])))
+        if is_summed:
+            total = np.zeros(output_shape)
+            for part in parts:
+                total += self.multiply(left[part], right[part])
+            yield slice(0, None), total
+            return
+        right = right if is_shared else right.astype(np.float64)
+        for part in parts:
+            yield part, self.multiply(left[part], _rows(right, part) if is_shared else right)
 
-    def _data_pass(self, data: Array, weights: Array, bias: Array | None) -> Array:
-        if self._problem.dir == "BWD_D":
-            return self._math.backward_data(data, weights)
-        return self._math.forward(data, weights, bias)
+    def _magnitudes(self, left: Array, right: Array) -> Array:
+        """An upper bound on each sum of the terms' magnitudes. It broadcasts against the output.
 
-    def _for_weights(self) -> _Pieces:
-        src, diff_dst = self._inputs["src"], self._inputs["diff_dst"]
-        values = np.zeros(self._problem.weights_shape)
-        summed = np.zeros((1, *diff_dst.shape[1:]))
-        for images in self._chunks():
-            values += self._math.backward_weights(src[images], diff_dst[images])
-            summed += np.abs(diff_dst[images]).sum(axis=0, dtype=np.float64)
-        summed = np.maximum(summed, len(src) * _LEAST_MAGNITUDE)
-        yield "diff_weights", values, self._math.backward_weights(self._largest(src), summed), 0
-        if self._problem.bias_type:
-            yield "diff_bias", backward_bias(diff_dst), backward_bias(summed), 0
+        Every left value is replaced by the largest. Then left needs only one index per group along
+        each letter, and right can be summed first. That costs next to nothing, and the result still
+        knows which taps fall on padding.
+        """
+        largest = max(named_fills.largest(left), _LEAST_MAGNITUDE)
+        shape = [
+            size if letter == WINDOW_AXIS else self._groups(letter, size)
+            for letter, size in zip(self.left.axes, left.shape, strict=True)
+        ]
+        summed = tuple(
+            axis
+            for axis, letter in enumerate(self.right.axes)
+            if letter != WINDOW_AXIS and letter in self.left.axes and letter not in self.output.axes
+        )
+        return self.multiply(np.broadcast_to(largest, shape), summed_magnitudes(right, summed))
 
-    def _largest(self, tensor: Array) -> Array:
-        """One image with a plane per group, holding the tensor's largest magnitude."""
-        largest = max(named_fills.largest(tensor), _LEAST_MAGNITUDE)
-        return np.broadcast_to(largest, (1, self._problem.groups, *tensor.shape[2:]))
+    def _groups(self, letter: str, size: int) -> int:
+        return size // self.block_sizes[letter] if letter in self.block_sizes else 1
 
-    def _chunks(self) -> Iterator[slice]:
-        shape = self._problem.shape
-        return chunks(shape.mb, max(prod(shape.src[1:]), prod(shape.dst[1:])))
+    def _aligned(self, factor: Factor, inputs: Tensors) -> Array:
+        """A tensor's values, shaped to broadcast against the output."""
+        sizes = dict(zip(factor.axes, factor.spec.shape, strict=True))
+        return inputs[factor.name].reshape([sizes.get(letter, 1) for letter in self.output.axes])
 
-    def _live_terms(self) -> int:
-        """The most terms that are not zero, since adding a zero rounds nothing."""
-        problem = self._problem
-        if problem.terms < LONGEST_SHARP_SUM:
-            return problem.terms
-        filters = self._inputs[problem.factor_names[1]]
-        axis = 1 if problem.is_for_weights else -self._rank - (1 if problem.swaps_channels else 2)
-        most = max(int(np.count_nonzero(each)) for each in filters.swapaxes(0, axis))
-        return min(problem.terms, most + 1)
 
-    def _winograd_bound(self, terms: int, narrowing: float) -> Array:
-        """One bound for each channel of the second of `data_names`, shaped to broadcast."""
-        problem, axes = self._problem, self._problem.shape.axes
-        data, filters = (self._inputs[name] for name in problem.factor_names)
-        taps = [1] * len(axes)
-        if problem.is_for_weights:
-            bound = winograd_bounds.for_weights(data, filters, axes, terms, narrowing)
-            channels = (1, -1) if problem.swaps_channels else (-1, 1)
-            return bound.reshape(*problem.weights_shape[: -len(axes) - 2], *channels, *taps)
-        filters = filters.reshape(problem.groups, *problem.weights_shape[-len(axes) - 2 :])
-        filters = filters.swapaxes(1, 2) if problem.swaps_channels else filters
-        return winograd_bounds.for_data(data, filters, axes, narrowing).reshape(-1, *taps)
+def summed_magnitudes(values: Array, axes: tuple[int, ...]) -> Array:
+    """The sums of absolute values along some axes, which stay with a size of 1."""
+    total = np.zeros([1 if axis in axes else size for axis, size in enumerate(values.shape)])
+    for part in chunks(len(values), prod(values.shape[1:])):
+        total[slice(None) if 0 in axes else part] += np.abs(values[part]).sum(
+            axes, np.float64, keepdims=True
+        )
+    return np.maximum(total, prod(values.shape[axis] for axis in axes) * _LEAST_MAGNITUDE)
+
+
+def _values(factor: Factor, inputs: Tensors) -> Array:
+    if not factor.zero_points:
+        return inputs[factor.name]
+    # Padding then adds 0, as if it held the zero point.
+    return np.asarray(inputs[factor.name] - inputs[factor.zero_points].astype(np.float64))
+
+
+def _rows(values: Array, part: slice) -> Array:
+    """A part of the first axis, unless the values broadcast along it."""
+    return values[part] if len(values) > 1 else values

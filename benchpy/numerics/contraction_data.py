@@ -1,104 +1,108 @@
-"""The data that conv, deconv and ip are checked on."""
+"""The data that a contraction is checked on."""
 
-from math import sqrt
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
+from math import prod, sqrt
 
 import numpy as np
 
-from benchpy.numerics.bounds import OPERAND_ERRORS
-from benchpy.numerics.expectation import DataSet
+from benchpy.numerics.contraction import LONG_SUM, Contraction, Factor
+from benchpy.numerics.data_sets import DataSet, DataSets, special_for_sums
+from benchpy.numerics.operands import Operand
 from benchpy.tensors import fills, named_fills
-from benchpy.tensors.dtypes import BITS, Array, is_integer, largest_finite
+from benchpy.tensors.dtypes import DATA_TYPES, Array, largest_finite
+from benchpy.tensors.spec import Kind
 
-if TYPE_CHECKING:
-    from benchpy.drivers.base.weighted import Weighted
-
-# On dense data one missing term moves a sum by at least 1/4, and the bound is about 2e-6 per
-# term. From here on the margin is under four, so a second, exact data set counts the terms.
-LONGEST_SHARP_SUM = 1 << 15
 # The errors of narrowed operands grow like sqrt(K), and the bound like K. So a long sum is also
 # checked with all but about this many of its terms zero.
 _THINNED_TERMS = 256
 # Without VNNI, oneDNN documents int8 results only for weights of 7 bits: larger ones saturate its
 # 16-bit sums of two products. It also halves them if src is signed. `extreme` has no such limits.
 _USUAL_INT8_WEIGHT = 64
-# Deviations of a sum of integers: one at which f32 holds it, and one at which s32 does.
+# Standard deviations of a sum of integers: one at which f32 holds it, and one at which s32 does.
 _EXACT_IN_F32, _INSIDE_S32 = 2**22, 2**28
-# The deviation at which most outputs of a narrow type neither saturate nor lose a term.
-_TELLING_DEVIATIONS = {"s8": 48, "u8": 96, "s16": 4096, "f16": 512, "bf16": 96}
+# The standard deviation at which most outputs of a narrow type neither saturate nor lose a term.
+_NARROW_OUTPUT_DEVIATIONS = {"s8": 48, "u8": 96, "s16": 4096, "f16": 512, "bf16": 96}
 
 
-def usual_sets(problem: "Weighted") -> list[DataSet]:
-    if all(map(is_integer, problem.factor_types)):
-        return _integer_sets(problem)
-    terms = problem.terms
-    if OPERAND_ERRORS[problem.fpmath] and not problem.allows_winograd:
+def data_sets_for(sums: Contraction, operands: Mapping[str, Operand]) -> DataSets:
+    """`operands` has the scales and zero points, whose given values the data must suit."""
+    default = _integer_sets(sums, operands) if sums.has_integer_factors else _float_sets(sums)
+    return DataSets(
+        default,
+        sums.left.name,
+        special_for_sums(default[0], sums.left.name, spreads_nan=bool(sums.algorithm_bound)),
+        _extreme_integer_sets(sums) if sums.sums_integers else (),
+    )
+
+
+def _float_sets(sums: Contraction) -> list[DataSet]:
+    terms = sums.terms
+    if sums.operand_error and not sums.algorithm_bound:
         return [DataSet(), DataSet(fills.signs, exact=terms < 2**24)]
-    if terms < LONGEST_SHARP_SUM or OPERAND_ERRORS[problem.fpmath]:
+    if terms < LONG_SUM or sums.operand_error:
         return [DataSet()]
     # Winograd's errors stay far below one half only in sums of a few million terms.
-    longest = 2**22 if problem.allows_winograd else 2**24
-    thinned = {problem.factor_names[1]: fills.thinned(_THINNED_TERMS / terms)}
+    longest = 2**22 if sums.algorithm_bound else 2**24
+    thinned = {sums.right.name: fills.thinned(_THINNED_TERMS / terms)}
     return [DataSet(), DataSet(fills.signs, exact=terms < longest), DataSet(own_fills=thinned)]
 
 
-def extreme_sets(problem: "Weighted") -> list[DataSet]:
-    """Both factors over their whole range, unless s32 cannot hold that; then each in turn."""
-    data, weights = problem.factor_names
-    if "s16" not in problem.factor_types:
-        whole_range = DataSet().changed(data, named_fills.extreme)
+def _extreme_integer_sets(sums: Contraction) -> list[DataSet]:
+    """Both factors take their whole range. If s32 cannot hold such sums, one at a time does."""
+    left, right = sums.left, sums.right
+    if "s16" not in (left.spec.dtype, right.spec.dtype):
         return [
-            whole_range.changed(weights, named_fills.extreme),
-            DataSet().changed(data, named_fills.ends).changed(weights, named_fills.ends),
+            DataSet().changed(left.name, change).changed(right.name, change)
+            for change in (named_fills.extreme, named_fills.ends)
         ]
-    types = dict(zip(problem.factor_names, problem.factor_types, strict=True))
-    top = 3 * _INSIDE_S32 / 2**15 / sqrt(problem.terms)
+    top = 3 * _INSIDE_S32 / 2**15 / sqrt(sums.terms)
     return [
-        DataSet(own_fills={modest: _up_to(top, types[modest])}).changed(full, named_fills.extreme)
-        for full, modest in ((data, weights), (weights, data))
+        DataSet(own_fills={small.name: _up_to(top, small)}).changed(full.name, named_fills.extreme)
+        for full, small in ((left, right), (right, left))
     ]
 
 
-def _integer_sets(problem: "Weighted") -> list[DataSet]:
-    """Large values; and for a narrow output small ones too, whose sums it can tell apart."""
-    (data, weights), (data_type, weights_type) = problem.factor_names, problem.factor_types
-    step = 2 if problem.factor_types == ("s8", "s8") else 1
+def _integer_sets(sums: Contraction, operands: Mapping[str, Operand]) -> list[DataSet]:
+    """Large values. A narrow output also gets small ones, whose sums it can tell apart."""
+    left, right, root = sums.left, sums.right, sqrt(max(1, sums.terms))
+    step = 2 if left.spec.dtype == right.spec.dtype == "s8" else 1
     # Values spread evenly up to `top` have a root mean square of top / sqrt(3).
-    top = sqrt(3 * _EXACT_IN_F32 / sqrt(max(1, problem.terms)))
-    most = min(top, _USUAL_INT8_WEIGHT) if BITS[weights_type] == 8 else top
-    large = {data: _up_to(top, data_type), weights: _up_to(most, weights_type, step)}
-    deviation = _TELLING_DEVIATIONS.get(problem.tensors()[problem.output_name].dtype)
+    top = sqrt(3 * _EXACT_IN_F32 / root)
+    most = min(top, _USUAL_INT8_WEIGHT) if DATA_TYPES[right.spec.dtype].bits == 8 else top
+    large = {left.name: _up_to(top, left), right.name: _up_to(most, right, step)}
+    deviation = _NARROW_OUTPUT_DEVIATIONS.get(sums.output.spec.dtype)
     if not deviation:
         return [DataSet(own_fills=large)]
-    product = deviation / _gain(problem) / sqrt(max(1, problem.terms))
+    product = deviation / _gain(sums, operands) / root
     top = max(2, sqrt(3 * product))
+    zero_point = operands[left.zero_points].value if left.zero_points else None
     small = {
-        data: _around_zero_point(problem, _up_to(top, data_type)),
-        weights: _up_to(min(top, most), weights_type, step, (product / 2.5 / step) ** 2),
+        left.name: _around(zero_point, left, _up_to(top, left)),
+        right.name: _up_to(min(top, most), right, step, (product / 2.5 / step) ** 2),
     }
     return [DataSet(own_fills=large), DataSet(own_fills=small)]
 
 
-def _up_to(top: float, dtype: str, step: int = 1, share: float = 1) -> fills.Fill:
+def _up_to(top: float, factor: Factor, step: int = 1, share: float = 1) -> fills.Fill:
+    dtype = factor.spec.dtype
     return fills.whole(int(min(top, largest_finite(dtype), 2**15 - 1)), dtype != "u8", step, share)
 
 
-def _gain(problem: "Weighted") -> float:
-    """What the scales that the user gave do to a sum. The harness picks ones near 1."""
-    src, weights, dst = (_given(problem, f"{each}_scales") or 1 for each in ("src", "wei", "dst"))
-    return src * weights / dst
+def _gain(sums: Contraction, operands: Mapping[str, Operand]) -> float:
+    """The factor by which the user's scales multiply a sum. Scales that we draw are near 1."""
+    given = {
+        each.spec.belongs_to: each.value or 1
+        for each in operands.values()
+        if each.spec.kind is Kind.SCALES
+    }
+    of_factors = prod(given.get(each.name, 1) for each in (sums.left, sums.right))
+    return of_factors / given.get(sums.output.name, 1)
 
 
-def _given(problem: "Weighted", name: str) -> float | None:
-    return problem.operands[name].value if name in problem.operands else None
-
-
-def _around_zero_point(problem: "Weighted", fill: fills.Fill) -> fills.Fill:
-    zero_point, dtype = _given(problem, "src_zero_points"), problem.factor_types[0]
-
+def _around(zero_point: float | None, factor: Factor, fill: fills.Fill) -> fills.Fill:
     def moved(rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
-        limit = int(largest_finite(dtype))
+        limit = int(largest_finite(factor.spec.dtype))
         values = fill(rng, shape) + np.int64(zero_point or 0)
-        return np.asarray(values.clip(0 if dtype == "u8" else -limit, limit))
+        return np.asarray(values.clip(0 if factor.spec.dtype == "u8" else -limit, limit))
 
     return moved if zero_point else fill

@@ -40,8 +40,12 @@ class Step(NamedTuple):
     beta: float = 0.0
     # The type that a sum reads the old dst as.
     dtype: str = ""
-    # The operand lists the channels, in a shape of its own.
-    lists_channels: bool = False
+    # If set, the operand is a list of values along this axis of dst, whatever its own shape.
+    axis: int | None = None
+
+    def operand_shape(self, rank: int) -> tuple[int, ...]:
+        """The shape in which such a list broadcasts against dst."""
+        return tuple(-1 if dim == self.axis else 1 for dim in range(rank))
 
 
 def post_op_steps(attributes: Attributes, dst_type: str) -> list[Step]:
@@ -125,8 +129,8 @@ def _operand(step: Step, piece: Expectation, inputs: Tensors) -> Array:
     operand = inputs[step.operand]
     if operand.size == 1:
         operand = operand.reshape([1] * piece.values.ndim)
-    elif step.lists_channels:
-        operand = operand.reshape(1, -1, *[1] * (piece.values.ndim - 2))
+    elif step.axis is not None:
+        operand = operand.reshape(step.operand_shape(piece.values.ndim))
     operand = operand[piece.region] if operand.shape[piece.axis] > 1 else operand
     return (operand.view(numpy_type(step.dtype)) if step.dtype else operand).astype(np.float64)
 

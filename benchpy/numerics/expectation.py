@@ -1,47 +1,22 @@
-"""The two halves of a check: the inputs, and what is expected of the outputs."""
+"""What is expected of an output: its right values, and how far each may be off."""
 
 from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from benchpy.tensors import fills
 from benchpy.tensors.dtypes import Array, widened
-from benchpy.tensors.named_fills import Change
-from benchpy.tensors.spec import TensorSpec
 
 Tensors = Mapping[str, Array]
 
+# References run on about this many elements at a time, which bounds their memory.
+CHUNK_ELEMENTS = 1 << 19
 
-class DataSet(NamedTuple):
-    """One set of inputs for a check. Tensors without a fill of their own get `fill`."""
 
-    fill: fills.Fill = fills.dense
-    own_fills: Mapping[str, fills.Fill] = {}
-    # Whether f32 arithmetic is exact on this data, so that no error is allowed.
-    exact: bool = False
-    # Gives the inputs that follow from the others, such as the mean that a backward pass reads.
-    derive: Callable[[Tensors], Tensors] | None = None
-    # Whether NaN and infinities go into sums, for `spoiled` to work out what they may do.
-    spoils: bool = False
-    # What a named fill does to some tensors, once they have their own types.
-    changes: Mapping[str, tuple[Change, ...]] = {}
-
-    def inputs(self, specs: Mapping[str, TensorSpec], seed: int, number: int) -> dict[str, Array]:
-        """The data of a fill's `number`-th data set."""
-        drawn = {}
-        for name, spec in specs.items():
-            if spec.role.is_filled:
-                rng, fill = fills.generator(seed, number, name), self.own_fills.get(name, self.fill)
-                drawn[name] = fills.as_type(fill(rng, spec.shape), spec.dtype)
-                for change in self.changes.get(name, ()):
-                    drawn[name] = change(rng, drawn[name])
-        with np.errstate(all="ignore"):
-            derived = self.derive(all_widened(drawn)).items() if self.derive else ()
-            return drawn | {name: x.astype(drawn[name].dtype, copy=False) for name, x in derived}
-
-    def changed(self, name: str, *changes: Change) -> Self:
-        return self._replace(changes={**self.changes, name: self.changes.get(name, ()) + changes})
+def chunks(count: int, elements_each: int) -> Iterator[slice]:
+    """Split images, or channels, into runs that a reference handles at once."""
+    step = max(1, CHUNK_ELEMENTS // max(1, elements_each))
+    return (slice(first, first + step) for first in range(0, count, step))
 
 
 def all_widened(tensors: Tensors) -> Tensors:
@@ -76,7 +51,7 @@ class Expectation(NamedTuple):
         )
 
 
-def spoiled(
+def with_non_finite_inputs(
     expect: Callable[[Tensors], Iterator[Expectation]], inputs: Tensors, spreads: bool
 ) -> Iterator[Expectation]:
     """The NaN policy for sums, in which the order of operations decides what an infinity becomes.

@@ -3,6 +3,7 @@
 Each is shaped to broadcast against the tensor that it belongs to.
 """
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -10,12 +11,23 @@ import numpy as np
 from benchpy.grammar.attributes import BINARY_ALGORITHMS, Attributes, Entry
 from benchpy.tensors import fills, tags
 from benchpy.tensors.dtypes import Array, is_integer
-from benchpy.tensors.spec import Role, TensorSpec
+from benchpy.tensors.spec import Kind, Role, TensorSpec
 
 # Masks: a bit for each dimension along which the values vary.
 COMMON, PER_CHANNEL, ANY_MASK = 0, 2, -1
 _MASKS = {"common": COMMON, "host_scalar": COMMON, "per_ocic": 3, "per_dim_01": 3}
 _MASKS |= {"per_tensor": ANY_MASK} | {f"per_dim_{dim}": 1 << dim for dim in range(4)}
+
+
+class Quantizable(NamedTuple):
+    """A tensor that takes scales, and perhaps zero points.
+
+    Each mask is the one that is allowed beside that of a single value.
+    """
+
+    tensor: str
+    scales_mask: int = COMMON
+    zero_points_mask: int | None = None
 
 
 class Operand(NamedTuple):
@@ -26,6 +38,9 @@ class Operand(NamedTuple):
     # The one value that the user gave; None where the harness picks.
     value: float | None = None
     groups: str = ""
+    # For scales and zero points: benchdnn's name of their tensor, and the mask that it allows.
+    argument: str = ""
+    allowed_mask: int = ANY_MASK
 
     def fill(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
         is_whole = is_integer(self.spec.dtype)
@@ -40,19 +55,33 @@ class Operand(NamedTuple):
         return fills.dense(rng, shape)
 
 
-def quantizing(attributes: Attributes) -> dict[str, Entry]:
-    """The entries by the names of their tensors: src_scales, dst_zero_points and so on."""
+def quantization_entries(attributes: Attributes) -> dict[str, tuple[str, Entry]]:
+    """Each entry with its kind, by the name of its tensor: src_scales, dst_zero_points, ..."""
     kinds = {"scales": attributes.scales, "zero_points": attributes.zero_points}
-    return {f"{each.kind}_{kind}": each for kind, entries in kinds.items() for each in entries}
+    return {f"{e.kind}_{kind}": (kind, e) for kind, entries in kinds.items() for e in entries}
 
 
-def of_entry(name: str, entry: Entry, dims: tuple[int, ...], allowed_mask: int) -> Operand:
-    """The policy per_oc stands for the mask that the driver allows, if that is a single one."""
-    policy, first, second = entry.fields
-    mask = _mask(policy, PER_CHANNEL if allowed_mask in (COMMON, ANY_MASK) else allowed_mask)
-    value, dtype, groups = (None, first, second) if mask else (first, second, "")
-    spec = TensorSpec(Role.INPUT, _shape(mask, dims), dtype)
-    return Operand(spec, mask % (1 << len(dims)), name.partition("_")[2], value, groups)
+def of_quantization(
+    attributes: Attributes, taken: Mapping[str, Quantizable], specs: Mapping[str, TensorSpec]
+) -> dict[str, Operand]:
+    """The scales and zero points that are both given and taken."""
+    found = {}
+    for name, (kind, entry) in quantization_entries(attributes).items():
+        if not (target := taken.get(entry.kind)):
+            continue
+        allowed = target.scales_mask if kind == "scales" else target.zero_points_mask
+        if allowed is None:
+            continue
+        (policy, first, second), dims = entry.fields, specs[target.tensor].shape
+        # The policy per_oc stands for the mask that the driver allows, if that is a single one.
+        mask = _mask(policy, PER_CHANNEL if allowed in (COMMON, ANY_MASK) else allowed)
+        value, dtype, groups = (None, first, second) if mask else (first, second, "")
+        spec = TensorSpec(
+            Role.INPUT, _shape(mask, dims), dtype, kind=Kind[kind.upper()], belongs_to=target.tensor
+        )
+        mask %= 1 << len(dims)
+        found[name] = Operand(spec, mask, kind, value, groups, entry.kind, allowed)
+    return found
 
 
 def of_post_ops(attributes: Attributes, dims: tuple[int, ...]) -> dict[str, Operand]:

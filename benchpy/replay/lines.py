@@ -6,7 +6,7 @@ from math import isfinite
 from typing import NamedTuple, Self
 
 from benchpy.errors import InputError, quoted
-from benchpy.tensors.dtypes import BITS
+from benchpy.tensors.dtypes import DATA_TYPES
 
 LONGEST_CALL = 1 << 16
 
@@ -20,7 +20,7 @@ _ENGINE = re.compile(r"(?:cpu|gpu)(?::[0-9]+)?(?:2[cg]pu(?::[0-9]+)?)?,")
 _TIME = re.compile(r"[0-9]+(?:\.[0-9]*)?(?:e[-+]?[0-9]+)?(?![-+.0-9ex%])")
 # name, then : or _, then type:flags:kind:tag, strides from v3.2 on, and further flags.
 _MEMORY = re.compile(
-    rf"([a-z_]+?)[:_]({'|'.join(BITS)}|undef):([a-z0-9]*):(\w+):(\w*)(?::([-0-9x*]*))?:(f[0-9]+\S*)?"
+    rf"([a-z_]+?)[:_]({'|'.join(DATA_TYPES)}|undef):([a-z0-9]*):(\w+):(\w*)(?::([-0-9x*]*))?:(f[0-9]+\S*)?"
 )
 # v1.0 leaves out some of the spaces between an rnn's tensors.
 _GLUED = re.compile("(?<=:f0)(?=[a-z])")

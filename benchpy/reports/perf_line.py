@@ -2,6 +2,8 @@
 
 import re
 
+from benchpy.drivers.base.sizes import bytes_moved
+from benchpy.grammar.options import option_text
 from benchpy.results.result import Result
 from benchpy.syntax.case import Case
 from benchpy.syntax.perf_template import NUMBERS, TOKEN, UNITS, resolve
@@ -40,10 +42,10 @@ def _numbers(result: Result, statistic: str) -> dict[str, float]:
         "freq": 1e9 if ms else 0,
         "ops": problem.ops(),
         "flops": problem.ops() * per_second,
-        "ibytes": problem.bytes_moved(Role.INPUT),
-        "obytes": problem.bytes_moved(Role.OUTPUT),
-        "iobytes": problem.bytes_moved(),
-        "bw": problem.bytes_moved() * per_second,
+        "ibytes": bytes_moved(problem, Role.INPUT),
+        "obytes": bytes_moved(problem, Role.OUTPUT),
+        "iobytes": bytes_moved(problem),
+        "bw": bytes_moved(problem) * per_second,
         # Set-up is one step here.
         "cpdtime": 0,
         "cptime": setup,
@@ -57,10 +59,10 @@ def _texts(result: Result) -> dict[str, str]:
         "prb": result.repro,
         "desc": str(problem.shape),
         "name": problem.shape.name,
-        "attr": "".join(f"{word} " for word in problem.attribute_words()),
+        "attr": "".join(f"{word} " for word in problem.attributes.words()),
         "driver": problem.driver,
         "engine": result.case.settings.globals.engine,
         "impl": result.verdict.impl,
-        "mb": problem.option_text("mb"),
+        "mb": option_text(problem, "mb"),
         "idx": str(result.case.number),
     }

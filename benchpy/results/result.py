@@ -5,6 +5,8 @@ from dataclasses import dataclass, field, fields, replace
 from statistics import fmean, quantiles
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
+from benchpy.drivers.base.sizes import bytes_moved
+
 if TYPE_CHECKING:
     from benchpy.syntax.case import Case
 
@@ -113,7 +115,7 @@ class Result:
 
     @property
     def gbps(self) -> float | None:
-        return self._per_nanosecond(self.case.problem.bytes_moved())
+        return self._per_nanosecond(bytes_moved(self.case.problem))
 
     def _per_nanosecond(self, count: int) -> float | None:
         return count / self.timing.minimum / 1e6 if self.timing else None

@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any, Self
 
 from benchpy import __version__
 from benchpy.devices import machine
+from benchpy.drivers.base.sizes import bytes_moved
+from benchpy.grammar.options import option_text
 from benchpy.results.result import Result
 from benchpy.syntax.settings import RunOptions
 
@@ -57,8 +59,8 @@ class Row:
             problem=result.case.key,
             driver=problem.driver,
             name=unquoted(problem.shape.name),
-            dir=problem.option_text("dir", "prop"),
-            dt=problem.option_text("dt", "cfg", "sdt", "ddt"),
+            dir=option_text(problem, "dir", "prop"),
+            dt=option_text(problem, "dt", "cfg", "sdt", "ddt"),
             descriptor=str(problem.shape),
             backend=result.target.backend,
             impl=verdict.impl,
@@ -66,7 +68,7 @@ class Row:
             reason=" ".join(f"{verdict.reason} {wrong}".split()),
             error_ratio=verdict.error_ratio,
             ops=problem.ops(),
-            bytes=problem.bytes_moved(),
+            bytes=bytes_moved(problem),
             time_min_ms=timing.minimum if timing else None,
             time_median_ms=timing.median if timing else None,
             time_spread=timing.spread if timing else None,

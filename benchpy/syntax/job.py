@@ -32,7 +32,7 @@ class Job:
             try:
                 if self._size > MOST_CASES:
                     raise InputError(f"the input expands past the limit of {MOST_CASES:,} cases")
-                group.driver.validate(group.shape, group.alternatives)
+                group.validate()
             except InputError as error:
                 raise group.word.error(error) from None
         if not self._size:
@@ -55,7 +55,7 @@ class Job:
         number = 0
         for group in self.groups():
             pattern = group.settings.selection.match
-            for problem in group.driver.expand(group.shape, group.alternatives):
+            for problem in group.problems():
                 for _ in range(group.settings.globals.repeats_per_prb):
                     case = Case(number, problem, group.settings, next(positions) / self._size)
                     if pattern and not re.search(
@@ -74,10 +74,10 @@ def read_problem(words: Sequence[str], validates: bool = False) -> Problem:
         for name in (name for name, values in group.alternatives.items() if values[1:]):
             raise InputError(f"--{name} lists several values, where one problem is wanted")
         if validates:
-            group.driver.validate(group.shape, group.alternatives)
+            group.validate()
     except InputError as error:
         raise InputError(re.sub("^argument [0-9]+: ", "", str(error))) from None
-    (problem,) = group.driver.expand(group.shape, group.alternatives)
+    (problem,) = group.problems()
     return problem
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from benchpy.errors import InputError, quoted
 from benchpy.grammar.attributes import Attributes
 from benchpy.grammar.options import SameAs, options_of
-from benchpy.tensors.dtypes import BITS
+from benchpy.tensors.dtypes import DATA_TYPES
 
 # What an old option sets: for each of today's, its text.
 Translation = dict[str, str | SameAs]
@@ -26,7 +26,7 @@ _RENAMED = {"idt": "sdt", "odt": "ddt", "ifmt": "stag", "ofmt": "dtag", "tag": "
 # One list for both ends of a reorder, and for softmax one type for both.
 _BOTH_ENDS = {"dt": ("sdt", "ddt"), "fmt": ("stag", "dtag")}
 _ROUNDING = {"nearest": "", "down": "dst:down"}
-_TYPE = re.compile("|".join(sorted(BITS, key=len, reverse=True)))
+_TYPE = re.compile("|".join(sorted(DATA_TYPES, key=len, reverse=True)))
 
 
 def modernise(driver: str, options: Collection[str], name: str, text: str | None) -> Translation:

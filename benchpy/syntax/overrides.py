@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from benchpy.drivers import DRIVERS
 from benchpy.drivers.base.problem import Problem
 from benchpy.errors import InputError, quoted
-from benchpy.grammar.options import options_of
+from benchpy.grammar.options import option_text, options_of
 from benchpy.syntax import legacy
 from benchpy.syntax.job import read_problem
 
@@ -36,7 +36,7 @@ def overridden(problems: Sequence[Problem], word: str) -> list[Problem]:
     for number in places:
         *options, descriptor = problems[number].words()
         # FWD_B stands for a bias too, which the problem keeps in another forward pass.
-        was_biased = problems[number].option_text("dir") == "FWD_B"
+        was_biased = option_text(problems[number], "dir") == "FWD_B"
         options += ["--bia-dt=f32"] * (
             was_biased and word.upper() in ("--DIR=FWD_I", "--DIR=FWD_D")
         )

@@ -10,12 +10,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from benchpy.drivers import DRIVERS
-from benchpy.drivers.base.problem import Alternatives, Problem, Shape
+from benchpy.drivers.base.problem import Problem, Shape
 from benchpy.errors import InputError, suggestion
 from benchpy.grammar.options import options_of
 from benchpy.syntax import legacy
 from benchpy.syntax.batch import BatchFiles, Word, bundled_names
 from benchpy.syntax.case import Settings
+from benchpy.syntax.expansion import Alternatives, expand, validate
 from benchpy.syntax.settings import Measurement, RunOptions, Selection
 
 DEEPEST_NESTING = 64
@@ -42,6 +43,12 @@ class Group(NamedTuple):
     @property
     def size(self) -> int:
         return prod(map(len, self.alternatives.values())) * self.settings.globals.repeats_per_prb
+
+    def problems(self) -> Iterator[Problem]:
+        return expand(self.driver, self.shape, self.alternatives)
+
+    def validate(self) -> None:
+        validate(self.driver, self.shape, self.alternatives)
 
 
 class Reader:

@@ -2,56 +2,66 @@
 
 from functools import cache
 from importlib import import_module
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
 
-BITS = {
-    "f32": 32,
-    "f64": 64,
-    "bf16": 16,
-    "f16": 16,
-    "s32": 32,
-    "s16": 16,
-    "s8": 8,
-    "u8": 8,
-    "f8_e5m2": 8,
-    "f8_e4m3": 8,
-    "f4_e2m1": 4,
-    "e8m0": 8,
-    "s4": 4,
-    "u4": 4,
-}
 
-NUMPY_NAMES = {
-    "f32": "float32",
-    "bf16": "bfloat16",
-    "f16": "float16",
-    "s32": "int32",
-    "s16": "int16",
-    "s8": "int8",
-    "u8": "uint8",
+class DataType(NamedTuple):
+    """Problems and specs refer to a type by its name, as users type it."""
+
+    name: str
+    bits: int
+    is_integer: bool = False
+    # Empty for a type that only parses: the harness cannot fill or check it.
+    numpy_name: str = ""
+    largest_finite: float = 0.0
+
+    def nbytes(self, count: int) -> int:
+        """The size of `count` packed elements."""
+        return -(-count * self.bits // 8)
+
+
+DATA_TYPES = {
+    each.name: each
+    for each in (
+        DataType("f32", 32, False, "float32", (2 - 2.0**-23) * 2**127),
+        DataType("f64", 64),
+        DataType("bf16", 16, False, "bfloat16", (2 - 2.0**-7) * 2**127),
+        DataType("f16", 16, False, "float16", 65504.0),
+        DataType("s32", 32, True, "int32", 2.0**31 - 1),
+        DataType("s16", 16, True, "int16", 2.0**15 - 1),
+        DataType("s8", 8, True, "int8", 127.0),
+        DataType("u8", 8, True, "uint8", 255.0),
+        DataType("f8_e5m2", 8),
+        DataType("f8_e4m3", 8),
+        DataType("f4_e2m1", 4),
+        DataType("e8m0", 8),
+        DataType("s4", 4, True),
+        DataType("u4", 4, True),
+    )
 }
-FLOATS = ("f32", "bf16", "f16")
-_LARGEST_FLOATS = {"f32": (2 - 2.0**-23) * 2**127, "bf16": (2 - 2.0**-7) * 2**127, "f16": 65504.0}
+# The types that the harness can fill and check.
+SUPPORTED_TYPES = tuple(name for name, each in DATA_TYPES.items() if each.numpy_name)
+FLOATS = tuple(name for name in SUPPORTED_TYPES if not DATA_TYPES[name].is_integer)
 
 
 @cache
 def numpy_type(dtype: str) -> np.dtype[Any]:
     if dtype == "bf16":
         import_module("ml_dtypes")  # Registers the name. Importing it can take a second.
-    return np.dtype(NUMPY_NAMES[dtype])
+    return np.dtype(DATA_TYPES[dtype].numpy_name)
 
 
 def is_integer(dtype: str) -> bool:
-    return dtype[0] in "su"
+    return DATA_TYPES[dtype].is_integer
 
 
 def largest_finite(dtype: str) -> float:
-    return _LARGEST_FLOATS.get(dtype) or float(np.iinfo(numpy_type(dtype)).max)
+    return DATA_TYPES[dtype].largest_finite
 
 
 def widened(values: Array) -> Array:

@@ -2,10 +2,10 @@
 
 from enum import Enum, auto
 from math import prod
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from benchpy.tensors import tags
-from benchpy.tensors.dtypes import BITS
+from benchpy.tensors.dtypes import DATA_TYPES
 from benchpy.tensors.layout import Layout
 
 
@@ -27,7 +27,20 @@ class Role(Enum):
         return self in (Role.OUTPUT, Role.ACCUMULATOR)
 
 
+class Kind(Enum):
+    """What a tensor is to its primitive. A gradient has the kind of its tensor."""
+
+    DATA = auto()
+    WEIGHTS = auto()
+    BIAS = auto()
+    # Quantization parameters.
+    SCALES = auto()
+    ZERO_POINTS = auto()
+
+
 class TensorSpec(NamedTuple):
+    """All that the harness knows of a tensor. Its name carries no meaning."""
+
     role: Role
     shape: tuple[int, ...]
     dtype: str
@@ -35,16 +48,29 @@ class TensorSpec(NamedTuple):
     strides: tuple[int, ...] = ()
     # In place: the input whose buffer this output takes.
     overwrites: str = ""
+    kind: Kind = Kind.DATA
+    # For a gradient, the name of its tensor in the forward pass.
+    gradient_of: str = ""
+    # For scales and zero points, the name of the tensor that they quantize.
+    belongs_to: str = ""
+    # The field of the problem that sets `tag`.
+    tag_option: str = "tag"
+
+    def as_output(self, overwrites: str = "") -> Self:
+        return self._replace(role=Role.OUTPUT, overwrites=overwrites)
+
+    def as_gradient(self, of: str, role: Role, overwrites: str = "") -> Self:
+        return self._replace(role=role, gradient_of=of, overwrites=overwrites)
 
     @property
     def nbytes(self) -> int:
         """The size without block padding."""
-        return prod(self.shape) * BITS[self.dtype] // 8
+        return DATA_TYPES[self.dtype].nbytes(prod(self.shape))
 
     @property
     def padded_bytes(self) -> int:
         layout = self.layout
-        return layout.size * BITS[self.dtype] // 8 if layout else self.nbytes
+        return DATA_TYPES[self.dtype].nbytes(layout.size) if layout else self.nbytes
 
     @property
     def layout(self) -> Layout | None:

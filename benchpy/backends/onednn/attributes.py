@@ -44,7 +44,7 @@ class Attributes:
         self.set("scratchpad_mode", _USER_SCRATCHPAD)
         # For arguments of which the library keeps no descriptor.
         self.descs: dict[str, Handle] = {}
-        self._post_op_arguments: dict[str, int] = {}
+        self._operand_arguments: dict[str, int] = {}
         self.is_for_weights_too = False
         if problem:
             self._take(problem)
@@ -55,13 +55,10 @@ class Attributes:
     def argument(self, name: str) -> int:
         if numbered := re.fullmatch("(?:msrc|src_)([0-9]+)", name):
             return _FIRST_OF_SEVERAL + int(numbered[1])
-        tensor, _, kind = name.partition("_")
-        if kind in _KINDS:
-            return _KINDS[kind] | self.argument(tensor)
-        return self._post_op_arguments.get(name) or _ARGUMENTS[name]
+        return self._operand_arguments.get(name) or _ARGUMENTS[name]
 
     def _take(self, problem: Problem) -> None:
-        if problem.given_attributes.rounds_down:
+        if problem.attributes.rounds_down:
             raise Unsupported("oneDNN no longer rounds down")
         if problem.fpmath != "strict":
             self.set("fpmath_mode", _FPMATH.index(problem.fpmath))
@@ -69,9 +66,9 @@ class Attributes:
             if operand.kind in _KINDS:
                 if operand.spec.dtype not in ("f32", "s32"):
                     raise Unsupported("Case not supported: scales or zero points of another type")
-                self.set(
-                    f"{operand.kind}_mask", self.argument(name.partition("_")[0]), operand.mask
-                )
+                tensor = self.argument(operand.argument)
+                self.set(f"{operand.kind}_mask", tensor, operand.mask)
+                self._operand_arguments[name] = _KINDS[operand.kind] | tensor
                 flat = operand.spec._replace(shape=(prod(operand.spec.shape),))
                 self.descs[name] = describe(self._library, flat)
         if problem.post_ops:
@@ -92,10 +89,10 @@ class Attributes:
             elif step.kind == "prelu":
                 library.call("post_ops_append_prelu", chain, operand.mask)
                 self.descs[step.operand] = describe(library, operand.spec._replace(tag="axb"))
-                self._post_op_arguments[step.operand] = number * _POST_OP_STEP | _ARGUMENTS["wei"]
+                self._operand_arguments[step.operand] = number * _POST_OP_STEP | _ARGUMENTS["wei"]
             else:
                 desc = describe(library, operand.spec)
                 library.call("post_ops_append_binary", chain, ALGORITHMS[step.kind], desc)
                 second = _ARGUMENTS["src_add"]
-                self._post_op_arguments[step.operand] = number * _POST_OP_STEP | second
+                self._operand_arguments[step.operand] = number * _POST_OP_STEP | second
         return chain

@@ -28,7 +28,7 @@ def prepare(library: Library, problem: Bnorm, _: Tensors, context: Context) -> P
     backward = Primitive(library, "batch_normalization_backward", *arguments)
     extra = {}
     if problem.has_relu:
-        given = {name: context.tensor(name).data for name in specs if "diff_" not in name}
+        given = {n: context.tensor(n).data for n, spec in specs.items() if not spec.gradient_of}
         extra = earlier.workspace(context, **given)
     # The library writes these even when they are not asked for.
     for name, letter in (("diff_scale", "C"), ("diff_shift", "H")):

@@ -11,10 +11,10 @@ from benchpy.backends.onednn.library import Handle, Library
 from benchpy.backends.protocol import Context, Plan
 from benchpy.drivers.base.problem import Problem
 from benchpy.errors import Unsupported
-from benchpy.tensors.dtypes import BITS, Array, is_integer
+from benchpy.tensors.dtypes import DATA_TYPES, Array, is_integer
 from benchpy.tensors.layout import Layout
 from benchpy.tensors.memory import address
-from benchpy.tensors.spec import TensorSpec
+from benchpy.tensors.spec import Kind, TensorSpec
 
 FORWARD_TRAINING, FORWARD_INFERENCE, BACKWARD, BACKWARD_DATA = 64, 96, 128, 160
 
@@ -131,7 +131,7 @@ class Primitive:
         if spec.layout or 0 in spec.shape:  # oneDNN leaves the layout of an empty tensor open.
             return context.tensor(name).data
         # Packed weights are opaque, and the library may append sums of its own to integer ones.
-        is_opaque = name.startswith("weights") and is_integer(spec.dtype)
+        is_opaque = spec.kind is Kind.WEIGHTS and is_integer(spec.dtype)
         if is_opaque or query(_QUERY_FORMAT, "int") != _BLOCKED_FORMAT:
             plain = describe(self._library, spec._replace(tag="abx"))
             return self.converted(context, name, plain, context.tensor(name).data)
@@ -140,7 +140,7 @@ class Primitive:
         layout = Layout.blocked(
             spec.shape, list(query(_QUERY_STRIDES)[0 : len(spec.shape)]), blocks
         )
-        size = self._size(name) * 8 // BITS[spec.dtype]
+        size = self._size(name) * 8 // DATA_TYPES[spec.dtype].bits
         return context.tensor(name, replace(layout, least_size=size)).data
 
 

@@ -10,11 +10,12 @@ import torch
 
 from benchpy.backends.protocol import Context, Plan
 from benchpy.backends.torch.epilogue import function_of, require
+from benchpy.drivers.base.outputs import epilogue_steps
 from benchpy.drivers.base.problem import Problem
 from benchpy.errors import Unsupported
 from benchpy.numerics.expectation import Tensors
 from benchpy.syntax.settings import gpu_index
-from benchpy.tensors.dtypes import FLOATS, NUMPY_NAMES, Array, numpy_type
+from benchpy.tensors.dtypes import FLOATS, Array, numpy_type
 from benchpy.tensors.spec import Role
 
 Results = Mapping[str, torch.Tensor]
@@ -42,8 +43,12 @@ class Binding:
         converts: bool = False,
     ) -> None:
         """A composite primitive takes several operators; one that only moves takes any type."""
-        self._specs, self._context, self._steps = problem.tensors(), context, problem.steps()
-        require(not problem.given_attributes.rounds_down, "does not round down")
+        self._specs, self._context, self._steps = (
+            problem.tensors(),
+            context,
+            epilogue_steps(problem),
+        )
+        require(not problem.attributes.rounds_down, "does not round down")
         types = {spec.dtype for spec in problem.own_tensors().values()}
         require(converts or len(types) == 1, "takes one data type for all tensors")
         require(
@@ -172,7 +177,7 @@ def _lie_alike(first: torch.Tensor, second: torch.Tensor) -> bool:
 
 
 def _from_numpy(array: Array) -> torch.Tensor:
-    if array.dtype.name == NUMPY_NAMES["bf16"]:
+    if array.dtype.name == "bfloat16":
         return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
     return torch.from_numpy(array)
 

@@ -1,14 +1,14 @@
 """What concat and sum share: several sources, each with a layout of its own."""
 
 from abc import abstractmethod
-from dataclasses import dataclass
+from functools import partial
 
 from benchpy.drivers.base.fuzz_choices import FuzzChoices
 from benchpy.drivers.base.problem import Problem
 from benchpy.errors import InputError
-from benchpy.grammar.options import option
+from benchpy.grammar.options import option, option_text
 from benchpy.grammar.values import FIXED_TAG, Grammar, T, per_input
-from benchpy.numerics.expectation import DataSet
+from benchpy.numerics.data_sets import DataSet, DataSets
 from benchpy.tensors import named_fills, tags
 from benchpy.tensors.spec import TensorSpec
 
@@ -25,7 +25,6 @@ def destination_tag_option() -> str:
     return option(_DESTINATION_TAG, UNDEFINED, help)
 
 
-@dataclass(frozen=True, kw_only=True)
 class MultiInput(Problem):
     """The sources are named src_0, src_1 and so on."""
 
@@ -60,20 +59,20 @@ class MultiInput(Problem):
     def layout_columns(self) -> dict[str, str]:
         """Of `perf_columns`."""
         *sources, dst = (self.tensors()[name] for name in (*self.source_names, "dst"))
-        dtag, rank = self.option_text("dtag"), len(dst.shape)
+        dtag, rank = option_text(self, "dtag"), len(dst.shape)
         return {
-            "sdt": self.option_text("sdt"),
-            "ddt": self.option_text("ddt"),
+            "sdt": option_text(self, "sdt"),
+            "ddt": option_text(self, "ddt"),
             "stag": ":".join(tags.expand(each.tag, rank) for each in sources),
             "dtag": dtag if dtag == UNDEFINED else tags.expand(dtag, rank),
         }
 
-    def varied_input(self, fill: str) -> str:
-        return self.source_names[-1]
-
-    def special_sets(self, usual: DataSet, name: str) -> list[DataSet]:
-        """Scaled, the largest values would overflow on the way."""
-        return [usual.changed(name, lambda rng, x: named_fills.every_magnitude(rng, x, top=64))]
+    def data_sets(self) -> DataSets:
+        """The named fills change the last source."""
+        name = self.source_names[-1]
+        # Larger values would overflow when they are scaled.
+        special = DataSet().changed(name, partial(named_fills.every_magnitude, top=64))
+        return DataSets(main_input=name, special=[special])
 
 
 def leading_tag(sources: list[TensorSpec]) -> str:

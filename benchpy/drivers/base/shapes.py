@@ -1,13 +1,15 @@
 """Descriptors without a window: a batch of images with some parameters, or bare dimensions."""
 
 from dataclasses import dataclass, fields, replace
+from math import prod
 from typing import Self
 
 from benchpy.drivers.base.fuzz_choices import FuzzChoices
-from benchpy.drivers.base.problem import DEFAULT_BATCH
 from benchpy.errors import InputError
 from benchpy.grammar.descriptor import read_dimensions, read_keyed, require_positive
 from benchpy.grammar.values import show_real
+
+DEFAULT_BATCH = 2
 
 IMAGE_HELP = (
     "mb batch (2), ic channels, id, ih and iw sizes: w alone is 1D, h alone a square, d alone a "
@@ -83,6 +85,10 @@ class Dimensions:
         most = (5000, 300, 50, 20, 10)[rank - 1]
         sizes = (choices.size(f"size {dim}", max(most, 35 * (dim == 1))) for dim in range(rank))
         return "x".join(map(str, sizes))
+
+    @property
+    def size(self) -> int:
+        return prod(self.dims)
 
     def resized(self, key: str, size: int) -> Self:
         return replace(self, dims=(size, *self.dims[1:]))

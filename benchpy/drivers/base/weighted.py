@@ -2,26 +2,28 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from functools import partial
 from math import prod
 from types import ModuleType
 from typing import NamedTuple, Self
 
+from benchpy.drivers.base.common_options import tag_option
 from benchpy.drivers.base.fuzz_choices import FuzzChoices
-from benchpy.drivers.base.problem import tag_option
 from benchpy.drivers.base.window import WindowProblem, WindowShape
-from benchpy.grammar.options import option
+from benchpy.grammar.options import option, option_text
 from benchpy.grammar.values import DATA_TYPE, OPTIONAL_DATA_TYPE, choice, per_tensor
-from benchpy.numerics import contraction_data as weighted_data
 from benchpy.numerics import winograd_bounds
-from benchpy.numerics.contraction import Sums
+from benchpy.numerics.bounds import OPERAND_ERRORS
+from benchpy.numerics.contraction import WINDOW_AXIS, Contraction, Factor, summed_magnitudes
+from benchpy.numerics.contraction_data import data_sets_for
+from benchpy.numerics.data_sets import DataSets
 from benchpy.numerics.epilogue import Step
-from benchpy.numerics.expectation import DataSet, Expectation, Tensors
-from benchpy.numerics.operands import COMMON, PER_CHANNEL
+from benchpy.numerics.expectation import Expectation, Tensors
+from benchpy.numerics.operands import COMMON, PER_CHANNEL, Quantizable
+from benchpy.reference.conv import backward_bias
 from benchpy.tensors import tags
 from benchpy.tensors.dtypes import Array, is_integer
-from benchpy.tensors.spec import Role, TensorSpec
+from benchpy.tensors.spec import Kind, Role, TensorSpec
 
 _SAMPLE_FLOATS = ("bf16", "f16", "bf16:bf16:f32", "f32:f16:f32", "f16:f16:s8")
 _SAMPLE_INTEGERS = ("u8:s8:u8", "u8:s8:s32", "s8:s8:s8", "s8:s8:f32", "u8:s8:bf16", "s16:s16:s32")
@@ -32,7 +34,7 @@ _SAMPLE_ZERO_POINTS = ("", "", "", "src:common:3", "src:per_dim_1", "src:common:
 class Math(NamedTuple):
     """A driver's references, with its geometry bound."""
 
-    forward: Callable[[Array, Array, Array | None], Array]
+    forward: Callable[..., Array]
     backward_data: Callable[[Array, Array], Array]
     backward_weights: Callable[[Array, Array], Array]
 
@@ -45,7 +47,6 @@ class Math(NamedTuple):
         )
 
 
-@dataclass(frozen=True, kw_only=True)
 class Weighted(WindowProblem):
     """Each pass is described as one of a convolution, so that they share bounds and kernels."""
 
@@ -85,7 +86,7 @@ class Weighted(WindowProblem):
 
     @property
     def algorithm(self) -> str:
-        return self.option_text("alg") or "direct"
+        return option_text(self, "alg") or "direct"
 
     @property
     def groups(self) -> int:
@@ -152,7 +153,7 @@ class Weighted(WindowProblem):
 
     @property
     def sums_start_from_bias(self) -> bool:
-        """Otherwise any bias is one of the `steps`, because the sums are scaled or are integers."""
+        """Otherwise any bias is an epilogue step, because the sums are scaled or are integers."""
         return not self.sums_integers and not {"src_scales", "wei_scales"} & self.operands.keys()
 
     @property
@@ -171,65 +172,64 @@ class Weighted(WindowProblem):
         return ((),) * 3
 
     def own_tensors(self) -> dict[str, TensorSpec]:
-        shapes = (self.shape.src, self.weights_shape, self.shape.dst)
-        layouts = zip(
-            shapes,
-            self.dt,
-            (self.stag, self.wtag, self.dtag),
-            self.strides_of_tensors(),
-            strict=True,
-        )
-        if self.dir == "BWD_D":
-            names, bias = ("diff_src", "weights", "diff_dst"), ""
-        elif self.is_for_weights:
-            names, bias = ("src", "diff_weights", "diff_dst"), "diff_bias"
-        else:
-            names, bias = ("src", "weights", "dst"), "bias"
-        specs = {
-            name: TensorSpec(Role.OUTPUT if name == self.output_name else Role.INPUT, *layout)
-            for name, layout in zip(names, layouts, strict=True)
+        strides, tag_options = self.strides_of_tensors(), ("stag", "wtag", "dtag")
+        shapes = {"src": self.shape.src, "weights": self.weights_shape, "dst": self.shape.dst}
+        forward = {
+            name: TensorSpec(Role.INPUT, shape, dtype, getattr(self, tag), each, tag_option=tag)
+            for (name, shape), dtype, tag, each in zip(
+                shapes.items(), self.dt, tag_options, strides, strict=True
+            )
         }
+        forward["weights"] = forward["weights"]._replace(kind=Kind.WEIGHTS)
         if self.bias_type:
-            role = Role.INPUT if bias == "bias" else Role.OUTPUT
-            specs[bias] = TensorSpec(role, self.shape.dst[1:2], self.bias_type)
+            channels = self.shape.dst[1:2]
+            forward["bias"] = TensorSpec(Role.INPUT, channels, self.bias_type, kind=Kind.BIAS)
+        if self.dir.startswith("FWD"):
+            return forward | {"dst": forward["dst"].as_output()}
+        wanted = ("weights", "bias") if self.is_for_weights else ("src",)
+        gradients = dict.fromkeys(wanted, Role.OUTPUT) | {"dst": Role.INPUT}
+        specs = {}
+        for name, spec in forward.items():
+            if name in gradients:
+                specs[f"diff_{name}"] = spec.as_gradient(name, gradients[name])
+            else:
+                specs[name] = spec
         return specs
 
     def data_pass(self) -> Self:
-        return self._with(dir="BWD_D", bia_dt="undef")
+        return self.replaced(dir="BWD_D", bia_dt="undef")
 
     def parameter_pass(self) -> Self:
-        return self._with(dir="BWD_WB" if self.dir == "FWD_B" else "BWD_W")
+        return self.replaced(dir="BWD_WB" if self.dir == "FWD_B" else "BWD_W")
 
-    def quantized(self) -> dict[str, int]:
+    def quantizable(self) -> dict[str, Quantizable]:
         per_oc = 3 if self.shape.groups else 1
-        masks = {"src_scales": COMMON, "wei_scales": per_oc, "dst_scales": PER_CHANNEL}
-        masks |= dict.fromkeys(("src_zero_points", "dst_zero_points"), PER_CHANNEL)
-        return masks | {"wei_zero_points": per_oc}
+        return {
+            "src": Quantizable("src", COMMON, PER_CHANNEL),
+            "wei": Quantizable("weights", per_oc, per_oc),
+            "dst": Quantizable("dst", PER_CHANNEL, PER_CHANNEL),
+        }
 
-    def quantized_spec(self, name: str) -> TensorSpec:
-        return super().quantized_spec(name.replace("wei_", "weights_"))
-
-    def scaling_steps(self) -> list[Step]:
-        late = [("mul", "wei_scales")] + [("add", "bias")] * (not self.sums_start_from_bias)
-        own = [Step(*each, lists_channels=True) for each in late if each[1] in self._tensors]
-        return super().scaling_steps() + own
-
-    def fixed_inputs(self) -> set[str]:
-        fixed = super().fixed_inputs()
-        return fixed | ({"wei_zero_points"} & self.operands.keys() if "weights" in fixed else set())
+    def steps_before_post_ops(self) -> list[Step]:
+        steps = []
+        if "wei_scales" in self.operands:
+            steps.append(Step("mul", "wei_scales", axis=1))
+        if "bias" in self._tensors and not self.sums_start_from_bias:
+            steps.append(Step("add", "bias", axis=1))
+        return steps
 
     def ops(self) -> int:
         """A multiplication and an addition for each term inside the input, as in benchdnn."""
         mb, oc = self.shape.dst[:2]
         return 2 * mb * oc * (self.shape.ic // self.groups) * self.shape.valid_taps
 
-    def reference_bytes(self) -> int:
-        return super().reference_bytes() + 3 * 8 * prod(self.weights_shape)
+    def working_bytes(self, plans: int) -> int:
+        """The reference holds three float64 copies of the weights.
 
-    def memory_needed(self, timed_copies: int) -> int:
-        """Winograd's weights are up to eight times as large, and a run may hold two sets."""
-        transformed = self.allows_winograd * 8 * 4 * prod(self.weights_shape)
-        return super().memory_needed(timed_copies) + (2 + timed_copies) * transformed
+        A Winograd plan holds transformed f32 weights, which are up to eight times as many.
+        """
+        per_weight = 3 * 8 + (plans * 8 * 4 if self.allows_winograd else 0)
+        return super().working_bytes(plans) + per_weight * prod(self.weights_shape)
 
     def perf_columns(self) -> dict[str, str]:
         columns = {
@@ -239,21 +239,71 @@ class Weighted(WindowProblem):
             "wtag": tags.expand(self.wtag, len(self.weights_shape)),
             "dtag": tags.expand(self.dtag, len(self.shape.dst)),
         }
-        return columns | ({"alg": self.algorithm} if self.option_text("alg") else {})
+        return columns | ({"alg": self.algorithm} if option_text(self, "alg") else {})
 
-    def data_sets(self) -> list[DataSet]:
-        return weighted_data.usual_sets(self)
-
-    def varied_input(self, fill: str) -> str:
-        return self.data_names[0]
-
-    def extreme_sets(self, usual: DataSet, name: str) -> list[DataSet]:
-        if self.sums_integers:
-            return weighted_data.extreme_sets(self)
-        return super().extreme_sets(usual, name)
-
-    def spreads_nan(self) -> bool:
-        return self.allows_winograd
+    def data_sets(self) -> DataSets:
+        return data_sets_for(self.contraction(), self.operands)
 
     def expect(self, inputs: Tensors, exact: bool) -> Iterator[Expectation]:
-        return Sums(self, inputs).expectations(exact)
+        sums = self.contraction()
+        yield from sums.expectations(inputs, exact)
+        if "diff_bias" in self._tensors:
+            diff_dst = inputs["diff_dst"]
+            values = backward_bias(diff_dst)
+            magnitudes = backward_bias(summed_magnitudes(diff_dst, (0,)))
+            # In a deconvolution the bias has more terms than the weights: one for each of dst's.
+            is_right = sums.right.name == "diff_dst"
+            terms = sums.nonzero_terms(diff_dst) if is_right else diff_dst.size // len(values)
+            bound = 0.0 if exact else sums.bound(values, magnitudes, terms)
+            yield Expectation("diff_bias", values, bound)
+
+    def contraction(self) -> Contraction:
+        """This pass as a sum of products. The axes are batch n, group g, and channels i and o."""
+        math, operand_error = self.math(), OPERAND_ERRORS[self.fpmath]
+        multiply: Callable[[Array, Array], Array] = partial(math.forward, bias=None)
+        if self.dir == "BWD_D":
+            multiply = math.backward_data
+        elif self.is_for_weights and self.shape.is_reversed:
+            multiply = lambda diff_dst, src: math.backward_weights(src, diff_dst)  # noqa: E731
+        elif self.is_for_weights:
+            multiply = math.backward_weights
+        left, right = map(self._factor, self.factor_names)
+        has_bias = "bias" in self._tensors and self.sums_start_from_bias
+        return Contraction(
+            left,
+            right,
+            self._factor(self.output_name),
+            multiply,
+            self.terms,
+            {"i": self.shape.ic // self.groups, "o": self.shape.dst[1] // self.groups},
+            self._factor("bias") if has_bias else None,
+            self.sums_integers,
+            operand_error,
+            partial(self._winograd_bound, operand_error) if self.allows_winograd else None,
+        )
+
+    def _factor(self, name: str) -> Factor:
+        spec = self._tensors[name]
+        weights = "goi" if self.shape.groups else "oi"
+        letters = {"src": "ni", "weights": weights, "bias": "o", "dst": "no"}
+        axes = letters[spec.gradient_of or name].ljust(len(spec.shape), WINDOW_AXIS)
+        zero_points = (
+            each
+            for each, other in self._tensors.items()
+            if other.kind is Kind.ZERO_POINTS and other.belongs_to == name
+        )
+        return Factor(name, spec, axes, next(zero_points, ""))
+
+    def _winograd_bound(
+        self, operand_error: float, data: Array, filters: Array, terms: int
+    ) -> Array:
+        """One bound for each channel of the second of `data_names`, shaped to broadcast."""
+        axes = self.shape.axes
+        taps, first_channel_axis = [1] * len(axes), -len(axes) - 2
+        if self.is_for_weights:
+            bound = winograd_bounds.for_weights(data, filters, axes, terms, operand_error)
+            channels = (1, -1) if self.swaps_channels else (-1, 1)
+            return bound.reshape(*self.weights_shape[:first_channel_axis], *channels, *taps)
+        filters = filters.reshape(self.groups, *self.weights_shape[first_channel_axis:])
+        filters = filters.swapaxes(1, 2) if self.swaps_channels else filters
+        return winograd_bounds.for_data(data, filters, axes, operand_error).reshape(-1, *taps)

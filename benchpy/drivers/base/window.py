@@ -6,8 +6,8 @@ from math import prod
 from typing import Self
 
 from benchpy.drivers.base.fuzz_choices import FuzzChoices
-from benchpy.drivers.base.problem import DEFAULT_BATCH, Problem
-from benchpy.drivers.base.shapes import promotion
+from benchpy.drivers.base.problem import Problem
+from benchpy.drivers.base.shapes import DEFAULT_BATCH, promotion
 from benchpy.errors import InputError
 from benchpy.grammar.descriptor import require_positive
 from benchpy.reference.window import Axis, input_shape, kernel_shape, output_shape
@@ -86,7 +86,6 @@ class WindowShape:
         )
 
 
-@dataclass(frozen=True, kw_only=True)
 class WindowProblem(Problem):
     """The geometry under the names that a user's kernel reads; one value per spatial axis."""
 

@@ -8,15 +8,17 @@ from typing import Self
 
 import numpy as np
 
+from benchpy.drivers.base.common_options import attribute_options, size_option, tag_option
 from benchpy.drivers.base.fuzz_choices import FuzzChoices, Sample
-from benchpy.drivers.base.problem import Problem, attribute_options, chunks, size_option, tag_option
+from benchpy.drivers.base.problem import Problem
 from benchpy.drivers.base.shapes import IMAGE_HELP, ImageShape
 from benchpy.drivers.bnorm.bounds import Channels
 from benchpy.grammar.attributes import Attributes
 from benchpy.grammar.options import option
 from benchpy.grammar.values import BOOLEAN, DATA_TYPE, STRIDES, choice, letters, per_tensor
 from benchpy.numerics.bounds import SMALLEST_NORMAL, as_f32
-from benchpy.numerics.expectation import DataSet, Expectation, Tensors
+from benchpy.numerics.data_sets import DataSet, DataSets, special_for_sums
+from benchpy.numerics.expectation import Expectation, Tensors, chunks
 from benchpy.reference import bnorm as reference
 from benchpy.tensors import fills, named_fills, tags
 from benchpy.tensors.dtypes import FLOATS, Array
@@ -30,7 +32,6 @@ class BnormShape(ImageShape):
     eps: float = 1 / 16
 
 
-@dataclass(frozen=True, kw_only=True)
 class Bnorm(Problem):
     """Batch normalization, with scale, shift, a fused addition and relu."""
 
@@ -96,8 +97,13 @@ class Bnorm(Problem):
     def has_relu(self) -> bool:
         return "R" in self.flags or "A" in self.flags
 
-    def is_valid(self) -> bool:
-        return not self.inplace or len(set(self.tensor_strides)) == 1
+    def why_invalid(self) -> str:
+        if self.inplace and len(set(self.tensor_strides)) > 1:
+            return "in place, src and dst need the same strides"
+        return ""
+
+    def unsupported_feature(self) -> str:
+        return "" if self.shape.mb or self.dir == "FWD_I" else "an empty batch has no statistics"
 
     def has_types(self) -> bool:
         return self.dt in FLOATS or ("G" in self.flags and not self.is_backward)
@@ -108,36 +114,37 @@ class Bnorm(Problem):
             for strides in self.tensor_strides
         )
         vector, flags = TensorSpec(Role.INPUT, (self.shape.ic,), "f32"), self.flags
-        result = vector._replace(role=Role.OUTPUT)
-        given = {"src": src, "scale": "C" in flags and vector}
+        specs = {"src": src}
+        if "C" in flags:
+            specs["scale"] = vector
         if not self.is_backward:
-            statistics = vector if "G" in flags else self.dir == "FWD_D" and result
-            specs = given | {
-                "shift": "H" in flags and vector,
-                "src_add": "A" in flags and src,
-                "mean": statistics,
-                "variance": statistics,
-                "dst": dst._replace(role=Role.OUTPUT, overwrites="src" * self.inplace),
-            }
-        else:
-            specs = given | {
-                # Where the relu clipped follows from the forward pass's inputs.
-                "shift": self.has_relu
-                and "H" in flags
-                and vector._replace(role=Role.FORWARD_INPUT),
-                "src_add": "A" in flags and src._replace(role=Role.FORWARD_INPUT),
-                "mean": vector,
-                "variance": vector,
-                "diff_dst": dst,
-                "diff_src": src._replace(role=Role.OUTPUT, overwrites="diff_dst" * self.inplace),
-                "diff_src_add": "A" in flags and src._replace(role=Role.OUTPUT),
-                "diff_scale": self.dir == "BWD_DW" and "C" in flags and result,
-                "diff_shift": self.dir == "BWD_DW" and "H" in flags and result,
-            }
-        return {name: spec for name, spec in specs.items() if isinstance(spec, TensorSpec)}
+            if "H" in flags:
+                specs["shift"] = vector
+            if "A" in flags:
+                specs["src_add"] = src
+            if "G" in flags or self.dir == "FWD_D":
+                specs["mean"] = specs["variance"] = vector if "G" in flags else vector.as_output()
+            return specs | {"dst": dst.as_output("src" if self.inplace else "")}
+        # A backward kernel needs these two only to find where the relu clipped.
+        if self.has_relu and "H" in flags:
+            specs["shift"] = vector._replace(role=Role.FORWARD_INPUT)
+        if "A" in flags:
+            specs["src_add"] = src._replace(role=Role.FORWARD_INPUT)
+        specs |= {
+            "mean": vector,
+            "variance": vector,
+            "diff_dst": dst.as_gradient("dst", Role.INPUT),
+            "diff_src": src.as_gradient("src", Role.OUTPUT, "diff_dst" if self.inplace else ""),
+        }
+        if "A" in flags:
+            specs["diff_src_add"] = src.as_gradient("src_add", Role.OUTPUT)
+        for letter, name in (("C", "scale"), ("H", "shift")):
+            if self.dir == "BWD_DW" and letter in flags:
+                specs[f"diff_{name}"] = vector.as_gradient(name, Role.OUTPUT)
+        return specs
 
     def parameter_pass(self) -> Self | None:
-        return self._with(dir="BWD_DW") if {"C", "H"} & set(self.flags) else None
+        return self.replaced(dir="BWD_DW") if {"C", "H"} & set(self.flags) else None
 
     def ops(self) -> int:
         """Per element: three to normalize, and four for the statistics. Backward, five more."""
@@ -147,10 +154,10 @@ class Bnorm(Problem):
         tag = tags.expand(self.tag, len(self.shape.dims))
         return {"dir": self.dir, "dt": self.dt, "tag": tag, "flags": self.flags}
 
-    def reference_bytes(self) -> int:
-        return super().reference_bytes() + 8 * 8 * self._values_per_channel()
+    def working_bytes(self, plans: int) -> int:
+        return super().working_bytes(plans) + 8 * 8 * self._values_per_channel()
 
-    def data_sets(self) -> list[DataSet]:
+    def data_sets(self) -> DataSets:
         def data_set(mean: float) -> DataSet:
             special: dict[str, fills.Fill] = {
                 "src": partial(_channels_apart, mean=mean),
@@ -160,11 +167,10 @@ class Bnorm(Problem):
             }
             return DataSet(own_fills=special, derive=self._derive if self.is_backward else None)
 
-        takes_statistics = self.is_backward or "G" in self.flags
-        return [data_set(1)] if takes_statistics else [data_set(1), data_set(named_fills.FAR_MEAN)]
-
-    def varied_input(self, fill: str) -> str:
-        return "diff_dst" if self.is_backward and fill == "special" else "src"
+        usual = data_set(1)
+        if self.is_backward:
+            return DataSets([usual], special=special_for_sums(usual, "diff_dst"))
+        return DataSets([usual] if "G" in self.flags else [usual, data_set(named_fills.FAR_MEAN)])
 
     def expect(self, inputs: Tensors, exact: bool) -> Iterator[Expectation]:
         outputs = [name for name, spec in self.tensors().items() if spec.role.is_written]
@@ -203,11 +209,6 @@ class Bnorm(Problem):
 
     def _values_per_channel(self) -> int:
         return self.shape.mb * prod(self.shape.spatial)
-
-    def skip_reason(self) -> str:
-        if not self.shape.mb and self.dir != "FWD_I":
-            return "Case not supported: an empty batch has no statistics"
-        return super().skip_reason()
 
 
 def _channels_apart(rng: np.random.Generator, shape: tuple[int, ...], mean: float) -> Array:

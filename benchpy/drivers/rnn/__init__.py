@@ -1,30 +1,37 @@
 """Recurrent networks."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import partial
 from math import prod, sqrt
 from operator import methodcaller
 
 import numpy as np
 
+from benchpy.drivers.base.common_options import attribute_options, size_option
 from benchpy.drivers.base.fuzz_choices import FuzzChoices, Sample
-from benchpy.drivers.base.problem import Problem, attribute_options, size_option
-from benchpy.drivers.rnn import shape as rnn_shape
-from benchpy.drivers.rnn import types as rnn_types
-from benchpy.drivers.rnn.shape import RnnShape
+from benchpy.drivers.base.problem import Problem
+from benchpy.drivers.base.skipping import first_that_holds
+from benchpy.drivers.rnn.shape import RNN_HELP, RNN_KEYS, RnnShape
+from benchpy.drivers.rnn.types import (
+    CONFIGURATIONS,
+    NARROW_FLOATS,
+    Quantization,
+    quantization_of,
+    type_of,
+)
 from benchpy.grammar.attributes import Attributes
 from benchpy.grammar.options import option
 from benchpy.grammar.values import BOOLEAN, TAG, choice, letters, per_tensor
 from benchpy.numerics.bounds import OPERAND_ERRORS, UNIT_ROUNDOFF
-from benchpy.numerics.expectation import DataSet, Expectation, Tensors
+from benchpy.numerics.data_sets import DataSet, DataSets, special_for_sums
+from benchpy.numerics.expectation import Expectation, Tensors
 from benchpy.numerics.tracked import Tracked
 from benchpy.reference import rnn as reference
 from benchpy.reference.rnn_cells import WHOLE, Storage
 from benchpy.tensors import fills, tags
 from benchpy.tensors.dtypes import Array, is_integer
 from benchpy.tensors.layout import Layout
-from benchpy.tensors.spec import Role, TensorSpec
+from benchpy.tensors.spec import Kind, Role, TensorSpec
 
 _GATES = {
     "VANILLA_RNN": 1,
@@ -41,13 +48,12 @@ _PRINTING_ORDER = (
 _ARRAYS_PER_GATE = 16
 
 
-@dataclass(frozen=True, kw_only=True)
 class Rnn(Problem):
     """Recurrent networks: vanilla, LSTM and four kinds of GRU, stacked, in either direction."""
 
     driver = "rnn"
-    descriptor_help = rnn_shape.HELP
-    descriptor_keys = rnn_shape.KEYS
+    descriptor_help = RNN_HELP
+    descriptor_keys = RNN_KEYS
     examples = (
         "--alg=VANILLA_LSTM l2t25mb32sic512",
         "--prop=FWD_I,BWD_DW --alg=VANILLA_GRU,LBR_GRU --direction=concat l2t5mb4sic24",
@@ -55,7 +61,7 @@ class Rnn(Problem):
 
     shape: RnnShape
     prop: str = option(_PASSES, "FWD_I", "The pass.")
-    cfg: str = option(choice(*rnn_types.CONFIGURATIONS), "f32", "The data types.")
+    cfg: str = option(choice(*CONFIGURATIONS), "f32", "The data types.")
     tag: tuple[str, ...] = option(
         per_tensor(TAG, "SRC", "WEI", "DST"),
         (tags.ANY,) * 3,
@@ -102,7 +108,7 @@ class Rnn(Problem):
         }
         options["cfg"] = choices.pick(
             "cfg",
-            ("f32",) * 16 + rnn_types.CONFIGURATIONS[: 5 if options["prop"] == "BWD_DW" else None],
+            ("f32",) * 16 + CONFIGURATIONS[: 5 if options["prop"] == "BWD_DW" else None],
         )
         if "8" in str(options["cfg"]):
             options["scaling"] = options["scaling_proj"] = choices.word("scaling", "common per_oc")
@@ -138,8 +144,8 @@ class Rnn(Problem):
         return self.prop == "BWD_DW"
 
     @property
-    def quantization(self) -> rnn_types.Quantization | None:
-        return rnn_types.quantization(self.cfg)
+    def quantization(self) -> Quantization | None:
+        return quantization_of(self.cfg)
 
     def weight_scales(self, name: str) -> Array:
         """What int8 weights were multiplied by, as in benchdnn; it broadcasts against them."""
@@ -154,55 +160,67 @@ class Rnn(Problem):
         """As in oneDNN, the sum of two directions is that of their int8 states, shifts and all."""
         return 2 if name == "dst_layer" and self.direction == "sum" else 1
 
-    def is_valid(self) -> bool:
-        shape, is_lstm = self.shape, self.alg == "VANILLA_LSTM"
-        return not (
-            (shape.dhc != shape.dic and not self.with_projection)
-            or (shape.l > 1 and shape.slc != shape.dic)
-            or ((shape.t > 1 or "GRU" in self.alg) and shape.sic != shape.dic)
-            or ("AUGRU" in self.alg and (shape.l > 1 or self.direction != "left2right"))
-            or ((self.with_peephole or self.with_projection) and not is_lstm)
-            or (not self.trivial_strides and tags.ANY in self.tag[::2])
-            or (self.alg == "VANILLA_RNN" and self.activation == "UNDEF")
+    def why_invalid(self) -> str:
+        s, alg = self.shape, self.alg
+        return first_that_holds(
+            {
+                "without a projection, dic must equal dhc": s.dhc != s.dic
+                and not self.with_projection,
+                "with several layers, slc must equal dic": s.l > 1 and s.slc != s.dic,
+                "with several steps or a GRU, sic must equal dic": (s.t > 1 or "GRU" in alg)
+                and s.sic != s.dic,
+                "an AUGRU has one layer and runs left to right": "AUGRU" in alg
+                and (s.l > 1 or self.direction != "left2right"),
+                "only an LSTM has peepholes or a projection": alg != "VANILLA_LSTM"
+                and (self.with_peephole or self.with_projection),
+                "--trivial-strides=false needs tags for src_layer and dst_layer": tags.ANY
+                in self.tag[::2]
+                and not self.trivial_strides,
+                "VANILLA_RNN needs an activation": alg == "VANILLA_RNN"
+                and self.activation == "UNDEF",
+            }
         )
 
     def has_types(self) -> bool:
         return not (self.quantization and self.is_backward)
 
-    def skip_reason(self) -> str:
-        own = "Case not supported: --skip-nonlinear" if self.skip_nonlinear else ""
-        return super().skip_reason() or own
+    def unsupported_feature(self) -> str:
+        return "--skip-nonlinear" if self.skip_nonlinear else ""
 
     def forward_tensors(self) -> dict[str, TensorSpec]:
-        s, stacks = self.shape, (self.shape.l, self.directions)
-        lstm, width = self.alg == "VANILLA_LSTM", s.dic * (1 + (self.direction == "concat"))
-        shapes = {
-            "src_layer": (s.t, s.mb, s.slc),
-            "src_iter": (*stacks, s.mb, s.sic),
-            "src_iter_c": (*stacks, s.mb, s.dhc) * lstm,
-            "attention": (s.t, s.mb, 1) * ("AUGRU" in self.alg),
-            "weights_layer": (*stacks, s.slc, self.gates, s.dhc),
-            "weights_iter": (*stacks, s.sic, self.gates, s.dhc),
-            "weights_peephole": (*stacks, 3, s.dhc) * self.with_peephole,
-            "weights_projection": (*stacks, s.dhc, s.dic) * self.with_projection,
-            "bias": (*stacks, self.gates + self.alg.startswith("LBR"), s.dhc),
-            "dst_layer": (s.t, s.mb, width),
-            "dst_iter": (*stacks, s.mb, s.dic),
-            "dst_iter_c": (*stacks, s.mb, s.dhc) * lstm,
-        }
-        src, weights, dst = self.tag
-        layouts = {"src_layer": src, "dst_layer": dst, "weights_projection": tags.ANY}
-        layouts |= {"weights_layer": weights, "weights_iter": weights}
-        specs = {
-            name: TensorSpec(
-                Role.OUTPUT if name.startswith("dst") else Role.INPUT,
-                shape,
-                rnn_types.type_of(self.cfg, name),
-                layouts.get(name, "abx"),
-            )
-            for name, shape in shapes.items()
-            if shape
-        }
+        s, stacks, is_lstm = self.shape, (self.shape.l, self.directions), self.alg == "VANILLA_LSTM"
+        src_tag, weights_tag, dst_tag = self.tag
+        specs = {}
+
+        def add(
+            name: str,
+            *shape: int,
+            tag: str = "abx",
+            kind: Kind = Kind.DATA,
+            role: Role = Role.INPUT,
+        ) -> None:
+            specs[name] = TensorSpec(role, shape, type_of(self.cfg, name), tag, kind=kind)
+
+        add_weights, add_output = partial(add, kind=Kind.WEIGHTS), partial(add, role=Role.OUTPUT)
+        add("src_layer", s.t, s.mb, s.slc, tag=src_tag)
+        add("src_iter", *stacks, s.mb, s.sic)
+        if is_lstm:
+            add("src_iter_c", *stacks, s.mb, s.dhc)
+        if "AUGRU" in self.alg:
+            add("attention", s.t, s.mb, 1)
+        add_weights("weights_layer", *stacks, s.slc, self.gates, s.dhc, tag=weights_tag)
+        add_weights("weights_iter", *stacks, s.sic, self.gates, s.dhc, tag=weights_tag)
+        if self.with_peephole:
+            add_weights("weights_peephole", *stacks, 3, s.dhc)
+        if self.with_projection:
+            add_weights("weights_projection", *stacks, s.dhc, s.dic, tag=tags.ANY)
+        biases = self.gates + 1 if self.alg.startswith("LBR") else self.gates
+        add("bias", *stacks, biases, s.dhc, kind=Kind.BIAS)
+        width = 2 * s.dic if self.direction == "concat" else s.dic
+        add_output("dst_layer", s.t, s.mb, width, tag=dst_tag)
+        add_output("dst_iter", *stacks, s.mb, s.dic)
+        if is_lstm:
+            add_output("dst_iter_c", *stacks, s.mb, s.dhc)
         if not self.trivial_strides:
             specs |= {name: _with_gaps(specs[name]) for name in ("src_layer", "dst_layer")}
         return specs
@@ -213,13 +231,13 @@ class Rnn(Problem):
             return forward
         specs = {name: spec for name, spec in forward.items() if spec.role is Role.INPUT}
         for name, spec in forward.items():
-            if name.startswith(("weights", "bias")):
+            if spec.kind is Kind.DATA:
+                role = Role.INPUT if spec.role is Role.OUTPUT else Role.OUTPUT
+            else:
                 role = Role.OUTPUT if self.flags else Role.ACCUMULATOR
                 # As in benchdnn, the weights' tag does not bind their gradients.
                 spec = spec._replace(tag=tags.ANY) if len(spec.shape) == 5 else spec
-            else:
-                role = Role.INPUT if spec.role is Role.OUTPUT else Role.OUTPUT
-            specs[f"diff_{name}"] = spec._replace(role=role, dtype="f32")
+            specs[f"diff_{name}"] = spec.as_gradient(name, role)._replace(dtype="f32")
         return specs
 
     def ops(self) -> int:
@@ -241,14 +259,14 @@ class Rnn(Problem):
         columns = {"prop": self.prop, "cfg": self.cfg, "stag": layouts, "alg": self.alg}
         return columns | {"activation": self.activation, "direction": self.direction}
 
-    def reference_bytes(self) -> int:
+    def working_bytes(self, plans: int) -> int:
         s = self.shape
         # A step's Python objects weigh as much as a few hundred elements.
         gates = self.directions * s.l * s.t * self.gates * (s.mb * max(s.dhc, s.dic) + 200)
         tensors = sum(prod(spec.shape) for spec in self.tensors().values())
         return 8 * (_ARRAYS_PER_GATE * gates + 6 * tensors)
 
-    def data_sets(self) -> list[DataSet]:
+    def data_sets(self) -> DataSets:
         """Dense weights, scaled so that gates use their whole bend but states do not explode."""
         special = {
             "weights_layer": fills.scaled(1 / sqrt(self.shape.slc)),
@@ -262,10 +280,10 @@ class Rnn(Problem):
             for name, spec in self.tensors().items()
             if is_integer(spec.dtype)
         }
-        return [DataSet(usual, special | quantized)]
-
-    def varied_input(self, fill: str) -> str:
-        return "diff_dst_layer" if self.is_backward and fill == "special" else "src_layer"
+        default = DataSet(usual, special | quantized)
+        if self.is_backward:
+            return DataSets([default], special=special_for_sums(default, "diff_dst_layer"))
+        return DataSets([default])
 
     def expect(self, inputs: Tensors, exact: bool) -> Iterator[Expectation]:
         specs = self.tensors()
@@ -293,19 +311,19 @@ class Rnn(Problem):
             return Storage(
                 lambda h: h.snapped(lambda x: quantization.values(quantization.levels(x)))
             )
-        dtype = rnn_types.type_of(self.cfg, "src_layer")
+        dtype = type_of(self.cfg, "src_layer")
         if dtype == "f32":
             return WHOLE
-        narrowed = methodcaller("narrowed", *rnn_types.NARROW_FLOATS[dtype])
+        narrowed = methodcaller("narrowed", *NARROW_FLOATS[dtype])
         return Storage(narrowed, narrowed)
 
     def _real(self, name: str, values: Array) -> Tracked:
         """What an input stands for."""
         if not (quantization := self.quantization):
             return Tracked(values)
-        if not is_integer(rnn_types.type_of(self.cfg, name)):
+        if not is_integer(type_of(self.cfg, name)):
             return self._storage().state(Tracked(values)) if name == "src_iter" else Tracked(values)
-        if name.startswith("weights"):
+        if self._tensors[name].kind is Kind.WEIGHTS:
             return Tracked.converted(values / self.weight_scales(name).astype(np.float64))
         return Tracked.converted(quantization.values(values.astype(np.float64)))
 
@@ -313,7 +331,7 @@ class Rnn(Problem):
         self, name: str, fill: fills.Fill, rng: np.random.Generator, shape: tuple[int, ...]
     ) -> Array:
         assert self.quantization
-        if name.startswith("weights"):
+        if self._tensors[name].kind is Kind.WEIGHTS:
             levels: Array = np.rint(fill(rng, shape) * self.weight_scales(name))
             return levels.clip(-127, 127).astype(np.int8)
         return self.quantization.levels(fill(rng, shape)).astype(np.int16)

@@ -3,12 +3,12 @@
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-from benchpy.drivers.base.problem import DEFAULT_BATCH
+from benchpy.drivers.base.shapes import DEFAULT_BATCH
 from benchpy.errors import InputError
 from benchpy.grammar.descriptor import read_keyed, require_positive
 
-KEYS = ("l", "t", "mb", "sic", "slc", "dhc", "dic")
-HELP = (
+RNN_KEYS = ("l", "t", "mb", "sic", "slc", "dhc", "dic")
+RNN_HELP = (
     "l layers (1), t time steps (1), mb batch (2). Channels: sic of the state that comes in, slc "
     "of the input (sic), dhc of the gates (sic), dic of the output (dhc). nNAME ends the "
     "descriptor with a name."
@@ -28,7 +28,7 @@ class RnnShape:
 
     @classmethod
     def read(cls, descriptor: str) -> Self:
-        given, name = read_keyed(descriptor, (*KEYS, "dlc"))
+        given, name = read_keyed(descriptor, (*RNN_KEYS, "dlc"))
         if "dlc" in given:
             raise InputError("dlc was replaced by dic, and the dic that went with it by dhc")
         numbers = {"l": 1, "t": 1, "mb": DEFAULT_BATCH} | given
@@ -43,5 +43,5 @@ class RnnShape:
         return replace(self, **sizes)
 
     def __str__(self) -> str:
-        sizes = "".join(f"{key}{getattr(self, key)}" for key in KEYS)
+        sizes = "".join(f"{key}{getattr(self, key)}" for key in RNN_KEYS)
         return sizes + (f"n{self.name}" if self.name else "")

@@ -18,6 +18,7 @@ CONFIGURATIONS = (
 # A kernel may keep its states and gates in these: each one's unit roundoff and smallest normal.
 NARROW_FLOATS = {"bf16": (2.0**-8, 2.0**-126), "f16": (2.0**-11, 2.0**-14)}
 _NAMED_BY_INT8 = ("src_iter", "src_layer", "dst_iter", "dst_layer")
+_INT8_WEIGHTS = ("weights_layer", "weights_iter", "weights_projection")
 
 
 class Quantization(NamedTuple):
@@ -39,7 +40,7 @@ class Quantization(NamedTuple):
         return np.asarray((levels - shifts * self.shift) / self.scale)
 
 
-def quantization(cfg: str) -> Quantization | None:
+def quantization_of(cfg: str) -> Quantization | None:
     if "u8" in cfg:
         return Quantization("u8", 63.5, 28)
     return Quantization("s8", 32, 0) if "s8" in cfg else None
@@ -50,7 +51,7 @@ def type_of(cfg: str, name: str) -> str:
     types = re.findall("b?f16|f32|[us]8", cfg)
     if name == "weights_peephole":
         return "f32"
-    if quantization(cfg):
+    if quantization_of(cfg):
         named = dict(zip(_NAMED_BY_INT8, types, strict=True))
-        return "s8" if name.startswith("weights") else named.get(name, "f32")
+        return "s8" if name in _INT8_WEIGHTS else named.get(name, "f32")
     return str(types[-1] if name in ("bias", "src_iter_c", "dst_iter_c") else types[0])

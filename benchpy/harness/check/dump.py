@@ -4,8 +4,10 @@ from pathlib import Path
 
 import numpy as np
 
+from benchpy.drivers.base.outputs import expectations
 from benchpy.drivers.base.problem import Problem
-from benchpy.numerics.expectation import DataSet, Tensors
+from benchpy.numerics.data_sets import DataSet
+from benchpy.numerics.expectation import Tensors
 from benchpy.tensors.dtypes import Array
 
 
@@ -26,7 +28,7 @@ def save(path: Path, problem: Problem, data_set: DataSet, inputs: Tensors, outpu
 def _expected(problem: Problem, data_set: DataSet, inputs: Tensors) -> dict[str, Array]:
     specs, arrays = problem.tensors(), dict[str, Array]()
     with np.errstate(all="ignore"):
-        for piece in problem.expectations(data_set, inputs):
+        for piece in expectations(problem, data_set, inputs):
             for kind, values in (("expected", piece.values), ("bound", piece.bound)):
                 name = f"{kind}_{piece.output}"
                 if name not in arrays:

@@ -10,6 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from benchpy.backends.protocol import Backend, Plan
+from benchpy.drivers.base.inputs import data_sets, fixed_inputs
+from benchpy.drivers.base.outputs import expectations
 from benchpy.drivers.base.problem import Problem
 from benchpy.errors import Unsupported, users_traceback
 from benchpy.harness.check import dump
@@ -18,7 +20,8 @@ from benchpy.harness.check.context import ALONE, GuardedContext, Limits, Neighbo
 from benchpy.harness.process.crash_record import Extent
 from benchpy.harness.timing.cold_cache import evictor
 from benchpy.harness.timing.loop import Stopwatch
-from benchpy.numerics.expectation import DataSet, Tensors
+from benchpy.numerics.data_sets import DataSet
+from benchpy.numerics.expectation import Tensors
 from benchpy.results import result
 from benchpy.results.result import Verdict
 from benchpy.syntax.cold_cache import ColdCache
@@ -91,7 +94,7 @@ class Trial:
         self._start_check()
         second_call = self._second_call(self.fill())
         for fill in self._fills:
-            for number in range(len(self.problem.data_sets_of(fill))):
+            for number in range(len(data_sets(self.problem, fill))):
                 inputs = self.fill(fill, number)
                 outputs = self._run(self._prepare(inputs, _CHECK_PLACEMENTS[number % 2]))
                 candidates = {"": outputs}
@@ -134,7 +137,7 @@ class Trial:
         if self._first and self._first[:2] == key:
             self._data = self._first
         else:
-            data_set = self.problem.data_sets_of(key[0])[number]
+            data_set = data_sets(self.problem, key[0])[number]
             with self._phase("fill"):
                 self._data = Data(*key, data_set, data_set.inputs(self._specs, self._seed, number))
             self._first = self._first or self._data
@@ -184,7 +187,7 @@ class Trial:
 
         They need no reference of their own, while whatever the plan kept spoils them.
         """
-        decoys, fixed = self._decoys(inputs), self.problem.fixed_inputs()
+        decoys, fixed = self._decoys(inputs), fixed_inputs(self.problem)
         prepared = self._prepare(decoys | {n: inputs[n] for n in fixed}, Placement.FLUSH_END)
         plan, context = prepared
         for values in ({name: decoys[name] for name in fixed}, inputs):
@@ -247,7 +250,7 @@ class Trial:
         comparing = self._phases["compare"]
         # Infinities and NaN are answers like any other.
         with self._phase("compute_ref"), np.errstate(all="ignore"):
-            for expected in self.problem.expectations(*self._data[2:]):
+            for expected in expectations(self.problem, *self._data[2:]):
                 with self._phase("compare"):
                     for reason, outputs in candidates.items():
                         found[reason].add(expected, outputs[expected.output])

@@ -20,14 +20,14 @@ from benchpy.backends.native.common.kernels import (
 )
 from benchpy.backends.native.common.nests import Loop, Nest, joined, nests, share_loops
 from benchpy.backends.protocol import Context, Tensor
-from benchpy.tensors.dtypes import NUMPY_NAMES, Array
+from benchpy.tensors.dtypes import DATA_TYPES, SUPPORTED_TYPES, Array
 from benchpy.tensors.layout import Layout
 
 # In the order of api.h, after the input and the output.
 _OPERANDS = ("src_scales", "src_zero_points", "dst_scales", "dst_zero_points")
 _TENSORS = 2 + len(_OPERANDS)
 _IN, _OUT = 0, 1
-_TYPE_NAMES = {numpy_name: f"TYPE_{name.upper()}" for name, numpy_name in NUMPY_NAMES.items()}
+_TYPE_NAMES = {DATA_TYPES[name].numpy_name: f"TYPE_{name.upper()}" for name in SUPPORTED_TYPES}
 
 _PIECE_ELEMENTS = 8192
 # The side of a transposed piece that is cut first.

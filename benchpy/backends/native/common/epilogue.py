@@ -8,6 +8,7 @@ import numpy as np
 from benchpy.backends.native.common import copies
 from benchpy.backends.native.common.kernels import Fields, Structs, kernels_for
 from benchpy.backends.protocol import Tensor
+from benchpy.drivers.base.outputs import epilogue_steps
 from benchpy.drivers.base.problem import Problem
 from benchpy.numerics.epilogue import Step
 from benchpy.tensors.layout import DimBlock, Layout
@@ -21,12 +22,14 @@ _PER_CHANNEL = ("src_scales", "wei_scales", "bias", "dst_scales", "dst_zero_poin
 
 
 def is_needed(problem: Problem) -> bool:
-    return bool(problem.steps()) or problem.given_attributes.rounds_down
+    return bool(epilogue_steps(problem)) or problem.attributes.rounds_down
 
 
 def fits_registers(problem: Problem, name: str) -> bool:
     """Whether it is no more than a sum and a relu on an f32 output."""
-    steps = [step._replace(alpha=0) if step.kind == "sum" else step for step in problem.steps()]
+    steps = [
+        step._replace(alpha=0) if step.kind == "sum" else step for step in epilogue_steps(problem)
+    ]
     total, relu = Step("sum", "dst", dtype="f32"), Step("relu")
     return problem.tensors()[name].dtype == "f32" and steps in ([], [total], [relu], [total, relu])
 
@@ -44,14 +47,16 @@ def fields(program: "Program", name: str, layout: Layout, is_flat: bool = False)
     found: Fields = {
         "dst": program.buffer(name, layout, spoils_padding=True),
         "type": kernels.type_of(dtype),
-        "computes": bool(problem.steps()),
-        "rounds_down": problem.given_attributes.rounds_down,
+        "computes": bool(epilogue_steps(problem)),
+        "rounds_down": problem.attributes.rounds_down,
         "channels": channels,
         "table_size": channels + kernels.lanes,
     }
     if found["computes"]:
         found["tables"] = program.zeros(kernels.lib.EPILOGUE_TABLES * found["table_size"])
-    found |= {s.operand: operands.of(s) for s in problem.steps() if s.operand in _PER_CHANNEL}
+    found |= {
+        s.operand: operands.of(s) for s in epilogue_steps(problem) if s.operand in _PER_CHANNEL
+    }
     rest = list(problem.post_ops)
     if rest and (rest[0].kind, rest[0].dtype) == ("sum", dtype):
         total = rest.pop(0)
@@ -83,7 +88,7 @@ class _Operands:
     def of(self, step: Step) -> Fields:
         program, lib, name = self._program, self.kernels.lib, step.operand
         spec = program.specs[name]
-        is_per_channel = step.lists_channels or spec.shape[1:2] == (prod(spec.shape),)
+        is_per_channel = step.axis == 1 or spec.shape[1:2] == (prod(spec.shape),)
         if step.kind == "sum":
             data, spread = program.buffer(name, self._layout), lib.PER_ELEMENT
         elif prod(spec.shape) == 1 or (is_per_channel and self._knows_channels):

@@ -9,6 +9,7 @@ from benchpy.backends.protocol import Context, Plan
 from benchpy.drivers.base.problem import Problem
 from benchpy.tensors.dtypes import Array, numpy_type
 from benchpy.tensors.layout import Layout
+from benchpy.tensors.spec import Kind, Role
 
 
 class Program:
@@ -84,7 +85,7 @@ class Program:
     ) -> Array:
         spec, context = self.specs[name], self.context
         keeps_values = spec.dtype == dtype and not arithmetic.operands and not layout.zeroes_gaps
-        is_packed_once = name.startswith("weights") and not spec.layout
+        is_packed_once = spec.kind is Kind.WEIGHTS and spec.role is Role.INPUT and not spec.layout
         given = context.tensor(name, layout if keeps_values or not is_packed_once else "abx")
         if keeps_values and given.layout.same_places(layout) and given.layout.size >= layout.size:
             self._after += copies.clear_padding(given, context) if spoils_padding else []

@@ -10,8 +10,8 @@ def planes(problem: Weighted) -> int:
 
     With channels last, a narrow group's pixels lie far apart and crowd a few cache sets.
     """
-    specs = problem.tensors().items()
-    is_free = not any(spec.layout for name, spec in specs if name.endswith(("src", "dst")))
+    specs = problem.tensors()
+    is_free = not any(specs[name].layout for name in problem.data_names)
     is_free &= not sums_bias_apart(problem)
     return problem.groups if is_free and problem.groups >= _MANY_GROUPS else 1
 

@@ -20,7 +20,7 @@ from benchpy.backends.native.conv.panels import Panels
 from benchpy.backends.protocol import Context, Plan
 from benchpy.drivers.base.weighted import Weighted
 from benchpy.errors import Unsupported
-from benchpy.tensors.dtypes import BITS, Array, numpy_type
+from benchpy.tensors.dtypes import DATA_TYPES, Array, numpy_type
 from benchpy.tensors.layout import DimBlock, Layout
 from benchpy.tensors.named_fills import largest
 
@@ -38,7 +38,7 @@ class _Method(NamedTuple):
     @property
     def cell(self) -> int:
         """The values in 32 bits."""
-        return _CELL_BITS // BITS[self.weights_type]
+        return _CELL_BITS // DATA_TYPES[self.weights_type].bits
 
 
 _WORDS = _Method("words", "WORDS", "s16", "s16")
@@ -62,7 +62,7 @@ def prepare(problem: Weighted, context: Context) -> Plan:
 def _methods(problem: Weighted, context: Context, is_depthwise: bool) -> list[_Method]:
     """Those that take this problem's types, the fastest first."""
     kernels, (data_type, weights_type) = kernels_for(context.isa), problem.factor_types
-    points = {name: each for name, each in problem.operands.items() if name.endswith("points")}
+    points = {name: each for name, each in problem.operands.items() if each.kind == "zero_points"}
     for name, dtype in (("src_zero_points", data_type), ("wei_zero_points", weights_type)):
         if name in points and (dtype == "s16" or abs(points[name].value or 0) >= 2**15 - 2**8):
             raise Unsupported("Case not supported: a zero point that takes values beyond 16 bits")

@@ -46,7 +46,9 @@ class _Planner:
         self.after: list[Call] = []
         self.inputs, self.outputs = prod(problem.shape.src[1:]), problem.shape.dst[1]
         layouts = (
-            s.layout for n, s in self.program.specs.items() if n.endswith(("weights", "src"))
+            s.layout
+            for n, s in self.program.specs.items()
+            if (s.gradient_of or n) in ("weights", "src")
         )
         given = sorted(filter(None, layouts), key=lambda layout: -layout.size)
         self.order = "abx" if given and given[0].matches_tag("abx") else "axb"

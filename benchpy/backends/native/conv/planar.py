@@ -6,6 +6,7 @@ from benchpy.backends.native.common.kernels import kernels_for
 from benchpy.backends.native.conv.program import ConvProgram
 from benchpy.backends.native.matmul.product import Panels, product_fields
 from benchpy.backends.protocol import Context, Plan
+from benchpy.drivers.base.outputs import epilogue_steps
 from benchpy.drivers.base.weighted import Weighted
 
 # Pixels lie along the vectors, and fewer than this leave too many lanes empty.
@@ -13,7 +14,12 @@ _FEWEST_PIXELS = 128
 
 
 def serves(problem: Weighted) -> bool:
-    if problem.is_for_weights or problem.groups > 1 or not problem.shape.mb or problem.steps():
+    if (
+        problem.is_for_weights
+        or problem.groups > 1
+        or not problem.shape.mb
+        or epilogue_steps(problem)
+    ):
         return False
     layouts = [problem.tensors()[name].layout for name in problem.data_names]
     return (

@@ -17,6 +17,7 @@ from benchpy.backends.native.conv import groups as conv_groups
 from benchpy.backends.native.conv.program import ConvProgram
 from benchpy.backends.native.conv.winograd_costs import Scheme
 from benchpy.backends.protocol import Context, Plan
+from benchpy.drivers.base.sizes import bytes_moved
 from benchpy.drivers.base.weighted import Weighted
 from benchpy.tensors.dtypes import Array
 from benchpy.tensors.layout import Layout
@@ -106,7 +107,7 @@ class _Planner:
         spec, layout = self.program.specs[name], self._layout(name)
         pitches = _pitches(layout)
         channels = spec.shape[1] // self.problem.groups
-        is_large = spec.role.is_written and outgrows_caches(self.problem.bytes_moved())
+        is_large = spec.role.is_written and outgrows_caches(bytes_moved(self.problem))
         return {
             "data": epilogue["dst"] if epilogue else self.program.buffer(name, layout, "f32"),
             "streams": is_large and not epilogue and channels % CACHE_LINE_FLOATS == 0,

@@ -3,6 +3,7 @@
 from benchpy.backends.native.common.kernels import kernels_for, outgrows_caches, task_size
 from benchpy.backends.native.common.program import Program
 from benchpy.backends.protocol import Context, Plan
+from benchpy.drivers.base.sizes import bytes_moved
 from benchpy.drivers.eltwise import Eltwise
 from benchpy.numerics.expectation import Tensors
 from benchpy.tensors.layout import Layout
@@ -17,7 +18,7 @@ def prepare(problem: Eltwise, _: Tensors, context: Context) -> Plan:
         "threads": context.threads,
         "function": kernels.lib.eltwise_find(name.encode(), backward),
         # In place, the output's lines have just been read anyway.
-        "streams": outgrows_caches(problem.bytes_moved()) and not problem.inplace,
+        "streams": outgrows_caches(bytes_moved(problem)) and not problem.inplace,
         "alpha": problem.alpha,
         "beta": problem.beta,
         "count": count,

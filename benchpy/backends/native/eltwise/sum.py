@@ -4,6 +4,7 @@ from benchpy.backends.native.common.kernels import Structs, kernels_for, outgrow
 from benchpy.backends.native.common.program import Program
 from benchpy.backends.protocol import Context, Plan
 from benchpy.drivers.base.multi_input import leading_tag
+from benchpy.drivers.base.sizes import bytes_moved
 from benchpy.drivers.sum import Sum
 from benchpy.numerics.expectation import Tensors
 
@@ -24,7 +25,7 @@ def prepare(problem: Sum, _: Tensors, context: Context) -> Plan:
     fields = {
         "threads": context.threads,
         # In place, the output's lines have just been read anyway.
-        "streams": outgrows_caches(problem.bytes_moved()) and not problem.inplace,
+        "streams": outgrows_caches(bytes_moved(problem)) and not problem.inplace,
         "count": layout.size,
         "task_size": task_size(layout.size, context.threads),
         "source_count": len(sources),

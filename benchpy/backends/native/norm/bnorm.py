@@ -13,6 +13,7 @@ from benchpy.backends.native.common.kernels import (
 )
 from benchpy.backends.native.common.program import Program
 from benchpy.backends.protocol import Context, Plan
+from benchpy.drivers.base.sizes import bytes_moved
 from benchpy.drivers.bnorm import Bnorm
 from benchpy.numerics.expectation import Tensors
 
@@ -57,7 +58,7 @@ def prepare(problem: Bnorm, _: Tensors, context: Context) -> Plan:
     table_size = round_up(period, kernels.lanes)
     fields: Fields = {
         "threads": context.threads,
-        "streams": outgrows_caches(problem.bytes_moved()) and not problem.inplace,
+        "streams": outgrows_caches(bytes_moved(problem)) and not problem.inplace,
         "relu": problem.has_relu,
         "given_statistics": "G" in problem.flags,
         "eps": problem.eps,

@@ -14,6 +14,7 @@ from benchpy.backends.native.common.kernels import (
 from benchpy.backends.native.common.program import Program
 from benchpy.backends.native.norm import lrn_planes
 from benchpy.backends.protocol import Context, Plan
+from benchpy.drivers.base.sizes import bytes_moved
 from benchpy.drivers.lrn import Lrn
 from benchpy.numerics.expectation import Tensors
 from benchpy.tensors.layout import Layout
@@ -65,7 +66,7 @@ def prepare(problem: Lrn, _: Tensors, context: Context) -> Plan:
     program = Program(problem, context)
     fields = {
         "threads": context.threads,
-        "streams": outgrows_caches(problem.bytes_moved()),
+        "streams": outgrows_caches(bytes_moved(problem)),
         "weight": parameters.weight,
         "beta": parameters.beta,
         "k": parameters.k,

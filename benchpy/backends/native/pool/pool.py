@@ -20,6 +20,7 @@ from benchpy.backends.native.common.kernels import (
 )
 from benchpy.backends.native.common.program import Program
 from benchpy.backends.protocol import Context, Plan
+from benchpy.drivers.base.sizes import bytes_moved
 from benchpy.drivers.pool import Pool
 from benchpy.numerics.expectation import Tensors
 from benchpy.tensors.dtypes import Array
@@ -97,7 +98,7 @@ class _Kernel(ABC):
     def task_floats(self) -> int:
         """How much a task should read and write. All of it fits in L2."""
         share = (
-            self.problem.bytes_moved() // FLOAT_BYTES // self.context.threads // _TASKS_PER_THREAD
+            bytes_moved(self.problem) // FLOAT_BYTES // self.context.threads // _TASKS_PER_THREAD
         )
         return max(_FEWEST_TASK_FLOATS, min(share, l2_floats() // 2))
 
@@ -203,7 +204,7 @@ class _ChannelsLast(_Kernel):
     def bind(self, backward: bool, source: Array | None, target: Array | None) -> Call:
         axes = self.axes(backward)
         fields = self.common_fields(backward, source, target) | self.fields(axes, self.box(axes))
-        fields["prefetches"] = self.problem.bytes_moved() > _CACHED_BYTES
+        fields["prefetches"] = bytes_moved(self.problem) > _CACHED_BYTES
         return self.kernels.bind("pool_run", fields)
 
     def axes(self, backward: bool) -> list[window.Axis]:

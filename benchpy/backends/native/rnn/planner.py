@@ -13,6 +13,7 @@ from benchpy.backends.protocol import Context
 from benchpy.drivers.rnn import Rnn
 from benchpy.tensors.dtypes import Array, is_integer, numpy_type
 from benchpy.tensors.layout import Layout
+from benchpy.tensors.spec import Kind
 
 _CACHE_LINE_FLOATS = 16
 # As benchdnn fixes it.
@@ -73,7 +74,7 @@ class Pass:
         """For a copy between a tensor's real values and its integers; each is src or dst."""
         quantization = self.problem.quantization
         assert quantization
-        if name.startswith("weights"):
+        if self.program.specs[name].kind is Kind.WEIGHTS:
             return copies.Arithmetic({f"{floats}_scales": self.problem.weight_scales(name)})
         shift = np.array(quantization.shift * self.problem.shifts_in(name), np.int32)
         scale = np.array(quantization.scale, np.float32)

@@ -1,0 +1,31 @@
+"""Declarations of the options that many drivers have."""
+
+from dataclasses import field
+
+from benchpy.grammar.attributes import Attributes
+from benchpy.grammar.options import Option, option
+from benchpy.grammar.values import FIXED_TAG, TAG, choice, integer
+from benchpy.tensors import tags
+
+
+def attribute_options() -> Attributes:
+    """Declare the place of the attribute options in a driver's loop order."""
+    return field(default=Attributes(), metadata={Option: Attributes})
+
+
+def size_option(key: str, meaning: str = "") -> int:
+    """Declare the field KEY_override. The shape includes it, so it is not printed or compared."""
+    help = f"Replaces the descriptor's {meaning or key} unless 0."
+    return option(integer(), 0, help, key, printed=False)
+
+
+def tag_option(default: str, tensor: str, always_printed: bool = False) -> str:
+    """Declare a layout. It may be `any`, the back end's choice, only if that is the default."""
+    grammar = TAG if default == tags.ANY else FIXED_TAG
+    return option(grammar, default, f"The layout of {tensor}.", always_printed=always_printed)
+
+
+def data_pass_option() -> str:
+    """Declare `--dir` for a primitive without weights, whose only gradient is that of the data."""
+    aliases = {"fwd_b": "FWD_D", "bwd_w": "BWD_D", "bwd_wb": "BWD_D", "bwd_dw": "BWD_D"}
+    return option(choice("FWD_D", "FWD_I", "BWD_D", aliases=aliases), "FWD_D", "The pass.")

@@ -1,0 +1,67 @@
+"""The inputs that a problem is checked on."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from benchpy.numerics.expectation import Tensors, all_widened
+from benchpy.tensors import fills, named_fills
+from benchpy.tensors.dtypes import Array
+from benchpy.tensors.named_fills import Change
+from benchpy.tensors.spec import TensorSpec
+
+
+class DataSet(NamedTuple):
+    """One set of inputs for a check. Tensors without a fill of their own get `fill`."""
+
+    fill: fills.Fill = fills.dense
+    own_fills: Mapping[str, fills.Fill] = {}
+    # Whether f32 arithmetic is exact on this data, so that no error is allowed.
+    exact: bool = False
+    # Computes the inputs that follow from the others, such as the mean that a backward pass reads.
+    derive: Callable[[Tensors], Tensors] | None = None
+    # Whether NaN and infinities go into sums, so that `with_non_finite_inputs` must be applied.
+    has_non_finite: bool = False
+    # Whether a NaN may also reach outputs that do not depend on it, as in a Winograd tile.
+    spreads_nan: bool = False
+    # What a named fill does to some tensors, once they have their own types.
+    changes: Mapping[str, tuple[Change, ...]] = {}
+
+    def inputs(self, specs: Mapping[str, TensorSpec], seed: int, number: int) -> dict[str, Array]:
+        """The data of a fill's `number`-th data set."""
+        drawn = {}
+        for name, spec in specs.items():
+            if spec.role.is_filled:
+                rng, fill = fills.generator(seed, number, name), self.own_fills.get(name, self.fill)
+                drawn[name] = fills.as_type(fill(rng, spec.shape), spec.dtype)
+                for change in self.changes.get(name, ()):
+                    drawn[name] = change(rng, drawn[name])
+        with np.errstate(all="ignore"):
+            derived = self.derive(all_widened(drawn)).items() if self.derive else ()
+            return drawn | {name: x.astype(drawn[name].dtype, copy=False) for name, x in derived}
+
+    def changed(self, name: str, *changes: Change) -> Self:
+        return self._replace(changes={**self.changes, name: self.changes.get(name, ()) + changes})
+
+
+class DataSets(NamedTuple):
+    """What a driver declares about its data. The sets of each `--fill` derive from this."""
+
+    # A check runs on each of these, and timing on the first.
+    default: Sequence[DataSet] = (DataSet(),)
+    # The input that the named fills change; if empty, the problem's first.
+    main_input: str = ""
+    # For `--fill=special`; if empty, `special_for_sums`.
+    special: Sequence[DataSet] = ()
+    # For `--fill=extreme`; if empty, the main input takes its type's whole range.
+    extreme: Sequence[DataSet] = ()
+
+
+def special_for_sums(usual: DataSet, name: str, spreads_nan: bool = False) -> list[DataSet]:
+    """The sets of `--fill=special` for a primitive whose outputs are sums over the input `name`."""
+    non_finite = usual.changed(name, named_fills.tiny, named_fills.few_non_finite)
+    return [
+        non_finite._replace(has_non_finite=True, spreads_nan=spreads_nan),
+        usual.changed(name, named_fills.huge, named_fills.tiny),
+    ]

@@ -1,0 +1,75 @@
+"""From a descriptor and the comma lists of options to problems."""
+
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
+from itertools import product
+from typing import Any
+
+from benchpy.drivers.base.problem import Problem, Shape
+from benchpy.errors import InputError
+from benchpy.grammar.attributes import Attributes
+from benchpy.grammar.options import SameAs, options_of
+from benchpy.tensors import tags
+
+# The values listed for each option that was given, by option name.
+Alternatives = Mapping[str, tuple[Any, ...]]
+
+
+def expand(driver: type[Problem], shape: Shape, alternatives: Alternatives) -> Iterator[Problem]:
+    """One problem for each combination of the alternatives, the last option fastest."""
+    given = [each for name, each in options_of(driver).items() if name in alternatives]
+    attribute_fields = [each.field for each in given if each.name in options_of(Attributes)]
+    resizing = [each for each in given if each.field.endswith("_override")]
+    for values in product(*(alternatives[each.name] for each in given)):
+        chosen = {each.field: value for each, value in zip(given, values, strict=True)}
+        chosen |= {k: chosen[v.field] for k, v in chosen.items() if isinstance(v, SameAs)}
+        attributes = {name: chosen.pop(name) for name in attribute_fields}
+        if attributes:
+            chosen["attributes"] = Attributes(**attributes)
+        sized = shape
+        for each in resizing:
+            if chosen[each.field]:
+                sized = _resized(sized, each.name, chosen[each.field])
+        yield driver(shape=sized, **chosen)
+
+
+def validate(driver: type[Problem], shape: Shape, alternatives: Alternatives) -> None:
+    """Raise InputError if an option does not fit the tensors of this shape.
+
+    Whether a tag fits does not depend on the other options, so each tag is tried only once.
+    """
+    dependent = {
+        name: tuple(dict.fromkeys(values))
+        for name, values in alternatives.items()
+        if name in driver.shape_dependent_options
+    }
+    for problem in expand(driver, shape, dependent) if driver.shape_dependent_options else ():
+        problem.require_fit()
+    fitting = {name: values[:1] for name, values in dependent.items()}
+    for name in (each for each in alternatives if each.endswith(("tag", "post-ops"))):
+        for value in dict.fromkeys(alternatives[name]):
+            (problem,) = expand(driver, shape, fitting | {name: (value,)})
+            try:
+                for spec in problem.tensors().values():
+                    tags.expand(spec.tag, len(spec.shape))
+            except InputError as error:
+                raise InputError(f"{options_of(driver)[name].word(value)}: {error}") from None
+    if "strides" in alternatives:
+        _require_strides_or_tags(driver, shape, alternatives)
+
+
+def _require_strides_or_tags(
+    driver: type[Problem], shape: Shape, alternatives: Alternatives
+) -> None:
+    related = {k: v for k, v in alternatives.items() if k.endswith(("tag", "strides", "mb"))}
+    default_tags = {name: spec.tag for name, spec in driver(shape=shape).tensors().items()}
+    for problem in expand(driver, shape, related):
+        for name, spec in problem.tensors().items():
+            if spec.strides and spec.layout and spec.tag != default_tags[name]:
+                raise InputError(f"{name} has both --strides and the tag {spec.tag}")
+
+
+@lru_cache(maxsize=256)
+def _resized(shape: Shape, key: str, size: int) -> Shape:
+    """Cached, so that the cases of one descriptor share what the shape has computed."""
+    return shape.resized(key, size)
