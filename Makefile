@@ -38,7 +38,7 @@ gate: $(INSTALLED)
 	$(@D)/venv/bin/pip install --quiet $(@D)/source
 	rm -rf $(@D)/source && touch $@
 
-# mypy knows nothing of package-dir, so it gets a tree of links laid out as the wheel is.
+# mypy and import-linter know nothing of package-dir, so they get a tree of links laid out as the wheel is.
 lint: $(INSTALLED) $(DEV_INSTALLED)
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
@@ -48,6 +48,7 @@ lint: $(INSTALLED) $(DEV_INSTALLED)
 	cp -rs "$(CURDIR)/reference" "$(CURDIR)/inputs" build/typed/benchpy
 	cd build/typed && ../../$(BIN)/mypy --config-file ../../pyproject.toml \
 		--cache-dir ../../.mypy_cache benchpy benchmarks examples/*_kernel.py ../../setup.py
+	cd build/typed && ../../$(BIN)/lint-imports --no-logo --no-cache --config ../../pyproject.toml
 
 format: $(DEV_INSTALLED)
 	$(BIN)/ruff check --fix-only

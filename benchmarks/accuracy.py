@@ -5,12 +5,12 @@ from benchpy.reference import eltwise
 
 from benchmarks.command import print_table, rows_of
 from benchpy import backends
+from benchpy.devices.device import Placement
 from benchpy.grammar.attributes import ELTWISE_ALGORITHMS
-from benchpy.harness.check.context import GuardedContext, Limits
+from benchpy.harness.check.context import GuardedContext, Resources
 from benchpy.kernels import isa as instruction_sets
 from benchpy.syntax.job import read_problem
 from benchpy.tensors.dtypes import Array
-from benchpy.tensors.memory import Placement
 
 _PARAMETERS = {
     **dict.fromkeys(("elu", "soft_relu", "swish"), (1, 0)),
@@ -83,7 +83,7 @@ def _worst_errors(
     problem, inputs = read_problem(words.split()), {"src": src, "diff_dst": np.ones_like(src)}
     errors = np.zeros_like(exact)
     for isa in instruction_sets.supported():
-        context = GuardedContext(problem, inputs, Limits(1, isa), Placement.FLUSH_END)
+        context = GuardedContext(problem, inputs, Resources(1, isa), Placement.FLUSH_END)
         plan = backends.load("native", isa).prepare(problem, inputs, context)
         plan.run()
         (got,) = plan.outputs().values()

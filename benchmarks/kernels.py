@@ -9,6 +9,7 @@ import pandas as pd
 from benchmarks import chart
 from benchmarks.command import RUNS, print_table, require_pass, rows_of
 from benchpy.devices import machine
+from benchpy.harness.process.messages import MeasureMachine, PeakRates
 from benchpy.harness.process.supervisor import Worker
 
 _PASSES = {"forward": "FWD_B", "backward data": "BWD_D", "backward weights": "BWD_WB"}
@@ -63,7 +64,7 @@ def report(titles: list[str]) -> None:
         print_table([_case_row(problem, row) for problem, row in cases.iterrows()])
         summaries.append({"Set": title} | _summary(runs))
         if title == _CHARTED:
-            chart.draw(cases, max(_limits(cases, [])["gflops"] for _ in range(RUNS)))
+            chart.draw(cases, max(_limits(cases, []).gflops for _ in range(RUNS)))
     if summaries:
         print_table(summaries)
 
@@ -75,7 +76,7 @@ def _measure(words: str) -> pd.DataFrame:
     is_tuned = theirs.impl.fillna("").str.contains("jit|brg") | ours.driver.isin(_ALWAYS_TUNED)
     is_tuned &= theirs.time_min_ms.notna()
     sizes = ours.bytes[~is_tuned]
-    rates = _limits(ours, sizes.tolist())["gbps"] if len(sizes) else []
+    rates = _limits(ours, sizes.tolist()).gbps if len(sizes) else []
     copy = pd.Series(rates, sizes.index, float)
     return ours.assign(
         rival=theirs.impl,
@@ -85,9 +86,9 @@ def _measure(words: str) -> pd.DataFrame:
     )
 
 
-def _limits(cases: pd.DataFrame, copy_bytes: list[int]) -> dict[str, Any]:
+def _limits(cases: pd.DataFrame, copy_bytes: list[int]) -> PeakRates:
     with closing(Worker("native", machine.default_threads(), cases.isa.iloc[0])) as worker:
-        return worker.ask("measure_machine", 600, copy_bytes=copy_bytes)
+        return worker.ask(MeasureMachine(copy_bytes), 600)
 
 
 def _medians(runs: list[pd.DataFrame]) -> pd.DataFrame:

@@ -4,9 +4,10 @@ import numpy as np
 from support import ISAS
 
 from benchpy import backends
-from benchpy.harness.check.context import GuardedContext, Limits
-from benchpy.harness.check.trial import Trial
-from benchpy.tensors.memory import Placement
+from benchpy.devices.device import Placement
+from benchpy.harness.check.checker import Checker
+from benchpy.harness.check.context import GuardedContext, Resources
+from benchpy.harness.trial import Trial
 
 NATIVE = backends.load("native", "")
 
@@ -18,16 +19,16 @@ def dense_inputs(problem, seed=0):
 def verdict_of(
     problem, backend=NATIVE, isa=ISAS[0], threads=1, seed=0, step=Trial.check, fill="default"
 ):
-    trial = Trial(backend, problem, Limits(threads, isa), seed, [fill])
+    checker = Checker(backend, problem, Resources(threads, isa))
     try:
-        step(trial)
+        step(Trial(checker, seed, [fill]))
     except Exception as error:
-        return trial.failure(error)
-    return trial.verdict()
+        return checker.failure(error)
+    return checker.verdict()
 
 
 def native_outputs(problem, inputs, isa=ISAS[0], threads=2):
-    context = GuardedContext(problem, inputs, Limits(threads, isa), Placement.FLUSH_END)
+    context = GuardedContext(problem, inputs, Resources(threads, isa), Placement.FLUSH_END)
     plan = NATIVE.prepare(problem, inputs, context)
     plan.run()
     return {name: np.array(values) for name, values in plan.outputs().items()}

@@ -7,7 +7,7 @@ from support import benchpy, problems
 
 from benchpy.backends.protocol import Backend, Plan
 from benchpy.drivers.base.inputs import data_sets
-from benchpy.harness.check.trial import Trial
+from benchpy.harness.trial import Trial
 
 SCRATCH_READER = """
 import benchpy, ctypes

@@ -5,7 +5,7 @@ import pytest
 from in_process import NATIVE, dense_inputs
 from support import ISAS, benchpy, needs_onednn, problems, read_rows
 
-from benchpy.harness.check.context import Limits
+from benchpy.harness.check.context import Resources
 from benchpy.net.chain import Chain
 from benchpy.net.reading import read_net
 from benchpy.tensors.layout import Layout
@@ -107,8 +107,13 @@ def test_an_int8_net_infers(net):
 def chain_of(path, backend=NATIVE):
     read = read_net([str(path)])
     chain = Chain(backend, read.layers, 0, True, lambda *_: None)
-    assert all(chain.add(Limits(2, ISAS[0])) for _ in read.passes)
+    assert all(chain.add(Resources(2, ISAS[0])) for _ in read.passes)
     return chain
+
+
+def run_step(chain):
+    for call in chain.calls:
+        call.prepared.plan.run()
 
 
 def test_a_step_reads_its_input_and_plain_weights_anew(tmp_path):
@@ -122,9 +127,9 @@ def test_a_step_reads_its_input_and_plain_weights_anew(tmp_path):
         own = chain._held[key][0]
         assert own.layout.matches_tag("abx")
         own.data[...] *= 2
-        chain.run()
+        run_step(chain)
         np.testing.assert_array_equal(chain._held[1, "dst"][0].logical(), 2 * before)
-    assert str(chain.links[-1].problem).endswith("--dtag=abx 16x8x3x3")
+    assert str(chain.calls[-1].checker.problem).endswith("--dtag=abx 16x8x3x3")
 
 
 def test_pytorchs_results_reach_the_next_layer_in_a_timed_step(tmp_path):
@@ -134,8 +139,8 @@ def test_pytorchs_results_reach_the_next_layer_in_a_timed_step(tmp_path):
     chain = chain_of(tmp_path / "file", backends.load("torch", ""))
     before = chain._held[1, "dst"][0].logical().copy()
     chain._held[0, "src"][0].data[...] *= 2
-    chain.run()
-    np.testing.assert_array_equal(chain.links[-1]._timed.plan.outputs()["dst"], 2 * before)
+    run_step(chain)
+    np.testing.assert_array_equal(chain.calls[-1].prepared.plan.outputs()["dst"], 2 * before)
 
 
 @pytest.mark.parametrize(

@@ -7,14 +7,15 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
-from in_process import NATIVE, dense_inputs
+from in_process import NATIVE
 from support import COMMAND, assert_all_pass, benchpy, problems, read_rows
 
-from benchpy.harness.check.context import GuardedContext, Limits
-from benchpy.harness.timing import cold_cache
-from benchpy.harness.timing.loop import Stopwatch
+from benchpy.backends.protocol import Backend
+from benchpy.devices.host import Host
+from benchpy.harness.check.checker import Checker
+from benchpy.harness.check.context import Resources
+from benchpy.harness.trial import Trial
 from benchpy.syntax.cold_cache import COLD_CACHE
-from benchpy.tensors.memory import Placement
 
 HOSTILE = "def reorder(problem, tensors):\n    raise ValueError('\\x1b[2J\\0]]><a \\udc80')\n"
 
@@ -93,22 +94,22 @@ def test_cold_cases_are_timed_and_are_other_problems():
 
 
 @pytest.mark.parametrize(("mode", "evicts_src"), [("wei", False), ("all", True)])
-def test_what_is_evicted_before_each_call(monkeypatch, mode, evicts_src):
-    (problem,), events = problems("--conv ic16ih9oc16kh3"), []
-    context = GuardedContext(problem, dense_inputs(problem), Limits(1, "generic"), Placement.TIMING)
-    NATIVE.prepare(problem, dense_inputs(problem), context)
+def test_what_is_evicted_before_each_call(mode, evicts_src):
+    (problem,), events, contexts = problems("--conv ic16ih9oc16kh3"), [], []
 
-    class Recorder:
-        def __init__(self):
-            self.ffi = self.lib = self
-            self.from_buffer, self.evict = np.asarray, lambda data, size: events.append(data)
+    class RecordingHost(Host):
+        def cache_flusher(self, buffers, tlb_bytes):
+            return lambda: events.append([each.bytes for each in buffers])
 
-    monkeypatch.setattr(cold_cache, "runtime", Recorder)
-    evict = cold_cache.evictor(COLD_CACHE.read(mode), context)
-    Stopwatch(lambda: events.append(None), before_each=evict).sample(60, most=2)
-    evicted = events[: len(events) // 2 - 1]
-    assert events[len(evicted)] is events[-1] is None
+    def prepare(problem, inputs, context):
+        contexts.append(context)
+        return NATIVE.prepare(problem, inputs, context)._replace(run=lambda: events.append("call"))
+
+    checker = Checker(
+        Backend("", prepare), problem, Resources(1, "generic", device=RecordingHost())
+    )
+    Trial(checker, 0).start_timing(COLD_CACHE.read(mode)).sample(60, most=2)
+    assert len(events) == 4 and events[1::2] == ["call", "call"]
     for name, expected in (("weights", True), ("src", evicts_src)):
-        assert (
-            any(np.shares_memory(each, context.tensor(name).data) for each in evicted) == expected
-        )
+        data = contexts[0].tensor(name).data
+        assert any(np.shares_memory(each, data) for each in events[0]) == expected

@@ -13,9 +13,9 @@ from benchpy.backends.native.conv import winograd
 from benchpy.backends.native.conv.winograd_costs import Estimator
 from benchpy.backends.native.conv.winograd_tiles import TILINGS
 from benchpy.backends.protocol import Backend, Plan
-from benchpy.harness.check.context import GuardedContext, Limits
+from benchpy.devices.device import Placement
+from benchpy.harness.check.context import GuardedContext, Resources
 from benchpy.numerics.winograd_bounds import GAIN
-from benchpy.tensors.memory import Placement
 
 PASSES = "--conv --alg=wino --dir=FWD_B,BWD_D,BWD_WB"
 # As in winograd_lines.c, by the number of points.
@@ -132,7 +132,7 @@ def test_one_image_keeps_most_of_sixteen_threads_busy(monkeypatch, algorithm, di
     shapes = "mb1ic64ih56oc64kh3ph1 mb1ic256ih14oc256kh3ph1 mb1ic512ih7oc512kh3ph1"
     for problem in problems(f"--conv --alg={algorithm} --dir={direction} {shapes}"):
         inputs = dense_inputs(problem)
-        context = GuardedContext(problem, inputs, Limits(16, ISAS[0]), Placement.FLUSH_END)
+        context = GuardedContext(problem, inputs, Resources(16, ISAS[0]), Placement.FLUSH_END)
         NATIVE.prepare(problem, inputs, context)
         (job,) = calls.pop().args
         assert task_count(problem, job) >= (8 if direction == "BWD_W" else 14), problem

@@ -1,9 +1,4 @@
-"""The requests that a worker answers. Arguments and answers are plain JSON values.
-
-With `native@PYTHON` the two ends are different versions of benchpy. So a change may add keys to a
-case, a verdict or the greeting, or requests that the greeting announces. Anything more
-raises `PROTOCOL`.
-"""
+"""How a worker answers each request."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -11,18 +6,20 @@ from typing import Any
 
 from benchpy.backends.protocol import Backend
 from benchpy.errors import InputError
-from benchpy.harness.check.context import Limits
-from benchpy.harness.check.trial import Trial
+from benchpy.harness.check.checker import Checker
+from benchpy.harness.check.context import Resources
+from benchpy.harness.process import messages
 from benchpy.harness.process.crash_record import CrashRecord
-from benchpy.harness.timing.loop import Stopwatch
+from benchpy.harness.process.messages import CaseRequest, Progress
+from benchpy.harness.timing.loop import TimingLoop
+from benchpy.harness.trial import Trial
 from benchpy.net.service import NetService
 from benchpy.results.result import FAILED, SKIPPED, Verdict
 from benchpy.syntax.cold_cache import COLD_CACHE
 from benchpy.syntax.job import read_problem
 
-Reply = dict[str, Any]
-
-_STEPS = {
+# What each mode does before any timing.
+_FIRST_STEPS = {
     "": Trial.check,
     "C": Trial.check,
     "CP": Trial.check,
@@ -33,80 +30,94 @@ _STEPS = {
 
 
 class Service:
-    """A case is `start`, and if it is timed and sound, any number of `sample` and a `finish`."""
-
     def __init__(self, backend: Backend, threads: int, isa: str, crash_record: int) -> None:
-        self._backend, self._threads, self._isa = backend, threads, isa
+        self._backend, self._resources = backend, Resources(threads, isa)
         self._crash_record = CrashRecord(crash_record)
         self._crash_record.catch_faults()
-        self.net = NetService(backend, threads, isa, self._crash_record.note)
         self._dump = ""
         self._trial: Trial | None = None
-        self._stopwatch: Stopwatch | None = None
+        self._loop: TimingLoop | None = None
+        net = NetService(backend, self._resources, self._crash_record.note)
+        self._handlers: dict[type, Callable[[Any], object]] = {
+            messages.Start: self._start,
+            messages.TakeSamples: self._take_samples,
+            messages.Finish: self._finish,
+            messages.DumpInputs: self._dump_inputs,
+            messages.FindGpu: self._find_gpu,
+            messages.MeasureMachine: self._measure_machine,
+            messages.StartNet: net.start,
+            messages.AddPass: net.add_pass,
+            messages.TakeNetSamples: net.take_samples,
+            messages.FinishPass: net.finish_pass,
+        }
 
-    def start(self, case: dict[str, Any], mode: str, timed: bool) -> Reply:
+    def answer(self, request: messages.Request[Any]) -> object:
+        return self._handlers[type(request)](request)
+
+    def _start(self, request: messages.Start) -> Progress:
+        case = request.case
         try:
-            self._stopwatch, self._trial, self._dump = None, self._new_trial(case), case["dump"]
+            self._loop, self._trial, self._dump = None, self._new_trial(case), case.dump
         except InputError as error:  # A later benchpy sent it.
-            return {"verdict": vars(Verdict(SKIPPED, f"Unknown to this benchpy: {error}"))}
+            return Progress(Verdict(SKIPPED, f"Unknown to this benchpy: {error}"))
 
         def begin(trial: Trial) -> None:
-            if mode in _STEPS:
-                _STEPS[mode](trial)
-            if timed:
-                self._stopwatch = trial.start_timing(COLD_CACHE.read(case["cold_cache"]))
+            if request.mode in _FIRST_STEPS:
+                _FIRST_STEPS[request.mode](trial)
+            if request.timed:
+                self._loop = trial.start_timing(COLD_CACHE.read(case.cold_cache))
 
-        return self._attempt(begin, is_last=not timed)
+        return Progress(self._verdict_after(begin, is_last=not request.timed))
 
-    def sample(self, seconds: float, most: int, warm_up: bool, batches: bool) -> Reply:
+    def _take_samples(self, request: messages.TakeSamples) -> Progress:
         samples: list[float] = []
 
         def measure(_: Trial) -> None:
-            assert self._stopwatch
-            if warm_up:
-                self._stopwatch.warm_up(batches)
-            samples.extend(self._stopwatch.sample(seconds, most))
+            assert self._loop
+            if request.warm_up:
+                self._loop.warm_up(request.batches)
+            samples.extend(self._loop.sample(request.seconds, request.most))
 
-        return self._attempt(measure, is_last=False) | {"samples": samples}
+        return Progress(self._verdict_after(measure, is_last=False), samples)
 
-    def finish(self) -> Reply:
-        return self._attempt(Trial.finish_timing, is_last=True)
+    def _finish(self, _: messages.Finish) -> Progress:
+        return Progress(self._verdict_after(Trial.finish_timing, is_last=True))
 
-    def dump_inputs(self, case: dict[str, Any], fill: str, number: int) -> Reply:
-        """Of a case that killed the worker before this one."""
-        trial = self._new_trial(case)
-        trial.fill(fill, number)
-        return {"note": trial.dump(Path(case["dump"]))}
+    def _dump_inputs(self, request: messages.DumpInputs) -> messages.Dumped:
+        trial = self._new_trial(request.case)
+        trial.use_data(request.fill, request.number)
+        return messages.Dumped(trial.checker.dump(Path(request.case.dump)))
 
-    def find_gpu(self, index: int) -> Reply:
+    def _find_gpu(self, request: messages.FindGpu) -> messages.Gpu:
         try:
-            return {"name": str(self._backend.find_gpu(index))}
+            return messages.Gpu(str(self._backend.find_gpu(request.index)))
         except Exception as error:
-            return {"error": str(error)}
+            return messages.Gpu(error=str(error))
 
-    def measure_machine(self, copy_bytes: list[int]) -> Reply:
-        from benchpy.backends.native.common import peak  # Only `benchpy info` and benchmarks ask.
+    def _measure_machine(self, request: messages.MeasureMachine) -> messages.PeakRates:
+        from benchpy.harness.timing import ceilings  # Loads our kernels, and with them OpenMP.
 
-        return {
-            "gflops": peak.gflops(self._isa, self._threads),
-            "gbps": [peak.copy_gbps(self._isa, self._threads, each) for each in copy_bytes],
-        }
+        threads, isa = self._resources.threads, self._resources.isa
+        copies = [ceilings.copy_gbps(isa, threads, each) for each in request.copy_bytes]
+        return messages.PeakRates(ceilings.gflops(isa, threads), copies)
 
-    def _new_trial(self, case: dict[str, Any]) -> Trial:
-        option, names = case["impl_filter"]
-        limits = Limits(self._threads, self._isa, option, tuple(names), case["engine"])
-        problem, note = read_problem(case["words"]), self._crash_record.note
-        return Trial(self._backend, problem, limits, case["seed"], case["fills"], note)
+    def _new_trial(self, case: CaseRequest) -> Trial:
+        resources = self._resources.for_case(case)
+        checker = Checker(
+            self._backend, read_problem(case.words), resources, self._crash_record.note
+        )
+        return Trial(checker, case.seed, case.fills)
 
-    def _attempt(self, step: Callable[[Trial], None], is_last: bool) -> Reply:
+    def _verdict_after(self, step: Callable[[Trial], None], is_last: bool) -> Verdict:
         assert self._trial
+        checker = self._trial.checker
         try:
             step(self._trial)
-            verdict = self._trial.verdict()
+            verdict = checker.verdict()
         except (Exception, SystemExit) as error:
-            verdict = self._trial.failure(error)
+            verdict = checker.failure(error)
         if self._dump and verdict.status == FAILED:
-            verdict = verdict.with_details(self._trial.dump(Path(self._dump)))
-        if is_last or not verdict.is_sound:
-            self._trial = self._stopwatch = None
-        return {"verdict": vars(verdict)}
+            verdict = verdict.with_details(checker.dump(Path(self._dump)))
+        if is_last or not verdict.can_be_timed:
+            self._trial = self._loop = None
+        return verdict

@@ -4,18 +4,18 @@ python -P -m benchpy.harness.worker BACKEND THREADS ISA CRASH_RECORD_FD
 """
 
 import ctypes
-import json
 import os
 import resource
 import signal
 import sys
-from operator import attrgetter
-from typing import Any, TextIO
+from typing import TYPE_CHECKING, BinaryIO
 
 from benchpy import backends
 from benchpy.errors import InputError
-from benchpy.harness import PROTOCOL
 from benchpy.kernels import isa as instruction_sets
+
+if TYPE_CHECKING:
+    from benchpy.backends.protocol import Backend
 
 _PR_SET_PDEATHSIG = 1
 
@@ -23,28 +23,34 @@ _PR_SET_PDEATHSIG = 1
 def main(name: str, threads: str, isa: str, crash_record: str) -> None:
     _die_with_parent()
     requests, replies = _take_pipes()
+    backend = _loaded(name, isa)
+    # These import numpy, which must come after the back end.
+    from benchpy.app.service import Service
+    from benchpy.harness.process import messages
 
-    def reply(message: Any) -> None:
+    def reply(message: object) -> None:
         sys.stdout.flush()
-        print(json.dumps(message), file=replies, flush=True)
+        replies.write(messages.encoded(message))
+        replies.flush()
 
+    if isinstance(backend, InputError):
+        reply(messages.Greeting(error=str(backend)))
+        return
+    isas = instruction_sets.supported()
+    service = Service(backend, int(threads), isa or isas[0], int(crash_record))
+    reply(messages.Greeting(messages.PROTOCOL, isa or isas[0], isas, backend.description, True))
+    for line in requests:
+        reply(service.answer(messages.read_request(line)))
+
+
+def _loaded(name: str, isa: str) -> "Backend | InputError":
     try:
         backend = backends.load(name, isa)
     except InputError as error:
-        return reply({"error": f"--backend={name}: {error}"})
-    isas = instruction_sets.supported()
-    if isa and isa not in isas:
-        return reply({"error": f"--isa={isa}: this CPU runs only {', '.join(isas)}"})
-
-    from benchpy.app.service import Service  # Imports numpy, so after the back end.
-
-    service = Service(backend, int(threads), isa or isas[0], int(crash_record))
-    greeting = {"isa": isa or isas[0], "isas": isas, "description": backend.description}
-    reply(greeting | {"protocol": PROTOCOL, "runs_nets": True})
-    for line in requests:
-        method, arguments = json.loads(line)
-        reply(attrgetter(method)(service)(**arguments))
-    return None
+        return InputError(f"--backend={name}: {error}")
+    if isa and isa not in (isas := instruction_sets.supported()):
+        return InputError(f"--isa={isa}: this CPU runs only {', '.join(isas)}")
+    return backend
 
 
 def _die_with_parent() -> None:
@@ -53,9 +59,9 @@ def _die_with_parent() -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, resource.getrlimit(resource.RLIMIT_CORE)[1]))
 
 
-def _take_pipes() -> tuple[TextIO, TextIO]:
-    """Move the pipes out of a kernel's way: it reads nothing, and what it prints is stderr."""
-    pipes = os.fdopen(os.dup(0)), os.fdopen(os.dup(1), "w")
+def _take_pipes() -> tuple[BinaryIO, BinaryIO]:
+    """Move the pipes out of a kernel's way: its stdin is empty, and it prints to stderr."""
+    pipes = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     return pipes

@@ -100,7 +100,10 @@ def _table_rows(
             f"{results[0].case.number}: {problem.driver} {option_text(problem, 'dir')} {name}",
         ]
     yield [*times(steps), "whole step"]
-    yield [*(milliseconds(r.reorder_ms) if r.is_sound else "-" for r in runs), "of that, reorders"]
+    yield [
+        *(milliseconds(r.reorder_ms) if r.can_be_timed else "-" for r in runs),
+        "of that, reorders",
+    ]
     if steps[1:]:
         figures = ratios([each.timing.minimum if each.timing else None for each in steps])
         yield [*figures, f"the step's time over that on {label(steps[0].target)}"]

@@ -1,4 +1,1 @@
-"""Checking and timing. `runner` decides, `supervisor` keeps workers alive, `worker` computes."""
-
-# The version of what a worker and its supervisor say to each other.
-PROTOCOL = 1
+"""Checking and timing. `runner` decides what runs, and a `trial` runs it inside a worker."""

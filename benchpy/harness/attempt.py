@@ -1,12 +1,19 @@
-"""One case on one worker, while it is under way."""
+"""One case on one worker, as the supervisor sees it while it is under way."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from time import perf_counter
-from typing import Any
 
+from benchpy.harness.process.messages import (
+    CaseRequest,
+    Finish,
+    Progress,
+    Request,
+    Start,
+    TakeSamples,
+)
 from benchpy.harness.process.supervisor import Worker, WorkerLost
-from benchpy.harness.timing.loop import Budget
+from benchpy.harness.timing.budget import Budget
 from benchpy.results import result
 from benchpy.results.result import Result, Target, Timing, Verdict
 from benchpy.syntax.case import Case
@@ -20,68 +27,67 @@ class Attempt:
     case: Case
     worker: Worker
     target: Target
-    # What the worker needs to know of the case.
-    request: dict[str, Any]
+    request: CaseRequest
     timeout: float
-    # The run's other workers. Their idle threads would spin on the cores that a timing needs.
-    rivals: Sequence[Worker]
+    # They are paused during a timed case, or their idle threads would spin on its cores.
+    other_workers: Sequence[Worker]
     verdict: Verdict = field(default_factory=lambda: Verdict(result.EXECUTED))
     samples: list[float] = field(default_factory=list)
     timed_seconds: float = 0.0
     elapsed: float = 0.0
+    # Set if the worker crashed or hung.
     loss: WorkerLost | None = None
-    reply: dict[str, Any] = field(default_factory=dict)
-    # The request that takes samples.
-    sampling: str = "sample"
+    latest_reply: Progress | None = None
+    sampling: type[TakeSamples] = TakeSamples
 
     def start(self) -> None:
         measurement = self.case.settings.measurement
-        self.ask("start", case=self.request, mode=measurement.mode, timed=measurement.times)
+        self.ask(Start(self.request, measurement.mode, measurement.times))
 
     def wants_samples(self, budget: Budget) -> bool:
         unfinished = self.timed_seconds < budget.seconds or len(self.samples) < budget.least
-        return self.verdict.is_sound and unfinished
+        return self.verdict.can_be_timed and unfinished
 
     def take_turn(self, seconds: float, budget: Budget) -> list[float]:
         """Return the new samples: one at least, unless the kernel fails."""
-        reply = self.ask(
-            self.sampling,
-            seconds=seconds,
+        request = self.sampling(
+            seconds,
             most=budget.most - len(self.samples),
             warm_up=budget.warms_up and (not self.samples or self.worker.is_paused),
             batches=budget.batches and not self.samples,
         )
-        samples: list[float] = reply.get("samples", [])
+        samples = self.ask(request, seconds).samples
         self.samples += samples
         self.timed_seconds += max(seconds, sum(samples) / 1000)
         return samples
 
     def finish(self) -> None:
-        if self.verdict.is_sound:
-            self.ask("finish")
+        if self.verdict.can_be_timed:
+            self.ask(Finish())
 
     def result(self, device: str = "") -> Result:
-        timing = Timing.of(self.samples) if self.samples and self.verdict.is_sound else None
+        timing = Timing.of(self.samples) if self.samples and self.verdict.can_be_timed else None
         return Result(self.case, self.target, self.verdict, timing, self.elapsed * 1000, device)
 
-    def ask(self, method: str, /, **arguments: Any) -> dict[str, Any]:
+    def ask(self, request: Request[Progress], extra_seconds: float = 0) -> Progress:
+        """A worker that crashes or hangs gives a failed verdict."""
         if self.case.settings.measurement.times:
-            for rival in self.rivals:
-                rival.pause()
-        start, reply = perf_counter(), {}
+            for worker in self.other_workers:
+                worker.pause()
+        start = perf_counter()
         try:
-            reply = self.worker.ask(method, self.timeout + arguments.get("seconds", 0), **arguments)
-            self.verdict = Verdict.from_fields(reply["verdict"])
+            reply = self.worker.ask(request, self.timeout + extra_seconds)
         except WorkerLost as error:
             reason = result.with_fill(str(error), error.data_set[0] if error.data_set else "")
-            self.verdict = Verdict(result.FAILED, reason, self.verdict.impl, details=error.fault)
+            reply = Progress(Verdict(result.FAILED, reason, self.verdict.impl, details=error.fault))
             self.loss = error
         self.elapsed += perf_counter() - start
-        self.reply = reply
+        self.verdict, self.latest_reply = reply.verdict, reply
         return reply
 
 
 def take_turns(attempts: Sequence[Attempt], budget: Budget) -> None:
+    """Time several back ends alternately, each in at least two turns."""
     turn = min(budget.seconds / (2 if attempts[1:] else 1) or _LONGEST_TURN, _LONGEST_TURN)
     while waiting := [each for each in attempts if each.wants_samples(budget)]:
         for attempt in waiting:

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from benchpy.devices import machine
+from benchpy.harness.process.messages import MeasureMachine
 from benchpy.harness.process.supervisor import Worker
 
 _LONGEST_MEASUREMENT = 120.0
@@ -18,5 +19,5 @@ class Peaks(NamedTuple):
 
 def measured_peaks(worker: Worker) -> Peaks:
     nbytes = min(_BEYOND_CACHES, machine.free_memory() // 4)
-    peak = worker.ask("measure_machine", _LONGEST_MEASUREMENT, copy_bytes=[nbytes])
-    return Peaks(peak["gflops"], peak["gbps"][0], nbytes)
+    peak = worker.ask(MeasureMachine([nbytes]), _LONGEST_MEASUREMENT)
+    return Peaks(peak.gflops, peak.gbps[0], nbytes)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import product
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import Any, Self
+from typing import Self
 from zlib import crc32
 
 from benchpy.devices import machine
@@ -14,20 +14,21 @@ from benchpy.drivers.base.skipping import skip_reason
 from benchpy.errors import InputError, quoted
 from benchpy.grammar.options import option_words
 from benchpy.harness.attempt import Attempt, take_turns
+from benchpy.harness.process.messages import CaseRequest, DumpInputs, FindGpu, Gpu
 from benchpy.harness.process.supervisor import Worker, WorkerLost
-from benchpy.harness.timing.loop import Budget
+from benchpy.harness.timing.budget import Budget
 from benchpy.results import result
 from benchpy.results.result import Result, Target, Verdict
 from benchpy.syntax.case import Case
 from benchpy.syntax.settings import RunOptions, gpu_index
 
-# Asking how much is free takes longer than a case this small.
+# Asking how much memory is free takes longer than running a case this small.
 _ALWAYS_FITS = 32 << 20
 _LONGEST_GPU_START = 120.0
 
 
 class Runner:
-    """A context manager that owns the workers. Entering it finds a back end that cannot load."""
+    """A context manager that owns the workers. Entering raises if a back end cannot load."""
 
     def __init__(
         self, options: RunOptions, only_lists: bool = False, engines: Collection[str] = ()
@@ -70,7 +71,7 @@ class Runner:
             if attempt.loss and not attempt.worker.is_fresh:
                 attempt = attempts[number] = _rerun_alone(attempt)
             attempt.worker.is_fresh = False
-            if attempt.loss and attempt.loss.data_set and attempt.request["dump"]:
+            if attempt.loss and attempt.loss.data_set and attempt.request.dump:
                 _dump_inputs(attempt, *attempt.loss.data_set)
         device = self._gpus.get(case.settings.globals.engine, "")
         return [attempt.result(device) for attempt in attempts]
@@ -86,7 +87,7 @@ class Runner:
                 target,
                 self._request(case, target, dump),
                 timeout,
-                rivals=[each for each in self._workers if each is not worker],
+                other_workers=[each for each in self._workers if each is not worker],
             )
             for worker, target in zip(self._workers, self.targets, strict=True)
         ]
@@ -99,33 +100,32 @@ class Runner:
             seed=self._options.seed,
             fill=self._options.fill,
         )
-        isa = worker.isa if self._only_lists else worker.greeting()["isa"]
+        isa = worker.isa if self._only_lists else worker.greeting().isa
         return Target(worker.backend, worker.threads, isa, tuple(option_words(chosen)))
 
     def _require_gpus(self) -> None:
         for engine, worker in product(sorted(set(self._engines) - {"cpu"}), self._workers):
             try:
-                reply = worker.ask("find_gpu", _LONGEST_GPU_START, index=gpu_index(engine))
+                gpu = worker.ask(FindGpu(gpu_index(engine)), _LONGEST_GPU_START)
             except WorkerLost as error:
-                reply = {"error": str(error)}
-            if "error" in reply:
-                raise InputError(f"--engine={engine} --backend={worker.backend}: {reply['error']}")
-            self._gpus[engine] = reply["name"]
+                gpu = Gpu(error=str(error))
+            if gpu.error is not None:
+                raise InputError(f"--engine={engine} --backend={worker.backend}: {gpu.error}")
+            self._gpus[engine] = gpu.name
 
-    def _request(self, case: Case, target: Target, dump: str) -> dict[str, Any]:
-        """What a worker needs to know of a case."""
+    def _request(self, case: Case, target: Target, dump: str) -> CaseRequest:
         # Numbers alone would clash between back ends, and between runs that share the folder.
         digest = crc32(" ".join([*target.words, *case.words]).encode())
         name = f"{case.number}_{case.problem.driver}_{digest:08x}.npz"
-        return {
-            "words": case.problem.words(),
-            "seed": self._options.seed,
-            "fills": self._options.fills,
-            "impl_filter": case.settings.impl_filter(),
-            "engine": case.settings.globals.engine,
-            "cold_cache": str(case.settings.globals.cold_cache),
-            "dump": dump and str(Path(dump, name)),
-        }
+        return CaseRequest(
+            words=case.problem.words(),
+            seed=self._options.seed,
+            fills=self._options.fills,
+            impl_filter=case.settings.impl_filter(),
+            engine=case.settings.globals.engine,
+            cold_cache=str(case.settings.globals.cold_cache),
+            dump=dump and str(Path(dump, name)),
+        )
 
     def verdict_without_running(self, case: Case) -> Verdict | None:
         measurement, settings, _ = case.settings
@@ -155,19 +155,19 @@ def _run_together(case: Case, attempts: list[Attempt]) -> None:
 
 
 def _rerun_alone(lost: Attempt) -> Attempt:
-    """Heap damage often kills the next case instead, so only a fresh worker can convict."""
+    """Run a case again in a fresh worker: an earlier case may have damaged the old one's heap."""
     again = replace(lost, verdict=Verdict(result.EXECUTED), samples=[], timed_seconds=0, loss=None)
     _run_together(lost.case, [again])
-    if again.verdict.is_sound:
+    if again.verdict.can_be_timed:
         warning = f"warning: {lost.verdict.reason} after earlier cases, but not when run alone"
         again.verdict = replace(again.verdict, details=warning)
     return again
 
 
 def _dump_inputs(lost: Attempt, fill: str, number: int) -> None:
-    request = {"case": lost.request, "fill": fill, "number": number}
+    request = DumpInputs(lost.request, fill, number)
     try:
-        note = lost.worker.ask("dump_inputs", _default_timeout(lost.case), **request)["note"]
+        note = lost.worker.ask(request, _default_timeout(lost.case)).note
     except WorkerLost as error:
         note = f"--dump: {error}"
     lost.verdict = lost.verdict.with_details(note)

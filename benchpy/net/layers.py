@@ -15,8 +15,8 @@ from benchpy.tensors.spec import Role, TensorSpec
 
 class Layer(NamedTuple):
     problem: Problem
-    # Whether it takes its input in the layout in which that comes, because it names none.
-    follows: bool
+    # Whether it names no layout, and so takes its input in whatever layout that has.
+    takes_any_layout: bool
     # Its file and line.
     place: str = ""
 
@@ -68,16 +68,16 @@ def passes(layers: Sequence[Layer]) -> list[Pass]:
 def require_chain(layers: Sequence[Layer]) -> None:
     """Raise InputError unless each layer can take the output of the one before it."""
     for layer in layers:
-        if objection := _why_no_layer(layer.problem):
-            raise InputError(f"{layer} cannot be a layer: {objection}")
-    for giver, taker in pairwise(layers):
-        given, taken = giver.spec("dst"), taker.spec("src")
+        if reason := _why_no_layer(layer.problem):
+            raise InputError(f"{layer} cannot be a layer: {reason}")
+    for first, second in pairwise(layers):
+        given, taken = first.spec("dst"), second.spec("src")
         if not _reshapes(given.shape, taken.shape):
             sizes = [Dimensions(each.shape) for each in (given, taken)]
-            raise InputError(f"{giver} gives {sizes[0]}, but {taker} takes {sizes[1]}")
+            raise InputError(f"{first} gives {sizes[0]}, but {second} takes {sizes[1]}")
         if given.dtype != taken.dtype:
             raise InputError(
-                f"{giver} gives {given.dtype}, but {taker} takes {taken.dtype}; "
+                f"{first} gives {given.dtype}, but {second} takes {taken.dtype}; "
                 "put a --reorder between them"
             )
 
@@ -96,6 +96,6 @@ def _why_no_layer(problem: Problem) -> str:
 
 
 def _reshapes(given: tuple[int, ...], taken: tuple[int, ...]) -> bool:
-    """Whether they are the same, or the second is the first with each image as one row."""
+    """Whether the shapes are equal, or the second flattens each image of the first into a row."""
     is_flat = taken[:2] == (given[0], prod(given[1:])) and prod(taken[2:]) == 1
     return given == taken or is_flat

@@ -18,7 +18,7 @@ from benchpy.syntax.reader import Group
 MOST_LAYERS = 1000
 
 _MODES = ("", "C", "P", "CP", "F", "S", "L")
-# They choose among separate problems, or prepare each call on its own.
+# These options choose among separate problems, or prepare each call on its own.
 _REFUSED = ("fill", "shard", "engine", "cold-cache", "match", "start", "repeats-per-prb")
 
 
@@ -83,7 +83,7 @@ def _problem(group: Group) -> Problem:
 
 
 def _resized(problems: list[Problem], word: str) -> list[Problem]:
-    """Also those of the drivers that have no --mb."""
+    """Set the batch size of every layer, also where the driver has no --mb."""
     try:
         size = integer(1).read(word.partition("=")[2])
     except InputError as error:
@@ -94,5 +94,5 @@ def _resized(problems: list[Problem], word: str) -> list[Problem]:
 def _layer(problem: Problem, group: Group, overrides: set[str]) -> Layer:
     given = group.alternatives.keys() | overrides & options_of(group.driver).keys()
     src = problem.tensors().get("src")
-    follows = bool(src and src.layout) and not given & {"tag", "stag"}
-    return Layer(problem, follows, f"{group.word.file}:{group.word.line}")
+    takes_any_layout = bool(src and src.layout) and not given & {"tag", "stag"}
+    return Layer(problem, takes_any_layout, f"{group.word.file}:{group.word.line}")

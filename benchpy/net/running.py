@@ -6,8 +6,9 @@ from dataclasses import dataclass, field, replace
 from benchpy.devices import machine
 from benchpy.drivers.base.sizes import memory_needed
 from benchpy.harness.attempt import Attempt, take_turns
+from benchpy.harness.process.messages import AddPass, FinishPass, StartNet, TakeNetSamples
 from benchpy.harness.runner import Runner
-from benchpy.harness.timing.loop import Budget
+from benchpy.harness.timing.budget import Budget
 from benchpy.net.reading import Net
 from benchpy.results import result
 from benchpy.results.result import Result, Verdict
@@ -31,11 +32,11 @@ class NetRun:
 
     def __post_init__(self) -> None:
         timeout = sum(each.timeout for each in self.passes)
-        self.step = replace(self.passes[0], timeout=timeout, samples=[], sampling="net.sample")
+        self.step = replace(self.passes[0], timeout=timeout, samples=[], sampling=TakeNetSamples)
 
     @property
-    def is_sound(self) -> bool:
-        return all(each.verdict.is_sound for each in (self.step, *self.passes))
+    def can_be_timed(self) -> bool:
+        return all(each.verdict.can_be_timed for each in (self.step, *self.passes))
 
 
 def new_runs(net: Net, runner: Runner) -> list[NetRun]:
@@ -44,43 +45,43 @@ def new_runs(net: Net, runner: Runner) -> list[NetRun]:
 
 
 def run_net(net: Net, runs: list[NetRun], runner: Runner, begin: Callable[[Case], None]) -> None:
-    """`begin` is told of each pass as its turn comes."""
+    """`begin` is called before each pass."""
     measurement = net.cases[0].settings.measurement
-    layers = [(each.problem.words(), each.follows) for each in net.layers]
+    layers = [(each.problem.words(), each.takes_any_layout) for each in net.layers]
     for run in runs:
         if refusal := _refusal(net, run.step, len(runs)):
             for attempt in run.passes:
                 attempt.verdict = refusal
         else:
             seed = net.job.options.seed
-            run.step.ask("net.start", layers=layers, seed=seed, checks=measurement.checks)
-    runnable = [run for run in runs if run.is_sound]
+            run.step.ask(StartNet(layers, seed, measurement.checks))
+    runnable = [run for run in runs if run.can_be_timed]
     for number, case in enumerate(net.cases):
         begin(case)
         for run in runnable:
             _add(run, run.passes[number], runner.verdict_without_running(case))
     if measurement.times:
         budget = _BRIEF_BUDGET if measurement.is_brief else Budget.of(measurement)
-        timed = [run for run in runs if run.is_sound]
+        timed = [run for run in runs if run.can_be_timed]
         take_turns([run.step for run in timed], budget)
         for run in timed:
             _finish(run)
 
 
 def results_of(runs: list[NetRun]) -> list[list[Result]]:
-    """For each pass that has had its turn, one for each back end."""
+    """For each pass that has run, one result for each back end."""
     by_pass = zip(*(run.passes for run in runs), strict=True)
     return [[attempt.result() for attempt in each] for each in by_pass if all(map(_is_done, each))]
 
 
 def _is_done(attempt: Attempt) -> bool:
-    return bool(attempt.elapsed) or not attempt.verdict.is_sound
+    return bool(attempt.elapsed) or not attempt.verdict.can_be_timed
 
 
 def _refusal(net: Net, step: Attempt, backends: int) -> Verdict | None:
     if net.job.only_lists:
         return Verdict(result.LISTED)
-    if not step.worker.greeting().get("runs_nets"):
+    if not step.worker.greeting().runs_nets:
         return Verdict(result.SKIPPED, "Unknown to this benchpy: net")
     # Every back end holds each tensor, and perhaps a reordered copy. One check runs at a time.
     held = sum(
@@ -99,22 +100,23 @@ def _add(run: NetRun, attempt: Attempt, refusal: Verdict | None) -> None:
     if refusal or not run.goes_on:
         attempt.verdict, run.goes_on = refusal or _AFTER_A_STOP, False
         return
-    reply = attempt.ask("net.add", case=attempt.request)
-    run.goes_on = reply.get("goes_on", False)
-    run.calls += reply.get("calls", [])
+    reply = attempt.ask(AddPass(attempt.request))
+    run.goes_on = reply.goes_on
+    run.calls += reply.calls
 
 
 def _finish(run: NetRun) -> None:
-    if "pass" in run.step.reply:  # It raised an exception. A crash leaves no such word.
-        run.passes[run.step.reply["pass"]].verdict = run.step.verdict
+    # After an exception the worker says which pass raised it. After a crash nobody knows.
+    if (reply := run.step.latest_reply) and reply.pass_ is not None:
+        run.passes[reply.pass_].verdict = run.step.verdict
         return
     for number, attempt in enumerate(run.passes):
-        if not run.step.verdict.is_sound:
+        if not run.step.verdict.can_be_timed:
             reason = f"while the step was timed: {run.step.verdict.reason}"
             attempt.verdict = replace(run.step.verdict, reason=reason, impl=attempt.verdict.impl)
             continue
-        reply = attempt.ask("net.finish", number=number, case=attempt.request)
-        attempt.samples = reply.get("samples", [])
-        run.reorder_ms += reply.get("reorder_ms", 0)
+        reply = attempt.ask(FinishPass(number, attempt.request))
+        attempt.samples = reply.samples
+        run.reorder_ms += reply.reorder_ms
         if attempt.loss:
             run.step.verdict = attempt.verdict

@@ -1,81 +1,73 @@
-"""The requests about a net that a worker answers: `start`, `add` for each pass, and if all are
-sound and timed, any number of `sample` and a `finish` for each pass."""
+"""How a worker answers the requests about a net."""
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from benchpy.backends.protocol import Backend
-from benchpy.harness.check.context import Limits
-from benchpy.harness.check.trial import Note
-from benchpy.harness.timing.loop import Stopwatch
+from benchpy.harness.check.checker import Checker, Note
+from benchpy.harness.check.context import Resources
+from benchpy.harness.process.messages import AddPass, FinishPass, Progress, StartNet, TakeNetSamples
+from benchpy.harness.timing.loop import TimingLoop
 from benchpy.net.chain import Chain
 from benchpy.net.layers import Layer
-from benchpy.net.link import Link
 from benchpy.results.result import EXECUTED, FAILED, Verdict
 from benchpy.syntax.job import read_problem
 
-Reply = dict[str, Any]
-
 
 class NetService:
-    def __init__(self, backend: Backend, threads: int, isa: str, note: Note) -> None:
-        self._backend, self._threads, self._isa, self._note = backend, threads, isa, note
+    def __init__(self, backend: Backend, resources: Resources, note: Note) -> None:
+        self._backend, self._resources, self._note = backend, resources, note
 
-    def start(self, layers: list[tuple[list[str], bool]], seed: int, checks: bool) -> Reply:
-        read = [Layer(read_problem(words), follows) for words, follows in layers]
-        self._chain = Chain(self._backend, read, seed, checks, self._note)
-        self._stopwatch = Stopwatch(self._chain.run)
-        return {"verdict": vars(Verdict(EXECUTED))}
+    def start(self, request: StartNet) -> Progress:
+        layers = [Layer(read_problem(words), any_layout) for words, any_layout in request.layers]
+        self._chain = Chain(self._backend, layers, request.seed, request.checks, self._note)
+        self._loop: TimingLoop | None = None
+        return Progress(Verdict(EXECUTED))
 
-    def add(self, case: dict[str, Any]) -> Reply:
-        chain, (option, names) = self._chain, case["impl_filter"]
-        goes_on = chain.add(Limits(self._threads, self._isa, option, tuple(names)))
-        if chain.culprit:
-            verdict = _failure(*chain.culprit, case["dump"])
-            return {"verdict": vars(verdict), "goes_on": goes_on}
-        calls = [str(chain.links[number].problem) for number in chain.spans[-1][0]]
-        return {"verdict": vars(self._verdict(-1)), "goes_on": True, "calls": calls}
+    def add_pass(self, request: AddPass) -> Progress:
+        chain = self._chain
+        goes_on = chain.add(self._resources.for_case(request.case))
+        if chain.failure:
+            return Progress(_failure(*chain.failure, request.case.dump), goes_on=goes_on)
+        calls = [str(chain.calls[number].checker.problem) for number in chain.added[-1].numbers]
+        return Progress(self._verdict(-1), goes_on=True, calls=calls)
 
-    def sample(self, seconds: float, most: int, warm_up: bool, batches: bool) -> Reply:
+    def take_samples(self, request: TakeNetSamples) -> Progress:
+        chain = self._chain
+        plans = [call.prepared.plan for call in chain.calls]
+        loop = self._loop = self._loop or TimingLoop(self._resources.device, plans)
         try:
-            if warm_up:
-                self._stopwatch.warm_up(batches)
-                self._chain.steps.pop()
-            samples = self._stopwatch.sample(seconds, most)
-        except (Exception, SystemExit):
-            assert self._chain.culprit
-            place = self._chain.links.index(self._chain.culprit[0])
-            number = next(n for n, (span, _) in enumerate(self._chain.spans) if place in span)
-            return {"verdict": vars(_failure(*self._chain.culprit, "")), "pass": number}
-        return {"verdict": vars(Verdict(EXECUTED)), "samples": samples}
+            if request.warm_up:
+                loop.warm_up(request.batches)
+            return Progress(Verdict(EXECUTED), loop.sample(request.seconds, request.most))
+        except (Exception, SystemExit) as error:
+            number = next(n for n, each in enumerate(chain.added) if loop.current in each.numbers)
+            return Progress(_failure(chain.calls[loop.current].checker, error, ""), pass_=number)
 
-    def finish(self, number: int, case: dict[str, Any]) -> Reply:
-        """The milliseconds of a pass in each step, and the least that its reorders took."""
-        span, own = self._chain.spans[number]
-        for link in self._chain.links[span.start : span.stop]:
+    def finish_pass(self, request: FinishPass) -> Progress:
+        assert self._loop
+        numbers, own = self._chain.added[request.number]
+        for call in self._chain.calls[numbers.start : numbers.stop]:
             try:
-                link.finish_timing()
+                call.finish_timing()
             except (Exception, SystemExit) as error:
-                return {"verdict": vars(_failure(link, error, case["dump"]))}
-        whole, kernel = (
-            [(clock[stop] - clock[start]) * 1000 for clock in self._chain.steps]
-            for start, stop in ((span.start, span.stop), (own, own + 1))
-        )
-        reorders = min(each - part for each, part in zip(whole, kernel, strict=True))
-        return {"verdict": vars(self._verdict(number)), "samples": whole, "reorder_ms": reorders}
+                return Progress(_failure(call.checker, error, request.case.dump))
+        laps = self._loop.laps
+        samples = [sum(each[numbers.start : numbers.stop]) * 1000 for each in laps]
+        reorder_ms = min(ms - each[own] * 1000 for ms, each in zip(samples, laps, strict=True))
+        return Progress(self._verdict(request.number), samples, reorder_ms=reorder_ms)
 
     def _verdict(self, number: int) -> Verdict:
-        span, own = self._chain.spans[number]
-        verdict = self._chain.links[own].verdict()
-        if len(span) == 1:
+        numbers, own = self._chain.added[number]
+        verdict = self._chain.calls[own].checker.verdict()
+        if len(numbers) == 1:
             return verdict
         return replace(verdict, impl=verdict.impl.removesuffix("+reorder") + "+reorder")
 
 
-def _failure(link: Link, error: BaseException, dump: str) -> Verdict:
-    verdict = link.failure(error)
+def _failure(checker: Checker, error: BaseException, dump: str) -> Verdict:
+    verdict = checker.failure(error)
     if verdict.status != FAILED:
         return verdict
-    verdict = verdict.with_details(f"in the call {link.problem}")
-    return verdict.with_details(link.dump(Path(dump))) if dump else verdict
+    verdict = verdict.with_details(f"in the call {checker.problem}")
+    return verdict.with_details(checker.dump(Path(dump))) if dump else verdict

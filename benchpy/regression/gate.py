@@ -10,7 +10,7 @@ from time import monotonic
 from benchpy.errors import InputError
 from benchpy.harness.attempt import Attempt
 from benchpy.harness.runner import Runner
-from benchpy.harness.timing.loop import Budget
+from benchpy.harness.timing.budget import Budget
 from benchpy.regression import statistics
 from benchpy.reports import text
 from benchpy.results.outcome import INCONCLUSIVE, Comparison, Outcome, Side, by_status
@@ -151,11 +151,11 @@ def _play_round(contest: _Contest, runner: Runner, is_swapped: bool) -> None:
     pairs = _alternate(attempts)
     if is_swapped:
         attempts, pairs = attempts[::-1], [(second, first) for first, second in pairs]
-    if all(each.verdict.is_sound for each in attempts):
+    if all(each.verdict.can_be_timed for each in attempts):
         contest.rounds.append(pairs)
     else:
         baseline, candidate = (
-            result if attempt.verdict.is_sound else replace(result, verdict=attempt.verdict)
+            result if attempt.verdict.can_be_timed else replace(result, verdict=attempt.verdict)
             for result, attempt in zip(checked, attempts, strict=True)
         )
         contest.results = baseline, candidate
@@ -165,7 +165,7 @@ def _alternate(attempts: Sequence[Attempt]) -> list[tuple[float, float]]:
     """The least time of each side in blocks of four turns, ABBA, which cancels a steady drift."""
 
     def turn(attempt: Attempt, seconds: float, budget: Budget) -> list[float]:
-        return attempt.take_turn(seconds, budget) if attempt.verdict.is_sound else []
+        return attempt.take_turn(seconds, budget) if attempt.verdict.can_be_timed else []
 
     for attempt in attempts:
         turn(attempt, 0, _WARMING_UP)

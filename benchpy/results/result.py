@@ -1,9 +1,9 @@
 """What a run yields: one record per case and back end, which feeds every report."""
 
 import shlex
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from statistics import fmean, quantiles
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 from benchpy.drivers.base.sizes import bytes_moved
 
@@ -42,14 +42,9 @@ class Verdict:
     # Seconds per phase, under benchdnn's names.
     phases: dict[str, float] = field(default_factory=dict)
 
-    @classmethod
-    def from_fields(cls, given: dict[str, Any]) -> Self:
-        """The worker of a later benchpy may send more of them."""
-        return cls(**{each.name: given[each.name] for each in fields(cls) if each.name in given})
-
     @property
-    def is_sound(self) -> bool:
-        """Whether the kernel is there, and nothing speaks against timing it."""
+    def can_be_timed(self) -> bool:
+        """Whether the back end has a kernel for the case, and no check has failed it."""
         return self.status not in (FAILED, SKIPPED, LISTED)
 
     def with_details(self, line: str) -> Self:

@@ -11,9 +11,9 @@ from benchpy.backends.onednn.library import Handle, Library
 from benchpy.backends.protocol import Context, Plan
 from benchpy.drivers.base.problem import Problem
 from benchpy.errors import Unsupported
+from benchpy.tensors.bits import address
 from benchpy.tensors.dtypes import DATA_TYPES, Array, is_integer
 from benchpy.tensors.layout import Layout
-from benchpy.tensors.memory import address
 from benchpy.tensors.spec import Kind, TensorSpec
 
 FORWARD_TRAINING, FORWARD_INFERENCE, BACKWARD, BACKWARD_DATA = 64, 96, 128, 160

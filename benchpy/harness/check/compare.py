@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from benchpy.numerics.expectation import Expectation
+from benchpy.tensors.bits import JUNK, POISON
 from benchpy.tensors.dtypes import Array
-from benchpy.tensors.memory import JUNK, POISON
 
 MOST_SHOWN = 10
 _PRESETS = [0x01010101 * byte for byte in (POISON, JUNK)]

@@ -1,28 +1,39 @@
 """The memory of one plan: handed to the back end, then inspected for damage."""
 
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from benchpy.backends.protocol import Tensor
+from benchpy.devices.device import Buffer, Device, Placement
+from benchpy.devices.host import Host
 from benchpy.drivers.base.problem import Problem
 from benchpy.harness.process.crash_record import Extent
+from benchpy.harness.process.messages import CaseRequest
 from benchpy.numerics.expectation import Tensors
-from benchpy.tensors.dtypes import Array, numpy_type
+from benchpy.tensors.bits import JUNK, is_poison
+from benchpy.tensors.dtypes import DATA_TYPES, Array, numpy_type
 from benchpy.tensors.layout import Layout
-from benchpy.tensors.memory import JUNK, Buffer, Placement, address, is_poison
-from benchpy.tensors.spec import Role
+from benchpy.tensors.spec import Kind, Role
+
+SCRATCH = "scratch"
 
 
-class Limits(NamedTuple):
+class Resources(NamedTuple):
     """What a back end may use."""
 
     threads: int
     isa: str
+    # The option that filters implementations, and the names that it lists.
     impl_option: str = "skip-impl"
     impl_names: tuple[str, ...] = ()
     engine: str = "cpu"
+    device: Device = Host()
+
+    def for_case(self, case: CaseRequest) -> Self:
+        option, names = case.impl_filter
+        return self._replace(impl_option=option, impl_names=tuple(names), engine=case.engine)
 
 
 class Neighbours(NamedTuple):
@@ -35,32 +46,43 @@ class Neighbours(NamedTuple):
 ALONE = Neighbours()
 
 
-class _Input(NamedTuple):
+class Placed(NamedTuple):
+    """A tensor in a buffer of its own."""
+
     name: str
     layout: Layout
+    dtype: str
     buffer: Buffer
-    is_overwritten: bool
+    is_written: bool
+
+    def download(self) -> Tensor:
+        return Tensor(self.layout, self.buffer.download().view(numpy_type(self.dtype)))
+
+    def upload(self, values: Array) -> None:
+        with self.buffer.editing() as data:
+            self.layout.write(data.view(numpy_type(self.dtype)), values)
 
 
 class GuardedContext:
-    """Implements `backends.protocol.Context`."""
+    """Implements `backends.protocol.Context`. The methods after `outputs` are for the harness."""
 
     def __init__(
         self,
         problem: Problem,
         inputs: Tensors,
-        limits: Limits,
+        resources: Resources,
         placement: Placement,
         neighbours: Neighbours = ALONE,
     ) -> None:
-        self.threads, self.isa, self.engine = limits.threads, limits.isa, limits.engine
-        self._specs = problem.tensors()
-        self._values = dict(inputs)
-        self._limits = limits
-        self._placement = placement
+        self.threads, self.isa, self.engine = resources.threads, resources.isa, resources.engine
         self.handover = {} if neighbours.handover is None else neighbours.handover
+        self._specs, self._values = problem.tensors(), dict(inputs)
+        self._resources, self._placement = resources, placement
+        self._shared = neighbours.tensors
+        # What `tensor` has handed out.
         self._tensors = dict(neighbours.tensors)
-        self._inputs: list[_Input] = []
+        self._inputs: list[Placed] = []
+        self._outputs: dict[str, Placed] = {}
         self._buffers: list[tuple[str, Buffer]] = []
 
     def tensor(self, name: str, preferred: Layout | str = "abx") -> Tensor:
@@ -69,27 +91,40 @@ class GuardedContext:
         return self._tensors[name]
 
     def scratch(self, nbytes: int) -> Array:
-        return self._allocate("scratch", nbytes).bytes
+        return self._allocate(SCRATCH, nbytes).bytes
 
     def accepts(self, impl: str) -> bool:
-        named = any(part in impl for part in self._limits.impl_names)
-        return named != self._limits.impl_option.endswith("skip-impl")
+        is_named = any(part in impl for part in self._resources.impl_names)
+        return is_named != self._resources.impl_option.endswith("skip-impl")
 
     def outputs(self) -> Tensors:
-        return {name: tensor.logical() for name, tensor in self._placed_outputs()}
+        return {name: each.download().logical() for name, each in self._placed_outputs()}
 
     def plain_copy(self, name: str) -> Array:
-        """An input once more: C-contiguous and read-only, whatever the problem's layout."""
+        """A further copy of an input: C-contiguous and read-only, whatever the problem's layout."""
         layout = Layout.from_tag("abx", self._specs[name].shape)
-        return self._new_tensor(name, layout, is_filled=True, is_written=False).logical()
+        return _as_given(self._new_tensor(name, layout, is_written=False)).logical()
 
     def extents(self) -> list[Extent]:
-        return [Extent(name, address(each.bytes), each.bytes.size) for name, each in self._buffers]
+        return [Extent(name, each.address, each.bytes.size) for name, each in self._buffers]
 
-    def buffers(self) -> list[tuple[str, Array]]:
-        return [(name, each.bytes) for name, each in self._buffers]
+    def buffers(self) -> list[Buffer]:
+        return [each for _, each in self._buffers]
+
+    def weight_buffers(self) -> list[Buffer]:
+        """The weights and their gradients, and the scratch memory that is already in use.
+
+        Before a plan's first call, that scratch memory can only hold what it packed in advance.
+        """
+        return [
+            each
+            for name, each in self._buffers
+            if (name in self._specs and self._specs[name].kind is Kind.WEIGHTS)
+            or (name == SCRATCH and not is_poison(each.download()))
+        ]
 
     def holds(self, array: Array) -> bool:
+        """Whether an array is a view of one of the tensors."""
         return any(np.may_share_memory(array, each.data) for each in self._tensors.values())
 
     def damage(self) -> Iterator[str]:
@@ -97,7 +132,8 @@ class GuardedContext:
         for name, buffer in self._buffers:
             if buffer.is_overrun():
                 yield f"wrote outside {name}"
-        for name, (layout, data) in self._placed_outputs():
+        for name, placed in self._placed_outputs():
+            layout, data = placed.download()
             if any(slab.any() for slab in layout.padding(data)):
                 yield f"the padding of {name} is not zero"
             if self._specs[name].strides and not is_poison(layout.gaps(data)):
@@ -108,22 +144,34 @@ class GuardedContext:
         self._values |= inputs
         for each in self._inputs:
             if each.name in inputs:
-                self._fill(each)
+                each.upload(inputs[each.name])
+        for name in inputs.keys() & self._shared.keys():
+            self._shared[name].layout.write(self._shared[name].data, inputs[name])
+
+    def drop_shared_values(self) -> None:
+        """Let go of the copies that `refill` was given for tensors of other plans."""
+        self._values |= {name: each.logical() for name, each in self._shared.items()}
 
     def restore_overwritten(self) -> bool:
-        """Fill again what a call both reads and writes; return whether there is any such."""
-        overwritten = [each for each in self._inputs if each.is_overwritten]
+        """Fill again what a call both reads and writes. Return whether there is any such tensor."""
+        overwritten = [each for each in self._inputs if each.is_written]
         for each in overwritten:
-            self._fill(each)
+            each.upload(self._values[each.name])
         return bool(overwritten)
 
-    def spoil_outputs(self) -> None:
-        for name, (layout, data) in self._placed_outputs():
+    def fill_outputs_with_junk(self) -> None:
+        """A kernel that leaves an element unwritten, or reads it first, is then wrong there."""
+        for name, placed in self._placed_outputs():
             if self._specs[name].role is Role.OUTPUT and not self._specs[name].overwrites:
-                layout.view(data)[...] = np.full(data.itemsize, JUNK, np.uint8).view(data.dtype)[0]
+                dtype = numpy_type(placed.dtype)
+                with placed.buffer.editing() as data:
+                    junk = np.full(dtype.itemsize, JUNK, np.uint8).view(dtype)[0]
+                    placed.layout.view(data.view(dtype))[...] = junk
 
-    def _placed_outputs(self) -> Iterator[tuple[str, Tensor]]:
-        return (each for each in self._tensors.items() if self._specs[each[0]].role.is_written)
+    def _placed_outputs(self) -> Iterator[tuple[str, Placed]]:
+        for name, spec in self._specs.items():
+            if spec.role.is_written and name in self._tensors:
+                yield name, self._outputs[spec.overwrites or name]
 
     def _place(self, name: str, preferred: Layout | str) -> Tensor:
         spec = self._specs[name]
@@ -133,35 +181,38 @@ class GuardedContext:
         if isinstance(layout, str):
             layout = Layout.from_tag(layout, spec.shape)
         in_place = any(other.overwrites == name for other in self._specs.values())
-        return self._new_tensor(name, layout, spec.role.is_filled, spec.role.is_written or in_place)
+        placed = self._new_tensor(name, layout, is_written=spec.role.is_written or in_place)
+        if placed.is_written:
+            self._outputs[name] = placed
+        return _as_given(placed)
 
-    def _new_tensor(self, name: str, layout: Layout, is_filled: bool, is_written: bool) -> Tensor:
-        dtype = numpy_type(self._specs[name].dtype)
-        buffer = self._allocate(name, layout.size * dtype.itemsize)
-        if is_filled:
-            self._inputs.append(_Input(name, layout, buffer, is_written))
-            self._fill(self._inputs[-1])
-        data = buffer.bytes.view(dtype)
-        data.flags.writeable = is_written
-        return Tensor(layout, data)
-
-    def _fill(self, given: _Input) -> None:
-        # Protecting part of a mapping would split its huge pages.
-        is_frozen = not given.is_overwritten and self._placement is not Placement.TIMING
-        if is_frozen:
-            given.buffer.thaw()
-        data = given.buffer.bytes.view(numpy_type(self._specs[given.name].dtype))
-        given.layout.write(data, self._values[given.name])
-        if is_frozen:
-            given.buffer.freeze()
+    def _new_tensor(self, name: str, layout: Layout, is_written: bool) -> Placed:
+        spec = self._specs[name]
+        buffer = self._allocate(name, DATA_TYPES[spec.dtype].nbytes(layout.size))
+        placed = Placed(name, layout, spec.dtype, buffer, is_written)
+        if spec.role.is_filled:
+            self._inputs.append(placed)
+            placed.upload(self._values[name])
+        # A timed plan's inputs stay writable: protecting part of a mapping splits its huge pages.
+        if not is_written and self._placement is not Placement.TIMING:
+            buffer.make_read_only()
+        return placed
 
     def _allocate(self, name: str, nbytes: int) -> Buffer:
-        self._buffers.append((name, Buffer(nbytes, self._placement)))
-        return self._buffers[-1][1]
+        buffer = self._resources.device.allocate(nbytes, self._placement)
+        self._buffers.append((name, buffer))
+        return buffer
+
+
+def _as_given(placed: Placed) -> Tensor:
+    """The tensor as a kernel gets it."""
+    data = placed.buffer.bytes.view(numpy_type(placed.dtype))
+    data.flags.writeable = placed.is_written
+    return Tensor(placed.layout, data)
 
 
 class PlainInputs(Mapping[str, Array]):
-    """The `inputs` of a `prepare`. Each is placed, and so guarded, when it is first asked for."""
+    """The `inputs` of a `prepare`. Each gets its guarded buffer when it is first asked for."""
 
     def __init__(self, context: GuardedContext, names: list[str]) -> None:
         self._context = context

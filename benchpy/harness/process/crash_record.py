@@ -6,8 +6,8 @@ import os
 from contextlib import suppress
 from typing import Any, NamedTuple, Self
 
+from benchpy.devices.device import GUARD_BYTES
 from benchpy.kernels.isa import runtime
-from benchpy.tensors.memory import GUARD_BYTES
 
 _ADDRESS_BYTES, _SIZE = 8, 1 << 20
 _MOST_BUFFERS = 4096

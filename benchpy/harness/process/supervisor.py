@@ -1,6 +1,5 @@
 """Starting, watching and ending one worker."""
 
-import json
 import os
 import select
 import shutil
@@ -9,11 +8,11 @@ import subprocess
 import sys
 from contextlib import suppress
 from time import monotonic
-from typing import Any
 
 from benchpy.errors import InputError, quoted
-from benchpy.harness import PROTOCOL
+from benchpy.harness.process import messages
 from benchpy.harness.process.crash_record import CrashRecord
+from benchpy.harness.process.messages import PROTOCOL, Greeting, Request, T
 
 # A user's file may compile its kernel when it is imported.
 _LONGEST_START = 300.0
@@ -40,11 +39,11 @@ class Worker:
 
     def __init__(self, backend: str, threads: int, isa: str = "") -> None:
         self.backend, self.threads, self.isa = backend, threads, isa
-        # Whether the process has yet to finish a request, so nothing can have damaged it.
+        # True until the process has run a case. Before that, no kernel can have damaged it.
         self.is_fresh = True
         self.is_paused = False
         self._process: subprocess.Popen[bytes] | None = None
-        self._greeting: dict[str, Any] = {}
+        self._greeting: Greeting | None = None
 
     def launch(self) -> None:
         """Start the process without waiting for it."""
@@ -66,39 +65,41 @@ class Worker:
         except OSError as error:
             self._crash_record.close()
             raise InputError(f"--backend={self.backend}: {error.strerror}") from error
-        self.is_fresh, self.is_paused, self._greeting = True, False, {}
+        self.is_fresh, self.is_paused, self._greeting = True, False, None
 
-    def greeting(self) -> dict[str, Any]:
+    def greeting(self) -> Greeting:
         """What the worker says once its back end is loaded. Raises InputError if it cannot be."""
         if not self._process:
             self.launch()
         if not self._greeting:
             try:
-                greeting = self._receive(_LONGEST_START)
+                greeting = self._receive(Greeting, _LONGEST_START)
             except WorkerLost as error:
-                hint = "; is it a Python with benchpy installed?" * self.backend.startswith(_OTHER)
+                is_other = self.backend.startswith(_OTHER)
+                hint = "; is it a Python with benchpy installed?" if is_other else ""
                 raise InputError(
                     f"--backend={self.backend}: while loading, {error}{hint}"
                 ) from None
-            if "error" in greeting or greeting.get("protocol") != PROTOCOL:
+            if greeting.error or greeting.protocol != PROTOCOL:
                 self.close()
                 mismatch = (
                     f"--backend={self.backend}: its benchpy is too old or too new for this one"
                 )
-                raise InputError(greeting.get("error", mismatch))
+                raise InputError(greeting.error or mismatch)
             self._greeting = greeting
         return self._greeting
 
-    def ask(self, method: str, timeout: float, **arguments: Any) -> dict[str, Any]:
+    def ask(self, request: Request[T], timeout: float) -> T:
         try:
             self.greeting()
         except InputError as error:
             raise WorkerLost(str(error)) from None
         assert self._process and self._process.stdin
         self._set_paused(False)
-        with suppress(BrokenPipeError):  # The missing reply tells how it died.
-            self._process.stdin.write(json.dumps([method, arguments]).encode() + b"\n")
-        return self._receive(timeout)
+        with suppress(BrokenPipeError):  # `_receive` then finds out how it died.
+            self._process.stdin.write(messages.encoded(request))
+        reply_type: type[T] = request.reply_type
+        return self._receive(reply_type, timeout)
 
     def pause(self) -> None:
         """Stop all its threads until the next request."""
@@ -127,7 +128,7 @@ class Worker:
         error.fault, error.data_set = fault, data_set
         return error
 
-    def _receive(self, timeout: float) -> dict[str, Any]:
+    def _receive(self, kind: type[T], timeout: float) -> T:
         assert self._process and self._process.stdout
         pipe, line = self._process.stdout, b""
         deadline = monotonic() + timeout
@@ -145,9 +146,8 @@ class Worker:
                 raise self._lost()
             if monotonic() >= deadline:
                 raise self._lost(f"timed out after {timeout:.3g} s")
-        with suppress(ValueError):
-            if isinstance(reply := json.loads(line), dict):
-                return reply
+        with suppress(ValueError, TypeError):
+            return messages.read_reply(kind, line)
         raise self._lost(f"it answered {quoted(line.decode(errors='replace').strip())}")
 
 

@@ -1,59 +1,47 @@
-"""Timing calls, and how long to keep at it."""
+"""The timing loop, for a single case and for the step of a net."""
 
 import gc
-from collections.abc import Callable
-from itertools import repeat
+from collections import deque
+from collections.abc import Callable, Sequence
+from itertools import pairwise
 from time import perf_counter
-from typing import NamedTuple, Self
 
-from benchpy.syntax.settings import Measurement
+from benchpy.backends.protocol import Plan
+from benchpy.devices.device import Device
 
 # Reading the clock takes about 50 ns, which is 0.1% of this.
 _SHORTEST_SAMPLE = 50e-6
-_UNLIMITED = 2**62
+_MOST_STEPS_KEPT = 10_000
 
 
-class Budget(NamedTuple):
-    """Sample for `seconds` and at least `least` times, but never more than `most` times."""
+class TimingLoop:
+    """Times a step: one call of each plan, in order. A single case is a step of one plan."""
 
-    seconds: float
-    least: int
-    most: int = _UNLIMITED
-    batches: bool = True
-    warms_up: bool = True
-
-    @classmethod
-    def of(cls, measurement: Measurement) -> Self:
-        if measurement.mode == "S":
-            return cls(0, 1, 1, batches=False, warms_up=False)
-        if count := measurement.fix_times_per_prb:
-            return cls(0, count, count, batches=False)
-        if measurement.is_brief:
-            return cls(0.02, 3)
-        milliseconds = measurement.max_ms_per_prb or (10 if measurement.mode == "F" else 3000)
-        return cls(min(max(milliseconds, 10), 60_000) / 1000, 5)
-
-
-class Stopwatch:
     def __init__(
-        self,
-        run: Callable[[], object],
-        time_calls: Callable[[int], float] | None = None,
-        before_each: Callable[[], None] | None = None,
+        self, device: Device, plans: Sequence[Plan], before_each: Callable[[], None] | None = None
     ) -> None:
-        """With `before_each`, which is not timed, a sample is always one call."""
-        self._run, self._before_each = run, before_each
-        self._time = time_calls or self._time_on_host
-        self._calls = 1
+        """`before_each` is not timed. With it, a sample is always one step."""
+        self._device, self._plans, self._before_each = device, plans, before_each
+        self._runs = [plan.run for plan in plans]
+        self._steps_per_sample = 1
+        # For each recent step, the seconds that each plan took.
+        self.laps: deque[list[float]] = deque(maxlen=_MOST_STEPS_KEPT)
+        self._clock: list[float] = []
+
+    @property
+    def current(self) -> int:
+        """The number of the plan that was running when an exception came."""
+        return min(max(0, len(self._clock) - 1), len(self._plans) - 1)
 
     def warm_up(self, batches: bool) -> None:
-        """Fill the caches, wake the threads, and find how many calls make a sample."""
+        """Fill the caches, wake the threads, and find how many steps make a sample."""
         self._time(1)
-        while batches and not self._before_each and min(self._quick_times()) < _SHORTEST_SAMPLE:
-            self._calls *= 2
+        self.laps.pop()
+        while batches and not self._before_each and self._is_too_short():
+            self._steps_per_sample *= 2
 
     def sample(self, seconds: float, most: int) -> list[float]:
-        """Milliseconds per call: one sample at least, and more until `seconds` have passed."""
+        """Milliseconds per step: one sample at least, and more until `seconds` have passed."""
         samples: list[float] = []
         deadline = perf_counter() + seconds
         gc.disable()
@@ -61,19 +49,32 @@ class Stopwatch:
             while not samples or (len(samples) < most and perf_counter() < deadline):
                 if self._before_each:
                     self._before_each()
-                samples.append(self._time(self._calls) * 1000 / self._calls)
+                samples.append(self._time(self._steps_per_sample) * 1000)
         finally:
             gc.enable()
         return samples
 
-    def _quick_times(self) -> list[float]:
-        """A second try, unless the first was far too long to be a short call held up."""
-        first = self._time(self._calls)
-        return [first] if first > 100 * _SHORTEST_SAMPLE else [first, self._time(self._calls)]
+    def _is_too_short(self) -> bool:
+        """A short sample may have been held up, so it gets a second try unless it was very long."""
+        steps = self._steps_per_sample
+        first = self._time(steps) * steps
+        return first <= 100 * _SHORTEST_SAMPLE and (
+            min(first, self._time(steps) * steps) < _SHORTEST_SAMPLE
+        )
 
-    def _time_on_host(self, calls: int) -> float:
-        run, turns = self._run, repeat(None, calls)
-        start = perf_counter()
-        for _ in turns:
-            run()
-        return perf_counter() - start
+    def _time(self, steps: int) -> float:
+        """The mean seconds of so many steps in a row."""
+        if len(self._plans) == 1:
+            own_clock = self._plans[0].time_calls
+            seconds = (
+                own_clock(steps) if own_clock else self._device.time_calls(self._runs[0], steps)
+            )
+            self.laps.append([seconds / steps])
+            return seconds / steps
+        seconds = 0.0
+        for _ in range(steps):
+            clock = self._clock = []
+            self._device.time_each(self._runs, clock)
+            self.laps.append([end - start for start, end in pairwise(clock)])
+            seconds += clock[-1] - clock[0]
+        return seconds / steps

@@ -9,8 +9,8 @@ import numpy as np
 
 from benchpy.backends.protocol import Context
 from benchpy.kernels import isa as instruction_sets
+from benchpy.tensors.bits import address
 from benchpy.tensors.dtypes import Array
-from benchpy.tensors.memory import address
 
 Call = Callable[[], object]
 # The fields of a C struct: numbers, arrays for pointers, and lists or dicts for inner structs.

@@ -13,8 +13,8 @@ from benchpy.backends.native.common.kernels import (
     task_size,
 )
 from benchpy.backends.protocol import Context
+from benchpy.tensors.bits import address
 from benchpy.tensors.dtypes import Array
-from benchpy.tensors.memory import address
 
 # The ends of a shorter run, which are not streamed, would share too many of its cache lines.
 _SHORTEST_STREAMED_RUN = 1024

@@ -1,0 +1,178 @@
+"""The steps of a check: prepare a plan, run it, compare with the reference, give a verdict.
+
+A single case (`Trial`) and each call of a net are both checked with these.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Set
+from contextlib import contextmanager
+from pathlib import Path
+from time import perf_counter
+from typing import NamedTuple
+
+import numpy as np
+
+from benchpy.backends.protocol import Backend, Plan
+from benchpy.devices.device import Placement
+from benchpy.drivers.base.outputs import expectations
+from benchpy.drivers.base.problem import Problem
+from benchpy.errors import Unsupported, users_traceback
+from benchpy.harness.check import dump
+from benchpy.harness.check.call import CheckFailed, PreparedCall
+from benchpy.harness.check.compare import ErrorTally
+from benchpy.harness.check.context import ALONE, GuardedContext, Neighbours, PlainInputs, Resources
+from benchpy.harness.process.crash_record import Extent
+from benchpy.numerics.data_sets import DataSet
+from benchpy.numerics.expectation import Tensors
+from benchpy.results import result
+from benchpy.results.result import Verdict
+from benchpy.tensors.named_fills import DEFAULT
+
+# Records which data set is in use and where the buffers are, in case the worker crashes.
+Note = Callable[[tuple[str, int] | None, list[Extent]], None]
+
+
+class Data(NamedTuple):
+    """The inputs of one check: those of the `number`-th data set of a fill."""
+
+    inputs: Tensors
+    data_set: DataSet = DataSet()
+    fill: str = DEFAULT
+    number: int = 0
+
+
+class Checker:
+    """One problem on one back end. A step that finds a fault raises; `failure` then reports it."""
+
+    def __init__(
+        self, backend: Backend, problem: Problem, resources: Resources, note: Note = lambda *_: None
+    ) -> None:
+        self.problem, self.resources = problem, resources
+        self._backend, self._note = backend, note
+        self.status = result.EXECUTED
+        self._phases: dict[str, float] = defaultdict(float)
+        self._impl = ""
+        self._setup_ms: float | None = None
+        self._tally = ErrorTally()
+        # The data in use and, after a mismatch, the wrong outputs. A dump holds both.
+        self._data: Data | None = None
+        self._wrong_outputs: Tensors = {}
+
+    def use(self, data: Data) -> None:
+        """The following steps work on this data."""
+        self._data, self._wrong_outputs = data, {}
+        self._note((data.fill, data.number), [])
+
+    def prepare(
+        self,
+        placement: Placement,
+        neighbours: Neighbours = ALONE,
+        decoys: Tensors | None = None,
+    ) -> PreparedCall:
+        """Make a plan. `decoys` take the place of some of the inputs."""
+        assert self._data
+        inputs, data_set = self._data.inputs, (self._data.fill, self._data.number)
+        context = GuardedContext(self.problem, inputs, self.resources, placement, neighbours)
+        context.refill(decoys or {})
+        start = perf_counter()
+        self._note(data_set, [])
+        with self.phase("create_prim"):
+            plan = self._backend.prepare(self.problem, PlainInputs(context, list(inputs)), context)
+        if not isinstance(plan, Plan):
+            raise CheckFailed(f"prepare returned {type(plan).__name__}, not a benchpy.Plan")
+        if not context.accepts(str(plan.impl)):
+            raise Unsupported("Skip-impl option hit")
+        self._impl, self._setup_ms = str(plan.impl), (perf_counter() - start) * 1000
+        self._note(data_set, context.extents())
+        return PreparedCall(self.problem, plan, context)
+
+    def prepare_on_decoys(
+        self, decoys: Tensors, fixed: Set[str], placement: Placement, neighbours: Neighbours = ALONE
+    ) -> PreparedCall:
+        """Make a plan for other data, call it on that, and then load the true inputs.
+
+        If the plan cached anything from the decoys, its next call is wrong. It may process the
+        `fixed` inputs while it is prepared, so those get their decoys only for the first call.
+        """
+        assert self._data
+        early = {name: values for name, values in decoys.items() if name not in fixed}
+        call = self.prepare(placement, neighbours, early)
+        with self.phase("fill"):
+            call.context.refill({name: decoys[name] for name in decoys.keys() & fixed})
+        call.plan.reload()
+        self.run(call)
+        with self.phase("fill"):
+            call.load({name: self._data.inputs[name] for name in decoys})
+        return call
+
+    def run(self, call: PreparedCall) -> Tensors:
+        with self.phase("execute"):
+            call.plan.run()
+        return call.outputs()
+
+    def compare(self, candidates: Mapping[str, Tensors]) -> None:
+        """Compare sets of outputs with one pass of the reference. Raise at the first wrong set.
+
+        Each set's key is the reason that is reported if it is wrong.
+        """
+        assert self._data
+        found = {reason: ErrorTally() for reason in candidates}
+        comparing = self._phases["compare"]
+        # Infinities and NaN are answers like any other.
+        with self.phase("compute_ref"), np.errstate(all="ignore"):
+            for expected in expectations(self.problem, self._data.data_set, self._data.inputs):
+                with self.phase("compare"):
+                    for reason, outputs in candidates.items():
+                        found[reason].add(expected, outputs[expected.output])
+        self._phases["compute_ref"] -= self._phases["compare"] - comparing
+        for reason, outputs in candidates.items():
+            assert found[reason].total == sum(each.size for each in outputs.values()), "unchecked"
+            if found[reason].errors:
+                self._tally, self._wrong_outputs = found[reason], outputs
+                raise CheckFailed(reason)
+            self._tally.include(found[reason])
+
+    def mark_passed(self) -> None:
+        """A check that an output of zeros would have passed too proves nothing."""
+        proves_nothing = self._tally.total and self._tally.zeros_would_pass
+        self.status = result.MISTRUSTED if proves_nothing else result.PASSED
+
+    def verdict(self, status: str = "", reason: str = "", details: str = "") -> Verdict:
+        tally = self._tally
+        if status == result.FAILED and self._data:
+            reason = result.with_fill(reason, self._data.fill)
+        return Verdict(
+            status or self.status,
+            reason,
+            self._impl,
+            tally.errors,
+            tally.total,
+            tally.error_ratio if tally.total else None,
+            details or tally.report(),
+            self._setup_ms,
+            dict(self._phases),
+        )
+
+    def failure(self, error: BaseException) -> Verdict:
+        """The verdict after a step has raised."""
+        if isinstance(error, CheckFailed):
+            return self.verdict(result.FAILED, str(error))
+        if isinstance(error, Unsupported):
+            return self.verdict(result.SKIPPED, str(error) or "Case not supported")
+        if isinstance(error, MemoryError):
+            return self.verdict(result.SKIPPED, result.NOT_ENOUGH_RAM)
+        reason = f"{type(error).__name__}: {error}".removesuffix(": ")
+        return self.verdict(result.FAILED, reason, users_traceback(error))
+
+    def dump(self, path: Path) -> str:
+        """Save the data in use. Return a line that says where, or why that failed."""
+        if not (data := self._data) or not data.inputs:
+            return ""
+        return dump.save(path, self.problem, data.data_set, data.inputs, self._wrong_outputs)
+
+    @contextmanager
+    def phase(self, name: str) -> Iterator[None]:
+        """Count the block's time towards one of the totals at the end of a run."""
+        start = perf_counter()
+        yield
+        self._phases[name] += perf_counter() - start

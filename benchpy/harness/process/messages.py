@@ -1,0 +1,207 @@
+"""What a supervisor and a worker say to each other. Each message is one line of JSON.
+
+With `native@PYTHON` the two ends are different versions of benchpy. So a change may add fields
+with defaults to `CaseRequest` or to a reply, or add requests that the greeting announces. Any other
+change must raise `PROTOCOL`.
+"""
+
+import json
+from dataclasses import dataclass, field, fields, is_dataclass
+from typing import Any, ClassVar, Generic, TypeVar, get_args
+
+from benchpy.results.result import Verdict
+
+PROTOCOL = 1
+
+T = TypeVar("T")
+
+# Replies.
+
+
+@dataclass(frozen=True)
+class Greeting:
+    """What a worker says first: that its back end is loaded, or the `error` if it is not."""
+
+    protocol: int = 0
+    isa: str = ""
+    isas: list[str] = field(default_factory=list)
+    description: str = ""
+    runs_nets: bool = False
+    error: str | None = None
+
+
+@dataclass(frozen=True)
+class Progress:
+    """How a case stands after a request."""
+
+    verdict: Verdict
+    # Milliseconds per call.
+    samples: list[float] = field(default_factory=list)
+    # For a pass of a net: whether it left values that later passes can work on, the problems that
+    # it runs, and the least time that the reorders among them took.
+    goes_on: bool = False
+    calls: list[str] = field(default_factory=list)
+    reorder_ms: float = 0.0
+    # The pass that failed while the net's step was timed.
+    pass_: int | None = None
+
+
+@dataclass(frozen=True)
+class Dumped:
+    # A line that says where the dump is, or why there is none.
+    note: str
+
+
+@dataclass(frozen=True)
+class Gpu:
+    name: str = ""
+    error: str | None = None
+
+
+@dataclass(frozen=True)
+class PeakRates:
+    gflops: float
+    # One for each size of copy.
+    gbps: list[float]
+
+
+# Requests.
+
+
+class Request(Generic[T]):
+    """A subclass names its method on the wire, and its reply as the type argument."""
+
+    method: ClassVar[str]
+    reply_type: ClassVar[type[Any]]
+    by_method: ClassVar[dict[str, type["Request[Any]"]]] = {}
+
+    def __init_subclass__(cls) -> None:
+        (cls.reply_type,) = get_args(cls.__orig_bases__[0])  # type: ignore[attr-defined]
+        Request.by_method[cls.method] = cls
+
+
+@dataclass(frozen=True)
+class CaseRequest:
+    """What a worker needs to know of a case."""
+
+    words: list[str]
+    seed: int
+    fills: list[str]
+    # The option that filters implementations, and the names that it lists.
+    impl_filter: tuple[str, tuple[str, ...]]
+    engine: str
+    cold_cache: str
+    # Where to save the tensors if the case fails; empty for nowhere.
+    dump: str
+
+
+@dataclass(frozen=True)
+class Start(Request[Progress]):
+    """Run a case as its mode says. If it is timed, `TakeSamples` and then `Finish` follow."""
+
+    method = "start"
+    case: CaseRequest
+    mode: str
+    timed: bool
+
+
+@dataclass(frozen=True)
+class TakeSamples(Request[Progress]):
+    method = "sample"
+    seconds: float
+    most: int
+    warm_up: bool
+    batches: bool
+
+
+@dataclass(frozen=True)
+class Finish(Request[Progress]):
+    method = "finish"
+
+
+@dataclass(frozen=True)
+class StartNet(Request[Progress]):
+    """`AddPass` follows for each pass; for a timed net, then `TakeNetSamples` and `FinishPass`."""
+
+    method = "net.start"
+    # Each layer's words, and whether it takes its input in whatever layout that has.
+    layers: list[tuple[list[str], bool]]
+    seed: int
+    checks: bool
+
+
+@dataclass(frozen=True)
+class AddPass(Request[Progress]):
+    method = "net.add"
+    case: CaseRequest
+
+
+@dataclass(frozen=True)
+class TakeNetSamples(TakeSamples):
+    method = "net.sample"
+
+
+@dataclass(frozen=True)
+class FinishPass(Request[Progress]):
+    """The reply has the pass's milliseconds in each step."""
+
+    method = "net.finish"
+    number: int
+    case: CaseRequest
+
+
+@dataclass(frozen=True)
+class DumpInputs(Request[Dumped]):
+    """Save the data set on which a case killed the previous worker."""
+
+    method = "dump_inputs"
+    case: CaseRequest
+    fill: str
+    number: int
+
+
+@dataclass(frozen=True)
+class FindGpu(Request[Gpu]):
+    method = "find_gpu"
+    index: int
+
+
+@dataclass(frozen=True)
+class MeasureMachine(Request[PeakRates]):
+    method = "measure_machine"
+    copy_bytes: list[int]
+
+
+def encoded(message: object) -> bytes:
+    value = [message.method, message] if isinstance(message, Request) else message
+    return json.dumps(value, default=_fields_of).encode() + b"\n"
+
+
+def read_request(line: bytes) -> Request[Any]:
+    method, arguments = json.loads(line)
+    return _built(Request.by_method[method], arguments)
+
+
+def read_reply(kind: type[T], line: bytes) -> T:
+    """Raises ValueError or TypeError if the line is no such reply."""
+    return _built(kind, json.loads(line))
+
+
+def _fields_of(message: Any) -> dict[str, Any]:
+    """A field that is None is left out. A trailing _ only keeps a name from being a keyword."""
+    values = {each.name: getattr(message, each.name) for each in fields(message)}
+    return {name.removesuffix("_"): value for name, value in values.items() if value is not None}
+
+
+def _built(kind: type[T], given: dict[str, Any]) -> T:
+    """Fields that only a later benchpy knows are ignored."""
+    values = {}
+    for name, inner in _nested_types(kind).items():
+        if (key := name.removesuffix("_")) in given:
+            values[name] = given[key] if inner is None else _built(inner, given[key])
+    return kind(**values)
+
+
+def _nested_types(kind: Any) -> dict[str, Any]:
+    """For each field, its type if that is a dataclass too, and otherwise None."""
+    return {each.name: each.type if is_dataclass(each.type) else None for each in fields(kind)}
