@@ -11,33 +11,37 @@ from benchpy.backends.native.common.kernels import (
     FLOAT_BYTES,
     Call,
     Fields,
+    balanced_size,
     ceil_div,
-    even_piece,
     kernels_at_most,
     outgrows_caches,
     round_up,
     scratch,
 )
-from benchpy.backends.native.common.nests import Loop, Nest, joined, nests, share_loops
+from benchpy.backends.native.common.nests import Loop, Nest, coalesced, nests, share_loops
 from benchpy.backends.protocol import Context, Tensor
 from benchpy.tensors.dtypes import DATA_TYPES, SUPPORTED_TYPES, Array
 from benchpy.tensors.layout import Layout
 
-# In the order of api.h, after the input and the output.
+# In the order of movement/api.h, where they follow the input and the output.
 _OPERANDS = ("src_scales", "src_zero_points", "dst_scales", "dst_zero_points")
 _TENSORS = 2 + len(_OPERANDS)
 _IN, _OUT = 0, 1
 _TYPE_NAMES = {DATA_TYPES[name].numpy_name: f"TYPE_{name.upper()}" for name in SUPPORTED_TYPES}
 
 _PIECE_ELEMENTS = 8192
-# The side of a transposed piece that is cut first.
+# The limit for the side of a transposed piece that is chosen first.
 _SHORT_SIDE = 128
 _WIDEST_VECTOR = 16
 _TASK_ELEMENTS = 1 << 15
 
 
 class Arithmetic(NamedTuple):
-    """Operands broadcast against the data. `sum` is the scale and zero point of the old target."""
+    """What a copy computes on the way.
+
+    `operands` are scales and zero points, which broadcast against the data. With `sum`, the
+    target's old values are added, with this scale and zero point.
+    """
 
     operands: Mapping[str, Array] = {}
     sum: tuple[float, int] | None = None
@@ -55,7 +59,7 @@ def scratch_tensor(layout: Layout, context: Context, dtype: str | np.dtype = "fl
 
 
 def view_tensor(view: Array) -> Tensor:
-    """A numpy view of floats, of whose data a copy needs only the address."""
+    """Wrap a strided numpy view of floats, so that a copy can read or write it in place."""
     return Tensor(Layout.blocked(view.shape, [each // FLOAT_BYTES for each in view.strides]), view)
 
 
@@ -89,54 +93,57 @@ def _broadcast(operand: Array | None, shape: tuple[int, ...]) -> Tensor | None:
 
 
 @dataclass
-class _Side:
-    """Whole loops, innermost first, and `piece` turns of the last."""
+class _PieceSide:
+    """One side of a piece. It covers its loops (innermost first) completely, except for the last,
+    of which it covers `split_size` iterations."""
 
     loops: list[Loop] = field(default_factory=list)
-    piece: int = 1
+    split_size: int = 1
 
     @property
     def size(self) -> int:
-        return prod(loop.turns for loop in self.loops[:-1]) * self.piece
+        return prod(loop.trip_count for loop in self.loops[:-1]) * self.split_size
 
     @property
-    def is_cut(self) -> bool:
-        return bool(self.loops) and self.piece < self.loops[-1].turns
+    def is_split(self) -> bool:
+        return bool(self.loops) and self.split_size < self.loops[-1].trip_count
 
     def take(self, loop: Loop, free: list[Loop], limit: int) -> None:
         room = max(1, limit // self.size)
-        self.piece = even_piece(loop.turns, room)
-        if self.piece < loop.turns and room >= _WIDEST_VECTOR:
-            self.piece = min(round_up(self.piece, _WIDEST_VECTOR), room - room % _WIDEST_VECTOR)
+        self.split_size = balanced_size(loop.trip_count, room)
+        if self.split_size < loop.trip_count and room >= _WIDEST_VECTOR:
+            self.split_size = min(
+                round_up(self.split_size, _WIDEST_VECTOR), room - room % _WIDEST_VECTOR
+            )
         self.loops.append(free.pop(free.index(loop)))
 
     def grow(self, tensor: int, free: list[Loop], limit: int, enough: int = 0) -> None:
-        """Take the loops that go on contiguously in one tensor."""
-        while not self.is_cut and self.size < (enough or limit // 2 + 1):
+        """Move loops from `free` to this side, as long as they keep it contiguous in `tensor`."""
+        while not self.is_split and self.size < (enough or limit // 2 + 1):
             loop = next((each for each in free if each.steps[tensor] == self.size), None)
             if not loop:
                 return
             self.take(loop, free, limit)
 
     def fields(self) -> Fields:
-        *whole, cut = self.loops or [Loop(1, (0,) * _TENSORS)]
+        *whole, split_loop = self.loops or [Loop(1, (0,) * _TENSORS)]
         offsets = np.zeros((_TENSORS, 1), np.int64)
-        for turns, steps in (*whole, (self.piece, cut.steps)):
-            moves = np.multiply.outer(steps, np.arange(turns))
+        for trip_count, steps in (*whole, (self.split_size, split_loop.steps)):
+            moves = np.multiply.outer(steps, np.arange(trip_count))
             offsets = (moves[:, :, None] + offsets[:, None, :]).reshape(_TENSORS, -1)
         gaps = np.diff(offsets) if self.size > 1 else np.ones_like(offsets)
         return {
-            "cut": cut,
-            "piece": self.piece,
-            "turn_size": self.size // self.piece,
+            "split_loop": split_loop,
+            "split_size": self.split_size,
+            "inner_size": self.size // self.split_size,
             "offsets": list(offsets),
             "pitch": np.where((gaps == gaps[:, :1]).all(axis=1), gaps[:, 0], -1).tolist(),
         }
 
 
-def _sides(free: list[Loop]) -> tuple[_Side, _Side, bool]:
+def _sides(free: list[Loop]) -> tuple[_PieceSide, _PieceSide, bool]:
     """Take a piece's loops out of `free`; also return whether the piece is transposed."""
-    along, across = _Side(), _Side()
+    along, across = _PieceSide(), _PieceSide()
     transposes = len(free) > 1 and free[0].steps[_OUT] == 1 and free[0].steps[_IN] != 1
     if transposes and any(loop.steps[_IN] == 1 for loop in free):
         # Each side first gets enough for a vector, since both may want the same loop.
@@ -144,22 +151,22 @@ def _sides(free: list[Loop]) -> tuple[_Side, _Side, bool]:
         across.grow(_IN, free, _SHORT_SIDE, enough=2)
         along.grow(_OUT, free, _SHORT_SIDE, enough=_WIDEST_VECTOR // 2)
         free += across.loops
-        across = _Side()
+        across = _PieceSide()
         across.grow(_IN, free, _PIECE_ELEMENTS // round_up(along.size, _WIDEST_VECTOR))
         room = _PIECE_ELEMENTS // round_up(across.size, _WIDEST_VECTOR)
-        if along.is_cut and not across.is_cut:
+        if along.is_split and not across.is_split:
             free += along.loops
-            along = _Side()
+            along = _PieceSide()
         along.grow(_OUT, free, room)
         return along, across, True
     if free:
         along.take(free[0], free, _PIECE_ELEMENTS)
     limit = _PIECE_ELEMENTS // round_up(along.size, _WIDEST_VECTOR)
-    # Short lines: take the input's neighbours too, so that its cache lines are used up at once.
+    # With short lines, also take the input's innermost loop, to use its cache lines fully.
     neighbour = min(free, key=lambda loop: loop.steps[_IN], default=None)
-    if neighbour and neighbour.steps[_IN] and neighbour.turns <= limit // 4:
+    if neighbour and neighbour.steps[_IN] and neighbour.trip_count <= limit // 4:
         across.take(neighbour, free, limit)
-    while free and not across.is_cut and 2 * across.size <= limit:
+    while free and not across.is_split and 2 * across.size <= limit:
         across.take(free[0], free, limit)
     return along, across, False
 
@@ -171,8 +178,8 @@ def _bind(
         given = iter(values)
         return tuple(next(given) if each else 0 for each in tensors)
 
-    loops = [Loop(turns, with_absent(steps)) for turns, steps in nest.loops]
-    free = joined(sorted(loops, key=lambda loop: loop.steps[_OUT]))
+    loops = [Loop(trip_count, with_absent(steps)) for trip_count, steps in nest.loops]
+    free = coalesced(sorted(loops, key=lambda loop: loop.steps[_OUT]))
     along, across, transposes = _sides(free)
     free.sort(key=lambda loop: min(loop.steps[_IN] or loop.steps[_OUT], loop.steps[_OUT]))
     kernels = kernels_at_most(
@@ -182,8 +189,8 @@ def _bind(
     assert source and target
     types = [_TYPE_NAMES[each.data.dtype.name] for each in (source, target)]
     if types == ["TYPE_S32"] * 2 and not arithmetic.operands and not arithmetic.sum:
-        types = ["TYPE_F32"] * 2  # The bits move as they are; a float would hold only 24 of them.
-    elements = prod(loop.turns for loop in loops)
+        types = ["TYPE_F32"] * 2  # Copy the bits: a conversion to f32 would keep only 24.
+    elements = prod(loop.trip_count for loop in loops)
     fields = {
         "threads": context.threads,
         "streams": outgrows_caches(elements * (source.data.itemsize + target.data.itemsize)),
@@ -192,14 +199,14 @@ def _bind(
         "along": along.fields(),
         "across": across.fields(),
         "loop_count": len(free),
-        "loops": np.array([(turns, *steps) for turns, steps in free], np.int64),
+        "loops": np.array([(trip_count, *steps) for trip_count, steps in free], np.int64),
         "task_pieces": ceil_div(_TASK_ELEMENTS, along.size * across.size),
         "across_first": transposes,
         "data": [
             each and _from_element(each.data, start)
             for each, start in zip(tensors, with_absent(nest.starts), strict=True)
         ],
-        "sums": bool(arithmetic.sum),
+        "adds_dst": bool(arithmetic.sum),
         "rounds_down": arithmetic.rounds_down,
         "sum_scale": (arithmetic.sum or (0, 0))[0],
         "sum_zero_point": (arithmetic.sum or (0, 0))[1],

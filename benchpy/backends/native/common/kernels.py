@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from benchpy.backends.protocol import Context
-from benchpy.kernels import isa as instruction_sets
+from benchpy.kernels.isa import load
 from benchpy.tensors.bits import address
 from benchpy.tensors.dtypes import Array
 
@@ -20,8 +20,8 @@ FLOAT_BYTES = 4
 CACHE_LINE_FLOATS = 16
 
 _FLAT_TASKS_PER_THREAD = 8
-# Waking a thread costs about as much as half of the smaller.
-_SMALLEST_FLAT_TASK, _LARGEST_FLAT_TASK = 1 << 13, 1 << 17
+# In floats. Waking a thread costs about as much as half of the smallest task.
+_MIN_FLAT_TASK, _MAX_FLAT_TASK = 1 << 13, 1 << 17
 
 
 class Structs(NamedTuple):
@@ -33,16 +33,17 @@ class Structs(NamedTuple):
 
 class Kernels:
     def __init__(self, isa: str) -> None:
-        module = instruction_sets.load(isa)
+        module = load(isa)
         self.isa = isa
         self.lib, self._ffi = module.lib, module.ffi
         self.lanes: int = self.lib.vector_lanes
         self.tile_rows: int = self.lib.tile_rows
         self.tile_vectors: int = self.lib.tile_vectors
 
-    def bind(self, function: str, fields: Fields, keeps: Sequence[Array] = ()) -> Call:
-        """Bind a kernel to its one struct. It `keeps` arrays that it knows only by address."""
-        kernel, arrays = getattr(self.lib, function), list[object](keeps)
+    def bind(self, function: str, fields: Fields, keep_alive: Sequence[Array] = ()) -> Call:
+        """Bind a kernel to its struct. `keep_alive` lists arrays that `fields` has only as raw
+        addresses."""
+        kernel, arrays = getattr(self.lib, function), list[object](keep_alive)
         struct = self._ffi.new(self._ffi.typeof(kernel).args[0], self._to_c(fields, arrays))
         call = partial(kernel, struct)
         vars(call)["arrays"] = arrays  # The struct points into them.
@@ -72,15 +73,15 @@ kernels_for = cache(Kernels)
 
 
 def kernels_at_most(isa: str, lanes: int) -> Kernels:
-    """For data only `lanes` wide, where half of each of the widest vectors would idle."""
+    """The kernels for data that is `lanes` wide: AVX2 if half of an AVX-512 vector would idle."""
     is_too_wide = isa == "avx512" and 2 * lanes <= kernels_for(isa).lanes
     return kernels_for("avx2" if is_too_wide else isa)
 
 
 @cache
-def _cache_bytes(level: int, usual: int) -> int:
+def _cache_bytes(level: int, default: int) -> int:
     size = Path(f"/sys/devices/system/cpu/cpu0/cache/index{level}/size")
-    return int(size.read_text().strip().removesuffix("K")) << 10 if size.exists() else usual
+    return int(size.read_text().strip().removesuffix("K")) << 10 if size.exists() else default
 
 
 def l2_floats() -> int:
@@ -89,25 +90,27 @@ def l2_floats() -> int:
 
 
 def outgrows_caches(nbytes: int) -> bool:
-    """Whether an output would be gone from the cache before anyone read it. Of a last level
-    beyond 32 MiB, a few cores seldom keep more."""
+    """Whether an output would leave the cache before anything reads it.
+
+    At most 32 MiB of the last level count, because a few cores seldom get more of it.
+    """
     return nbytes > min(_cache_bytes(3, 8 << 20), 32 << 20) * 3 // 4
 
 
 def scratch(context: Context, nbytes: int) -> Array:
-    """Whole cache lines, and so aligned to them."""
+    """Scratch memory. Its size is rounded up to whole cache lines, which also aligns it."""
     return context.scratch(round_up(nbytes, CACHE_LINE_FLOATS * FLOAT_BYTES))
 
 
-def threads_for(work: int, least: int, threads: int) -> int:
-    """All threads or one: OpenMP is slow to change the size of its team."""
-    return threads if work >= 2 * least else 1
+def threads_for(work: int, min_work: int, threads: int) -> int:
+    """Use all threads or one, because OpenMP is slow to change the size of its team."""
+    return threads if work >= 2 * min_work else 1
 
 
-def task_size(count: int, threads: int, smallest: int = _SMALLEST_FLAT_TASK) -> int:
+def task_size(count: int, threads: int, smallest: int = _MIN_FLAT_TASK) -> int:
     """How many of the floats in a flat buffer one task takes."""
     share = ceil_div(count, threads * _FLAT_TASKS_PER_THREAD)
-    return round_up(min(max(share, smallest), _LARGEST_FLAT_TASK), 1024)
+    return round_up(min(max(share, smallest), _MAX_FLAT_TASK), 1024)
 
 
 def round_up(count: int, multiple: int) -> int:
@@ -118,6 +121,6 @@ def ceil_div(dividend: int, divisor: int) -> int:
     return -(-dividend // divisor)
 
 
-def even_piece(count: int, largest: int) -> int:
-    """The size that cuts `count` into as few pieces as `largest` does, but near-equal ones."""
+def balanced_size(count: int, largest: int) -> int:
+    """A chunk size that splits `count` into as few chunks as `largest` does, but evenly."""
     return ceil_div(count, ceil_div(count, max(1, largest))) if count else 1

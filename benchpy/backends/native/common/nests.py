@@ -9,7 +9,7 @@ from benchpy.tensors.layout import Layout
 
 
 class Loop(NamedTuple):
-    turns: int
+    trip_count: int
     # One for each layout.
     steps: tuple[int, ...]
 
@@ -20,7 +20,11 @@ class Nest(NamedTuple):
 
 
 def share_loops(*layouts: Layout) -> bool:
-    """Blocks such as 8 and 12 do not, but each does with a plain layout."""
+    """Whether one nest of loops can index all these layouts.
+
+    That needs each block size to divide the next larger one, which 8 and 12 do not. Any layout can
+    share loops with a plain one.
+    """
     units = (_units(dim, layouts) for dim in range(len(layouts[0].shape)))
     return not any(outer % inner for each in units for outer, inner in pairwise(each))
 
@@ -38,12 +42,14 @@ def nests(ranges: Sequence[range], layouts: Sequence[Layout]) -> Iterator[Nest]:
         yield Nest(tuple(map(sum, zip(*starts, strict=True))), sum(loops, ()))
 
 
-def joined(loops: Sequence[Loop]) -> list[Loop]:
-    """Innermost first, with each loop that continues the one before it made part of that one."""
+def coalesced(loops: Sequence[Loop]) -> list[Loop]:
+    """Merge each loop that is contiguous with the one before it. Loops are innermost first."""
     result: list[Loop] = []
     for loop in loops:
-        if result and loop.steps == tuple(result[-1].turns * step for step in result[-1].steps):
-            result[-1] = Loop(result[-1].turns * loop.turns, result[-1].steps)
+        if result and loop.steps == tuple(
+            result[-1].trip_count * step for step in result[-1].steps
+        ):
+            result[-1] = Loop(result[-1].trip_count * loop.trip_count, result[-1].steps)
         else:
             result.append(loop)
     return result
@@ -52,12 +58,15 @@ def joined(loops: Sequence[Loop]) -> list[Loop]:
 def _units(dim: int, layouts: Sequence[Layout]) -> list[int]:
     """The index steps at which any layout starts a new block, largest first."""
     return sorted(
-        {digit.unit for layout in layouts for digit in layout.dim_blocks[dim]}, reverse=True
+        {block.unit for layout in layouts for block in layout.dim_blocks[dim]}, reverse=True
     )
 
 
 def _aligned_runs(indices: range, units: list[int]) -> Iterator[tuple[int, list[tuple[int, int]]]]:
-    """Cover a range with runs of whole blocks: each a first index, and (turns, unit) loops."""
+    """Cover a range with runs of whole blocks.
+
+    Each run is its first index, and its loops as (trip count, index step).
+    """
     if not indices:
         return
     unit, *smaller = units

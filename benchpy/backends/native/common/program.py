@@ -18,19 +18,21 @@ class Program:
         self._before: list[Call] = []
         self._after: list[Call] = []
         self._buffers: dict[tuple[str, Layout, str], Array] = {}
-        self._converts = self._finishes_apart = False
+        self._converts = self._has_epilogue_pass = False
 
-    def data(self, name: str, tag: str = "abx", spoils_padding: bool = False) -> Array | None:
+    def data(self, name: str, tag: str = "abx", dirties_padding: bool = False) -> Array | None:
         """A tensor as floats in the kernel's layout; None if the problem has no such tensor.
 
         What a kernel writes to dst this way goes through the problem's epilogue afterwards.
+        `dirties_padding` says that the kernel may write nonzero values to the layout's padding,
+        which is then cleared after it.
         """
         if name not in self.specs:
             return None
         layout = self.layout(name, tag)
         if name == "dst" and epilogue.is_needed(self.problem):
             return self._before_epilogue(layout)
-        return self.buffer(name, layout, "f32", spoils_padding)
+        return self.buffer(name, layout, "f32", dirties_padding)
 
     def layout(self, name: str, tag: str) -> Layout:
         return Layout.from_tag(tag, self.specs[name].shape)
@@ -40,21 +42,24 @@ class Program:
         name: str,
         layout: Layout,
         dtype: str = "",
-        spoils_padding: bool = False,
+        dirties_padding: bool = False,
         arithmetic: Arithmetic = PLAIN,
     ) -> Array:
-        """A tensor in a layout and a type, by default its own. `arithmetic` applies on the way."""
+        """A tensor in this layout and data type (by default its own), converted if necessary.
+
+        The conversion also applies `arithmetic`.
+        """
         key = name, layout, dtype or self.specs[name].dtype
         if key not in self._buffers:
-            self._buffers[key] = self._place(*key, spoils_padding, arithmetic)
+            self._buffers[key] = self._convert_if_needed(*key, dirties_padding, arithmetic)
         return self._buffers[key]
 
-    def fused_epilogue(self, name: str, layout: Layout, takes_integers: bool = False) -> Fields:
-        """For a kernel that finishes this output by itself; empty if its floats are the result."""
+    def fused_epilogue(self, name: str, layout: Layout, has_integer_sums: bool = False) -> Fields:
+        """The Epilogue struct for a kernel that applies it itself; empty if none is needed."""
         is_plain = self.specs[name].dtype == "f32" and not epilogue.is_needed(self.problem)
-        if is_plain and not takes_integers:
+        if is_plain and not has_integer_sums:
             return {}
-        return epilogue.fields(self, name, layout) | {"takes_integers": takes_integers}
+        return epilogue.fields(self, name, layout) | {"has_integer_sums": has_integer_sums}
 
     def floats(self, count: int) -> Array:
         """Scratch memory."""
@@ -65,7 +70,7 @@ class Program:
         floats.fill(0)
         return floats
 
-    def first(self, calls: list[Call]) -> None:
+    def add_conversion(self, calls: list[Call]) -> None:
         """Add a conversion that comes before the kernels."""
         self._before += calls
         self._converts = True
@@ -77,18 +82,22 @@ class Program:
             for call in calls:
                 call()
 
-        impl += "+epilogue" * self._finishes_apart + "+reorder" * self._converts
+        if self._has_epilogue_pass:
+            impl += "+epilogue"
+        if self._converts:
+            impl += "+reorder"
         return Plan(impl, calls[0] if len(calls) == 1 else run, self.context.outputs)
 
-    def _place(
-        self, name: str, layout: Layout, dtype: str, spoils_padding: bool, arithmetic: Arithmetic
+    def _convert_if_needed(
+        self, name: str, layout: Layout, dtype: str, dirties_padding: bool, arithmetic: Arithmetic
     ) -> Array:
         spec, context = self.specs[name], self.context
         keeps_values = spec.dtype == dtype and not arithmetic.operands and not layout.zeroes_gaps
         is_packed_once = spec.kind is Kind.WEIGHTS and spec.role is Role.INPUT and not spec.layout
         given = context.tensor(name, layout if keeps_values or not is_packed_once else "abx")
         if keeps_values and given.layout.same_places(layout) and given.layout.size >= layout.size:
-            self._after += copies.clear_padding(given, context) if spoils_padding else []
+            if dirties_padding:
+                self._after += copies.clear_padding(given, context)
             return given.data
         converted = copies.scratch_tensor(layout, context, numpy_type(dtype))
         if spec.role.is_written:
@@ -98,17 +107,17 @@ class Program:
             for call in copies.copy(given, converted, context, arithmetic):
                 call()
         elif spec.role.is_filled:
-            self.first(copies.copy(given, converted, context, arithmetic))
+            self.add_conversion(copies.copy(given, converted, context, arithmetic))
         return converted.data
 
     def _before_epilogue(self, layout: Layout) -> Array:
-        sums, place = self.zeros(layout.size), len(self._after)
+        sums, position = self.zeros(layout.size), len(self._after)
         fields = {
             "threads": self.context.threads,
             "count": layout.size,
             "sums": sums,
             "epilogue": epilogue.fields(self, "dst", layout, is_flat=True),
         }
-        self._after.insert(place, kernels_for(self.context.isa).bind("finishing_run", fields))
-        self._finishes_apart = True
+        self._after.insert(position, kernels_for(self.context.isa).bind("epilogue_run", fields))
+        self._has_epilogue_pass = True
         return sums

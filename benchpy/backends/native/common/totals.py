@@ -1,4 +1,4 @@
-"""Plans partials.c: the sums of each part of the pixels, for the gradients of weights and bias."""
+"""Plans partials.c: partial sums of the weight and bias gradients, one per part of the pixels."""
 
 from math import prod
 
@@ -14,7 +14,7 @@ from benchpy.backends.native.common.program import Program
 from benchpy.tensors.dtypes import Array
 
 # Waking a thread costs about as much as adding this many floats.
-_LEAST_THREAD_FLOATS = 1 << 14
+_MIN_THREAD_FLOATS = 1 << 14
 
 
 def fields(
@@ -36,7 +36,7 @@ def fields(
 
 
 def bias_gradient(program: Program) -> list[Call]:
-    """By itself, for a kernel that does not find it on the way. Nothing if there is none."""
+    """The calls that sum the bias gradient, if there is one, for a kernel that does not."""
     diff_bias = program.data("diff_bias", "a")
     if diff_bias is None:
         return []
@@ -45,7 +45,7 @@ def bias_gradient(program: Program) -> list[Call]:
 
 
 def column_sums(program: Program, matrix: Array | None, rows: int, sums: Array) -> Call:
-    threads = threads_for(rows * sums.size, _LEAST_THREAD_FLOATS, program.context.threads)
+    threads = threads_for(rows * sums.size, _MIN_THREAD_FLOATS, program.context.threads)
     totals = fields(program, sums, threads, has_bias=False)
     job = {"threads": threads, "rows": rows, "in": matrix, "totals": totals}
     return kernels_for(program.context.isa).bind("column_sums_run", job)

@@ -1,4 +1,4 @@
-"""Plans a sliding window for the kernels: its spans (see api.h) and its boxes."""
+"""Plans a sliding window for the kernels: its spans and boxes, as common/api.h defines them."""
 
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from benchpy.backends.native.common.kernels import Fields, ceil_div, even_piece
+from benchpy.backends.native.common.kernels import Fields, balanced_size, ceil_div
 from benchpy.drivers.base.window import WindowProblem
 
 
@@ -27,7 +27,7 @@ class Band(NamedTuple):
 
 
 class Axis(NamedTuple):
-    """As in api.h. The default is the axis that a 1D or 2D problem lacks."""
+    """As in common/api.h. The default is an axis of size 1, which pads a 1D or 2D problem."""
 
     in_size: int = 1
     out_size: int = 1
@@ -40,7 +40,7 @@ class Axis(NamedTuple):
 
 
 class Geometry(NamedTuple):
-    """One axis of a problem. Tap j of dst o lies on src o * stride - padding + j * gap."""
+    """One axis of a problem. Tap j of dst[o] reads src[o * stride - padding + j * gap]."""
 
     src: int
     dst: int
@@ -65,12 +65,12 @@ class Geometry(NamedTuple):
         return axis._replace(spans=list(_spans(axis, 0, range(self.kernel), -self.padding)))
 
     def backward(self, taps_differ: bool = True) -> Axis:
-        """Each src element gathers from dst. Those a stride apart use the same taps."""
+        """Each src element gathers from dst. Elements one stride apart use the same taps."""
         if not taps_differ and self.is_global:
             return Axis(1, self.src, self.kernel, in_step=0, spans=[Span(0, self.src, 0, 1, 0)])
         common = gcd(self.stride, self.gap)
         period = self.stride // common
-        # Taps are taken last first, so that dst is read in ascending order.
+        # The taps run in reverse order, so that dst is read in ascending order.
         axis = Axis(self.dst, self.src, self.kernel, self.stride, 1, -period, self.gap // common)
         last_taps = range(self.kernel)[-period:]
         last_tap_of = {(tap * self.gap - self.padding) % self.stride: tap for tap in last_taps}
@@ -102,10 +102,11 @@ def geometry(problem: WindowProblem) -> list[Geometry]:
 
 
 def box_of(images: int, axes: Sequence[Axis], pixels: int) -> list[int]:
-    """A box of at most `pixels` consecutive outputs: whole along the inner axes, cut along one."""
+    """A box of at most `pixels` consecutive outputs. It splits one axis, and spans all axes inside
+    that one."""
     box = []
     for size in reversed([images, *(axis.out_size for axis in axes)]):
-        box.append(even_piece(size, pixels))
+        box.append(balanced_size(size, pixels))
         pixels //= max(1, size)
     return box[::-1]
 
@@ -118,19 +119,20 @@ def box_count(images: int, axes: Sequence[Axis], box: Sequence[int]) -> int:
 
 
 def slab_of(axes: Sequence[Axis], box: list[int]) -> list[int]:
-    """Grow a box until it is cut only along the outermost axis, so its inputs are consecutive."""
+    """Grow a box into a slab, which splits only the outermost axis, so its inputs are
+    consecutive."""
     cut = _outermost(axes)
     axis = axes[cut]
     # Neighbouring slabs overlap by nearly a window, which should be a small part of each.
     overlap = (max(span.taps for span in axis.spans) - 1) * axis.tap_in_step + 1 - axis.in_step
-    least = ceil_div(8 * overlap, max(1, axis.in_step)) * axis.out_step
-    thickness = min(axis.out_size, max(box[cut + 1], least))
+    min_thickness = ceil_div(8 * overlap, max(1, axis.in_step)) * axis.out_step
+    thickness = min(axis.out_size, max(box[cut + 1], min_thickness))
     return [*box[: cut + 1], thickness, *(each.out_size for each in axes[cut + 1 :])]
 
 
 def bands(axes: Sequence[Axis], slab: list[int]) -> list[Band]:
     """The flat pixels that each slab of one image reads and writes."""
-    if slab[0] > 1:  # Images lie in scratch memory as far apart as their planes are long.
+    if slab[0] > 1:  # With several images, scratch memory holds each one's whole plane.
         return [Band(0, prod(a.in_size for a in axes), 0, prod(a.out_size for a in axes))]
     cut = _outermost(axes)
     axis, inner, thickness = axes[cut], axes[cut + 1 :], slab[cut + 1]
@@ -179,13 +181,17 @@ def _spans(axis: Axis, first_output: int, taps: range, start: int) -> Iterator[S
         for edge in (0, axis.in_size)
     )
     for first, stop in pairwise(sorted({0, count, *(q for q in crossings if 0 < q < count)})):
-        place = start + first * axis.in_step
-        skipped = max(0, ceil_div(-place, axis.tap_in_step))
-        inside = taps[skipped : max(0, ceil_div(axis.in_size - place, axis.tap_in_step))]
+        position = start + first * axis.in_step
+        skipped = max(0, ceil_div(-position, axis.tap_in_step))
+        valid_taps = taps[skipped : max(0, ceil_div(axis.in_size - position, axis.tap_in_step))]
         out = first_output + first * axis.out_step
-        if inside:
+        if valid_taps:
             yield Span(
-                out, stop - first, inside[0], len(inside), place + skipped * axis.tap_in_step
+                out,
+                stop - first,
+                valid_taps[0],
+                len(valid_taps),
+                position + skipped * axis.tap_in_step,
             )
         else:
             yield Span(out, stop - first, 0, 0, 0)

@@ -5,23 +5,26 @@ from math import prod
 from benchpy.backends.native.common import window
 from benchpy.backends.native.common.epilogue import fits_registers
 from benchpy.backends.native.common.kernels import ceil_div, kernels_at_most, kernels_for, round_up
-from benchpy.backends.native.conv import groups as conv_groups
+from benchpy.backends.native.conv import groups
 from benchpy.backends.native.conv.program import ConvProgram
 from benchpy.backends.protocol import Context, Plan
 from benchpy.drivers.base.weighted import Weighted
 
-# The edges of a box come after its interior, and should find their inputs still in L2.
+# A box's edges are computed after its interior. At this size their inputs are still in L2.
 _BOX_FLOATS = 1 << 15
 _TASKS_PER_THREAD = 8
-# One cache line, so that a few rows of a plane fit L1.
-_USUAL_BLOCK = 16
+# The default channel block is one cache line, so that a few rows of a plane fit in L1.
+_DEFAULT_BLOCK = 16
 _WIDE_BLOCK, _TINY_PLANE = 64, 200
 # The kernel widths and strides with instances of their own.
-_USUAL_WINDOWS = ((3, 1), (3, 2), (5, 1))
+_UNROLLED_WINDOWS = ((3, 1), (3, 2), (5, 1))
 
 
-def serves(problem: Weighted, context: Context) -> bool:
-    """Whether several groups fill a vector. Narrow vectors have no quick way to copy a lane."""
+def supports(problem: Weighted, context: Context) -> bool:
+    """Whether the convolution is depthwise, or its groups are small enough to share a vector.
+
+    Small groups need a fast lane permute, which vectors of under 8 lanes lack.
+    """
     (size, outputs), lanes = problem.group_channels, kernels_for(context.isa).lanes
     fits = lanes >= 8 and lanes % size == 0 and size < lanes
     return problem.groups > 1 and size == outputs and (size == 1 or fits)
@@ -44,8 +47,8 @@ def prepare(problem: Weighted, context: Context) -> Plan:
     )
     box = window.box_of(images, axes, max(box_pixels, axes[-1].out_size))
     summed, lane = "bc" if problem.swaps_channels else "cb"
-    groups = round_up(channels, kernels.lanes) // size
-    weights_tag = f"A{lane.upper()}x{summed}{groups}a{size}{lane}"
+    block_groups = round_up(channels, kernels.lanes) // size
+    weights_tag = f"A{lane.upper()}x{summed}{block_groups}a{size}{lane}"
     source, target = problem.data_names
     if problem.is_for_weights:
         kind, epilogue = kernels.lib.DEPTHWISE_WEIGHTS, {}
@@ -60,7 +63,7 @@ def prepare(problem: Weighted, context: Context) -> Plan:
         }
     box_size = 0
     if epilogue and not fits_registers(problem, target):
-        # A box's images lie as far apart as in the tensor.
+        # In the scratch buffer, a box's images are as far apart as in the tensor.
         pixels = (box[0] - 1) * blocks * prod(axis.out_size for axis in axes) + prod(box[1:])
         box_size = round_up(pixels * channels, kernels.lanes)
     out = program.floats(context.threads * box_size) if box_size else epilogue.get("dst")
@@ -83,9 +86,12 @@ def prepare(problem: Weighted, context: Context) -> Plan:
 
 
 def _as_one_span(width: window.Geometry, transposed: bool, group_size: int) -> window.Span | None:
-    """Columns at the edges make slow regions, so the usual windows step over padding instead."""
-    is_usual = (width.kernel, width.stride) in _USUAL_WINDOWS[: 3 if group_size == 1 else 2]
-    if not is_usual or width.gap > 1 or (transposed and width.stride > 1):
+    """One span for the whole width, if the kernel can skip this window's padding itself.
+
+    Otherwise the columns at the edges become separate regions, which are slow.
+    """
+    is_unrolled = (width.kernel, width.stride) in _UNROLLED_WINDOWS[: 3 if group_size == 1 else 2]
+    if not is_unrolled or width.gap > 1 or (transposed and width.stride > 1):
         return None
     inputs, outputs, left, tap = width.src, width.dst, width.padding, 0
     if transposed:
@@ -96,9 +102,9 @@ def _as_one_span(width: window.Geometry, transposed: bool, group_size: int) -> w
 
 
 def _block(problem: Weighted, group_size: int) -> int:
-    """The channels of a block, or 0 for channels last. A layout that is asked for decides."""
+    """The channel block, or 0 for channels last. A layout that the problem fixes decides."""
     specs = problem.tensors()
-    if conv_groups.sums_bias_apart(problem):
+    if groups.has_separate_bias_gradient(problem):
         return 0
     for name in ("src", "diff_src", "dst", "diff_dst"):
         if name in specs and (layout := specs[name].layout):
@@ -110,6 +116,9 @@ def _block(problem: Weighted, group_size: int) -> int:
     is_tiny = prod(problem.shape.src[2:]) < _TINY_PLANE and problem.shape.ic % _WIDE_BLOCK == 0
     if is_tiny:
         return _WIDE_BLOCK
-    # A region then writes every second pixel, and the cache fetches lines in pairs.
+    # With a stride, a transposed region writes every second pixel, and the CPU fetches cache lines
+    # in pairs. A block of two lines wastes neither.
     skips_pixels = problem.is_transposed and problem.strides[-1] > 1
-    return _USUAL_BLOCK * (2 if skips_pixels and problem.shape.ic % (2 * _USUAL_BLOCK) == 0 else 1)
+    if skips_pixels and problem.shape.ic % (2 * _DEFAULT_BLOCK) == 0:
+        return 2 * _DEFAULT_BLOCK
+    return _DEFAULT_BLOCK

@@ -1,57 +1,63 @@
-"""Plans conv.c, the direct passes forward and backward for data: the boxes and the tasks."""
+"""Plans conv.c, the direct forward and backward-by-data passes: the boxes and the tasks."""
 
 from math import prod
 
 from benchpy.backends.native.common import window
-from benchpy.backends.native.common.kernels import ceil_div, even_piece, l2_floats, round_up
-from benchpy.backends.native.conv.panels import FEWEST_BOX_PIXELS, Panels
+from benchpy.backends.native.common.kernels import balanced_size, ceil_div, l2_floats, round_up
+from benchpy.backends.native.conv.panels import MIN_BOX_PIXELS, ConvPanels
 from benchpy.backends.protocol import Context, Plan
 from benchpy.drivers.base.weighted import Weighted
 
-# Enough tasks for a thread that falls behind to shed work in small steps.
+# Enough tasks that other threads can steal small amounts from one that falls behind.
 _TASKS_PER_THREAD = 16
-_MOST_BOX_PIXELS = 1024
+_MAX_BOX_PIXELS = 1024
 # Waking a thread costs about as much as this many vector multiply-adds.
-_LEAST_TASK_WORK = 8192
-# Multiply-adds per float moved, below which a pointwise convolution waits for memory.
-_LIGHT_WORK = 160
+_MIN_TASK_WORK = 8192
+# Multiply-adds per float moved, below which a pointwise convolution is memory bound.
+_MEMORY_BOUND_INTENSITY = 160
 # A task's weights share L2 with its pixels, and maybe with the core's other thread. On Ice Lake
 # they slow it by a third once they fill 30% of the cache, and up to twofold at 45%.
 _WEIGHT_SETS_IN_L2 = 4
 
 
 def prepare(problem: Weighted, context: Context) -> Plan:
-    panels = Panels(problem, context)
+    panels = ConvPanels(problem, context)
     return plan(panels, f"{panels.kernels.isa}:direct")
 
 
-def plan(panels: Panels, impl: str) -> Plan:
+def plan(panels: ConvPanels, impl: str) -> Plan:
     problem, context = panels.problem, panels.context
     geometry = window.geometry(problem)
     axes = [each.backward() if problem.is_transposed else each.forward() for each in geometry]
     pixels = panels.images * prod(axis.out_size for axis in axes)
     room, wanted = l2_floats() // _WEIGHT_SETS_IN_L2, context.threads * _TASKS_PER_THREAD
     # Panels are split among tasks only if they outgrow the cache, or pixels are too few.
-    sets = ceil_div(context.threads * 4, max(1, pixels // FEWEST_BOX_PIXELS))
-    task_panels = even_piece(panels.count, min(room // panels.size, ceil_div(panels.count, sets)))
+    sets = ceil_div(context.threads * 4, max(1, pixels // MIN_BOX_PIXELS))
+    task_panels = balanced_size(
+        panels.count, min(room // panels.size, ceil_div(panels.count, sets))
+    )
     if panels.planes > 1:
         task_panels = min(task_panels, panels.count // panels.groups)
     pixel_work = task_panels * panels.size // panels.kernels.lanes
-    task_panels = panels.count if pixels * pixel_work < _LEAST_TASK_WORK else task_panels
+    task_panels = panels.count if pixels * pixel_work < _MIN_TASK_WORK else task_panels
     box_pixels = pixels * ceil_div(panels.count, task_panels) // wanted
-    fewest = min(FEWEST_BOX_PIXELS, box_pixels * _TASKS_PER_THREAD)
-    box_pixels = max(min(box_pixels, _MOST_BOX_PIXELS), fewest, _LEAST_TASK_WORK // pixel_work, 1)
+    fewest = min(MIN_BOX_PIXELS, box_pixels * _TASKS_PER_THREAD)
+    box_pixels = max(min(box_pixels, _MAX_BOX_PIXELS), fewest, _MIN_TASK_WORK // pixel_work, 1)
     box = window.box_of(panels.images, axes, box_pixels * prod(axis.out_step for axis in axes))
-    chunk = even_piece(panels.in_channels, panels.in_channels * room // panels.size)
+    chunk = balanced_size(panels.in_channels, panels.in_channels * room // panels.size)
     chunk = round_up(chunk, panels.kernels.lanes if panels.arrangement == "DOTS" else 1)
     chunk = panels.in_channels if problem.sums_integers else chunk
     is_chunked = chunk < panels.in_channels
-    work = panels.in_channels * panels.out_channels / (panels.in_channels + panels.out_channels)
+    intensity = (
+        panels.in_channels * panels.out_channels / (panels.in_channels + panels.out_channels)
+    )
     is_product = panels.is_pointwise and panels.arrangement == "BROADCAST" and panels.planes == 1
     fields = panels.operands(is_chunked) | {
         "shape": panels.shape(axes, box, task_panels),
         "arrangement": getattr(panels.kernels.lib, panels.arrangement),
         "channel_chunk": chunk,
-        "is_light": is_product and work < _LIGHT_WORK and not (is_chunked or problem.sums_integers),
+        "is_memory_bound": is_product
+        and intensity < _MEMORY_BOUND_INTENSITY
+        and not (is_chunked or problem.sums_integers),
     }
     return panels.program.plan(impl, panels.kernels.bind("conv_run", fields))

@@ -1,4 +1,4 @@
-"""Where the groups of a convolution lie."""
+"""The layout of a grouped convolution's activations."""
 
 from benchpy.drivers.base.weighted import Weighted
 
@@ -6,13 +6,13 @@ _MANY_GROUPS = 4
 
 
 def planes(problem: Weighted) -> int:
-    """One for each group, if there are many and the layout is free; otherwise one for all.
+    """The planes of an image: one per group if there are many and the layout is free, else 1.
 
-    With channels last, a narrow group's pixels lie far apart and crowd a few cache sets.
+    With channels last, a narrow group's pixels are far apart and conflict in a few cache sets.
     """
     specs = problem.tensors()
     is_free = not any(specs[name].layout for name in problem.data_names)
-    is_free &= not sums_bias_apart(problem)
+    is_free &= not has_separate_bias_gradient(problem)
     return problem.groups if is_free and problem.groups >= _MANY_GROUPS else 1
 
 
@@ -21,6 +21,9 @@ def tag(problem: Weighted, name: str, planes: int) -> str:
     return f"aBx{channels}b" if planes > 1 else "axb"
 
 
-def sums_bias_apart(problem: Weighted) -> bool:
-    """Whether a bias's gradient is no by-product of the weights', and needs diff_dst in axb."""
+def has_separate_bias_gradient(problem: Weighted) -> bool:
+    """Whether the bias gradient needs a pass of its own, which reads diff_dst in layout axb.
+
+    That is so for a deconvolution, where the weights kernel would sum the wrong tensor.
+    """
     return problem.is_for_weights and problem.shape.is_reversed and bool(problem.bias_type)

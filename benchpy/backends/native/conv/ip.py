@@ -1,19 +1,16 @@
 """Plans an inner product as one matrix product per pass.
 
-Integers, and outputs too few to fill a vector, take convolution's kernel.
+Integers, and outputs too few to fill a vector, use the convolution kernel instead.
 """
 
 from math import prod
 
-from benchpy.backends.native.common import copies
-from benchpy.backends.native.common import totals as conv_totals
+from benchpy.backends.native.common import copies, totals
 from benchpy.backends.native.common.kernels import Call, Fields, kernels_for, l2_floats
-from benchpy.backends.native.conv import direct as conv_direct
-from benchpy.backends.native.conv import integers as conv_integers
-from benchpy.backends.native.conv import weights as conv_weights
-from benchpy.backends.native.conv.panels import Panels as ConvPanels
+from benchpy.backends.native.conv import direct, integers, weights
+from benchpy.backends.native.conv.panels import ConvPanels
 from benchpy.backends.native.conv.program import ConvProgram
-from benchpy.backends.native.matmul.product import Panels, panel_width, product_fields
+from benchpy.backends.native.matmul.product import MatrixB, panel_width, product_fields
 from benchpy.backends.protocol import Context, Plan
 from benchpy.drivers.ip import Ip
 from benchpy.numerics.expectation import Tensors
@@ -22,12 +19,12 @@ from benchpy.tensors.dtypes import Array
 
 def prepare(problem: Ip, _: Tensors, context: Context) -> Plan:
     if problem.sums_integers:
-        return conv_integers.prepare(problem, context)
+        return integers.prepare(problem, context)
     if problem.is_forward and ConvPanels(problem, context).arrangement == "DOTS":
-        return conv_direct.prepare(problem, context)
-    if problem.is_for_weights and not problem.shape.mb:  # A product of no depth writes nothing.
-        return conv_weights.prepare(problem, context)
-    planner = _Planner(problem, context)
+        return direct.prepare(problem, context)
+    if problem.is_for_weights and not problem.shape.mb:  # At depth 0, matmul.c writes nothing.
+        return weights.prepare(problem, context)
+    planner = _IpPlanner(problem, context)
     if problem.is_forward:
         fields = planner.forward_transposed() if planner.suits_transposed() else planner.forward()
     else:
@@ -36,13 +33,14 @@ def prepare(problem: Ip, _: Tensors, context: Context) -> Plan:
     return planner.program.plan(f"{context.isa}:matmul", *planner.before, product, *planner.after)
 
 
-class _Planner:
-    """An image is one row. Its channels lie last if either operand asks for that."""
+class _IpPlanner:
+    """Each image is one row of a matrix. `order` is its layout: abx if the larger of the operands
+    with a fixed layout has that, and otherwise axb."""
 
     def __init__(self, problem: Ip, context: Context) -> None:
         self.problem, self.context = problem, context
         self.program, self.kernels = ConvProgram(problem, context), kernels_for(context.isa)
-        self.before = conv_totals.bias_gradient(self.program)
+        self.before = totals.bias_gradient(self.program)
         self.after: list[Call] = []
         self.inputs, self.outputs = prod(problem.shape.src[1:]), problem.shape.dst[1]
         layouts = (
@@ -63,36 +61,34 @@ class _Planner:
         return fields | {"epilogue": epilogue}
 
     def suits_transposed(self) -> bool:
-        """Whether the weights lie as rows, and are far more work to transpose than the data."""
+        """Whether the weights are [output][input], and cost far more to transpose than the data."""
         layout, images = self.program.specs["weights"].layout, self.problem.shape.mb
         is_large = self.inputs * self.outputs > l2_floats()
         is_cheaper = 0 < 2 * images * (self.inputs + self.outputs) <= self.inputs * self.outputs
         return bool(layout and layout.matches_tag(self.order)) and is_cheaper and is_large
 
     def forward_transposed(self) -> Fields:
-        """dst.T = weights @ src.T, which reads the weights where they lie."""
+        """dst.T = weights @ src.T, which reads the weights in place."""
         program, dst = self.program, self.program.data("dst", "ab")
         assert dst is not None
         sums = program.floats(dst.size).reshape(self.outputs, -1)
         self.after += self._copy(sums.T, dst.reshape(-1, self.outputs))
-        src = Panels.plain(self._transposed(self._rows("src", self.order)))
+        src = MatrixB.plain(self._transposed(self._rows("src", self.order)))
         bias = program.bias()
         fields = product_fields(self.context, self._rows("weights", self.order), src, sums)
         return fields | {"row_bias": bias}
 
     def backward_data(self) -> Fields:
-        """With free weights, each pixel's channels are one part of the product."""
+        """If the weights' layout is free, each pixel's channels are one part of the product."""
         diff_dst, diff_src = self._rows("diff_dst", "ab"), self._rows("diff_src", self.order)
         channels = self.problem.shape.ic
         if self.program.specs["weights"].layout or (self.order == "abx" and self.inputs > channels):
-            weights = Panels.plain(self._rows("weights", self.order))
+            b = MatrixB.plain(self._rows("weights", self.order))
         else:
             width = panel_width(self.kernels, channels, self.context.threads)
             data = self._floats("weights", f"Bxa{width}b")
-            weights = Panels(
-                data.reshape(-1, self.inputs // channels, self.outputs, width), channels
-            )
-        return product_fields(self.context, diff_dst, weights, diff_src)
+            b = MatrixB(data.reshape(-1, self.inputs // channels, self.outputs, width), channels)
+        return product_fields(self.context, diff_dst, b, diff_src)
 
     def for_weights(self) -> Fields:
         """One factor is transposed first: the narrower, unless the weights' layout decides."""
@@ -104,7 +100,7 @@ class _Planner:
         transposed = self._transposed(left)
         sums = self._floats("diff_weights", swapped if swaps else self.order)
         return product_fields(
-            self.context, transposed, Panels.plain(right), sums.reshape(len(transposed), -1)
+            self.context, transposed, MatrixB.plain(right), sums.reshape(len(transposed), -1)
         )
 
     def _transposed(self, matrix: Array) -> Array:
@@ -115,13 +111,15 @@ class _Planner:
     def _copy(self, source: Array, target: Array) -> list[Call]:
         return copies.copy(copies.view_tensor(source), copies.view_tensor(target), self.context)
 
-    def _forward_weights(self) -> Panels:
+    def _forward_weights(self) -> MatrixB:
         layout, swapped = self.program.specs["weights"].layout, f"{self.order[1:]}a"
         if layout and layout.matches_tag(swapped):
-            return Panels.plain(self._floats("weights", swapped).reshape(self.inputs, self.outputs))
+            return MatrixB.plain(
+                self._floats("weights", swapped).reshape(self.inputs, self.outputs)
+            )
         width = panel_width(self.kernels, self.outputs, self.context.threads)
         data = self._floats("weights", f"A{self.order[1:]}{width}a")
-        return Panels(data.reshape(-1, 1, self.inputs, width), self.outputs)
+        return MatrixB(data.reshape(-1, 1, self.inputs, width), self.outputs)
 
     def _rows(self, name: str, tag: str) -> Array:
         count, *rest = self.program.specs[name].shape

@@ -1,16 +1,16 @@
-"""How the direct kernels cut the out channels into panels, and lay out their tensors."""
+"""How the direct kernels split the output channels into panels, and lay out their tensors."""
 
 from math import prod
 
 from benchpy.backends.native.common import window
 from benchpy.backends.native.common.kernels import (
     Fields,
+    balanced_size,
     ceil_div,
-    even_piece,
     kernels_at_most,
     kernels_for,
 )
-from benchpy.backends.native.conv import groups as conv_groups
+from benchpy.backends.native.conv import groups
 from benchpy.backends.native.conv.program import ConvProgram
 from benchpy.backends.protocol import Context, Plan
 from benchpy.drivers.base.weighted import Weighted
@@ -18,26 +18,26 @@ from benchpy.tensors.dtypes import Array
 from benchpy.tensors.layout import Layout
 
 # Smaller boxes leave the regions at their edges too few pixels for whole tiles.
-FEWEST_BOX_PIXELS = 96
-# The median time over that at the peak, on the layers that Winograd's prices were fitted to.
+MIN_BOX_PIXELS = 96
+# The median ratio of real time to time at peak, on the layers that Winograd's costs were fitted to.
 _DATA_SLOWNESS, _WEIGHTS_SLOWNESS = 1.6, 2.0
 # With one vector in a row, a tile has too few sums to hide their latency.
 _NARROW_SLOWNESS = 1.4
 
 
-class Panels:
-    """Channels are named as the kernel sees them: backward for data, its "in" is diff_dst."""
+class ConvPanels:
+    """Channels are named as the kernel sees them: backward by data, its "in" is diff_dst."""
 
-    def __init__(self, problem: Weighted, context: Context, cell: int = 1) -> None:
-        """`cell` in channels take the room of one float."""
+    def __init__(self, problem: Weighted, context: Context, per_dword: int = 1) -> None:
+        """`per_dword` input channels share 32 bits: 1 for floats, 2 for words, 4 for bytes."""
         self.problem, self.context = problem, context
         self.program = ConvProgram(problem, context)
         self.groups, self.images = problem.groups, problem.shape.mb
         inputs, self.out_channels = problem.group_channels
-        self.in_channels = ceil_div(inputs, cell)
-        self.planes = 1 if inputs % cell else conv_groups.planes(problem)
+        self.in_channels = ceil_div(inputs, per_dword)
+        self.planes = 1 if inputs % per_dword else groups.planes(problem)
         kernels = kernels_for(context.isa)
-        # A vector of very few out channels is mostly empty; one of in channels is full.
+        # Very few output channels leave a vector mostly empty, so input channels fill it instead.
         dots = (
             not (problem.is_for_weights or problem.sums_integers)
             and 2 * self.out_channels <= kernels.lanes
@@ -52,9 +52,9 @@ class Panels:
         vectors = ceil_div(self.out_channels, unit)
         # As wide as the register tile, unless that leaves threads without a task.
         pixels = self.images * prod(axis.output for axis in problem.shape.axes)
-        pieces = self.groups * vectors * ceil_div(pixels + 1, FEWEST_BOX_PIXELS)
+        pieces = self.groups * vectors * ceil_div(pixels + 1, MIN_BOX_PIXELS)
         widest = min(self.kernels.tile_vectors, max(2, pieces // context.threads))
-        self.width = even_piece(vectors, widest) * unit
+        self.width = balanced_size(vectors, widest) * unit
         self.count = self.groups * ceil_div(self.out_channels, self.width)
         self.size = prod(problem.kernel) * self.in_channels * self.width
 
@@ -75,27 +75,27 @@ class Panels:
         return self.program.plan(f"{self.kernels.isa}:direct", self.kernels.bind(function, fields))
 
     def activations(self, name: str) -> Array | None:
-        return self.program.data(name, conv_groups.tag(self.problem, name, self.planes))
+        return self.program.data(name, groups.tag(self.problem, name, self.planes))
 
     def layout(self, name: str) -> Layout:
-        """Of some activations."""
-        return self.program.layout(name, conv_groups.tag(self.problem, name, self.planes))
+        """The layout of src, dst or a gradient of either."""
+        return self.program.layout(name, groups.tag(self.problem, name, self.planes))
 
     def operands(self, is_chunked: bool) -> Fields:
-        """The tensors of a pass for data."""
+        """The tensors of a forward or backward-by-data pass."""
         program, (source, target) = self.program, self.problem.data_names
         layout = self.layout(target)
         epilogue = program.fused_epilogue(target, layout)
         summed_block = self.kernels.lanes if self.arrangement == "DOTS" else 1
-        return {
+        fields = {
             "in": self.activations(source),
             "weights": program.data("weights", self.weights_tag(summed_block)),
             "bias": program.bias(),
-            "out": program.floats(layout.size * is_chunked)
-            if epilogue
-            else self.activations(target),
             "epilogue": epilogue,
         }
+        if epilogue:  # `out` then only holds the partial sums between chunks.
+            return fields | {"out": program.floats(layout.size if is_chunked else 0)}
+        return fields | {"out": self.activations(target)}
 
     def shape(self, axes: list[window.Axis], box: list[int], task_panels: int) -> Fields:
         return {
@@ -109,7 +109,7 @@ class Panels:
         }
 
     def weights_tag(self, summed_block: int = 1) -> str:
-        """[group][panel][tap][block of in channels][panel_width][in channel]"""
+        """[group][panel][tap][block of input channels][panel_width][input channel]"""
         group, panel, summed = ("a", "b", "c") if self.problem.shape.groups else ("", "a", "b")
         if self.problem.swaps_channels:
             panel, summed = summed, panel

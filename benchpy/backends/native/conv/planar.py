@@ -1,19 +1,19 @@
-"""A pointwise convolution of separate planes (abx): a matrix product per image, with no reorder."""
+"""A pointwise convolution in layout abx: one matrix product per image, with no reorder."""
 
 from math import prod
 
 from benchpy.backends.native.common.kernels import kernels_for
 from benchpy.backends.native.conv.program import ConvProgram
-from benchpy.backends.native.matmul.product import Panels, product_fields
+from benchpy.backends.native.matmul.product import MatrixB, product_fields
 from benchpy.backends.protocol import Context, Plan
 from benchpy.drivers.base.outputs import epilogue_steps
 from benchpy.drivers.base.weighted import Weighted
 
-# Pixels lie along the vectors, and fewer than this leave too many lanes empty.
-_FEWEST_PIXELS = 128
+# The lanes are pixels, and fewer than this leave too many lanes empty.
+_MIN_PIXELS = 128
 
 
-def serves(problem: Weighted) -> bool:
+def supports(problem: Weighted) -> bool:
     if (
         problem.is_for_weights
         or problem.groups > 1
@@ -28,18 +28,18 @@ def serves(problem: Weighted) -> bool:
             a.kernel == a.stride == 1 and a.input == a.output and not a.padding
             for a in problem.shape.axes
         )
-        and prod(problem.shape.src[2:]) >= _FEWEST_PIXELS
+        and prod(problem.shape.src[2:]) >= _MIN_PIXELS
     )
 
 
 def prepare(problem: Weighted, context: Context) -> Plan:
     program, (inputs, outputs) = ConvProgram(problem, context), problem.group_channels
     source, target = (program.data(name) for name in problem.data_names)
-    tags = ("acbx", "abx") if problem.shape.groups else ("bax", "abx")
-    weights = program.data("weights", tags[not problem.swaps_channels])
+    swapped = "acbx" if problem.shape.groups else "bax"
+    weights = program.data("weights", swapped if problem.swaps_channels else "abx")
     assert source is not None and target is not None and weights is not None
     images, pixels = problem.shape.mb, prod(problem.shape.src[2:])
-    planes = Panels.plain(source.reshape(images, inputs, pixels)[0])
+    planes = MatrixB.plain(source.reshape(images, inputs, pixels)[0])
     first = target.reshape(images, outputs, pixels)[0]
     fields = product_fields(context, weights.reshape(outputs, inputs), planes, first, batch=images)
     fields |= {

@@ -4,13 +4,19 @@ from itertools import product
 from math import prod
 
 from benchpy.backends.native.common import window
-from benchpy.backends.native.common.kernels import Fields, ceil_div, even_piece, l2_floats, round_up
-from benchpy.backends.native.conv.panels import Panels
+from benchpy.backends.native.common.kernels import (
+    Fields,
+    balanced_size,
+    ceil_div,
+    l2_floats,
+    round_up,
+)
+from benchpy.backends.native.conv.panels import ConvPanels
 from benchpy.backends.protocol import Context, Plan
 from benchpy.drivers.base.weighted import Weighted
 
 # The packed diff_dst of a box stays in L1. With few in channels, longer sums matter more.
-_PACKED_FLOATS, _MOST_PACKED_FLOATS, _FEW_IN_CHANNELS = 8192, 32768, 64
+_PACKED_FLOATS, _MAX_PACKED_FLOATS, _FEW_IN_CHANNELS = 8192, 32768, 64
 # Clearing and adding up one more copy of the sums costs about as much as this many pixels.
 _PART_COST_PIXELS = 48
 # The pixels of a box, and the CHUNK of conv_pointwise.c.
@@ -22,18 +28,18 @@ _SPILLING_COST = 1.3
 
 
 def prepare(problem: Weighted, context: Context) -> Plan:
-    panels = Panels(problem, context)
+    panels = ConvPanels(problem, context)
     return _pointwise(panels) if panels.is_pointwise else _any_window(panels)
 
 
-def _any_window(panels: Panels) -> Plan:
+def _any_window(panels: ConvPanels) -> Plan:
     *outer, width = window.geometry(panels.problem)
     few_channels = panels.in_channels < 2 * panels.kernels.tile_rows
     axes = [each.tap_by_tap() for each in outer]
     axes.append(width.forward() if few_channels else width.tap_by_tap())
-    floats = _MOST_PACKED_FLOATS if panels.in_channels <= _FEW_IN_CHANNELS else _PACKED_FLOATS
+    floats = _MAX_PACKED_FLOATS if panels.in_channels <= _FEW_IN_CHANNELS else _PACKED_FLOATS
     pixels = panels.images * prod(axis.out_size for axis in axes)
-    # Small enough to deal out evenly, if the threads have to share panels.
+    # Boxes must be small enough to divide evenly among threads that share a panel.
     for_each_thread = ceil_div(pixels, 3 * ceil_div(panels.context.threads, panels.count) - 2)
     fitting = min(floats, l2_floats() // 4) // panels.width
     box = window.box_of(panels.images, axes, min(fitting, max(for_each_thread, _PART_COST_PIXELS)))
@@ -42,7 +48,7 @@ def _any_window(panels: Panels) -> Plan:
     return panels.plan("conv_weights_run", fields)
 
 
-def _pointwise(panels: Panels) -> Plan:
+def _pointwise(panels: ConvPanels) -> Plan:
     axes = [each.forward() for each in window.geometry(panels.problem)]
     box = window.box_of(panels.images, axes, _POINTWISE_PIXELS)
     boxes, threads = window.box_count(panels.images, axes, box), panels.context.threads
@@ -54,7 +60,7 @@ def _pointwise(panels: Panels) -> Plan:
             panels.groups * ceil_div(panels.in_channels, rows) * ceil_div(per_group, task_panels)
         )
         columns = task_panels * panels.width
-        pixels = ceil_div(boxes, parts) * prod(box) + (parts > 1) * _PART_COST_PIXELS
+        pixels = ceil_div(boxes, parts) * prod(box) + (_PART_COST_PIXELS if parts > 1 else 0)
         fits = rows * columns + prod(box) * (rows + columns) <= l2_floats() * 0.7
         work = rows * columns + _PACKING_COST * panels.kernels.lanes * (rows + columns)
         return ceil_div(parts * tasks, threads) * pixels * work * (1 if fits else _SPILLING_COST)
@@ -71,7 +77,7 @@ def _pointwise(panels: Panels) -> Plan:
 
 
 def _gradients(
-    panels: Panels,
+    panels: ConvPanels,
     axes: list[window.Axis],
     box: list[int],
     task_panels: int,
@@ -79,7 +85,7 @@ def _gradients(
     packed: int,
 ) -> Fields:
     # The lanes beyond the last channel hold zero times src, which is NaN if src is not finite.
-    diff_weights = panels.program.data("diff_weights", panels.weights_tag(), spoils_padding=True)
+    diff_weights = panels.program.data("diff_weights", panels.weights_tag(), dirties_padding=True)
     return {
         "shape": panels.shape(axes, box, task_panels),
         "src": panels.activations(panels.problem.data_names[0]),
@@ -90,20 +96,20 @@ def _gradients(
     }
 
 
-def _split_sums(panels: Panels, boxes: int, box_pixels: int) -> tuple[int, int]:
-    """The parts of the boxes and the panels per task that let the last thread end first."""
+def _split_sums(panels: ConvPanels, boxes: int, box_pixels: int) -> tuple[int, int]:
+    """Choose the number of parts and the panels per task that minimize the estimated time."""
     threads = panels.context.threads
-    fitting = even_piece(panels.count, l2_floats() // 2 // panels.size)
+    fitting = balanced_size(panels.count, l2_floats() // 2 // panels.size)
     fitting = min(fitting, panels.count // panels.planes)
 
     def duration(split: tuple[int, int]) -> int:
         parts, task_panels = split
         rounds = ceil_div(parts * ceil_div(panels.count, task_panels), threads)
-        pixels = ceil_div(boxes, parts) * box_pixels + (parts > 1) * _PART_COST_PIXELS
+        pixels = ceil_div(boxes, parts) * box_pixels + (_PART_COST_PIXELS if parts > 1 else 0)
         # Each task reads src again, which costs about an eighth of a panel.
         return rounds * pixels * (8 * task_panels + 1)
 
-    sizes = sorted({even_piece(panels.count, fitting >> halvings) for halvings in range(12)})
+    sizes = sorted({balanced_size(panels.count, fitting >> halvings) for halvings in range(12)})
     splits = [
         (parts, size) for parts in range(1, max(1, min(boxes, threads)) + 1) for size in sizes
     ]

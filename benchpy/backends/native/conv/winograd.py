@@ -13,7 +13,7 @@ from benchpy.backends.native.common.kernels import (
     outgrows_caches,
     round_up,
 )
-from benchpy.backends.native.conv import groups as conv_groups
+from benchpy.backends.native.conv import groups
 from benchpy.backends.native.conv.program import ConvProgram
 from benchpy.backends.native.conv.winograd_costs import Scheme
 from benchpy.backends.protocol import Context, Plan
@@ -26,22 +26,22 @@ _IN, _WEIGHTS, _OUT = range(3)
 
 
 def prepare(problem: Weighted, scheme: Scheme, context: Context) -> Plan:
-    planner = _Planner(problem, scheme, context)
+    planner = _WinogradPlanner(problem, scheme, context)
     impl = f"{context.isa}:{scheme.name}"
     return planner.weights_pass(impl) if problem.is_for_weights else planner.data_pass(impl)
 
 
-class _Planner:
+class _WinogradPlanner:
     def __init__(self, problem: Weighted, scheme: Scheme, context: Context) -> None:
         self.problem, self.scheme, self.context = problem, scheme, context
         self.kernels = kernels_for(context.isa)
         self.program = ConvProgram(problem, context)
         self.grids = [fold.grids() for fold in scheme.folds]
-        self.planes = conv_groups.planes(problem)
+        self.planes = groups.planes(problem)
         self.common = {
             "threads": context.threads,
             "groups": problem.groups,
-            "live": self._live() if scheme.live_share < 1 else None,
+            "nonzero": self._nonzero() if scheme.nonzero_share < 1 else None,
             "block_tiles": scheme.block_tiles,
             "panel_width": scheme.panel_width,
             "set_panels": scheme.set_width // scheme.panel_width,
@@ -57,27 +57,27 @@ class _Planner:
             self.program.fused_epilogue(target, self._layout(target)),
             self.program.bias(),
         )
-        fetches = self.problem.groups == 1 and self.program.specs[target].dtype == "f32"
+        prefetches = self.problem.groups == 1 and self.program.specs[target].dtype == "f32"
         fields = self.common | {
-            "fetches_pixels": fetches and floats <= 1.25 * l2_floats(),
+            "prefetches_pixels": prefetches and floats <= 1.25 * l2_floats(),
             "in": self._activations(source, _IN),
             "weights": self._weights("weights"),
             "out": self._activations(
-                target, _OUT, epilogue, joins_phases=bias is None and not epilogue
+                target, _OUT, epilogue, merges_phases=bias is None and not epilogue
             ),
             "bias": bias,
             "epilogue": epilogue,
             "filters": self.program.zeros(
                 self.problem.groups * scheme.points * scheme.depth * columns
             ),
-            "expanded": self._matrices(scheme.block_tiles, scheme.depth),
+            "transformed_in": self._matrices(scheme.block_tiles, scheme.depth),
             "products": self._matrices(scheme.block_tiles, scheme.set_width),
         }
-        spread_filters = self.kernels.bind("winograd_filters_run", fields)
+        transform_filters = self.kernels.bind("winograd_filters_run", fields)
         convolve = self.kernels.bind("winograd_run", fields)
         if self.problem.tensors()["weights"].layout:
-            return self.program.plan(impl, spread_filters, convolve)
-        spread_filters()  # With the tag `any`, this is the layout in which the weights are kept.
+            return self.program.plan(impl, transform_filters, convolve)
+        transform_filters()  # Weights with the tag `any` are transformed once, ahead of the runs.
         return self.program.plan(impl, convolve)
 
     def weights_pass(self, impl: str) -> Plan:
@@ -88,21 +88,21 @@ class _Planner:
             "diff_dst": self._activations(self.problem.data_names[1], _OUT),
             "diff_weights": diff_weights,
             "totals": self.program.totals(diff_weights["data"], scheme.parts),
-            "expanded": self._matrices(scheme.block_tiles, scheme.task_rows),
-            "spread": self._matrices(scheme.block_tiles, scheme.set_width),
+            "transformed_in": self._matrices(scheme.block_tiles, scheme.task_rows),
+            "transformed_diff_dst": self._matrices(scheme.block_tiles, scheme.set_width),
             "sums": self._matrices(scheme.task_rows, scheme.set_width),
         }
         return self.program.plan(impl, self.kernels.bind("winograd_weights_run", fields))
 
-    def _live(self) -> Array:
-        tables = (fold.live() for fold in self.scheme.folds)
+    def _nonzero(self) -> Array:
+        tables = (fold.nonzero() for fold in self.scheme.folds)
         return np.ascontiguousarray(np.einsum("ad,bh,cw->abcdhw", *tables), np.uint8)
 
     def _layout(self, name: str) -> Layout:
-        return self.program.layout(name, conv_groups.tag(self.problem, name, self.planes))
+        return self.program.layout(name, groups.tag(self.problem, name, self.planes))
 
     def _activations(
-        self, name: str, side: int, epilogue: Fields | None = None, joins_phases: bool = True
+        self, name: str, side: int, epilogue: Fields | None = None, merges_phases: bool = True
     ) -> Fields:
         spec, layout = self.program.specs[name], self._layout(name)
         pitches = _pitches(layout)
@@ -116,11 +116,11 @@ class _Planner:
             "repeats": 1,
             "channels": channels,
             "group_step": layout.offset(1, channels),
-            "axes": self._axes(side, pitches[2:], channels * joins_phases),
+            "axes": self._axes(side, pitches[2:], channels if merges_phases else 0),
         }
 
     def _weights(self, name: str) -> Fields:
-        """[group][tap][in channel][out channel], with the channels as the kernel sees them."""
+        """The weights as [group][tap][input][output], with the channels as the kernel sees them."""
         forward, backward = ("axcb", "axbc") if self.problem.shape.groups else ("xba", "xab")
         tag, (inputs, outputs) = (
             backward if self.problem.swaps_channels else forward,
@@ -147,9 +147,10 @@ class _Planner:
         ]
 
     def _matrices(self, rows: int, columns: int) -> Fields:
-        """Steps of an odd number of cache lines spread rows and points over all cache sets."""
+        """Scratch matrices, padded so that rows and points do not conflict in a few cache sets."""
         pitch = round_up(columns, self.kernels.lanes)
-        pitch += CACHE_LINE_FLOATS * (pitch % 128 == 0)
+        if pitch % 128 == 0:
+            pitch += CACHE_LINE_FLOATS
         point_step = (ceil_div(rows * pitch, CACHE_LINE_FLOATS) | 1) * CACHE_LINE_FLOATS
         thread_step = self.scheme.points * point_step
         return {
@@ -161,4 +162,4 @@ class _Planner:
 
 
 def _pitches(layout: Layout) -> list[int]:
-    return [digits[0].stride for digits in layout.dim_blocks]
+    return [blocks[0].stride for blocks in layout.dim_blocks]

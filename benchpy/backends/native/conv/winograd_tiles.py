@@ -1,6 +1,6 @@
 """Recasts each axis of a convolution as tiles of a short correlation with stride 1.
 
-Strides, dilation and long kernels fold into the channels. Taps whose inputs lie a whole number of
+Strides, dilation and long kernels fold into the channels. Taps whose inputs are a whole number of
 output steps apart make up one short filter. Each such filter is a *phase*: another set of
 channels, which reads the same tensor from another start. Backward for data, the outputs between
 two strides are phases too.
@@ -31,7 +31,7 @@ class Tiling(NamedTuple):
         return f"{self.outputs}x{self.taps}"
 
 
-# Those of winograd_lines.c.
+# The tilings that winograd_lines.c has instances for.
 TILINGS = [Tiling(n + 1 - r, r) for n in (4, 5, 6) for r in range(2, n)]
 TILINGS += [Tiling(n + 1 - r, r) for n in (7, 8) for r in range(3, n - 1)]
 
@@ -46,26 +46,30 @@ class Grid(NamedTuple):
     step: int
 
     def fields(self, points: int, pitch: int, run: int = 0) -> Fields:
-        """`pitch` floats lie between pixels. Phases join if each follows `run` floats later."""
+        """The TiledAxis struct, for pixels that are `pitch` floats apart.
+
+        A phase is contiguous with the next if that starts `run` floats later and has the same
+        pixels inside the tensor. A `run` of 0 keeps all phases separate.
+        """
         firsts = np.add.outer(self.starts, self.phases)
-        places = firsts[..., None] + np.arange(self.length) * self.step
-        inside = (places >= 0) & (places < self.size)
+        positions = firsts[..., None] + np.arange(self.length) * self.step
+        inside = (positions >= 0) & (positions < self.size)
         first, count = inside.argmax(axis=-1), inside.sum(axis=-1)
-        stretches = np.stack([firsts * pitch, first, first + count, np.ones_like(first)], axis=-1)
+        extents = np.stack([firsts * pitch, first, first + count, np.ones_like(first)], axis=-1)
         for phase in np.flatnonzero(np.diff(self.phases) * pitch == run)[::-1] if run else ():
             is_alike = (inside[:, phase] == inside[:, phase + 1]).all(axis=-1)
-            stretches[:, phase, 3] += is_alike * stretches[:, phase + 1, 3]
+            extents[:, phase, 3] += np.where(is_alike, extents[:, phase + 1, 3], 0)
         return {
             "points": points,
             "length": self.length,
             "step": self.step * pitch,
             "tiles": len(self.starts),
             "phases": len(self.phases),
-            "stretches": stretches.astype(np.int64),
+            "extents": extents.astype(np.int64),
         }
 
 
-class Fold(NamedTuple):
+class FoldedAxis(NamedTuple):
     """One axis under one tiling. If `transposed`, "in" is diff_dst and "out" is diff_src."""
 
     axis: Geometry
@@ -73,12 +77,12 @@ class Fold(NamedTuple):
     transposed: bool
 
     @classmethod
-    def choices(cls, axis: Geometry, transposed: bool) -> Iterator["Fold"]:
-        """The plain one first."""
+    def choices(cls, axis: Geometry, transposed: bool) -> Iterator["FoldedAxis"]:
+        """The tilings worth trying for this axis, starting with the untransformed one."""
         plain = cls(axis, Tiling(), transposed)
         yield plain
         for tiling in TILINGS:
-            # Longer filters than the shortest that needs as few phases only add zeros.
+            # Of the filter lengths that need equally many phases, all but the shortest add zeros.
             if ceil_div(plain.short_taps, ceil_div(plain.short_taps, tiling.taps)) == tiling.taps:
                 yield cls(axis, tiling, transposed)
 
@@ -111,7 +115,7 @@ class Fold(NamedTuple):
         return whole * self.dst_step + min(rest, self.dst_step)
 
     def grids(self) -> tuple[Grid, Grid, Grid]:
-        """Of the input, the weights and the output."""
+        """The grids of the input, the weights and the output."""
         axis, (outputs, taps), points = self.axis, self.tiling, self.tiling.points
         first_taps, src_step = np.array(self._first_taps()), self.dst_step * axis.stride
         span = np.array(self._span())
@@ -123,7 +127,8 @@ class Fold(NamedTuple):
                 Grid(axis.kernel, first_taps, none, taps, self.tap_step),
                 Grid(axis.dst, starts, none, outputs, self.dst_step),
             )
-        # The filters are flipped. Pixels that no tap reaches get one from beyond the kernel.
+        # The filters are flipped. A pixel that no tap reaches gets a tap index past the end of the
+        # kernel, whose weight reads as zero.
         last_taps = first_taps + (taps - 1) * self.tap_step
         tap, between = np.divmod(np.arange(axis.stride), axis.stride // self.tap_step)
         out_taps = np.where(between, axis.kernel, tap)
@@ -135,18 +140,18 @@ class Fold(NamedTuple):
             Grid(axis.src, src_starts, tap * axis.gap + between, outputs, src_step),
         )
 
-    def live(self) -> Array:
+    def nonzero(self) -> Array:
         """For each point and phase, whether its filter can be other than zero.
 
         The point 0 takes only a filter's first tap, and infinity only its last.
         """
         _, weights, _ = self.grids()
-        live = np.ones((self.tiling.points, len(weights.starts), len(weights.phases)), bool)
+        nonzero = np.ones((self.tiling.points, len(weights.starts), len(weights.phases)), bool)
         firsts = np.add.outer(weights.starts, weights.phases)
-        live[0] = firsts < weights.size
+        nonzero[0] = firsts < weights.size
         if self.tiling.points % 2 == 0:
-            live[-1] = firsts + (weights.length - 1) * weights.step < weights.size
-        return np.asarray(live.any(axis=1) if self.transposed else live.any(axis=2))
+            nonzero[-1] = firsts + (weights.length - 1) * weights.step < weights.size
+        return np.asarray(nonzero.any(axis=1) if self.transposed else nonzero.any(axis=2))
 
     def _first_taps(self) -> list[int]:
         kernel, step = self.axis.kernel, self.tap_step

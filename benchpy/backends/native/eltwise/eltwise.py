@@ -17,7 +17,7 @@ def prepare(problem: Eltwise, _: Tensors, context: Context) -> Plan:
     fields = {
         "threads": context.threads,
         "function": kernels.lib.eltwise_find(name.encode(), backward),
-        # In place, the output's lines have just been read anyway.
+        # In place, the output is already in cache, so non-temporal stores gain nothing.
         "streams": outgrows_caches(bytes_moved(problem)) and not problem.inplace,
         "alpha": problem.alpha,
         "beta": problem.beta,
@@ -25,6 +25,6 @@ def prepare(problem: Eltwise, _: Tensors, context: Context) -> Plan:
         "task_size": task_size(count, context.threads),
         "in": program.data(problem.data_name, problem.tag),
         "diff_dst": program.data("diff_dst", problem.tag),
-        "out": program.data("diff_src" if backward else "dst", problem.tag, spoils_padding=True),
+        "out": program.data("diff_src" if backward else "dst", problem.tag, dirties_padding=True),
     }
     return program.plan(f"{context.isa}:flat", kernels.bind("eltwise_run", fields))

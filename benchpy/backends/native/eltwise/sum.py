@@ -21,16 +21,16 @@ def prepare(problem: Sum, _: Tensors, context: Context) -> Plan:
         }
         for name, scale in zip(problem.source_names, problem.scales, strict=True)
     ]
-    rounds_apart = problem.attributes.rounds_down
+    rounds_in_epilogue = problem.attributes.rounds_down
     fields = {
         "threads": context.threads,
-        # In place, the output's lines have just been read anyway.
+        # In place, the output is already in cache, so non-temporal stores gain nothing.
         "streams": outgrows_caches(bytes_moved(problem)) and not problem.inplace,
         "count": layout.size,
         "task_size": task_size(layout.size, context.threads),
         "source_count": len(sources),
         "sources": Structs("Addend", sources),
-        "out": program.data("dst", tag) if rounds_apart else program.buffer("dst", layout),
-        "type": kernels.type_of("f32" if rounds_apart else specs["dst"].dtype),
+        "out": program.data("dst", tag) if rounds_in_epilogue else program.buffer("dst", layout),
+        "type": kernels.type_of("f32" if rounds_in_epilogue else specs["dst"].dtype),
     }
     return program.plan(f"{context.isa}:flat", kernels.bind("sum_run", fields))

@@ -6,8 +6,8 @@ from benchpy.backends.native.common.kernels import (
     FLOAT_BYTES,
     Fields,
     Kernels,
+    balanced_size,
     ceil_div,
-    even_piece,
     kernels_for,
     l2_floats,
     round_up,
@@ -19,14 +19,14 @@ from benchpy.tensors.dtypes import Array
 
 _TASKS_PER_THREAD = 4
 # Waking a thread costs about as much as this many multiply-adds.
-_LEAST_THREAD_WORK = 1 << 15
-_MOST_TASK_ROWS = 1024
+_MIN_THREAD_WORK = 1 << 15
+_MAX_TASK_ROWS = 1024
 # The chunk in use and the next one stay in L2, beside the rows of a.
 _CHUNKS_IN_L2 = 4
 
 
-class Panels(NamedTuple):
-    """The right-hand side, as [panel][part][depth][panel width]; or as plain rows, to be packed."""
+class MatrixB(NamedTuple):
+    """The b of c = a @ b: packed as [panel][part][depth][panel width], or plain and row-major."""
 
     data: Array
     columns: int
@@ -39,7 +39,7 @@ class Panels(NamedTuple):
         return self._replace(data=self.data[:, first:stop])
 
     def stacked(self) -> Self:
-        """The parts one below the other, as one deeper part."""
+        """Stack the parts along the depth, as a single part."""
         panels, parts, depth, width = self.data.shape
         return self._replace(data=self.data.reshape(panels, 1, parts * depth, width))
 
@@ -48,19 +48,19 @@ def panel_width(kernels: Kernels, columns: int, threads: int) -> int:
     """As wide as the register tile, unless that leaves threads without a panel."""
     vectors = ceil_div(columns, kernels.lanes)
     most = min(kernels.tile_vectors, max(2, vectors // threads))
-    return even_piece(vectors, most) * kernels.lanes
+    return balanced_size(vectors, most) * kernels.lanes
 
 
 def product_fields(
     context: Context,
     a: Array,
-    b: Panels,
+    b: MatrixB,
     c: Array,
     bias: Array | None = None,
     accumulates: bool = False,
     batch: int = 1,
 ) -> Fields:
-    """c = a @ b, with each part's columns after those of the one before."""
+    """The Matmul struct for c = a @ b. In c, the columns of b's parts follow one another."""
     kernels, (rows, depth), packs = kernels_for(context.isa), a.shape, b.data.ndim == 2
     steps = [stride // FLOAT_BYTES for stride in b.data.strides]
     if packs:
@@ -72,11 +72,11 @@ def product_fields(
         _, parts, _, width = b.data.shape
         steps[2] = width
     threads = threads_for(
-        max(rows, 4) * depth * b.columns * parts * batch, _LEAST_THREAD_WORK, context.threads
+        max(rows, 4) * depth * b.columns * parts * batch, _MIN_THREAD_WORK, context.threads
     )
-    depth_chunk = even_piece(depth, l2_floats() // _CHUNKS_IN_L2 // width)
+    depth_chunk = balanced_size(depth, l2_floats() // _CHUNKS_IN_L2 // width)
     row_blocks = ceil_div(threads * _TASKS_PER_THREAD, batch * ceil_div(b.columns, width))
-    task_rows = min(max(ceil_div(rows, row_blocks), 8 * kernels.tile_rows), _MOST_TASK_ROWS)
+    task_rows = min(max(ceil_div(rows, row_blocks), 8 * kernels.tile_rows), _MAX_TASK_ROWS)
     return {
         "threads": threads,
         "accumulates": accumulates,
@@ -95,7 +95,7 @@ def product_fields(
         "b_part_step": steps[1],
         "b_row_step": steps[2],
         "panel_width": width,
-        "task_rows": round_up(even_piece(rows, task_rows), kernels.tile_rows),
+        "task_rows": round_up(balanced_size(rows, task_rows), kernels.tile_rows),
         "depth_chunk": depth_chunk,
         "packed": scratch(context, threads * depth_chunk * width * FLOAT_BYTES) if packs else None,
     }

@@ -1,4 +1,5 @@
-"""Plans a concatenation: one join if the sources only move, and otherwise a copy of each."""
+"""Plans a concatenation: one call of join.c if no source needs converting, or else a copy of
+each."""
 
 from dataclasses import replace
 
@@ -34,8 +35,8 @@ def prepare(problem: Concat, _: Tensors, context: Context) -> Plan:
     for number, (source, own) in enumerate(zip(sources, layouts, strict=True)):
         outer, *blocks = layout.dim_blocks[axis]
         along = (outer._replace(size=own.dim_blocks[axis][0].size), *blocks)
-        digits = (*layout.dim_blocks[:axis], along, *layout.dim_blocks[axis + 1 :])
-        part = Tensor(replace(own, dim_blocks=digits), target[layout.offset(axis, first) :])
+        dim_blocks = (*layout.dim_blocks[:axis], along, *layout.dim_blocks[axis + 1 :])
+        part = Tensor(replace(own, dim_blocks=dim_blocks), target[layout.offset(axis, first) :])
         scale = program.data(f"msrc{number}_scales")
         arithmetic = copies.Arithmetic(
             {} if scale is None else {"src_scales": scale},

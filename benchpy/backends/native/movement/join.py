@@ -16,7 +16,7 @@ from benchpy.backends.protocol import Context
 from benchpy.tensors.bits import address
 from benchpy.tensors.dtypes import Array
 
-# The ends of a shorter run, which are not streamed, would share too many of its cache lines.
+# In bytes. A run's ends use ordinary stores, which would touch too many of a shorter run's lines.
 _SHORTEST_STREAMED_RUN = 1024
 
 
@@ -30,7 +30,7 @@ class Run(NamedTuple):
 
 
 def bind(runs: Sequence[Run], target: Array, context: Context) -> Call:
-    """Each row of the flat target is the runs in turn."""
+    """The call that fills each row of the flat target with the runs, in order."""
     runs, size = [run for run in runs if run.length and run.source.size], target.itemsize
     stops = np.cumsum([run.length * size for run in runs], dtype=np.int64)
     table = [
@@ -53,4 +53,6 @@ def bind(runs: Sequence[Run], target: Array, context: Context) -> Call:
         "runs": np.array(table, np.int64),
         "out": target,
     }
-    return kernels_for(context.isa).bind("join_run", fields, keeps=[run.source for run in runs])
+    return kernels_for(context.isa).bind(
+        "join_run", fields, keep_alive=[run.source for run in runs]
+    )

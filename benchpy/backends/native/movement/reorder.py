@@ -4,8 +4,7 @@ from math import prod
 
 import numpy as np
 
-from benchpy.backends.native.common import copies
-from benchpy.backends.native.common import totals as conv_totals
+from benchpy.backends.native.common import copies, totals
 from benchpy.backends.native.common.kernels import Call
 from benchpy.backends.native.common.program import Program
 from benchpy.backends.protocol import Context, Plan, Tensor
@@ -15,7 +14,7 @@ from benchpy.numerics.expectation import Tensors
 from benchpy.tensors import tags
 from benchpy.tensors.layout import Layout
 
-# So many s8 values add up exactly in f32.
+# Up to this many s8 values add up exactly in f32.
 _LONGEST_EXACT_SUM = 1 << 17
 
 
@@ -30,7 +29,7 @@ def prepare(problem: Reorder, _: Tensors, context: Context) -> Plan:
 
 
 def _compensation(program: Program, name: str, summed: tuple[int, ...]) -> list[Call]:
-    """With the summed dimensions outermost, it is the column sums of a copy of dst."""
+    """Sum a compensation as the column sums of a copy of dst, with the summed axes outermost."""
     context, dims = program.context, program.specs["dst"].shape
     rows, kept = prod(dims[dim] for dim in summed), program.layout(name, "abx")
     if rows > _LONGEST_EXACT_SUM:
@@ -41,6 +40,6 @@ def _compensation(program: Program, name: str, summed: tuple[int, ...]) -> list[
     factor = copies.Arithmetic({"src_scales": np.array(COMPENSATION_FACTORS[name], np.float32)})
     return [
         *copies.copy(context.tensor("dst"), matrix, context),
-        conv_totals.column_sums(program, matrix.data, rows, sums),
+        totals.column_sums(program, matrix.data, rows, sums),
         *copies.copy(Tensor(kept, sums), context.tensor(name), context, factor),
     ]

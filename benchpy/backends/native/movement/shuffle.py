@@ -1,4 +1,4 @@
-"""Plans a shuffle: a join of whole runs, or shuffle.c if the axis lies along the vectors."""
+"""Plans a shuffle: join.c if it moves long contiguous runs, and otherwise shuffle.c."""
 
 from math import prod
 
@@ -22,7 +22,7 @@ from benchpy.tensors.layout import Layout
 
 # The PIXELS of shuffle.c.
 _STEP_PIXELS = 8
-# Runs shorter than this are permuted, as if they were further channels.
+# Shorter runs go to shuffle.c, which treats their elements as more channels.
 _SHORTEST_RUN = 8
 
 
@@ -39,10 +39,10 @@ def prepare(problem: Shuffle, _: Tensors, context: Context) -> Plan:
         runs = [join.Run(source, each * size, size, length * size) for each in order.tolist()]
         return program.plan(f"{context.isa}:runs", join.bind(runs, target, context))
 
-    # Four bytes move as they are, and f32 holds any narrower type.
+    # The kernel moves 4-byte elements unchanged, and f32 holds any narrower type exactly.
     dtype = "s32" if problem.dt == "s32" else "f32"
     source, target = (
-        program.buffer(name, layout, dtype, name == problem.data_names[1])
+        program.buffer(name, layout, dtype, dirties_padding=name == problem.data_names[1])
         for name in problem.data_names
     )
     slab = outer.size * outer.stride
@@ -75,30 +75,33 @@ def prepare(problem: Shuffle, _: Tensors, context: Context) -> Plan:
 
 
 def _source_order(problem: Shuffle) -> Array:
-    """For each place along the axis, the one that it is read from."""
+    """For each index along the axis of the output, the index that it is read from."""
     length = problem.shape.dims[problem.axis]
     rows = length // problem.group if problem.dir == "BWD_D" else problem.group
     return np.arange(length).reshape(length // max(rows, 1), rows).T.ravel()
 
 
 def _tables(sources: Array, targets: Array, run: int, lanes: int) -> Fields:
-    """Element i goes from offset `sources[i]` to `targets[i]`, where runs of `run` lie together."""
-    vectors, draws, picks = [], list[tuple[int, int]](), []
+    """The tables of shuffle.c. Element i moves from offset `sources[i]` to `targets[i]`.
+
+    The targets are contiguous in runs of `run` elements.
+    """
+    vectors, loads, permutations = [], list[tuple[int, int]](), []
     for start in range(0, len(sources), run):
         for first in range(start, min(start + run, len(sources)), lanes):
             wanted = sources[first : min(first + lanes, start + run)].tolist()
-            left, before = sorted(wanted), len(draws)
+            left, before = sorted(wanted), len(loads)
             while left:
                 offset = left[0]
                 taken = [each for each in left if each < offset + lanes]
                 left = left[len(taken) :]
-                draws.append((offset, taken[-1] - offset + 1))
+                loads.append((offset, taken[-1] - offset + 1))
                 picked = [each - offset if each in taken else -1 for each in wanted]
-                picks.append(picked + [-1] * (lanes - len(wanted)))
-            vectors.append((targets[first], len(wanted), len(draws) - before))
+                permutations.append(picked + [-1] * (lanes - len(wanted)))
+            vectors.append((targets[first], len(wanted), len(loads) - before))
     return {
         "vector_count": len(vectors),
         "vectors": np.array(vectors, np.int64),
-        "draws": np.array(draws, np.int64),
-        "picks": np.array(picks, np.int32),
+        "loads": np.array(loads, np.int64),
+        "permutations": np.array(permutations, np.int32),
     }

@@ -1,4 +1,4 @@
-"""Plans bnorm.c: the groups of channels, their rows, and who takes which."""
+"""Plans bnorm.c: the groups of channels, their rows, and how tasks divide them."""
 
 from math import lcm, prod
 
@@ -18,14 +18,14 @@ from benchpy.drivers.bnorm import Bnorm
 from benchpy.numerics.expectation import Tensors
 
 _TASKS_PER_THREAD = 8
-_SMALLEST_TASK = 1 << 14
+_MIN_TASK_FLOATS = 1 << 14
 # Beyond this, tables that repeat the channels until they fill whole vectors outgrow L1.
 _LONGEST_PERIOD = 1024
-_AHEAD_FLOATS = 1024
+_PREFETCH_FLOATS = 1024
 _DOUBLE_BYTES = 8
 # In vectors.
 _SHORT_RUN = 64
-_MOST_TASK_GROUPS = 64
+_MAX_TASK_GROUPS = 64
 
 
 def prepare(problem: Bnorm, _: Tensors, context: Context) -> Plan:
@@ -43,13 +43,13 @@ def prepare(problem: Bnorm, _: Tensors, context: Context) -> Plan:
     parts = _parts(groups, group_floats, period, context.threads)
     has_short_runs = parts == 1 and period == kernels.lanes and run_length <= _SHORT_RUN * period
     task_groups, ahead = (
-        min(ceil_div(_SMALLEST_TASK, group_floats), _MOST_TASK_GROUPS),
-        _AHEAD_FLOATS,
+        min(ceil_div(_MIN_TASK_FLOATS, group_floats), _MAX_TASK_GROUPS),
+        _PREFETCH_FLOATS,
     )
     if has_short_runs:
         share = ceil_div(groups, context.threads * _TASKS_PER_THREAD)
         task_groups = max(
-            task_groups, min(l2_floats() // 4 // group_floats, share, _MOST_TASK_GROUPS)
+            task_groups, min(l2_floats() // 4 // group_floats, share, _MAX_TASK_GROUPS)
         )
         ahead = groups * run_length
     elif width > strip:
@@ -92,7 +92,7 @@ def prepare(problem: Bnorm, _: Tensors, context: Context) -> Plan:
 
 
 def _layout(problem: Bnorm, lanes: int) -> tuple[str, int]:
-    """The tag that the kernel works in, and how many channels lie together in it."""
+    """The tag that the kernel works in, and how many channels are innermost in it."""
     layout = problem.tensors()["src"].layout
     assert layout
     if block := layout.channel_block:
@@ -108,9 +108,9 @@ def _layout(problem: Bnorm, lanes: int) -> tuple[str, int]:
 
 
 def _parts(groups: int, group_floats: int, period: int, threads: int) -> int:
-    """One, if whole groups keep every thread busy for most of the time."""
-    if group_floats < 2 * _SMALLEST_TASK or groups >= 0.85 * round_up(groups, threads):
+    """How many tasks share a group: one, if whole groups keep all threads busy enough."""
+    if group_floats < 2 * _MIN_TASK_FLOATS or groups >= 0.85 * round_up(groups, threads):
         return 1
     # Each part has sums of its own to clear and add up.
-    most = min(group_floats // _SMALLEST_TASK, max(threads, group_floats // (256 * period)))
+    most = min(group_floats // _MIN_TASK_FLOATS, max(threads, group_floats // (256 * period)))
     return min(ceil_div(threads * _TASKS_PER_THREAD, groups), most)

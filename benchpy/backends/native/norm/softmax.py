@@ -1,4 +1,4 @@
-"""Plans softmax.c: whether its lines lie along the vectors or across them."""
+"""Plans softmax.c: whether the softmax axis runs along a vector's lanes, or across vectors."""
 
 from math import prod
 
@@ -37,20 +37,20 @@ def prepare(problem: Softmax, _: Tensors, context: Context) -> Plan:
         "threads": context.threads,
         "is_log": problem.is_log,
         "has_long_lines": has_long_lines,
-        "keeps_empty_lines": problem.alg == "SOFTMAX_INF_AS_ZERO",
+        "inf_as_zero": problem.alg == "SOFTMAX_INF_AS_ZERO",
         "task_lines": round_up(
             ceil_div(size, line_floats), 1 if has_long_lines else kernels.tile_vectors
         ),
         "in": program.data("dst" if backward else "src", tag),
         "diff_dst": program.data("diff_dst", tag),
-        "out": program.data("diff_src" if backward else "dst", tag, spoils_padding=True),
+        "out": program.data("diff_src" if backward else "dst", tag, dirties_padding=True),
     }
     impl = f"{kernels.isa}:{'along' if lines['is_along'] else 'across'}"
     return program.plan(impl, kernels.bind("softmax_run", fields))
 
 
 def _working_layout(problem: Softmax, isa: str) -> tuple[str, Kernels]:
-    """The source's own, unless that leaves most lanes idle or cuts lines into odd pieces."""
+    """The source's layout, unless it leaves most lanes idle or its blocks are not one vector."""
     layout, axis = Layout.from_tag(problem.stag, problem.shape.dims), problem.axis
     outer, *blocks = layout.dim_blocks[axis]
     if blocks:

@@ -11,8 +11,8 @@ from benchpy.backends.native.common.kernels import (
     FLOAT_BYTES,
     Call,
     Fields,
+    balanced_size,
     ceil_div,
-    even_piece,
     kernels_at_most,
     kernels_for,
     l2_floats,
@@ -28,19 +28,19 @@ from benchpy.tensors.layout import Layout
 
 _TASKS_PER_THREAD = 8
 # Setting up a task costs about as much as moving a tenth of this.
-_FEWEST_TASK_FLOATS = 1 << 14
+_MIN_TASK_FLOATS = 1 << 14
 # Prefetching gains up to 40% on tensors in memory, and loses up to 20% on those in cache.
 _CACHED_BYTES = 16 << 20
 # A band stays in L1 from one strip to the next.
 _BAND_FLOATS = 1 << 13
-_FEWEST_BAND_STEPS = 12
+_MIN_BAND_STEPS = 12
 
 
 def prepare(problem: Pool, _: Tensors, context: Context) -> Plan:
     kernel = _choose_kernel(problem, context)
     backward = problem.dir == "BWD_D"
     if backward and problem.alg == "max":
-        # As in training, an earlier forward pass has noted where each maximum was.
+        # As in training, an earlier, untimed forward pass records the argmax.
         earlier = Program(problem, context)
         dst = scratch(context, Layout.from_tag(kernel.tag, problem.shape.dst).size * FLOAT_BYTES)
         earlier.plan("", kernel.bind(False, earlier.data("src", kernel.tag), dst)).run()
@@ -60,17 +60,17 @@ def _choose_kernel(problem: Pool, context: Context) -> "_Kernel":
     if matches_tag("abx"):
         if problem.alg != "max" and all(each.is_global for each in geometry):
             return _Global(problem, context)
-        if _Strips.suit(geometry, kernels_for(context.isa).lanes):
+        if _Strips.supports(geometry, kernels_for(context.isa).lanes):
             return _Strips(problem, context)
         return _Planar(problem, context)
     block = given[0].channel_block
     # The maximum of an empty window is not zero, and so must not reach a block's padding.
-    spoils_padding = (
+    dirties_padding = (
         problem.alg == "max"
         and shape.ic % (block or 1)
         and not all(each.always_overlaps for each in geometry)
     )
-    if block and matches_tag(f"aBx{block}b") and not spoils_padding:
+    if block and matches_tag(f"aBx{block}b") and not dirties_padding:
         return _ChannelsLast(problem, context, block, "blocked", f"aBx{block}b")
     return _ChannelsLast(problem, context, shape.ic, "channels_last", "axb")
 
@@ -85,7 +85,7 @@ class _Kernel(ABC):
         self.geometry = window.geometry(problem)
         self.planes = prod(problem.shape.src[:2])
         self.is_max = problem.alg == "max"
-        self.keeps_winners = self.is_max and problem.dir != "FWD_I"
+        self.keeps_argmax = self.is_max and problem.dir != "FWD_I"
 
     @abstractmethod
     def bind(self, backward: bool, source: Array | None, target: Array | None) -> Call: ...
@@ -100,7 +100,7 @@ class _Kernel(ABC):
         share = (
             bytes_moved(self.problem) // FLOAT_BYTES // self.context.threads // _TASKS_PER_THREAD
         )
-        return max(_FEWEST_TASK_FLOATS, min(share, l2_floats() // 2))
+        return max(_MIN_TASK_FLOATS, min(share, l2_floats() // 2))
 
     def scales(self, *axes: window.Geometry) -> Array | None:
         """One over the divisor of an average along these axes, for each of their outputs."""
@@ -136,7 +136,7 @@ class _Strips(_Kernel):
     name = "strips"
 
     @staticmethod
-    def suit(geometry: list[window.Geometry], lanes: int) -> bool:
+    def supports(geometry: list[window.Geometry], lanes: int) -> bool:
         depth, height, width = geometry
         return (
             depth == window.NO_AXIS
@@ -151,19 +151,18 @@ class _Strips(_Kernel):
     def __init__(self, problem: Pool, context: Context) -> None:
         super().__init__(problem, context)
         _, self.height, self.width = self.geometry
-        self.winners = None
-        if self.keeps_winners:
-            # Lanes outside a row read the bytes around it.
+        self.argmax = None
+        if self.keeps_argmax:
+            # The kernel loads whole vectors, which can start before a row or end after it.
             margin, pitch = 4 * self.kernels.lanes, max(self.width.dst, self.kernels.lanes)
-            self.winners = scratch(context, self.planes * self.height.dst * pitch + 2 * margin)[
-                margin:
-            ]
+            size = self.planes * self.height.dst * pitch
+            self.argmax = scratch(context, size + 2 * margin)[margin:]
 
     def bind(self, backward: bool, source: Array | None, target: Array | None) -> Call:
         height, width = self.height, self.width
         steps = ceil_div(height.src + height.padding, height.stride) if backward else height.dst
         step_floats = width.stride * width.src + width.dst
-        band_steps = even_piece(steps, max(_FEWEST_BAND_STEPS, _BAND_FLOATS // step_floats))
+        band_steps = balanced_size(steps, max(_MIN_BAND_STEPS, _BAND_FLOATS // step_floats))
         fields = self.common_fields(backward, source, target) | {
             "kernel": width.kernel,
             "stride": width.stride,
@@ -179,7 +178,7 @@ class _Strips(_Kernel):
             "task_bands": ceil_div(self.task_floats(), band_steps * step_floats),
             "row_scales": self.scales(height),
             "column_scales": self.scales(width),
-            "winners": self.winners,
+            "argmax": self.argmax,
         }
         return self.kernels.bind("strip_pool_run", fields)
 
@@ -191,10 +190,12 @@ class _ChannelsLast(_Kernel):
         super().__init__(problem, context)
         self.channels, self.name, self.tag = channels, name, tag
         self.kernels = kernels_at_most(context.isa, channels)
-        self.winner_bytes = self.keeps_winners * (1 if prod(problem.kernel) <= 256 else 4)
+        self.argmax_bytes = 0
+        if self.keeps_argmax:
+            self.argmax_bytes = 1 if prod(problem.kernel) <= 256 else 4
         pixels = self.images * prod(problem.shape.dst[2:])
-        self.winners = scratch(
-            context, pixels * max(channels, self.kernels.lanes) * self.winner_bytes
+        self.argmax = scratch(
+            context, pixels * max(channels, self.kernels.lanes) * self.argmax_bytes
         )
 
     @property
@@ -223,8 +224,8 @@ class _ChannelsLast(_Kernel):
             "window": window.window_fields(self.images, axes, box),
             "channels": self.channels,
             "scales": None if scales is None else np.tile(scales, box[0]),
-            "winners": self.winners,
-            "winner_bytes": self.winner_bytes,
+            "argmax": self.argmax,
+            "argmax_bytes": self.argmax_bytes,
             "lowest": self.problem.lowest,
         }
 

@@ -1,20 +1,22 @@
-"""Plans the backward pass of a recurrent network: the steps first, then products over all."""
+"""Plans the backward pass of a recurrent network: first the time steps, then the products that sum
+over all of them."""
 
 import numpy as np
 
-from benchpy.backends.native.matmul.product import Panels
-from benchpy.backends.native.rnn.forward import Forward, Layer
-from benchpy.backends.native.rnn.planner import Pass, Phase, all_rows
+from benchpy.backends.native.matmul.product import MatrixB
+from benchpy.backends.native.rnn.forward import Forward, LayerState
+from benchpy.backends.native.rnn.planner import Phase, RnnPlanner, all_rows
 from benchpy.backends.protocol import Context
 from benchpy.drivers.rnn import Rnn
 from benchpy.tensors.dtypes import Array
 
 
-class Backward(Pass):
+class Backward(RnnPlanner):
     def __init__(self, problem: Rnn, context: Context) -> None:
         super().__init__(problem, context)
         names = [n for n in ("layer", "iter", "projection") if f"weights_{n}" in problem.tensors()]
-        # Before the forward pass asks, so that weights of any layout get this pass's.
+        # Request the weights before the forward pass does, so that those with the tag `any` get
+        # this pass's layout.
         self._weights = {name: self.weights(f"weights_{name}", transposed=True) for name in names}
         forward = Forward(problem, context)
         forward.program.plan("", *forward.calls).run()
@@ -31,22 +33,22 @@ class Backward(Pass):
         between = self.matrices(shape.t, shape.mb, shape.slc)
         for direction, stack in enumerate(forward.stacks):
             first = direction * shape.dic if problem.direction == "concat" else 0
-            above = self.tensor("diff_dst_layer")[..., first : first + shape.dic]
+            diff_output = self.tensor("diff_dst_layer")[..., first : first + shape.dic]
             for layer in reversed(stack):
-                self._layer(layer, above)
+                self._layer(layer, diff_output)
                 is_bottom = layer is stack[0]
-                above = self.tensor("diff_src_layer") if is_bottom else between
+                diff_output = self.tensor("diff_src_layer") if is_bottom else between
                 inputs = self._of(layer, "layer").stacked()
-                self.multiply(self._delta, inputs, above, adds=is_bottom and direction > 0)
+                self.multiply(self._delta, inputs, diff_output, adds=is_bottom and direction > 0)
 
-    def _of(self, layer: Layer, name: str) -> Panels:
+    def _of(self, layer: LayerState, name: str) -> MatrixB:
         return self._weights[name][layer.position[0]][layer.position[1]]
 
-    def _layer(self, layer: Layer, above: Array) -> None:
+    def _layer(self, layer: LayerState, diff_output: Array) -> None:
         problem, shape, position = self.problem, self.shape, layer.position
         dh = self.matrices(shape.mb, max(shape.sic, shape.dic))
         self.copy(self.tensor("diff_dst_iter")[position], dh[:, : shape.dic])
-        own: dict[str, Array] = {"above": above, "dh": self.every_step(dh)}
+        own: dict[str, Array] = {"diff_output": diff_output, "dh": self.every_step(dh)}
         if problem.alg == "VANILLA_LSTM":
             own["dc"] = self.every_step(self.matrices(shape.mb, shape.dhc))
             self.copy(self.tensor("diff_dst_iter_c")[position], own["dc"][0])
@@ -61,11 +63,11 @@ class Backward(Pass):
             gated["peephole_terms"] = self.matrices(shape.t, shape.mb, 3 * shape.dhc)
         phases = self._phases(layer, own)
         cell = layer.cell | own | {name: self.gates_of(each) for name, each in gated.items()}
-        # A step's columns are those of its output. Only a lone step has another number of inputs,
-        # and it has no product.
+        # A step has as many columns as its output. Its input can have another size only if there is
+        # a single step, and that step has no product.
         back, *others = phases
         own_columns = back._replace(b=back.b._replace(columns=shape.dic))
-        self.recur([own_columns, *others], cell, not layer.reverse)
+        self.add_recurrence([own_columns, *others], cell, not layer.reverse)
 
         self.multiply(back.a[-1 if layer.reverse else 0], back.b, dh, adds=back.adds)
         self.copy(dh[:, : shape.sic], self.tensor("diff_src_iter")[position])
@@ -73,10 +75,10 @@ class Backward(Pass):
             self.copy(own["dc"][0], self.tensor("diff_src_iter_c")[position])
         self._sum_over_steps(layer, own | gated)
 
-    def _phases(self, layer: Layer, own: dict[str, Array]) -> list[Phase]:
+    def _phases(self, layer: LayerState, own: dict[str, Array]) -> list[Phase]:
         """The first phase's product takes the gradient one step back."""
         problem, recurrent, dh = self.problem, self._of(layer, "iter"), own["dh"]
-        back = Phase(self._iter_delta, recurrent.stacked(), dh, "", lags=True)
+        back = Phase(self._iter_delta, recurrent.stacked(), dh, "", lag=1)
         if problem.alg == "VANILLA_RNN":
             return [back._replace(function=f"{problem.activation.lower()}_backward")]
         if problem.alg.startswith("LBR"):
@@ -85,8 +87,8 @@ class Backward(Pass):
             return [back._replace(function="lstm_backward")]
         product = self.every_step(self.matrices(self.shape.mb, self.shape.dhc))
         if problem.with_projection:
-            nothing = self.every_step(self.program.zeros(self.shape.dhc))
-            operands: dict[str, Array | list[Array]] = {"above": nothing, "dh": product}
+            zeros = self.every_step(self.program.zeros(self.shape.dhc))
+            operands: dict[str, Array | list[Array]] = {"diff_output": zeros, "dh": product}
             return [
                 back._replace(function="projection_backward"),
                 Phase(
@@ -105,7 +107,7 @@ class Backward(Pass):
                 dh,
                 "gru_candidate_backward",
                 adds=True,
-                lags=True,
+                lag=1,
             ),
             Phase(
                 candidate,
@@ -116,7 +118,7 @@ class Backward(Pass):
             ),
         ]
 
-    def _sum_over_steps(self, layer: Layer, found: dict[str, Array]) -> None:
+    def _sum_over_steps(self, layer: LayerState, found: dict[str, Array]) -> None:
         def gradient(name: str) -> Array:
             return np.asarray(self.tensor(f"diff_{name}")[layer.position])
 
@@ -139,15 +141,15 @@ class Backward(Pass):
         if "peephole_terms" in found:
             self._column_sums(found["peephole_terms"], gradient("weights_peephole"))
         if "attention_terms" in found:
-            ones = Panels.plain(self._ones[: self.shape.dhc, None])
+            ones = MatrixB.plain(self._ones[: self.shape.dhc, None])
             self.multiply(found["attention_terms"], ones, self.tensor("diff_attention"))
 
     def _outer_products(self, inputs: Array, gradients: Array, total: Array) -> None:
         transposed = self._transposed[: inputs.shape[-1]]
         self.copy(all_rows(inputs).T, transposed)
-        self.multiply(transposed, Panels.plain(all_rows(gradients)), total, adds=self._adds)
+        self.multiply(transposed, MatrixB.plain(all_rows(gradients)), total, adds=self._adds)
 
     def _column_sums(self, terms: Array, total: Array) -> None:
         rows = all_rows(terms)
         ones = self._ones[None, : len(rows)]
-        self.multiply(ones, Panels.plain(rows), total.reshape(1, -1), adds=self._adds)
+        self.multiply(ones, MatrixB.plain(rows), total.reshape(1, -1), adds=self._adds)

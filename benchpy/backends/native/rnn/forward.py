@@ -4,14 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from benchpy.backends.native.matmul.product import Panels
-from benchpy.backends.native.rnn.planner import Pass, Phase
+from benchpy.backends.native.matmul.product import MatrixB
+from benchpy.backends.native.rnn.planner import Phase, RnnPlanner
 from benchpy.backends.protocol import Context
 from benchpy.drivers.rnn import Rnn
 from benchpy.tensors.dtypes import Array
 
 
-class Layer(NamedTuple):
+class LayerState(NamedTuple):
     """What one layer of one direction leaves for the backward pass."""
 
     position: tuple[int, int]
@@ -21,11 +21,11 @@ class Layer(NamedTuple):
     cell: dict[str, Array | list[Array]]
     h: Array
     new_h: Array
-    # A projection's or a GRU candidate's left-hand side.
+    # The matrix a of the second product: the projection, or a GRU's candidate.
     inner: Array
 
 
-class Forward(Pass):
+class Forward(RnnPlanner):
     def __init__(self, problem: Rnn, context: Context) -> None:
         super().__init__(problem, context)
         names = [n for n in ("layer", "iter", "projection") if f"weights_{n}" in problem.tensors()]
@@ -34,7 +34,7 @@ class Forward(Pass):
         shape, width = self.shape, problem.gates * self.shape.dhc
         self._product = self.every_step(self.matrices(shape.mb, width))
         self._gates = self.matrices(shape.t, shape.mb, width)
-        self.stacks: list[list[Layer]] = [[] for _ in range(problem.directions)]
+        self.stacks: list[list[LayerState]] = [[] for _ in range(problem.directions)]
         for direction, stack in enumerate(self.stacks):
             for layer in range(shape.l):
                 x = stack[-1].new_h if stack else self.tensor("src_layer")
@@ -46,14 +46,14 @@ class Forward(Pass):
                     stack[-1].new_h, output, adds=direction > 0 and problem.direction == "sum"
                 )
         if problem.direction == "sum" and not problem.is_backward:
-            self.snap("dst_layer", self.tensor("dst_layer"))
+            self.fake_quantize("dst_layer", self.tensor("dst_layer"))
 
-    def _layer(self, position: tuple[int, int], x: Array) -> Layer:
+    def _layer(self, position: tuple[int, int], x: Array) -> LayerState:
         problem, shape = self.problem, self.shape
         reverse = problem.direction == "right2left" or position[1] == 1
         weights = {name: each[position[0]][position[1]] for name, each in self._weights.items()}
         bias = self.tensor("bias")[position]
-        # The gates' values take the place of their inputs.
+        # The gates' values overwrite their inputs.
         is_first = position == (0, 0)
         gates = self.matrices(*self._gates.shape) if self._trains and not is_first else self._gates
         self.multiply(x, weights["layer"], gates, bias)
@@ -74,8 +74,8 @@ class Forward(Pass):
             cell["reset_bias"] = self.every_step(bias[3])
         if "AUGRU" in problem.alg:
             cell["attention"] = self.tensor("attention")
-        layer = Layer(position, reverse, x, cell, h, new_h, inner)
-        self.recur(
+        layer = LayerState(position, reverse, x, cell, h, new_h, inner)
+        self.add_recurrence(
             self._phases(layer, weights), cell | {"product": self.gates_of(self._product)}, reverse
         )
         for name, states in (("dst_iter", new_h), ("dst_iter_c", cell.get("new_c"))):
@@ -86,16 +86,16 @@ class Forward(Pass):
     def _states(
         self, name: str, position: tuple[int, int], reverse: bool, before: int, after: int
     ) -> tuple[Array, Array]:
-        """The state before and after each step: two views of one more matrix than steps."""
+        """The states before and after each step, as two overlapping views of t + 1 matrices."""
         states = self.matrices(self.shape.t + 1, self.shape.mb, max(before, after))
         first = states[-1 if reverse else 0, :, :before]
         self.copy(self.tensor(f"src_{name}")[position], first)
         if name == "iter":
-            self.snap("src_iter", first)
+            self.fake_quantize("src_iter", first)
         old, new = (states[1:], states[:-1]) if reverse else (states[:-1], states[1:])
         return old[..., :before], new[..., :after]
 
-    def _phases(self, layer: Layer, weights: dict[str, Panels]) -> list[Phase]:
+    def _phases(self, layer: LayerState, weights: dict[str, MatrixB]) -> list[Phase]:
         algorithm, recurrent, product = self.problem.alg, weights["iter"], self._product
         if algorithm == "VANILLA_RNN":
             return [

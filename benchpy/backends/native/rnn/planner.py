@@ -1,4 +1,4 @@
-"""What both passes of a recurrent network are planned with: matrices, products and phases."""
+"""What the forward and backward planners of a recurrent network share."""
 
 from math import prod
 from typing import NamedTuple
@@ -8,7 +8,7 @@ import numpy as np
 from benchpy.backends.native.common import copies
 from benchpy.backends.native.common.kernels import FLOAT_BYTES, Call, Fields, ceil_div, kernels_for
 from benchpy.backends.native.common.program import Program
-from benchpy.backends.native.matmul.product import Panels, panel_width, product_fields
+from benchpy.backends.native.matmul.product import MatrixB, panel_width, product_fields
 from benchpy.backends.protocol import Context
 from benchpy.drivers.rnn import Rnn
 from benchpy.tensors.dtypes import Array, is_integer, numpy_type
@@ -16,12 +16,12 @@ from benchpy.tensors.layout import Layout
 from benchpy.tensors.spec import Kind
 
 _CACHE_LINE_FLOATS = 16
-# As benchdnn fixes it.
+# benchdnn uses this fixed value.
 _RELU_SLOPE = 0.9
 
 
-class Pass:
-    """Collects calls. A matrix for each step is a view [step][batch][channel]."""
+class RnnPlanner:
+    """Collects the kernel calls of one pass. Per-step matrices are [step][batch][channel]."""
 
     def __init__(self, problem: Rnn, context: Context) -> None:
         self.problem, self.context, self.shape = problem, context, problem.shape
@@ -31,13 +31,13 @@ class Pass:
         self._tensors: dict[str, Array] = {}
 
     def tensor(self, name: str) -> Array:
-        """In logical order."""
+        """A tensor as floats in layout abx."""
         if name not in self._tensors:
             self._tensors[name] = self._floats(name, "abx").reshape(self._specs[name].shape)
         return self._tensors[name]
 
-    def weights(self, name: str, transposed: bool) -> list[list[Panels]]:
-        """By layer and direction. A gate is a part."""
+    def weights(self, name: str, transposed: bool) -> list[list[MatrixB]]:
+        """The packed weights, indexed by layer and direction. Each gate is one part."""
         layers, directions, inputs, *gates, outputs = self._specs[name].shape
         columns, depth = (inputs, outputs) if transposed else (outputs, inputs)
         width = panel_width(self.kernels, columns, self.context.threads)
@@ -45,19 +45,19 @@ class Pass:
         tag = "abEdc{}e" if gates else "abDc{}d"
         data = self._floats(name, (order[tag] if transposed else tag).format(width))
         stacks = data.reshape(layers, directions, -1, prod(gates), depth, width)
-        return [[Panels(each, columns) for each in layer] for layer in stacks]
+        return [[MatrixB(each, columns) for each in layer] for layer in stacks]
 
-    def snap(self, name: str, view: Array) -> None:
-        """Round part of an f32 tensor to what the network's int8 states can stand for, if any."""
+    def fake_quantize(self, name: str, view: Array) -> None:
+        """In an int8 network, quantize and dequantize part of an f32 tensor in place."""
         quantization = self.problem.quantization
         if quantization and self._specs[name].dtype == "f32":
             floats, layout = copies.view_tensor(view), Layout.from_tag("abx", view.shape)
-            levels = copies.scratch_tensor(layout, self.context, numpy_type(quantization.dtype))
+            integers = copies.scratch_tensor(layout, self.context, numpy_type(quantization.dtype))
             self.calls += copies.copy(
-                floats, levels, self.context, self._scaling(name, "src", "dst")
+                floats, integers, self.context, self._scaling(name, "src", "dst")
             )
             self.calls += copies.copy(
-                levels, floats, self.context, self._scaling(name, "dst", "src")
+                integers, floats, self.context, self._scaling(name, "dst", "src")
             )
 
     def _floats(self, name: str, tag: str) -> Array:
@@ -70,24 +70,27 @@ class Pass:
             name, self.program.layout(name, tag), "f32", arithmetic=arithmetic
         )
 
-    def _scaling(self, name: str, floats: str, levels: str) -> copies.Arithmetic:
-        """For a copy between a tensor's real values and its integers; each is src or dst."""
+    def _scaling(self, name: str, floats: str, integers: str) -> copies.Arithmetic:
+        """The arithmetic of a copy between a tensor's real values and its integers.
+
+        `floats` and `integers` name the prefix of each one's operands: "src" or "dst".
+        """
         quantization = self.problem.quantization
         assert quantization
         if self.program.specs[name].kind is Kind.WEIGHTS:
             return copies.Arithmetic({f"{floats}_scales": self.problem.weight_scales(name)})
         shift = np.array(quantization.shift * self.problem.shifts_in(name), np.int32)
         scale = np.array(quantization.scale, np.float32)
-        return copies.Arithmetic({f"{floats}_scales": scale, f"{levels}_zero_points": shift})
+        return copies.Arithmetic({f"{floats}_scales": scale, f"{integers}_zero_points": shift})
 
     def matrices(self, *shape: int) -> Array:
-        """Scratch memory. Rows are an odd number of cache lines apart, and so share few sets."""
+        """Scratch matrices. Rows are an odd number of cache lines apart, to avoid set conflicts."""
         pitch = (ceil_div(shape[-1], _CACHE_LINE_FLOATS) | 1) * _CACHE_LINE_FLOATS
         rows = self.program.floats(prod(shape[:-1]) * pitch)
         return rows.reshape(*shape[:-1], pitch)[..., : shape[-1]]
 
     def every_step(self, matrix: Array) -> Array:
-        """One matrix, or one row, that all steps use."""
+        """Broadcast one matrix, or one row, to all time steps."""
         return np.broadcast_to(matrix, (self.shape.t, self.shape.mb, matrix.shape[-1]))
 
     def gates_of(self, matrices: Array) -> list[Array]:
@@ -98,21 +101,21 @@ class Pass:
         self.calls += copies.copy(*tensors, self.context, copies.ADDING if adds else copies.PLAIN)
 
     def multiply(
-        self, a: Array, b: Panels, c: Array, bias: Array | None = None, adds: bool = False
+        self, a: Array, b: MatrixB, c: Array, bias: Array | None = None, adds: bool = False
     ) -> None:
-        """All steps at once."""
+        """Add the product c = a @ b, for all time steps at once."""
         fields = product_fields(self.context, all_rows(a), b, all_rows(c), bias, adds)
         self.calls.append(self.kernels.bind("matmul_run", fields))
 
-    def recur(
+    def add_recurrence(
         self, phases: list["Phase"], cell: dict[str, Array | list[Array]], reverse: bool
     ) -> None:
-        """Run the phases for each step. The views are in time order, and `reverse` turns that."""
+        """Add a call that runs the phases for each time step, from the last if `reverse`."""
 
         constants = {"relu_slope": _RELU_SLOPE}
         if quantization := self.problem.quantization:
             numbers = (quantization.scale, quantization.shift, *quantization.limits)
-            names = ("state_scale", "state_shift", "state_least", "state_most")
+            names = ("state_scale", "state_shift", "state_min", "state_max")
             constants |= dict(zip(names, numbers, strict=True))
 
         def rows(view: Array) -> Fields:
@@ -132,7 +135,7 @@ class Pass:
                 ),
                 "a_time_step": a["time_step"],
                 "c_time_step": c["time_step"],
-                "lags": phase.lags,
+                "lag": phase.lag,
                 "function": self.kernels.lib.rnn_find(phase.function.encode()),
                 "cell": operands | constants,
             }
@@ -146,17 +149,17 @@ class Pass:
 
 
 class Phase(NamedTuple):
-    """c = a @ b, then a function of rnn_cells.c, if one is named. See api.h."""
+    """c = a @ b, then a function of rnn_cells.c, if one is named. See rnn/api.h."""
 
     a: Array
-    b: Panels
+    b: MatrixB
     c: Array
     function: str
     operands: dict[str, Array | list[Array]] = {}  # noqa: RUF012
     adds: bool = False
-    lags: bool = False
+    lag: int = 0
 
 
 def all_rows(matrices: Array) -> Array:
-    """The steps' matrices as one, without a copy."""
+    """View the matrices of all time steps as one, without a copy."""
     return matrices.reshape(prod(matrices.shape[:-1]), matrices.shape[-1], copy=False)

@@ -16,59 +16,59 @@ typedef enum { TYPE_F32, TYPE_BF16, TYPE_F16, TYPE_S32, TYPE_S16, TYPE_S8, TYPE_
 
 /* ---- The epilogue: from sums to dst ---- */
 
-typedef enum { ONE_VALUE, PER_CHANNEL, PER_ELEMENT } Spread;
+typedef enum { ONE_VALUE, PER_CHANNEL, PER_ELEMENT } Granularity;
 
 /* With a value for each element, it has the layout of dst. `data` is NULL if it is absent. */
 typedef struct {
     const void *data;
     Type type;
-    Spread spread;
+    Granularity granularity;
 } Operand;
 
 typedef enum {
-    STEP_ELTWISE,
-    STEP_SUM,
-    STEP_PRELU,
-    STEP_ADD,
-    STEP_SUB,
-    STEP_MUL,
-    STEP_DIV,
-    STEP_MIN,
-    STEP_MAX,
-    STEP_EQ,
-    STEP_NE,
-    STEP_LT,
-    STEP_LE,
-    STEP_GT,
-    STEP_GE
-} StepKind;
+    POST_OP_ELTWISE,
+    POST_OP_SUM,
+    POST_OP_PRELU,
+    POST_OP_ADD,
+    POST_OP_SUB,
+    POST_OP_MUL,
+    POST_OP_DIV,
+    POST_OP_MIN,
+    POST_OP_MAX,
+    POST_OP_EQ,
+    POST_OP_NE,
+    POST_OP_LT,
+    POST_OP_LE,
+    POST_OP_GT,
+    POST_OP_GE
+} PostOpKind;
 
 /* A post-op. A sum adds alpha * (operand - beta). */
 typedef struct {
-    StepKind kind;
+    PostOpKind kind;
     int function; /* from eltwise_find */
     float alpha, beta;
     Operand operand;
 } PostOp;
 
-enum { GAINS, BIASES, DST_GAINS, DST_SHIFTS, EPILOGUE_TABLES };
+enum { TABLE_SCALE, TABLE_BIAS, TABLE_DST_FACTOR, TABLE_DST_ZERO_POINT, EPILOGUE_TABLES };
 
 /* dst = post_ops(sums * src_scales * wei_scales + bias) / dst_scales + dst_zero_points */
 typedef struct {
     void *dst; /* NULL if the kernel's own output is the result */
     Type type;
-    int takes_integers; /* the sums are s32 */
-    int computes;       /* there is more to do than to convert them */
+    int has_integer_sums; /* the sums are s32 */
+    int has_arithmetic;   /* there is more to do than to convert them */
     int rounds_down;
     int64_t channels;
     Operand src_scales, wei_scales, bias, dst_scales, dst_zero_points;
     float *tables; /* [EPILOGUE_TABLES][table_size], with a vector to spare in each */
     int64_t table_size;
     /* The post-ops: a sum and a relu, or else any steps. */
-    int adds_dst, clips_at_zero;
+    int adds_dst, has_relu;
     float sum_scale, sum_zero_point;
-    int step_count;
-    const PostOp *steps;
+    int post_op_count;
+    const PostOp *post_ops;
 } Epilogue;
 
 /* An epilogue by itself, over a flat buffer in which its channels repeat. */
@@ -77,9 +77,9 @@ typedef struct {
     int64_t count;
     const float *sums;
     Epilogue epilogue;
-} Finishing;
+} EpiloguePass;
 
-void finishing_run(const Finishing *finishing);
+void epilogue_run(const EpiloguePass *finishing);
 
 /* ---- Sliding windows, over tensors seen as [image][depth][height][width][channel] ---- */
 
@@ -129,5 +129,5 @@ void column_sums_run(const ColumnSums *sums);
 /* ---- The machine's limits ---- */
 
 /* Returns the operations done. */
-double peak_multiply_add(int threads, int64_t turns);
+double peak_multiply_add(int threads, int64_t iterations);
 void peak_copy(int threads, const float *in, float *out, int64_t count);

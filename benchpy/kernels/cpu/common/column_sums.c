@@ -19,8 +19,8 @@ static void run_task(const void *data, int64_t part, int thread) {
             int lanes = (int)min(LANES, columns - c);
             Vec sum = splat(0);
             for (int64_t r = row; r < min(row + ROWS, stop); r++)
-                sum += load_some(job->in + r * columns + c, lanes);
-            store_some(sums + c, load_some(sums + c, lanes) + sum, lanes);
+                sum += load_partial(job->in + r * columns + c, lanes);
+            store_partial(sums + c, load_partial(sums + c, lanes) + sum, lanes);
         }
     }
 }

@@ -26,7 +26,7 @@ INLINE int64_t part_start(int64_t count, int64_t parts, int64_t part) {
 }
 
 /* The index-th of the runs of `size` that `count` is cut into. */
-INLINE int64_t run_length(int64_t count, int64_t size, int64_t index) {
+INLINE int64_t chunk_length(int64_t count, int64_t size, int64_t index) {
     return min(size, count - index * size);
 }
 
@@ -54,11 +54,11 @@ INLINE void prefetch(const float *base, int64_t ahead) {
 }
 
 /* Only as far as L2. */
-INLINE void prefetch_far(const float *base, int64_t ahead) {
+INLINE void prefetch_l2(const float *base, int64_t ahead) {
     __builtin_prefetch((const void *)((uintptr_t)base + (uintptr_t)ahead * sizeof(float)), 0, 2);
 }
 
-INLINE void prefetch_run(const float *base, int64_t ahead, int count) {
+INLINE void prefetch_range(const float *base, int64_t ahead, int count) {
     UNROLLED
     for (int i = 0; i < count; i += CACHE_LINE_FLOATS)
         prefetch(base, ahead + i);

@@ -45,9 +45,9 @@ INLINE Vec load_f16(const void *from) {
 #else
     /* The product moves the exponent, and normalizes a denormal. */
     Bits half = load_halves(from);
-    Vec size = (Vec)((half & 0x7FFF) << 13) * 0x1p112f;
-    size = if_greater(size, splat(65504), (Vec)((Bits)size | 0x7F800000), size);
-    return with_sign(size, (Vec)(half << 16));
+    Vec magnitude = (Vec)((half & 0x7FFF) << 13) * 0x1p112f;
+    magnitude = if_greater(magnitude, splat(65504), (Vec)((Bits)magnitude | 0x7F800000), magnitude);
+    return with_sign(magnitude, (Vec)(half << 16));
 #endif
 }
 
@@ -58,9 +58,9 @@ INLINE void store_f16(void *to, Vec value) {
     _mm_storeu_si128(to, _mm256_cvtps_ph(value, _MM_FROUND_TO_NEAREST_INT));
 #else
     /* Adding 2^13 times the leading bit rounds off the 13 bits that f16 lacks. */
-    Vec size = at_most(absolute(value), 65536);
-    Vec rounder = at_least((Vec)((Bits)size & 0x7F800000), 0x1p-14f) * 0x1p13f;
-    Bits half = (Bits)(((size + rounder) - rounder) * 0x1p-112f) >> 13;
+    Vec magnitude = at_most(absolute(value), 65536);
+    Vec rounder = at_least((Vec)((Bits)magnitude & 0x7F800000), 0x1p-14f) * 0x1p13f;
+    Bits half = (Bits)(((magnitude + rounder) - rounder) * 0x1p-112f) >> 13;
     half = (Bits)if_equal(value, value, (Vec)half, (Vec)splat_int(0x7E00));
     store_halves(to, half | ((Bits)value >> 31 << 15));
 #endif
@@ -77,12 +77,12 @@ INLINE Ints nearest_integer(Vec value) {
 #elif defined(USE_AVX2)
     return (Ints)_mm256_cvtps_epi32(value);
 #else
-    return __builtin_convertvector(nearest(value), Ints);
+    return __builtin_convertvector(round_nearest(value), Ints);
 #endif
 }
 
-INLINE Ints to_integer(Vec value, float least, float most) {
-    return nearest_integer(at_most(larger(value, splat(least)), most));
+INLINE Ints to_integer(Vec value, float low, float high) {
+    return nearest_integer(at_most(vec_max(value, splat(low)), high));
 }
 
 INLINE Vec load_whole_as(Type type, const void *from) {
@@ -175,7 +175,7 @@ INLINE Vec rounded_down(Type type, Vec value) {
         value = if_greater(splat(INFINITY), value, at_most(value, 65504), value);
         step = clamp((Vec)((Bits)value & 0x7F800000), 0x1p-14f, 0x1p16f) * 0x1p-10f;
     }
-    Vec near = nearest(value / step) * step;
+    Vec near = round_nearest(value / step) * step;
     return if_greater(near, value, near - step, near);
 }
 

@@ -7,17 +7,17 @@
 /* Some channels of some pixels, still in the cache. */
 typedef struct {
     const float *sums;
-    int64_t pitch;         /* between rows of sums; 0 if each lies at its place in dst */
-    const int64_t *places; /* of each row in dst */
+    int64_t pitch;          /* between rows of sums; 0 if each lies at its place in dst */
+    const int64_t *offsets; /* of each row in dst */
     int rows;
     int64_t channel, columns;
     int64_t ahead; /* how far on in dst to prefetch, or 0 */
-} Results;
+} SumBlock;
 
-/* Once in each call of a kernel, before `finish`. */
-void start_epilogue(const Epilogue *epilogue);
-void finish(const Epilogue *epilogue, const Results *results);
+/* Once in each call of a kernel, before `apply_epilogue`. */
+void prepare_epilogue(const Epilogue *epilogue);
+void apply_epilogue(const Epilogue *epilogue, const SumBlock *results);
 
-/* For rows that lie `pitch` apart both in `sums` and, from `place` on, in dst. */
-void finish_run(const Epilogue *epilogue, const float *sums, int64_t place, int64_t rows,
-                int64_t pitch, int64_t channel, int64_t columns);
+/* For rows that lie `pitch` apart both in `sums` and, from `offset` on, in dst. */
+void apply_epilogue_strided(const Epilogue *epilogue, const float *sums, int64_t offset,
+                            int64_t rows, int64_t pitch, int64_t channel, int64_t columns);

@@ -6,7 +6,7 @@
 
 #include "simd.h"
 
-INLINE Vec splat_cell(const float *from) {
+INLINE Vec splat_dword(const float *from) {
     int32_t cell;
     memcpy(&cell, from, sizeof cell);
     return (Vec)splat_int(cell);

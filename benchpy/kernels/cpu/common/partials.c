@@ -8,7 +8,8 @@
 static void add_to(float *sums, const float *terms, int64_t count) {
     for (int64_t i = 0; i < count; i += LANES) {
         int lanes = (int)min(LANES, count - i);
-        store_some(sums + i, load_some(sums + i, lanes) + load_some(terms + i, lanes), lanes);
+        store_partial(sums + i, load_partial(sums + i, lanes) + load_partial(terms + i, lanes),
+                      lanes);
     }
 }
 

@@ -16,7 +16,7 @@ static void multiply_add(const void *job, int64_t task, int thread) {
     UNROLLED
     for (int i = 0; i < CHAINS; i++)
         sums[i] = splat(unknown);
-    for (int64_t turn = *(const int64_t *)job; turn > 0; turn--) {
+    for (int64_t left = *(const int64_t *)job; left > 0; left--) {
         UNROLLED
         for (int i = 0; i < CHAINS; i++)
             sums[i] = sums[i] * factor + term;
@@ -28,9 +28,9 @@ static void multiply_add(const void *job, int64_t task, int thread) {
     (void)result;
 }
 
-double peak_multiply_add(int threads, int64_t turns) {
-    parallel_for(threads, threads, multiply_add, &turns);
-    return 2.0 * LANES * CHAINS * threads * (double)turns;
+double peak_multiply_add(int threads, int64_t iterations) {
+    parallel_for(threads, threads, multiply_add, &iterations);
+    return 2.0 * LANES * CHAINS * threads * (double)iterations;
 }
 
 typedef struct {
@@ -45,7 +45,7 @@ static void copy_chunk(const void *job, int64_t task, int thread) {
     int64_t i = task * COPY_CHUNK, stop = min(i + COPY_CHUNK, copy.count);
     for (; i + LANES <= stop; i += LANES)
         store(copy.out + i, load(copy.in + i));
-    store_some(copy.out + i, load_some(copy.in + i, (int)(stop - i)), (int)(stop - i));
+    store_partial(copy.out + i, load_partial(copy.in + i, (int)(stop - i)), (int)(stop - i));
 }
 
 void peak_copy(int threads, const float *in, float *out, int64_t count) {

@@ -22,14 +22,14 @@ typedef uint32_t Bits __attribute__((vector_size(4 * LANES)));
 typedef uint8_t Bytes __attribute__((vector_size(LANES)));
 typedef double Doubles __attribute__((vector_size(4 * LANES), aligned(8), may_alias));
 /* Only for memory access: accumulators of such a type would not stay in registers. */
-typedef float LooseVec __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
+typedef float UnalignedVec __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
 
 INLINE Vec splat(float value) { return value - (Vec){0}; }
 INLINE Ints splat_int(int32_t value) { return value + (Ints){0}; }
-INLINE Vec load(const float *from) { return *(const LooseVec *)from; }
-INLINE void store(float *to, Vec value) { *(LooseVec *)to = value; }
+INLINE Vec load(const float *from) { return *(const UnalignedVec *)from; }
+INLINE void store(float *to, Vec value) { *(UnalignedVec *)to = value; }
 
-INLINE bool is_aligned(const float *place) { return (uintptr_t)place % sizeof(Vec) == 0; }
+INLINE bool is_aligned(const float *pointer) { return (uintptr_t)pointer % sizeof(Vec) == 0; }
 
 /* A store that neither reads its line first nor takes room in the cache, for outputs too large to
  * stay there. `to` must be aligned, and `end_streaming` must follow before another thread reads. */
@@ -49,7 +49,7 @@ INLINE void end_streaming(void) {
 #endif
 }
 
-INLINE void store_run(float *to, const Vec *values, int count, bool streams) {
+INLINE void store_vectors(float *to, const Vec *values, int count, bool streams) {
     if (streams) {
         UNROLLED
         for (int v = 0; v < count; v++)
@@ -132,7 +132,7 @@ INLINE Vec permute(Vec value, Ints lanes) {
 INLINE Ints blend(Ints mask, Ints yes, Ints no) { return (mask & yes) | (~mask & no); }
 
 /* The first `count` lanes, and zeros after them. No other memory is touched. */
-INLINE Vec load_some(const float *from, int count) {
+INLINE Vec load_partial(const float *from, int count) {
     if (__builtin_constant_p(count) && count == LANES)
         return load(from);
 #if defined(USE_AVX512)
@@ -150,7 +150,7 @@ INLINE Vec load_some(const float *from, int count) {
 }
 
 /* base[first + lane] in the lanes of the mask, and `other` in the rest, which touch no memory. */
-INLINE Vec load_where(const float *base, int64_t first, Ints mask, float other) {
+INLINE Vec load_masked(const float *base, int64_t first, Ints mask, float other) {
 #if defined(USE_AVX512)
     return _mm512_mask_loadu_ps(splat(other), _mm512_movepi32_mask((__m512i)mask), base + first);
 #elif defined(USE_AVX2)
@@ -165,7 +165,7 @@ INLINE Vec load_where(const float *base, int64_t first, Ints mask, float other) 
 #endif
 }
 
-INLINE void store_some(float *to, Vec value, int count) {
+INLINE void store_partial(float *to, Vec value, int count) {
 #if defined(USE_AVX512)
     if (__builtin_constant_p(count) && count == LANES)
         store(to, value);
@@ -224,7 +224,7 @@ INLINE Ints where_greater(Vec a, Vec b, Ints yes, Ints no) {
 }
 
 /* a > b ? a : b, so b if either is NaN. */
-INLINE Vec larger(Vec a, Vec b) {
+INLINE Vec vec_max(Vec a, Vec b) {
 #if defined(USE_AVX512)
     return _mm512_max_ps(a, b);
 #elif defined(USE_AVX2)
@@ -235,7 +235,7 @@ INLINE Vec larger(Vec a, Vec b) {
 }
 
 /* a < b ? a : b, so b if either is NaN. */
-INLINE Vec smaller(Vec a, Vec b) {
+INLINE Vec vec_min(Vec a, Vec b) {
 #if defined(USE_AVX512)
     return _mm512_min_ps(a, b);
 #elif defined(USE_AVX2)
@@ -246,11 +246,9 @@ INLINE Vec smaller(Vec a, Vec b) {
 }
 
 /* These three keep a NaN. */
-INLINE Vec at_least(Vec value, float least) { return larger(splat(least), value); }
-INLINE Vec at_most(Vec value, float most) { return smaller(splat(most), value); }
-INLINE Vec clamp(Vec value, float least, float most) {
-    return at_most(at_least(value, least), most);
-}
+INLINE Vec at_least(Vec value, float low) { return vec_max(splat(low), value); }
+INLINE Vec at_most(Vec value, float high) { return vec_min(splat(high), value); }
+INLINE Vec clamp(Vec value, float low, float high) { return at_most(at_least(value, low), high); }
 
 /* a > b ? yes : no */
 INLINE Vec if_greater(Vec a, Vec b, Vec yes, Vec no) {
@@ -267,7 +265,9 @@ INLINE Vec if_equal(Vec a, Vec b, Vec yes, Vec no) {
 }
 
 INLINE Vec absolute(Vec value) { return (Vec)((Ints)value & INT32_MAX); }
-INLINE Vec with_sign(Vec size, Vec sign) { return (Vec)((Ints)size | ((Ints)sign & INT32_MIN)); }
+INLINE Vec with_sign(Vec magnitude, Vec sign) {
+    return (Vec)((Ints)magnitude | ((Ints)sign & INT32_MIN));
+}
 
 INLINE Vec square_root(Vec value) {
 #if defined(USE_AVX512)
@@ -283,7 +283,7 @@ INLINE Vec square_root(Vec value) {
 }
 
 /* 1 / sqrt(value), good to 11 bits at least. */
-INLINE Vec rough_inverse_root(Vec value) {
+INLINE Vec rsqrt_estimate(Vec value) {
 #if defined(USE_AVX512)
     return _mm512_rsqrt14_ps(value);
 #elif defined(USE_AVX2)
@@ -294,7 +294,7 @@ INLINE Vec rough_inverse_root(Vec value) {
 }
 
 /* a * b + c, with this product and no other left unrounded, if the CPU can. */
-INLINE Vec fused(Vec a, Vec b, Vec c) {
+INLINE Vec fmadd(Vec a, Vec b, Vec c) {
 #if defined(USE_AVX512)
     return _mm512_fmadd_ps(a, b, c);
 #elif defined(USE_AVX2)
@@ -305,7 +305,7 @@ INLINE Vec fused(Vec a, Vec b, Vec c) {
 }
 
 /* value * 2^n, for whole n from -252 to 254. */
-INLINE Vec scaled(Vec value, Vec n) {
+INLINE Vec times_pow2(Vec value, Vec n) {
 #if defined(USE_AVX512)
     return _mm512_scalef_ps(value, n);
 #else

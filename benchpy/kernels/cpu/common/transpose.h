@@ -21,7 +21,7 @@ INLINE void transpose_quads(Vec *rows) {
 }
 
 /* Deals the 128-bit parts of each pair of vectors `distance` apart into even and odd ones. */
-INLINE void deal_quads(Vec rows[LANES], int distance) {
+INLINE void deinterleave_quads(Vec rows[LANES], int distance) {
     Ints even = lane_numbers() / 4 * 8 + lane_numbers() % 4;
     UNROLLED
     for (int pair = 0; pair < LANES / 2; pair++) {
@@ -37,9 +37,9 @@ INLINE void transpose_square(Vec rows[LANES]) {
     for (int i = 0; i < LANES; i += 4)
         transpose_quads(rows + i);
     if (LANES >= 8)
-        deal_quads(rows, 4);
+        deinterleave_quads(rows, 4);
     if (LANES == 16)
-        deal_quads(rows, 8);
+        deinterleave_quads(rows, 8);
 }
 
 /* Rows that lie `pitch` apart, or at `offsets` if that is negative. */

@@ -38,7 +38,7 @@ typedef struct {
 /* Of a * b, without rounding that product, whose error exp would magnify. */
 INLINE Reduced reduced_product(Vec a, Vec b) {
     Vec n = (a * (b * LOG2_E) + ROUNDER) - ROUNDER;
-    return (Reduced){n, fused(a, b, n * -LN2_HIGH) - n * LN2_LOW};
+    return (Reduced){n, fmadd(a, b, n * -LN2_HIGH) - n * LN2_LOW};
 }
 
 INLINE Reduced reduced(Vec x) {
@@ -48,18 +48,20 @@ INLINE Reduced reduced(Vec x) {
 
 INLINE Vec exp_reduced(Reduced x) {
     static const float fit[] = {0.0083126761f, 0.0418906175f, 0.166671142f, 0.499992281f, 1, 1};
-    return scaled(POLYNOMIAL(x.r, fit), x.n); /* 1.8 */
+    return times_pow2(POLYNOMIAL(x.r, fit), x.n); /* 1.8 */
 }
 
 /* Beyond these, exp is zero or infinite in f32. */
-#define EXP_LEAST -104.0f
-#define EXP_MOST 89.0f
+#define EXP_MIN_INPUT -104.0f
+#define EXP_MAX_INPUT 89.0f
 
-INLINE Vec exponential(Vec x) { return exp_reduced(reduced(clamp(x, EXP_LEAST, EXP_MOST))); }
+INLINE Vec exponential(Vec x) {
+    return exp_reduced(reduced(clamp(x, EXP_MIN_INPUT, EXP_MAX_INPUT)));
+}
 
 /* exp(-|x|) */
-INLINE Vec decay(Vec x) {
-    return exp_reduced(reduced(at_least(with_sign(x, splat(-1)), EXP_LEAST)));
+INLINE Vec exp_neg_abs(Vec x) {
+    return exp_reduced(reduced(at_least(with_sign(x, splat(-1)), EXP_MIN_INPUT)));
 }
 
 /* exp(x) - 1, for |x| up to 80. */
@@ -67,7 +69,7 @@ INLINE Vec exp_minus_one(Vec x) {
     static const float fit[] = {0.00138707063f, 0.00836627278f, 0.0416674353f, 0.166665465f,
                                 0.49999997f}; /* 0.3 */
     Reduced split = reduced(x);
-    Vec power = scaled(splat(1), split.n), r = split.r;
+    Vec power = times_pow2(splat(1), split.n), r = split.r;
     return power * (r + r * r * POLYNOMIAL(r, fit)) + (power - 1);
 }
 
@@ -99,9 +101,10 @@ INLINE Reduced log_reduced(Vec x) {
 
 INLINE Vec logarithm(Vec x) {
     Reduced split = log_reduced(x);
-    Vec inside = split.n * LN2_HIGH + (split.n * LN2_LOW + split.r);
-    inside = if_greater(splat(INFINITY), x, inside, x);
-    return if_greater(x, splat(0), inside, if_equal(x, splat(0), splat(-INFINITY), splat(NAN)));
+    Vec finite_result = split.n * LN2_HIGH + (split.n * LN2_LOW + split.r);
+    finite_result = if_greater(splat(INFINITY), x, finite_result, x);
+    return if_greater(x, splat(0), finite_result,
+                      if_equal(x, splat(0), splat(-INFINITY), splat(NAN)));
 }
 
 /* An exponent as a sum, of which the first part times a float's exponent is exact. */
@@ -121,9 +124,9 @@ INLINE Exponent exponent_of(double value) {
 /* x^y, for positive finite x. */
 INLINE Vec positive_power(Vec x, Exponent y) {
     Reduced log = log_reduced(x);
-    Vec twos = log.n * y.high, rest = log.r * y.whole + log.n * (y.low / LOG2_E);
-    Vec n = (clamp(rest * LOG2_E + twos, -250, 250) + ROUNDER) - ROUNDER;
-    return exp_reduced((Reduced){n, clamp((twos - n) * (1 / LOG2_E) + rest, -1, 1)});
+    Vec exponent2 = log.n * y.high, rest = log.r * y.whole + log.n * (y.low / LOG2_E);
+    Vec n = (clamp(rest * LOG2_E + exponent2, -250, 250) + ROUNDER) - ROUNDER;
+    return exp_reduced((Reduced){n, clamp((exponent2 - n) * (1 / LOG2_E) + rest, -1, 1)});
 }
 
 /* As C's pow, except that NaN^0 is NaN. */
@@ -132,47 +135,48 @@ INLINE Vec power(Vec x, Exponent y) {
         return if_equal(x, x, splat(1), x);
     if (y.whole == 1 || y.whole == 2 || y.whole == -1)
         return y.whole == 1 ? x : y.whole == 2 ? x * x : 1 / x;
-    Vec size = absolute(x), infinity = splat(INFINITY), zero = splat(0);
-    Vec inside = y.whole == 0.5f ? square_root(size) : positive_power(size, y);
+    Vec magnitude = absolute(x), infinity = splat(INFINITY), zero = splat(0);
+    Vec finite_result = y.whole == 0.5f ? square_root(magnitude) : positive_power(magnitude, y);
     if (!y.is_integer)
-        inside = if_greater(zero, x, splat(NAN), inside);
-    Vec result = if_greater(infinity, size, inside, y.whole > 0 ? size : 1 / size);
-    result = if_equal(size, zero, y.whole > 0 ? zero : infinity, result);
+        finite_result = if_greater(zero, x, splat(NAN), finite_result);
+    Vec result =
+        if_greater(infinity, magnitude, finite_result, y.whole > 0 ? magnitude : 1 / magnitude);
+    result = if_equal(magnitude, zero, y.whole > 0 ? zero : infinity, result);
     return y.is_odd ? with_sign(result, x) : result;
 }
 
 /* The normal distribution at -|x|: the probability of the tail, and exp(-x^2 / 2). */
 typedef struct {
-    Vec tail, bell;
+    Vec tail, gaussian;
 } Normal;
 
 INLINE Normal normal_at(Vec x) {
     static const float fit[] = {0.0354239643f, -0.156159341f, 0.204558209f, -0.05203522f,
                                 0.127692357f,  0.100175783f,  0.120712161f, 0.119632006f};
-    Vec size = at_most(absolute(x), 14.5f), t = 1 / (1 + 0.3f * size);
-    Vec bell = exp_reduced(reduced_product(size, -0.5f * size));
-    return (Normal){bell * (t * POLYNOMIAL(t, fit)), bell}; /* 2.8 */
+    Vec magnitude = at_most(absolute(x), 14.5f), t = 1 / (1 + 0.3f * magnitude);
+    Vec gaussian = exp_reduced(reduced_product(magnitude, -0.5f * magnitude));
+    return (Normal){gaussian * (t * POLYNOMIAL(t, fit)), gaussian}; /* 2.8 */
 }
 
 /* The same tail, for x from 0 to where it is zero. It needs no division, but beyond x = 5
  * its error (0.7) is relative to 10^-6, not to the tail itself. */
 #define NORMAL_TAIL_END 13.0f
-INLINE Vec quick_normal_tail(Vec x) {
+INLINE Vec fast_normal_tail(Vec x) {
     static const float log2_fit[] = {-7.85795635e-07f, 1.47570408e-05f, -7.16966824e-05f,
                                      -0.000401239551f, 0.00738575868f,  -0.0526997037f,
                                      -0.45914799f,     -1.15111172f,    -0.999999881f};
-    Vec twos = POLYNOMIAL(x, log2_fit), n = (twos + ROUNDER) - ROUNDER;
-    return exp_reduced((Reduced){n, (twos - n) * (1 / LOG2_E)});
+    Vec exponent2 = POLYNOMIAL(x, log2_fit), n = (exponent2 + ROUNDER) - ROUNDER;
+    return exp_reduced((Reduced){n, (exponent2 - n) * (1 / LOG2_E)});
 }
 
 /* To the nearest whole number, ties to even. */
-INLINE Vec nearest(Vec x) {
+INLINE Vec round_nearest(Vec x) {
 #if defined(USE_AVX512)
     return _mm512_roundscale_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
 #elif defined(USE_AVX2)
     return _mm256_round_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
 #else
-    Vec size = absolute(x);
-    return if_greater(splat(0x1p23f), size, with_sign((size + 0x1p23f) - 0x1p23f, x), x);
+    Vec magnitude = absolute(x);
+    return if_greater(splat(0x1p23f), magnitude, with_sign((magnitude + 0x1p23f) - 0x1p23f, x), x);
 #endif
 }

@@ -80,7 +80,7 @@ void for_each_region(const Window *window, const Box *box, RegionVisitor *visit,
     walk_axis(&walk, 0, box->first[0] * window->planes, box->first[0] * window->planes, 0);
 }
 
-void tighten(Loop *loops, int count) {
+void coalesce_loops(Loop *loops, int count) {
     int kept = count - 1;
     for (int i = count - 2; i >= 0; i--) {
         Loop outer = loops[i], *inner = &loops[kept];

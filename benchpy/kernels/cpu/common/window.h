@@ -27,9 +27,9 @@ void for_each_region(const Window *window, const Box *box, RegionVisitor *visit,
 
 /* Drops loops of one turn and joins loops that continue each other, so that the innermost (the
  * last) is as long as it can be. The order of the turns stays. */
-void tighten(Loop *loops, int count);
+void coalesce_loops(Loop *loops, int count);
 
-INLINE int64_t turns(const Loop *loops, int count) {
+INLINE int64_t trip_count(const Loop *loops, int count) {
     int64_t product = 1;
     for (int i = 0; i < count; i++)
         product *= loops[i].count;

@@ -22,10 +22,10 @@ typedef struct {
  * the in channels and all sizes of `in` and `weights` count cells. */
 typedef struct {
     ConvShape shape;
-    Products products;
+    ProductKind products;
     Arrangement arrangement;
     int64_t channel_chunk; /* in channels per sweep over a box */
-    int is_light;          /* one tap, no padding and so few channels that memory sets the pace */
+    int is_memory_bound;   /* one tap, no padding and so few channels that memory sets the pace */
     const float *in, *weights, *bias;
     const float *zero_points; /* a vector of cells that hold the zero point of `in`, or NULL */
     /* With an epilogue, this only holds the sums between chunks of in channels. */
@@ -87,14 +87,14 @@ void depthwise_run(const Depthwise *conv);
 /* One tile's pixels along one axis, in one phase. Those from `first` to `stop` exist. */
 typedef struct {
     int64_t offset, first, stop;
-    int64_t joined; /* this many phases from here on lie as one run of channels */
-} Stretch;
+    int64_t contiguous_phases; /* this many phases from here on lie as one run of channels */
+} TileExtent;
 
 typedef struct {
     int64_t points, length, step; /* a stretch has `length` pixels, `step` floats apart */
     int64_t tiles, phases;
-    const Stretch *stretches; /* [tile][phase] */
-} Grid;
+    const TileExtent *extents; /* [tile][phase] */
+} TiledAxis;
 
 /* A tensor, cut into tiles as [image][axes' tiles][repeat] and with its channels folded as
  * [axes' phases][channel]. The first axis has one point, and the last has more. */
@@ -102,7 +102,7 @@ typedef struct {
     float *data;
     int streams;
     int64_t images, image_step, repeats, repeat_step, channels, group_step;
-    Grid axes[3];
+    TiledAxis axes[3];
 } Patches;
 
 /* Scratch memory, as [thread][point][row][column]. */
@@ -115,13 +115,13 @@ typedef struct {
  * channel of `in`, and the folded channels of `out`. */
 typedef struct {
     int threads;
-    int fetches_pixels; /* there is room in L2 to prefetch the tensors, which have one group */
+    int prefetches_pixels; /* there is room in L2 to prefetch the tensors, which have one group */
     int64_t groups, block_tiles, panel_width, set_panels;
     Patches in, weights, out;
-    const uint8_t *live; /* [point][phase of in or of out]: 0 if its filters are zero; or NULL */
+    const uint8_t *nonzero; /* [point][phase of in or of out]: 0 if its filters are zero; or NULL */
     float *bias;
     float *filters; /* [group][set][point][panel of the set][in channel][panel_width] */
-    Matrices expanded, products;
+    Matrices transformed_in, products;
     Epilogue epilogue; /* with one, `out` is only where to prefetch */
 } Winograd;
 
@@ -129,9 +129,9 @@ typedef struct {
     int threads;
     int64_t groups, block_tiles, panel_width, set_panels, task_rows;
     Patches src, diff_dst, diff_weights;
-    const uint8_t *live; /* [point][phase of src]: 0 if no tap needs its sums; or NULL */
+    const uint8_t *nonzero; /* [point][phase of src]: 0 if no tap needs its sums; or NULL */
     Totals totals;
-    Matrices expanded, spread, sums;
+    Matrices transformed_in, transformed_diff_dst, sums;
 } WinogradWeights;
 
 void winograd_filters_run(const Winograd *conv);

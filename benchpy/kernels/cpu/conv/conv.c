@@ -12,19 +12,19 @@
 #include "matmul/tile.h"
 
 /* Panels are described ahead of the sweep, this many at a time. */
-#define MOST_PANELS 64
+#define MAX_PANELS 64
 #define LINE_ROWS (4 * TILE_ROWS)
-#define FINISHED_COLUMNS 256
-#define WIDEST (TILE_VECTORS * LANES)
+#define EPILOGUE_COLUMNS 256
+#define MAX_PANEL_WIDTH (TILE_VECTORS * LANES)
 
 typedef struct {
     const Conv *conv;
     int64_t first_channel, channels;
-    bool finishes; /* this is the last chunk, and there is an epilogue */
+    bool runs_epilogue; /* this is the last chunk, and there is an epilogue */
     int panel_count;
-    Panel panels[MOST_PANELS];
-    int64_t dst_channels[MOST_PANELS];
-    int runs[MOST_PANELS]; /* see run_of_panels */
+    Panel panels[MAX_PANELS];
+    int64_t dst_channels[MAX_PANELS];
+    int runs[MAX_PANELS]; /* see run_of_panels */
 } Sweep;
 
 static int64_t tap_size(const Conv *conv) {
@@ -44,8 +44,8 @@ static void set_loops(Tile *tile, const Sweep *sweep, const Region *region) {
                    : tile->arrangement == DOTS    ? LANES
                                                   : sweep->channels;
     tile->loops[3] = (Loop){sweep->channels / step, step, step * shape->panel_width};
-    if (turns(region->taps, 3))
-        tighten(tile->loops, 4);
+    if (trip_count(region->taps, 3))
+        coalesce_loops(tile->loops, 4);
 }
 
 /* With one tap, evenly spaced pixels are the rows of a plain product. Few channels make that light
@@ -64,11 +64,11 @@ static void multiply_line(const Sweep *sweep, const Region *region, Loop line) {
     bool writes_all = line.out_step == 1 && sweep->panel_count == panel_count(shape);
     const Epilogue *epilogue = &sweep->conv->epilogue;
     /* Narrower outputs are no light work for their memory. */
-    writes_all &= !sweep->finishes || type_bytes(epilogue->type) == sizeof(float);
-    float *const target = sweep->finishes && writes_all ? epilogue->dst : sweep->conv->out;
-    _Alignas(64) float sums[LINE_ROWS][WIDEST];
+    writes_all &= !sweep->runs_epilogue || type_bytes(epilogue->type) == sizeof(float);
+    float *const target = sweep->runs_epilogue && writes_all ? epilogue->dst : sweep->conv->out;
+    _Alignas(64) float sums[LINE_ROWS][MAX_PANEL_WIDTH];
     int64_t blocks = ceil_div(line.count, LINE_ROWS), row_step = product.c_pitch;
-    product.c_pitch = sweep->finishes ? WIDEST : row_step;
+    product.c_pitch = sweep->runs_epilogue ? MAX_PANEL_WIDTH : row_step;
     for (int64_t row = 0; row < line.count; row += product.rows, blocks--) {
         product.rows = blocks > 1 ? LINE_ROWS : line.count - row;
         const float *in = sweep->conv->in + region->in * in_pixel + row * product.a_pitch;
@@ -81,26 +81,27 @@ static void multiply_line(const Sweep *sweep, const Region *region, Loop line) {
             product.a = in + panel.a_shift;
             product.b = panel.b;
             product.bias = panel.bias;
-            product.c = sweep->finishes ? sums[0] : target + out + panel.c_shift;
-            product.next_a = (Upcoming){in + product.rows * in_pixel + p * in_share, in_share};
+            product.c = sweep->runs_epilogue ? sums[0] : target + out + panel.c_shift;
+            product.next_a = (PrefetchRange){in + product.rows * in_pixel + p * in_share, in_share};
             if (writes_all)
-                product.next_b =
-                    (Upcoming){target + out + product.rows * out_pixel + p * out_share, out_share};
+                product.next_b = (PrefetchRange){
+                    target + out + product.rows * out_pixel + p * out_share, out_share};
             multiply_panel(&product);
-            if (!sweep->finishes)
+            if (!sweep->runs_epilogue)
                 continue;
-            int64_t places[LINE_ROWS];
+            int64_t offsets[LINE_ROWS];
             for (int r = 0; r < product.rows; r++)
-                places[r] = out + r * row_step + panel.c_shift;
-            finish(epilogue, &(Results){sums[0], WIDEST, places, (int)product.rows,
-                                        sweep->dst_channels[p], panel.columns, 0});
+                offsets[r] = out + r * row_step + panel.c_shift;
+            apply_epilogue(epilogue,
+                           &(SumBlock){sums[0], MAX_PANEL_WIDTH, offsets, (int)product.rows,
+                                       sweep->dst_channels[p], panel.columns, 0});
         }
     }
 }
 
 /* What the zero point adds to each of a region's sums, negated: the sums start from that. */
-static void find_starts(const Sweep *sweep, Tile tile, int64_t first_weight,
-                        float starts[][WIDEST]) {
+static void compute_compensation(const Sweep *sweep, Tile tile, int64_t first_weight,
+                                 float compensation[][MAX_PANEL_WIDTH]) {
     tile.rows = 1;
     tile.accumulates = false;
     tile.a[0] = sweep->conv->zero_points;
@@ -108,18 +109,18 @@ static void find_starts(const Sweep *sweep, Tile tile, int64_t first_weight,
         tile.loops[i].in_step = 0;
     for (int p = 0; p < sweep->panel_count; p++) {
         Panel panel = sweep->panels[p];
-        tile.c[0] = starts[p];
+        tile.c[0] = compensation[p];
         multiply_integers(&tile, &(Panel){.columns = panel.columns, .b = panel.b + first_weight});
         for (int c = 0; c < panel.columns; c += LANES)
-            store(starts[p] + c, (Vec) - (Bits)load(starts[p] + c));
+            store(compensation[p] + c, (Vec) - (Bits)load(compensation[p] + c));
     }
 }
 
 /* How many panels from this one on lie side by side in dst, and go to the epilogue together. */
-static int run_of_panels(const Sweep *sweep, int first) {
+static int adjacent_panels(const Sweep *sweep, int first) {
     const Panel *panels = sweep->panels + first;
     int count = 1, width = (int)sweep->conv->shape.panel_width;
-    while (first + count < sweep->panel_count && (count + 1) * width <= FINISHED_COLUMNS &&
+    while (first + count < sweep->panel_count && (count + 1) * width <= EPILOGUE_COLUMNS &&
            panels[count - 1].columns == width &&
            panels[count].c_shift == panels->c_shift + count * width)
         count++;
@@ -127,39 +128,40 @@ static int run_of_panels(const Sweep *sweep, int first) {
 }
 
 /* The tile's sums go to a buffer, and from there to its `pixels` in dst. */
-static void finish_tile(const Sweep *sweep, Tile *tile, const Panel *panels,
-                        const int64_t *pixels) {
+static void multiply_with_epilogue(const Sweep *sweep, Tile *tile, const Panel *panels,
+                                   const int64_t *pixels) {
     const Conv *conv = sweep->conv;
-    _Alignas(64) float sums[TILE_ROWS][FINISHED_COLUMNS + CACHE_LINE_FLOATS];
-    int64_t places[TILE_ROWS], width = conv->shape.panel_width;
+    _Alignas(64) float sums[TILE_ROWS][EPILOGUE_COLUMNS + CACHE_LINE_FLOATS];
+    int64_t offsets[TILE_ROWS], width = conv->shape.panel_width;
     int size = type_bytes(conv->epilogue.type);
     for (int p = 0; p < sweep->panel_count; p += sweep->runs[p]) {
         int64_t columns = (sweep->runs[p] - 1) * width + panels[p + sweep->runs[p] - 1].columns;
         for (int r = 0; r < tile->rows; r++) {
-            places[r] = pixels[r] + sweep->panels[p].c_shift;
+            offsets[r] = pixels[r] + sweep->panels[p].c_shift;
             tile->c[r] = sums[r];
             for (int64_t i = 0; i < columns * size; i += CACHE_LINE_BYTES)
-                prefetch_bytes(conv->epilogue.dst, places[r] * size + i);
+                prefetch_bytes(conv->epilogue.dst, offsets[r] * size + i);
             if (tile->accumulates)
-                memcpy(sums[r], conv->out + places[r], (size_t)columns * sizeof(float));
+                memcpy(sums[r], conv->out + offsets[r], (size_t)columns * sizeof(float));
         }
         for (int i = 0; i < sweep->runs[p]; i++)
             (conv->products == FLOATS ? multiply_tile : multiply_integers)(tile, &panels[p + i]);
-        finish(&conv->epilogue, &(Results){sums[0], sizeof sums[0] / sizeof(float), places,
-                                           tile->rows, sweep->dst_channels[p], columns, 0});
+        apply_epilogue(&conv->epilogue,
+                       &(SumBlock){sums[0], sizeof sums[0] / sizeof(float), offsets, tile->rows,
+                                   sweep->dst_channels[p], columns, 0});
     }
 }
 
 /* The sweep's panels as a region's tiles take them. */
-static void place_panels(const Sweep *sweep, int64_t first_weight, float starts[][WIDEST],
-                         Panel *panels) {
+static void panels_for_region(const Sweep *sweep, int64_t first_weight,
+                              float compensation[][MAX_PANEL_WIDTH], Panel *panels) {
     for (int p = 0; p < sweep->panel_count; p += sweep->runs[p]) {
         for (int i = 0; i < sweep->runs[p]; i++) {
             Panel *panel = &panels[p + i];
             *panel = sweep->panels[p + i];
             panel->b += first_weight;
-            panel->bias = sweep->conv->zero_points ? starts[p + i] : panel->bias;
-            panel->c_shift -= sweep->finishes ? sweep->panels[p].c_shift : 0;
+            panel->bias = sweep->conv->zero_points ? compensation[p + i] : panel->bias;
+            panel->c_shift -= sweep->runs_epilogue ? sweep->panels[p].c_shift : 0;
         }
     }
 }
@@ -173,9 +175,9 @@ static void convolve_region(const void *job, const Region *region) {
     int64_t first_weight = region->tap * tap_size(conv);
 
     Region line = *region;
-    if (conv->is_light)
-        tighten(line.pixels, 4);
-    if (conv->is_light && turns(line.pixels, 3) == 1 && turns(region->taps, 3)) {
+    if (conv->is_memory_bound)
+        coalesce_loops(line.pixels, 4);
+    if (conv->is_memory_bound && trip_count(line.pixels, 3) == 1 && trip_count(region->taps, 3)) {
         multiply_line(sweep, region, line.pixels[3]);
         return;
     }
@@ -183,23 +185,23 @@ static void convolve_region(const void *job, const Region *region) {
                  .arrangement = conv->arrangement,
                  .accumulates = sweep->first_channel > 0};
     set_loops(&tile, sweep, region);
-    _Alignas(64) float starts[MOST_PANELS][WIDEST];
+    _Alignas(64) float compensation[MAX_PANELS][MAX_PANEL_WIDTH];
     if (conv->zero_points)
-        find_starts(sweep, tile, first_weight, starts);
-    Panel panels[MOST_PANELS];
-    place_panels(sweep, first_weight, starts, panels);
+        compute_compensation(sweep, tile, first_weight, compensation);
+    Panel panels[MAX_PANELS];
+    panels_for_region(sweep, first_weight, compensation, panels);
     Cursor cursor = {.in = region->in, .out = region->out};
-    for (int64_t left = turns(region->pixels, 4); left > 0; left -= tile.rows) {
+    for (int64_t left = trip_count(region->pixels, 4); left > 0; left -= tile.rows) {
         tile.rows = next_tile_rows(left);
         int64_t pixels[TILE_ROWS];
         for (int r = 0; r < tile.rows; r++) {
             pixels[r] = cursor.out * out_pixel;
             tile.a[r] = conv->in + cursor.in * in_pixel;
-            tile.c[r] = sweep->finishes ? NULL : conv->out + pixels[r];
+            tile.c[r] = sweep->runs_epilogue ? NULL : conv->out + pixels[r];
             next_pixel(&cursor, region->pixels);
         }
-        if (sweep->finishes)
-            finish_tile(sweep, &tile, panels, pixels);
+        if (sweep->runs_epilogue)
+            multiply_with_epilogue(sweep, &tile, panels, pixels);
         else
             for (int p = 0; p < sweep->panel_count; p++)
                 multiply_tile(&tile, &panels[p]);
@@ -213,7 +215,8 @@ static void sweep_box(const Conv *conv, const Box *box, int64_t first_panel, int
     sweep.conv = conv;
     sweep.first_channel = first_channel;
     sweep.channels = min(conv->channel_chunk, shape->in_channels - first_channel);
-    sweep.finishes = conv->epilogue.dst && first_channel + sweep.channels == shape->in_channels;
+    sweep.runs_epilogue =
+        conv->epilogue.dst && first_channel + sweep.channels == shape->in_channels;
     sweep.panel_count = panels;
     for (int p = 0; p < panels; p++) {
         Channels channels = panel_channels(shape, first_panel + p);
@@ -231,7 +234,7 @@ static void sweep_box(const Conv *conv, const Box *box, int64_t first_panel, int
         };
     }
     for (int p = 0; p < panels; p += sweep.runs[p])
-        sweep.runs[p] = run_of_panels(&sweep, p);
+        sweep.runs[p] = adjacent_panels(&sweep, p);
     for_each_region(&shape->window, box, convolve_region, &sweep);
 }
 
@@ -243,14 +246,14 @@ static void run_task(const void *job, int64_t task, int thread) {
     Box box = box_at(&shape->window, task % boxes);
     int64_t first = task / boxes * shape->task_panels;
     int64_t stop = min(first + shape->task_panels, panel_count(shape));
-    for (int64_t panel = first; panel < stop; panel += MOST_PANELS)
+    for (int64_t panel = first; panel < stop; panel += MAX_PANELS)
         for (int64_t channel = 0; channel < shape->in_channels; channel += conv->channel_chunk)
-            sweep_box(conv, &box, panel, (int)min(MOST_PANELS, stop - panel), channel);
+            sweep_box(conv, &box, panel, (int)min(MAX_PANELS, stop - panel), channel);
 }
 
 void conv_run(const Conv *conv) {
     const ConvShape *shape = &conv->shape;
     int64_t tasks = ceil_div(panel_count(shape), shape->task_panels) * box_count(&shape->window);
-    start_epilogue(&conv->epilogue);
+    prepare_epilogue(&conv->epilogue);
     parallel_for(shape->threads, tasks, run_task, conv);
 }

@@ -13,8 +13,8 @@
 #include "common/simd.h"
 #include "common/window.h"
 
-#define MOST_PIXELS 7
-#define MOST_COLUMNS 5
+#define MAX_PIXELS 7
+#define MAX_COLUMNS 5
 
 /* The compile-time shape of one instance. */
 typedef struct {
@@ -22,48 +22,50 @@ typedef struct {
     bool grouped;
     int pixels;
     int columns, stride; /* of the window; 0 if not known, or if its taps are not neighbours */
-} Form;
+} Variant;
 
 /* A region of one block, with every step in floats. */
 typedef struct {
     const float *in;
     float *out, *weights, *bias;
     int group_size;
-    int64_t channels, bias_channels, member_step;
+    int64_t channels, bias_channels, in_channel_step;
     Loop pixels[4], taps[3];
     int64_t first, stop; /* the inputs of a line, or of a step, that are no padding */
-    bool adds_dst, clips_at_zero;
+    bool adds_dst, has_relu;
     float sum_scale;
 } Work;
 
 /* `values` are the sums in a pass for data, and diff_dst in that for weights. */
-INLINE void take_row(Form form, const Work *work, Vec *values, const float *in, float *weights,
-                     int lanes, Ints members, bool prefetches) {
+INLINE void accumulate_row(Variant variant, const Work *work, Vec *values, const float *in,
+                           float *weights, int lanes, Ints source_lanes, bool prefetches) {
     Loop taps = work->taps[2];
-    Vec columns[MOST_COLUMNS];
-    int count = form.columns ? form.columns : 1, stride = form.columns ? form.stride : 1;
-    int inputs = (form.pixels - 1) * stride + count;
-    int64_t step = form.columns ? taps.in_step : work->pixels[3].in_step;
-    for (int64_t turn = form.columns ? 1 : taps.count; turn > 0; turn--) {
+    Vec columns[MAX_COLUMNS];
+    int count = variant.columns ? variant.columns : 1,
+        stride = variant.columns ? variant.stride : 1;
+    int inputs = (variant.pixels - 1) * stride + count;
+    int64_t step = variant.columns ? taps.in_step : work->pixels[3].in_step;
+    for (int64_t left = variant.columns ? 1 : taps.count; left > 0; left--) {
         UNROLLED
         for (int k = 0; k < count; k++)
-            columns[k] = form.pass == DEPTHWISE_DATA ? load(weights + k * taps.out_step) : splat(0);
+            columns[k] =
+                variant.pass == DEPTHWISE_DATA ? load(weights + k * taps.out_step) : splat(0);
         const float *from = in;
         UNROLLED
         for (int i = 0; i < inputs; i++, from = opaque(from + step)) {
             bool is_padding =
                 (i < count / 2 && i < work->first) || (i >= inputs - count / 2 && i >= work->stop);
-            Vec input = is_padding ? splat(0) : load_some(from, lanes);
-            if (form.grouped)
-                input = permute(input, members);
+            Vec input = is_padding ? splat(0) : load_partial(from, lanes);
+            if (variant.grouped)
+                input = permute(input, source_lanes);
             if (prefetches)
                 prefetch(from, work->pixels[2].in_step);
             UNROLLED
             for (int k = 0; k < count; k++) {
                 int p = (i - k) / stride;
-                if (i < k || (i - k) % stride || p >= form.pixels)
+                if (i < k || (i - k) % stride || p >= variant.pixels)
                     continue;
-                if (form.pass == DEPTHWISE_DATA)
+                if (variant.pass == DEPTHWISE_DATA)
                     values[p] = accumulate(values[p], input, columns[k]);
                 else
                     columns[k] = accumulate(columns[k], input, values[p]);
@@ -71,92 +73,94 @@ INLINE void take_row(Form form, const Work *work, Vec *values, const float *in, 
         }
         UNROLLED
         for (int k = 0; k < count; k++)
-            if (form.pass == DEPTHWISE_WEIGHTS)
+            if (variant.pass == DEPTHWISE_WEIGHTS)
                 store(weights + k * taps.out_step, load(weights + k * taps.out_step) + columns[k]);
         in += taps.in_step;
         weights += taps.out_step;
     }
 }
 
-INLINE void take_vector(Form form, const Work *work, const float *in, float *out, int64_t channel,
-                        int lanes) {
+INLINE void convolve_vector(Variant variant, const Work *work, const float *in, float *out,
+                            int64_t channel, int lanes) {
     int bias_lanes = (int)max(0, min(LANES, work->bias_channels - channel));
-    Vec values[MOST_PIXELS],
-        bias = bias_lanes ? load_some(work->bias + channel, bias_lanes) : splat(0);
+    Vec values[MAX_PIXELS],
+        bias = bias_lanes ? load_partial(work->bias + channel, bias_lanes) : splat(0);
     int64_t step = work->pixels[3].out_step;
     UNROLLED
-    for (int p = 0; p < form.pixels; p++) {
+    for (int p = 0; p < variant.pixels; p++) {
         prefetch(out + channel, p * step + work->pixels[2].out_step);
-        values[p] = form.pass == DEPTHWISE_DATA ? bias : load_some(out + channel + p * step, lanes);
+        values[p] =
+            variant.pass == DEPTHWISE_DATA ? bias : load_partial(out + channel + p * step, lanes);
     }
     const Loop *taps = work->taps;
     /* The next line's window has left the first rows behind, and newly covers as many. */
-    int64_t known_rows = taps[1].count - max(1, form.stride);
+    int64_t cached_rows = taps[1].count - max(1, variant.stride);
     for (int64_t i = 0; i < taps[0].count; i++) {
         for (int64_t j = 0; j < taps[1].count; j++) {
             const float *row = in + channel + i * taps[0].in_step + j * taps[1].in_step;
             float *weights = work->weights + channel + i * taps[0].out_step + j * taps[1].out_step;
-            Ints members = lane_numbers() & -work->group_size;
-            for (int m = 0; m < (form.grouped ? work->group_size : 1);
-                 m++, weights += work->member_step) {
-                if (j < known_rows || m > 0)
-                    take_row(form, work, values, row, weights, lanes, members + m, false);
+            Ints source_lanes = lane_numbers() & -work->group_size;
+            for (int m = 0; m < (variant.grouped ? work->group_size : 1);
+                 m++, weights += work->in_channel_step) {
+                if (j < cached_rows || m > 0)
+                    accumulate_row(variant, work, values, row, weights, lanes, source_lanes + m,
+                                   false);
                 else
-                    take_row(form, work, values, row, weights, lanes, members, true);
+                    accumulate_row(variant, work, values, row, weights, lanes, source_lanes, true);
             }
         }
     }
-    if (form.pass == DEPTHWISE_DATA && work->adds_dst) {
+    if (variant.pass == DEPTHWISE_DATA && work->adds_dst) {
         UNROLLED
-        for (int p = 0; p < form.pixels; p++)
-            values[p] += work->sum_scale * load_some(out + channel + p * step, lanes);
+        for (int p = 0; p < variant.pixels; p++)
+            values[p] += work->sum_scale * load_partial(out + channel + p * step, lanes);
     }
-    if (form.pass == DEPTHWISE_DATA && work->clips_at_zero) {
+    if (variant.pass == DEPTHWISE_DATA && work->has_relu) {
         UNROLLED
-        for (int p = 0; p < form.pixels; p++)
+        for (int p = 0; p < variant.pixels; p++)
             values[p] = at_least(values[p], 0);
     }
     UNROLLED
-    for (int p = 0; p < form.pixels; p++) {
-        if (form.pass == DEPTHWISE_DATA)
-            store_some(out + channel + p * step, values[p], lanes);
+    for (int p = 0; p < variant.pixels; p++) {
+        if (variant.pass == DEPTHWISE_DATA)
+            store_partial(out + channel + p * step, values[p], lanes);
         else if (p > 0)
             values[0] += values[p];
     }
-    if (form.pass == DEPTHWISE_WEIGHTS && bias_lanes)
-        store_some(work->bias + channel, bias + values[0], bias_lanes);
+    if (variant.pass == DEPTHWISE_WEIGHTS && bias_lanes)
+        store_partial(work->bias + channel, bias + values[0], bias_lanes);
 }
 
 /* Takes as many whole steps as the line has left from `done` on; returns where it stopped. */
-INLINE int64_t take_steps(Form form, int pixels, const Work *whole, const float *in, float *out,
-                          int64_t done) {
+INLINE int64_t convolve_steps(Variant variant, int pixels, const Work *whole, const float *in,
+                              float *out, int64_t done) {
     Work step = *whole, *work = &step;
     Loop line = work->pixels[3];
-    form.pixels = pixels;
-    for (; done + form.pixels <= line.count; done += form.pixels) {
+    variant.pixels = pixels;
+    for (; done + variant.pixels <= line.count; done += variant.pixels) {
         const float *from = in + done * line.in_step;
         float *to = out + done * line.out_step;
-        step.first = whole->first - done * form.stride;
-        step.stop = whole->stop - done * form.stride;
+        step.first = whole->first - done * variant.stride;
+        step.stop = whole->stop - done * variant.stride;
         int64_t c = 0;
         for (; c + LANES <= work->channels; c += LANES)
-            take_vector(form, work, from, to, c, LANES);
+            convolve_vector(variant, work, from, to, c, LANES);
         if (c < work->channels)
-            take_vector(form, work, from, to, c, (int)(work->channels - c));
+            convolve_vector(variant, work, from, to, c, (int)(work->channels - c));
     }
     return done;
 }
 
 /* `work` is a copy that no store can alias, so that its fields stay in registers. */
-INLINE void take_lines(Form form, Work work) {
+INLINE void convolve_lines(Variant variant, Work work) {
     Loop lines[] = {{1, 0, 0}, work.pixels[0], work.pixels[1], work.pixels[2]};
     Cursor cursor = {0};
-    for (int64_t left = turns(lines, 4); left > 0; left--, next_pixel(&cursor, lines)) {
+    for (int64_t left = trip_count(lines, 4); left > 0; left--, next_pixel(&cursor, lines)) {
         const float *in = work.in + cursor.in;
         float *out = work.out + cursor.out;
-        int64_t done = take_steps(form, MOST_PIXELS, &work, in, out, 0);
-        done = take_steps(form, 2, &work, in, out, done);
-        take_steps(form, 1, &work, in, out, done);
+        int64_t done = convolve_steps(variant, MAX_PIXELS, &work, in, out, 0);
+        done = convolve_steps(variant, 2, &work, in, out, done);
+        convolve_steps(variant, 1, &work, in, out, done);
     }
 }
 
@@ -167,19 +171,19 @@ typedef void Instance(const Work *work);
     X(pass, 0, 0, 0) X(pass, 0, 3, 1) X(pass, 0, 3, 2) X(pass, 0, 5, 1)                            \
     X(pass, 1, 0, 0) X(pass, 1, 3, 1) X(pass, 1, 3, 2)
 /* Backward, a window of three at stride 2 falls into those of one and two. */
-#define EACH_FORM(X)                                                                               \
+#define EACH_VARIANT(X)                                                                               \
     EACH_WINDOW(X, DEPTHWISE_DATA) EACH_WINDOW(X, DEPTHWISE_WEIGHTS)                               \
     X(DEPTHWISE_DATA, 0, 1, 1) X(DEPTHWISE_DATA, 0, 2, 1)
 /* clang-format on */
 
 #define DEFINE(pass, grouped, columns, stride)                                                     \
     static void pass##_##grouped##_##columns##_##stride(const Work *work) {                        \
-        take_lines((Form){pass, grouped, 0, columns, stride}, *work);                              \
+        convolve_lines((Variant){pass, grouped, 0, columns, stride}, *work);                       \
     }
 #define LIST(pass, grouped, columns, stride)                                                       \
     [pass][grouped][columns][stride] = pass##_##grouped##_##columns##_##stride,
-EACH_FORM(DEFINE)
-static Instance *const instances[2][2][MOST_COLUMNS + 1][3] = {EACH_FORM(LIST)};
+EACH_VARIANT(DEFINE)
+static Instance *const instances[2][2][MAX_COLUMNS + 1][3] = {EACH_VARIANT(LIST)};
 
 typedef struct {
     const Depthwise *conv;
@@ -190,12 +194,12 @@ typedef struct {
     int64_t first_out;
 } Sweep;
 
-static int64_t member_step(const Depthwise *conv) {
+static int64_t in_channel_step(const Depthwise *conv) {
     return ceil_div(conv->channels, LANES) * LANES;
 }
-static int64_t tap_size(const Depthwise *conv) { return conv->group_size * member_step(conv); }
+static int64_t tap_size(const Depthwise *conv) { return conv->group_size * in_channel_step(conv); }
 
-static void take_region(const void *job, const Region *region) {
+static void convolve_region(const void *job, const Region *region) {
     const Sweep *sweep = job;
     const Depthwise *conv = sweep->conv;
     int64_t channels = conv->channels;
@@ -204,11 +208,11 @@ static void take_region(const void *job, const Region *region) {
                  .weights = sweep->weights + region->tap * tap_size(conv),
                  .bias = sweep->bias,
                  .group_size = conv->group_size,
-                 .member_step = member_step(conv),
+                 .in_channel_step = in_channel_step(conv),
                  .channels = channels,
                  .bias_channels = sweep->bias_channels,
                  .adds_dst = !conv->box_size && conv->epilogue.adds_dst,
-                 .clips_at_zero = !conv->box_size && conv->epilogue.clips_at_zero,
+                 .has_relu = !conv->box_size && conv->epilogue.has_relu,
                  .sum_scale = conv->epilogue.sum_scale};
     for (int i = 0; i < 4; i++) {
         Loop pixels = region->pixels[i];
@@ -222,13 +226,13 @@ static void take_region(const void *job, const Region *region) {
     const Axis *width = &conv->window.axes[2];
     work.first = conv->whole_lines ? -width->spans->in : 0;
     work.stop = conv->whole_lines ? work.first + width->in_size : INT64_MAX;
-    tighten(work.pixels, conv->whole_lines ? 3 : 4);
+    coalesce_loops(work.pixels, conv->whole_lines ? 3 : 4);
     int64_t step = work.pixels[3].in_step, columns = work.taps[2].count;
     int stride = step == work.taps[2].in_step ? 1 : step == 2 * work.taps[2].in_step ? 2 : 0;
     int grouped = conv->group_size > 1;
-    Instance *usual =
-        columns <= MOST_COLUMNS ? instances[conv->pass][grouped][columns][stride] : NULL;
-    (usual ? usual : instances[conv->pass][grouped][0][0])(&work);
+    Instance *specialized =
+        columns <= MAX_COLUMNS ? instances[conv->pass][grouped][columns][stride] : NULL;
+    (specialized ? specialized : instances[conv->pass][grouped][0][0])(&work);
 }
 
 /* A pass for data has a part for each box. */
@@ -236,15 +240,15 @@ static int64_t part_count(const Depthwise *conv) {
     return conv->pass == DEPTHWISE_DATA ? box_count(&conv->window) : conv->totals.parts;
 }
 
-static void finish_box(const Sweep *sweep, const Box *box) {
+static void apply_epilogue_to_box(const Sweep *sweep, const Box *box) {
     const Depthwise *conv = sweep->conv;
     int64_t channels = conv->channels, plane = out_plane(&conv->window);
     for (int64_t image = 0; image < box->count[0]; image++) {
         int64_t pixel = image * conv->window.planes * plane;
-        finish_run(&conv->epilogue, sweep->out + pixel * channels,
-                   (sweep->first_out + sweep->block * plane + pixel) * channels,
-                   pixel_count(box) / box->count[0], channels, sweep->block * channels,
-                   run_length(conv->all_channels, channels, sweep->block));
+        apply_epilogue_strided(&conv->epilogue, sweep->out + pixel * channels,
+                               (sweep->first_out + sweep->block * plane + pixel) * channels,
+                               pixel_count(box) / box->count[0], channels, sweep->block * channels,
+                               chunk_length(conv->all_channels, channels, sweep->block));
     }
 }
 
@@ -261,7 +265,7 @@ static void run_task(const void *job, int64_t task, int thread) {
                                            : block * out_plane(&conv->window) * conv->channels)};
     if (conv->totals.bias) {
         sweep.bias = part_bias(&conv->totals, sums) + block * conv->channels;
-        sweep.bias_channels = run_length(conv->all_channels, conv->channels, block);
+        sweep.bias_channels = chunk_length(conv->all_channels, conv->channels, block);
     }
     if (conv->pass == DEPTHWISE_WEIGHTS)
         memset(sweep.weights, 0, (size_t)block_size * sizeof(float));
@@ -271,14 +275,14 @@ static void run_task(const void *job, int64_t task, int thread) {
     for (int64_t number = part_start(boxes, part_count(conv), part); number < stop; number++) {
         Box box = box_at(&conv->window, number);
         sweep.first_out = conv->box_size ? first_pixel(&conv->window, &box) : 0;
-        for_each_region(&conv->window, &box, take_region, &sweep);
+        for_each_region(&conv->window, &box, convolve_region, &sweep);
         if (conv->box_size)
-            finish_box(&sweep, &box);
+            apply_epilogue_to_box(&sweep, &box);
     }
 }
 
 void depthwise_run(const Depthwise *conv) {
-    start_epilogue(&conv->epilogue);
+    prepare_epilogue(&conv->epilogue);
     parallel_for(conv->threads, conv->window.planes * part_count(conv), run_task, conv);
     add_parts(conv->threads, &conv->totals);
 }

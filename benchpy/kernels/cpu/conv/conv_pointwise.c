@@ -18,7 +18,7 @@ typedef struct {
 
 static void pack_src(const void *job, const Region *region) {
     const Packing packing = *(const Packing *)job;
-    int64_t pixels = turns(region->pixels, 4);
+    int64_t pixels = trip_count(region->pixels, 4);
     int64_t ahead = 4 * region->pixels[3].in_step * packing.pixel_size;
     Cursor cursor = {.in = region->in};
     for (int64_t pixel = 0; pixel < pixels; pixel++, next_pixel(&cursor, region->pixels)) {
@@ -26,52 +26,52 @@ static void pack_src(const void *job, const Region *region) {
         float *to = packing.packed + pixel * CHUNK;
         int64_t left = packing.channels;
         for (; left >= CHUNK; left -= CHUNK, from += CHUNK, to += pixels * CHUNK) {
-            prefetch_run(from, ahead, CHUNK);
+            prefetch_range(from, ahead, CHUNK);
             UNROLLED
             for (int i = 0; i < CHUNK; i += LANES)
                 store(to + i, load(from + i));
         }
         for (int i = 0; i < left; i += LANES) {
             prefetch(from, ahead + i);
-            store(to + i, load_some(from + i, (int)min(LANES, left - i)));
+            store(to + i, load_partial(from + i, (int)min(LANES, left - i)));
         }
     }
 }
 
 typedef struct {
     int64_t part, first_row, rows, first_panel, panels;
-} Share;
+} TaskRange;
 
-static void sum_box(const ConvWeights *conv, Share share, const Box *box, bool accumulates,
+static void sum_box(const ConvWeights *conv, TaskRange range, const Box *box, bool accumulates,
                     float *packed) {
     const ConvShape *shape = &conv->shape;
     int64_t pixels = pixel_count(box), width = shape->panel_width;
-    float *packed_src = packed + share.panels * pixels * width;
+    float *packed_src = packed + range.panels * pixels * width;
     float *bias =
-        conv->totals.bias && !share.first_row ? part_bias(&conv->totals, share.part) : NULL;
-    for (int64_t p = 0; p < share.panels; p++) {
-        Channels channels = panel_channels(shape, share.first_panel + p);
+        conv->totals.bias && !range.first_row ? part_bias(&conv->totals, range.part) : NULL;
+    for (int64_t p = 0; p < range.panels; p++) {
+        Channels channels = panel_channels(shape, range.first_panel + p);
         if (bias && !accumulates)
             memset(bias + channels.bias, 0, (size_t)channels.count * sizeof(float));
         pack_diff_dst(conv, box, channels, packed + p * pixels * width, bias);
     }
-    Packing packing = {conv->src + panel_channels(shape, share.first_panel).in + share.first_row,
-                       in_pixel_size(shape), share.rows, packed_src};
+    Packing packing = {conv->src + panel_channels(shape, range.first_panel).in + range.first_row,
+                       in_pixel_size(shape), range.rows, packed_src};
     for_each_region(&shape->window, box, pack_src, &packing);
 
-    float *sums = part_weights(&conv->totals, share.part) + share.first_panel * panel_size(shape);
-    for (int64_t row = 0; row < share.rows; row += CHUNK) {
-        for (int64_t p = 0; p < share.panels; p++) {
+    float *sums = part_weights(&conv->totals, range.part) + range.first_panel * panel_size(shape);
+    for (int64_t row = 0; row < range.rows; row += CHUNK) {
+        for (int64_t p = 0; p < range.panels; p++) {
             /* Whole panels, so that their padding gets its zeros. */
             multiply_panel(
-                &(Product){.rows = min(CHUNK, share.rows - row),
+                &(Product){.rows = min(CHUNK, range.rows - row),
                            .depth = pixels,
                            .columns = (int)width,
                            .transposed = true,
                            .accumulates = accumulates,
                            .a = packed_src + row * pixels,
                            .b = packed + p * pixels * width,
-                           .c = sums + p * panel_size(shape) + (share.first_row + row) * width,
+                           .c = sums + p * panel_size(shape) + (range.first_row + row) * width,
                            .a_pitch = CHUNK,
                            .b_pitch = width,
                            .c_pitch = width});
@@ -92,16 +92,16 @@ static void run_task(const void *job, int64_t task, int thread) {
     const ConvShape *shape = &conv->shape;
     int64_t row_set = task % row_sets(conv), set = task / row_sets(conv) % panel_sets(shape);
     int64_t rest = task / row_sets(conv) / panel_sets(shape), parts = conv->totals.parts;
-    Share share = {.part = rest / shape->groups,
-                   .first_row = row_set * conv->task_rows,
-                   .rows = run_length(shape->in_channels, conv->task_rows, row_set),
-                   .first_panel =
-                       rest % shape->groups * group_panels(shape) + set * shape->task_panels,
-                   .panels = run_length(group_panels(shape), shape->task_panels, set)};
-    int64_t boxes = box_count(&shape->window), first = part_start(boxes, parts, share.part);
-    for (int64_t number = first; number < part_start(boxes, parts, share.part + 1); number++) {
+    TaskRange range = {.part = rest / shape->groups,
+                       .first_row = row_set * conv->task_rows,
+                       .rows = chunk_length(shape->in_channels, conv->task_rows, row_set),
+                       .first_panel =
+                           rest % shape->groups * group_panels(shape) + set * shape->task_panels,
+                       .panels = chunk_length(group_panels(shape), shape->task_panels, set)};
+    int64_t boxes = box_count(&shape->window), first = part_start(boxes, parts, range.part);
+    for (int64_t number = first; number < part_start(boxes, parts, range.part + 1); number++) {
         Box box = box_at(&shape->window, number);
-        sum_box(conv, share, &box, number > first, conv->packed + thread * conv->packed_size);
+        sum_box(conv, range, &box, number > first, conv->packed + thread * conv->packed_size);
     }
 }
 

@@ -33,9 +33,10 @@ INLINE Channels panel_channels(const ConvShape *shape, int64_t panel) {
     const Window *window = &shape->window;
     int64_t panels = group_panels(shape), group = panel / panels;
     int64_t first = panel % panels * shape->panel_width;
-    bool apart = window->planes > 1;
-    return (Channels){.in = group * shape->in_channels * (apart ? in_plane(window) : 1),
-                      .out = group * shape->out_channels * (apart ? out_plane(window) : 1) + first,
-                      .bias = group * shape->out_channels + first,
-                      .count = (int)min(shape->panel_width, shape->out_channels - first)};
+    bool separate_planes = window->planes > 1;
+    return (Channels){
+        .in = group * shape->in_channels * (separate_planes ? in_plane(window) : 1),
+        .out = group * shape->out_channels * (separate_planes ? out_plane(window) : 1) + first,
+        .bias = group * shape->out_channels + first,
+        .count = (int)min(shape->panel_width, shape->out_channels - first)};
 }

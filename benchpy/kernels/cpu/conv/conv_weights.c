@@ -49,7 +49,7 @@ void pack_diff_dst(const ConvWeights *conv, const Box *box, Channels channels, f
             if (v * LANES >= shape->panel_width)
                 continue;
             prefetch(from, (pixel + 16) * pixel_size + v * LANES);
-            Vec values = load_some(from + pixel * pixel_size + v * LANES, lanes[v]);
+            Vec values = load_partial(from + pixel * pixel_size + v * LANES, lanes[v]);
             store(packed + pixel * shape->panel_width + v * LANES, values);
             sums[v] += values;
         }
@@ -58,7 +58,7 @@ void pack_diff_dst(const ConvWeights *conv, const Box *box, Channels channels, f
     for (int v = 0; v < TILE_VECTORS; v++) {
         if (bias && lanes[v] > 0) {
             float *to = bias + channels.bias + v * LANES;
-            store_some(to, load_some(to, lanes[v]) + sums[v], lanes[v]);
+            store_partial(to, load_partial(to, lanes[v]) + sums[v], lanes[v]);
         }
     }
 }
@@ -77,7 +77,7 @@ static void sum_region(const void *job, const Region *region) {
         panel.b += region->corner[i] * packed_step;
         packed_step *= sweep->box->count[i];
     }
-    tighten(tile.loops, 4);
+    coalesce_loops(tile.loops, 4);
 
     const float *src = sweep->conv->src + region->in * in_pixel + sweep->channels.in;
     float *sums = sweep->sums + region->tap * shape->in_channels * width;

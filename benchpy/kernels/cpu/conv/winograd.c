@@ -13,11 +13,11 @@
 
 typedef struct {
     _Alignas(64) int64_t block;
-} Held;
+} Cached;
 
 typedef struct {
     const Winograd *conv;
-    Held *held; /* per thread */
+    Cached *cached; /* per thread */
 } Job;
 
 static int64_t set_width(const Winograd *conv) { return conv->set_panels * conv->panel_width; }
@@ -37,35 +37,36 @@ static float *filters_of(const Winograd *conv, int64_t group, int64_t set) {
 
 /* Tiles go through a tensor row by row, so they use up its floats at a steady rate. This is a
  * block's share of them, `lead` tiles on, and a row further to make up for the rows half used. */
-static Upcoming share_of(const Patches *patches, Block block, int64_t lead) {
+static PrefetchRange pixels_to_prefetch(const Patches *patches, Block block, int64_t lead) {
     double per_tile = (double)(patches->images * patches->image_step) / (double)tile_count(patches);
     int64_t first = min(block.first_tile + lead + patches->axes[2].tiles, tile_count(patches));
-    return (Upcoming){patches->data + (int64_t)(per_tile * (double)first),
-                      (int64_t)(per_tile * (double)block.tiles)};
+    return (PrefetchRange){patches->data + (int64_t)(per_tile * (double)first),
+                           (int64_t)(per_tile * (double)block.tiles)};
 }
 
-static Upcoming take(Upcoming queue[2], int64_t count) {
-    Upcoming *rest = &queue[queue[0].count <= 0], taken = {rest->first, count};
-    *rest = (Upcoming){rest->first + count, rest->count - count};
+static PrefetchRange dequeue(PrefetchRange queue[2], int64_t count) {
+    PrefetchRange *rest = &queue[queue[0].count <= 0], taken = {rest->first, count};
+    *rest = (PrefetchRange){rest->first + count, rest->count - count};
     return taken;
 }
 
 /* Forward, the phases of the input that are not live drop out of the sum; backward, those of the
  * output get an empty one. */
-static void multiply_live(const Winograd *conv, int64_t point, int64_t column, Product product) {
+static void multiply_nonzero(const Winograd *conv, int64_t point, int64_t column, Product product) {
     if (phase_count(&conv->out) > 1) {
-        product.depth *= next_live_run(conv->live, &conv->out, point, column + product.columns,
-                                       &(Run){column, column});
+        product.depth *= next_nonzero_run(conv->nonzero, &conv->out, point,
+                                          column + product.columns, &(Run){column, column});
         multiply_panel(&product);
         return;
     }
-    for (Run run = {0, 0}; next_live_run(conv->live, &conv->in, point, product.depth, &run);) {
+    for (Run run = {0, 0};
+         next_nonzero_run(conv->nonzero, &conv->in, point, product.depth, &run);) {
         Product part = product;
         part.depth = run.stop - run.first;
         part.a += run.first;
         part.b += run.first * product.b_pitch;
-        part.next_b = (Upcoming){product.next_b.first + run.first * product.b_pitch,
-                                 part.depth * product.b_pitch};
+        part.next_b = (PrefetchRange){product.next_b.first + run.first * product.b_pitch,
+                                      part.depth * product.b_pitch};
         multiply_panel(&part);
         product.accumulates = true;
     }
@@ -78,7 +79,8 @@ static void multiply_points(const Winograd *conv, Block block, Points in, const 
     int64_t size = panel_size(conv), width = conv->panel_width, points = point_count(&conv->in);
     int64_t panels = ceil_div(block.channels, width),
             share = ceil_div(block.tiles * in.pitch, panels);
-    Upcoming pixels[] = {share_of(&conv->out, block, 0), share_of(&conv->in, block, block.tiles)};
+    PrefetchRange pixels[] = {pixels_to_prefetch(&conv->out, block, 0),
+                              pixels_to_prefetch(&conv->in, block, block.tiles)};
     pixels[0].count *= !conv->out.streams;
     int64_t pixel_share = ceil_div(pixels[0].count + pixels[1].count, points * panels);
     Product product = {.rows = block.tiles,
@@ -90,14 +92,15 @@ static void multiply_points(const Winograd *conv, Block block, Points in, const 
         product.a = in.data + point * in.point_step;
         for (int64_t panel = 0; panel < panels; panel++) {
             int64_t to_next = panel + 1 < panels ? 1 : conv->set_panels - panel;
-            product.columns = (int)run_length(block.channels, width, panel);
+            product.columns = (int)chunk_length(block.channels, width, panel);
             product.b = filters + (point * conv->set_panels + panel) * size;
             product.c = out.data + point * out.point_step + panel * width;
-            product.next_a = conv->fetches_pixels
-                                 ? take(pixels, pixel_share)
-                                 : (Upcoming){product.a + in.point_step + panel * share, share};
-            product.next_b = (Upcoming){product.b + to_next * size, size};
-            multiply_live(conv, point, block.first_channel + panel * width, product);
+            product.next_a =
+                conv->prefetches_pixels
+                    ? dequeue(pixels, pixel_share)
+                    : (PrefetchRange){product.a + in.point_step + panel * share, share};
+            product.next_b = (PrefetchRange){product.b + to_next * size, size};
+            multiply_nonzero(conv, point, block.first_channel + panel * width, product);
         }
     }
 }
@@ -109,48 +112,48 @@ static void run_task(const void *data, int64_t task, int thread) {
     int64_t number = task / set_count(conv), set = task % set_count(conv);
     Block block = {.group = number / blocks,
                    .first_tile = number % blocks * conv->block_tiles,
-                   .tiles = run_length(tiles, conv->block_tiles, number % blocks),
+                   .tiles = chunk_length(tiles, conv->block_tiles, number % blocks),
                    .channels = folded_channels(&conv->in)};
-    Points in = points_of(&conv->expanded, thread), out = points_of(&conv->products, thread);
-    if (job->held[thread].block != number)
-        transform_block(EXPAND, &conv->in, block, in, NULL, NULL);
-    job->held[thread].block = number;
+    Points in = points_of(&conv->transformed_in, thread), out = points_of(&conv->products, thread);
+    if (job->cached[thread].block != number)
+        transform_block(INPUT_TRANSFORM, &conv->in, block, in, NULL, NULL);
+    job->cached[thread].block = number;
 
     block.first_channel = set * set_width(conv);
-    block.channels = run_length(folded_channels(&conv->out), set_width(conv), set);
+    block.channels = chunk_length(folded_channels(&conv->out), set_width(conv), set);
     multiply_points(conv, block, in, filters_of(conv, block.group, set), out);
-    transform_block(COLLECT, &conv->out, block, out, conv->bias,
+    transform_block(OUTPUT_TRANSFORM, &conv->out, block, out, conv->bias,
                     conv->epilogue.dst ? &conv->epilogue : NULL);
 }
 
 void winograd_run(const Winograd *conv) {
-    start_epilogue(&conv->epilogue);
-    Held held[conv->threads];
+    prepare_epilogue(&conv->epilogue);
+    Cached cached[conv->threads];
     for (int thread = 0; thread < conv->threads; thread++)
-        held[thread].block = -1;
+        cached[thread].block = -1;
     int64_t blocks = conv->groups * ceil_div(tile_count(&conv->in), conv->block_tiles);
-    parallel_for(conv->threads, blocks * set_count(conv), run_task, &(Job){conv, held});
+    parallel_for(conv->threads, blocks * set_count(conv), run_task, &(Job){conv, cached});
 }
 
-static void spread_filters(const void *job, int64_t task, int thread) {
+static void transform_filters(const void *job, int64_t task, int thread) {
     (void)thread;
     const Winograd *conv = job;
     int64_t depth = folded_channels(&conv->in), runs = ceil_div(depth, FILTER_TASK_ROWS);
     int64_t columns = folded_channels(&conv->out), width = conv->panel_width;
     Block block = {.group = task / runs,
                    .first_tile = task % runs * FILTER_TASK_ROWS,
-                   .tiles = run_length(depth, FILTER_TASK_ROWS, task % runs)};
+                   .tiles = chunk_length(depth, FILTER_TASK_ROWS, task % runs)};
     for (int64_t panel = 0; panel * width < columns; panel++) {
         block.first_channel = panel * width;
-        block.channels = run_length(columns, width, panel);
+        block.channels = chunk_length(columns, width, panel);
         float *first = filters_of(conv, block.group, panel / conv->set_panels) +
                        panel % conv->set_panels * panel_size(conv) + block.first_tile * width;
         Points points = {first, conv->set_panels * panel_size(conv), width};
-        transform_block(SPREAD, &conv->weights, block, points, NULL, NULL);
+        transform_block(FILTER_TRANSFORM, &conv->weights, block, points, NULL, NULL);
     }
 }
 
 void winograd_filters_run(const Winograd *conv) {
     int64_t tasks = conv->groups * ceil_div(folded_channels(&conv->in), FILTER_TASK_ROWS);
-    parallel_for(conv->threads, tasks, spread_filters, conv);
+    parallel_for(conv->threads, tasks, transform_filters, conv);
 }

@@ -7,9 +7,9 @@
 
 #include "common/simd.h"
 
-#define MOST_POINTS 8
+#define MAX_POINTS 8
 
-typedef enum { EXPAND, SPREAD, COLLECT } Transform;
+typedef enum { INPUT_TRANSFORM, FILTER_TRANSFORM, OUTPUT_TRANSFORM } Transform;
 
 typedef struct {
     float *data;
@@ -25,8 +25,8 @@ typedef struct {
     /* One value per channel, or NULL. COLLECT adds it to the pixels; SPREAD adds them to it. */
     float *bias;
     bool streams;
-} Pass;
+} LineBatch;
 
-typedef void LineTransform(const Pass *pass);
+typedef void LineTransform(const LineBatch *batch);
 
 LineTransform *line_transform(Transform transform, int64_t points, int64_t pixels);

@@ -5,7 +5,7 @@
 /* The channels that go through both passes together, so that the half-done patch stays in L1. */
 #define CHUNK (LANES == 16 ? 128 : 64)
 /* One spare column keeps the rows of that patch out of each other's cache sets. */
-#define COLUMNS (MOST_POINTS + 1)
+#define COLUMNS (MAX_POINTS + 1)
 
 typedef struct {
     Transform transform;
@@ -39,42 +39,44 @@ INLINE void advance(Index *index, int64_t steps, const int64_t sizes[3], int64_t
 }
 
 /* The pixels are where the last pass left them: in place of the half-done patch. */
-static void finish_patch(const Plan *plan, const float *patch, int64_t place, Stretch rows,
-                         Stretch columns, int64_t channel, int64_t channels) {
-    const Grid *axes = plan->patches->axes;
-    int64_t places[MOST_POINTS];
+static void apply_epilogue_to_patch(const Plan *plan, const float *patch, int64_t offset,
+                                    TileExtent rows, TileExtent columns, int64_t channel,
+                                    int64_t channels) {
+    const TiledAxis *axes = plan->patches->axes;
+    int64_t offsets[MAX_POINTS];
     for (int64_t row = rows.first; row < rows.stop; row++) {
         for (int64_t column = columns.first; column < columns.stop; column++)
-            places[column - columns.first] = place + row * axes[1].step + column * axes[2].step;
-        finish(plan->epilogue,
-               &(Results){patch + (row * COLUMNS + columns.first) * CHUNK, CHUNK, places,
-                          (int)(columns.stop - columns.first), channel, channels, plan->tile_step});
+            offsets[column - columns.first] = offset + row * axes[1].step + column * axes[2].step;
+        apply_epilogue(plan->epilogue,
+                       &(SumBlock){patch + (row * COLUMNS + columns.first) * CHUNK, CHUNK, offsets,
+                                   (int)(columns.stop - columns.first), channel, channels,
+                                   plan->tile_step});
     }
 }
 
 /* Rows and columns outside the tensor take no work in the pass that comes next to it. */
-INLINE void transform_patch(const Plan *plan, const Stretch *const stretches[3], int64_t place,
+INLINE void transform_patch(const Plan *plan, const TileExtent *const extents[3], int64_t offset,
                             float *points, int64_t channel, int64_t channels, float *bias) {
-    const Grid *height = &plan->patches->axes[1], *width = &plan->patches->axes[2];
-    const Stretch *rows = stretches[1], *columns = stretches[2];
+    const TiledAxis *height = &plan->patches->axes[1], *width = &plan->patches->axes[2];
+    const TileExtent *rows = extents[1], *columns = extents[2];
     bool is_empty = false;
     for (int a = 0; a < 3; a++)
-        is_empty |= stretches[a]->first == stretches[a]->stop;
+        is_empty |= extents[a]->first == extents[a]->stop;
     int64_t first = columns->first, stop = is_empty ? first : columns->stop;
 
-    _Alignas(64) float halfway[MOST_POINTS][COLUMNS][CHUNK];
-    Lines patch = {plan->patches->data + place, height->step, width->step, plan->tile_step};
+    _Alignas(64) float intermediate[MAX_POINTS][COLUMNS][CHUNK];
+    Lines patch = {plan->patches->data + offset, height->step, width->step, plan->tile_step};
     if (plan->epilogue)
-        patch = (Lines){halfway[0][0], COLUMNS * CHUNK, CHUNK, 0};
-    Pass down = {
+        patch = (Lines){intermediate[0][0], COLUMNS * CHUNK, CHUNK, 0};
+    LineBatch down = {
         .pixels = {patch.data + first * patch.line_step, patch.step, patch.line_step, patch.ahead},
-        .points = {halfway[0][first], COLUMNS * CHUNK, CHUNK, 0},
+        .points = {intermediate[0][first], COLUMNS * CHUNK, CHUNK, 0},
         .line_count = stop - first,
         .channels = channels,
         .first = rows->first,
         .stop = rows->stop};
-    Pass across = {
-        .pixels = {halfway[0][0], CHUNK, COLUMNS * CHUNK, 0},
+    LineBatch across = {
+        .pixels = {intermediate[0][0], CHUNK, COLUMNS * CHUNK, 0},
         .points = {points, plan->point_step, width->points * plan->point_step, plan->pitch},
         .line_count = height->points,
         .channels = channels,
@@ -82,29 +84,29 @@ INLINE void transform_patch(const Plan *plan, const Stretch *const stretches[3],
         .stop = stop};
     if (!plan->vertical)
         across.pixels = (Lines){patch.data, patch.line_step, 0, patch.ahead};
-    Pass *outer = plan->vertical ? &down : &across;
+    LineBatch *outer = plan->vertical ? &down : &across;
     outer->bias = bias ? bias + channel : NULL;
     outer->streams = plan->patches->streams && is_aligned(patch.data);
-    if (plan->vertical && plan->transform != COLLECT)
+    if (plan->vertical && plan->transform != OUTPUT_TRANSFORM)
         plan->vertical(&down);
     plan->horizontal(&across);
-    if (plan->vertical && plan->transform == COLLECT)
+    if (plan->vertical && plan->transform == OUTPUT_TRANSFORM)
         plan->vertical(&down);
     if (plan->epilogue && !is_empty)
-        finish_patch(plan, patch.data, place, *rows, *columns, channel, channels);
+        apply_epilogue_to_patch(plan, patch.data, offset, *rows, *columns, channel, channels);
 }
 
 /* From one tile's pixels to the next one's, in most cases. */
 static int64_t tile_step(const Patches *patches) {
-    const Grid *width = &patches->axes[2];
+    const TiledAxis *width = &patches->axes[2];
     if (patches->repeats > 1)
         return patches->repeat_step;
-    return width->stretches[width->tiles > 1 ? width->phases : 0].offset - width->stretches->offset;
+    return width->extents[width->tiles > 1 ? width->phases : 0].offset - width->extents->offset;
 }
 
 void transform_block(Transform transform, const Patches *patches, Block block, Points points,
                      float *bias, const Epilogue *epilogue) {
-    const Grid *axes = patches->axes;
+    const TiledAxis *axes = patches->axes;
     Plan plan = {transform,
                  patches,
                  line_transform(transform, axes[1].points, axes[1].length),
@@ -120,17 +122,17 @@ void transform_block(Transform transform, const Patches *patches, Block block, P
     for (int64_t t = 0; t < block.tiles; t++, advance(&tile, 1, tiles, patches->repeats)) {
         Index phase = first_phase;
         for (int64_t done = 0; done < block.channels;) {
-            const Stretch *stretches[3];
+            const TileExtent *extents[3];
             int64_t offset = block.group * patches->group_step + tile.outer * patches->image_step +
                              tile.inner * patches->repeat_step + phase.inner;
             UNROLLED
             for (int a = 0; a < 3; a++) {
-                stretches[a] = &axes[a].stretches[tile.axes[a] * phases[a] + phase.axes[a]];
-                offset += stretches[a]->offset;
+                extents[a] = &axes[a].extents[tile.axes[a] * phases[a] + phase.axes[a]];
+                offset += extents[a]->offset;
             }
-            int64_t run = stretches[2]->joined * patches->channels - phase.inner;
+            int64_t run = extents[2]->contiguous_phases * patches->channels - phase.inner;
             int64_t channels = min(min(run, CHUNK), block.channels - done);
-            transform_patch(&plan, stretches, offset, points.data + t * points.pitch + done,
+            transform_patch(&plan, extents, offset, points.data + t * points.pitch + done,
                             block.group * patches->channels + phase.inner, channels, bias);
             advance(&phase, channels, phases, patches->channels);
             done += channels;
@@ -140,12 +142,12 @@ void transform_block(Transform transform, const Patches *patches, Block block, P
         end_streaming();
 }
 
-bool next_live_run(const uint8_t *live, const Patches *patches, int64_t point, int64_t stop,
-                   Run *run) {
+bool next_nonzero_run(const uint8_t *nonzero, const Patches *patches, int64_t point, int64_t stop,
+                      Run *run) {
     *run = (Run){run->stop, stop};
-    for (int64_t phase = 0; live && phase * patches->channels < run->stop; phase++) {
+    for (int64_t phase = 0; nonzero && phase * patches->channels < run->stop; phase++) {
         int64_t first = phase * patches->channels;
-        if (live[point * phase_count(patches) + phase])
+        if (nonzero[point * phase_count(patches) + phase])
             continue;
         if (first > run->first)
             run->stop = first;

@@ -20,8 +20,8 @@ INLINE Points points_of(const Matrices *matrices, int thread) {
                     matrices->pitch};
 }
 
-/* `bias` has a value for each channel of the tensor, or is NULL; see `Pass`. With an `epilogue`,
- * COLLECT hands the pixels to that. Either needs each phase to be a run of its own. */
+/* `bias` has a value for each channel of the tensor, or is NULL; see `LineBatch`. With an
+ * `epilogue`, COLLECT hands the pixels to that. Either needs each phase to be a run of its own. */
 void transform_block(Transform transform, const Patches *patches, Block block, Points points,
                      float *bias, const Epilogue *epilogue);
 
@@ -30,7 +30,7 @@ INLINE int64_t point_count(const Patches *patches) {
 }
 
 INLINE int64_t tile_count(const Patches *patches) {
-    const Grid *axes = patches->axes;
+    const TiledAxis *axes = patches->axes;
     return patches->images * axes[0].tiles * axes[1].tiles * axes[2].tiles * patches->repeats;
 }
 
@@ -47,5 +47,5 @@ typedef struct {
 } Run;
 
 /* Moves `run` on to the next folded channels before `stop` that are live at a point, if any are. */
-bool next_live_run(const uint8_t *live, const Patches *patches, int64_t point, int64_t stop,
-                   Run *run);
+bool next_nonzero_run(const uint8_t *nonzero, const Patches *patches, int64_t point, int64_t stop,
+                      Run *run);

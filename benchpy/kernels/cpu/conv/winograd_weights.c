@@ -12,11 +12,11 @@
 typedef struct {
     _Alignas(64) Block src;
     Block diff_dst;
-} Held;
+} Cached;
 
 typedef struct {
     const WinogradWeights *conv;
-    Held *held; /* per thread */
+    Cached *cached; /* per thread */
 } Job;
 
 static int64_t set_width(const WinogradWeights *conv) {
@@ -31,16 +31,17 @@ static int64_t column_sets(const WinogradWeights *conv) {
     return ceil_div(conv->diff_dst.channels, set_width(conv));
 }
 
-static void provide(Transform transform, const Patches *patches, Block block, Block *held,
-                    Points points, float *bias) {
-    if (bias || memcmp(&block, held, sizeof block))
+static void transform_unless_cached(Transform transform, const Patches *patches, Block block,
+                                    Block *cached, Points points, float *bias) {
+    if (bias || memcmp(&block, cached, sizeof block))
         transform_block(transform, patches, block, points, bias, NULL);
-    *held = block;
+    *cached = block;
 }
 
 static void multiply_points(const WinogradWeights *conv, Block rows, Block columns, int thread,
                             bool accumulates) {
-    Points a = points_of(&conv->expanded, thread), b = points_of(&conv->spread, thread);
+    Points a = points_of(&conv->transformed_in, thread),
+           b = points_of(&conv->transformed_diff_dst, thread);
     Points c = points_of(&conv->sums, thread);
     int64_t width = conv->panel_width, panels = ceil_div(columns.channels, width);
     int64_t a_share = ceil_div(rows.tiles * a.pitch, panels);
@@ -55,13 +56,13 @@ static void multiply_points(const WinogradWeights *conv, Block rows, Block colum
         const float *next_a = a.data + (point + 1) * a.point_step;
         const float *next_b = b.data + (point + 1) * b.point_step;
         for (int64_t panel = 0; panel < panels; panel++) {
-            product.columns = (int)run_length(columns.channels, width, panel);
+            product.columns = (int)chunk_length(columns.channels, width, panel);
             product.b = b.data + point * b.point_step + panel * width;
-            product.next_a = (Upcoming){next_a + panel * a_share, a_share};
-            product.next_b = (Upcoming){next_b + panel * b_share, b_share};
+            product.next_a = (PrefetchRange){next_a + panel * a_share, a_share};
+            product.next_b = (PrefetchRange){next_b + panel * b_share, b_share};
             Run run = {rows.first_channel, rows.first_channel};
-            while (next_live_run(conv->live, &conv->src, point, rows.first_channel + rows.channels,
-                                 &run)) {
+            while (next_nonzero_run(conv->nonzero, &conv->src, point,
+                                    rows.first_channel + rows.channels, &run)) {
                 int64_t row = run.first - rows.first_channel;
                 product.rows = run.stop - run.first;
                 product.a = a.data + point * a.point_step + row;
@@ -80,10 +81,10 @@ static void run_task(const void *data, int64_t task, int thread) {
     int64_t group = rest % conv->groups, part = rest / conv->groups;
     Block rows = {.group = group,
                   .first_channel = row_set * conv->task_rows,
-                  .channels = run_length(folded_channels(&conv->src), conv->task_rows, row_set)};
+                  .channels = chunk_length(folded_channels(&conv->src), conv->task_rows, row_set)};
     Block columns = {.group = group,
                      .first_channel = set * set_width(conv),
-                     .channels = run_length(conv->diff_dst.channels, set_width(conv), set)};
+                     .channels = chunk_length(conv->diff_dst.channels, set_width(conv), set)};
     float *bias = NULL;
     if (conv->totals.bias && row_set == 0) {
         bias = part_bias(&conv->totals, part);
@@ -94,27 +95,28 @@ static void run_task(const void *data, int64_t task, int thread) {
     int64_t tiles = tile_count(&conv->src), first = part_start(tiles, conv->totals.parts, part);
     int64_t count = part_start(tiles, conv->totals.parts, part + 1) - first;
     int64_t blocks = ceil_div(count, conv->block_tiles);
-    Held *held = &job->held[thread];
+    Cached *cached = &job->cached[thread];
     for (int64_t block = 0; block < blocks; block++) {
         int64_t start = part_start(count, blocks, block);
         rows.first_tile = columns.first_tile = first + start;
         rows.tiles = columns.tiles = part_start(count, blocks, block + 1) - start;
-        provide(EXPAND, &conv->src, rows, &held->src, points_of(&conv->expanded, thread), NULL);
-        provide(SPREAD, &conv->diff_dst, columns, &held->diff_dst, points_of(&conv->spread, thread),
-                bias);
+        transform_unless_cached(INPUT_TRANSFORM, &conv->src, rows, &cached->src,
+                                points_of(&conv->transformed_in, thread), NULL);
+        transform_unless_cached(FILTER_TRANSFORM, &conv->diff_dst, columns, &cached->diff_dst,
+                                points_of(&conv->transformed_diff_dst, thread), bias);
         multiply_points(conv, rows, columns, thread, block > 0);
     }
     Patches taps = conv->diff_weights;
     taps.data = part_weights(&conv->totals, part);
     Block sums = {group, rows.first_channel, rows.channels, columns.first_channel,
                   columns.channels};
-    transform_block(COLLECT, &taps, sums, points_of(&conv->sums, thread), NULL, NULL);
+    transform_block(OUTPUT_TRANSFORM, &taps, sums, points_of(&conv->sums, thread), NULL, NULL);
 }
 
 void winograd_weights_run(const WinogradWeights *conv) {
-    Held held[conv->threads];
-    memset(held, 0, sizeof held);
+    Cached cached[conv->threads];
+    memset(cached, 0, sizeof cached);
     int64_t tasks = conv->totals.parts * conv->groups * column_sets(conv) * row_sets(conv);
-    parallel_for(conv->threads, tasks, run_task, &(Job){conv, held});
+    parallel_for(conv->threads, tasks, run_task, &(Job){conv, cached});
     add_parts(conv->threads, &conv->totals);
 }

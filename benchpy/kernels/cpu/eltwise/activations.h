@@ -22,22 +22,22 @@ INLINE Parameters parameters_of(float alpha, float beta) {
 INLINE Vec times_alpha(Vec x, Parameters p) { return p.alpha * clamp(x, -p.limit, p.limit); }
 
 /* factor * x, where the factor is 0 at the infinity that would make that NaN. */
-INLINE Vec vanishing(Vec factor, Vec x) { return if_equal(factor, ZERO, ZERO, factor * x); }
+INLINE Vec times_or_zero(Vec factor, Vec x) { return if_equal(factor, ZERO, ZERO, factor * x); }
 
 /* A result that does not depend on the size of x still has to show a NaN in it. */
-INLINE Vec unless_nan(Vec x, Vec result) { return if_equal(x, x, result, x); }
+INLINE Vec propagate_nan(Vec x, Vec result) { return if_equal(x, x, result, x); }
 
 INLINE Vec if_between(Vec x, float low, float high, Vec yes) {
-    return unless_nan(x, if_greater(x, splat(low), if_greater(splat(high), x, yes, ZERO), ZERO));
+    return propagate_nan(x, if_greater(x, splat(low), if_greater(splat(high), x, yes, ZERO), ZERO));
 }
 
 /* logistic(z), and its derivative. */
 typedef struct {
-    Vec value, slope;
+    Vec value, derivative;
 } Logistic;
 
 INLINE Logistic logistic_at(Vec z) {
-    Vec e = decay(z), upper = 1 / (1 + e), lower = e * upper;
+    Vec e = exp_neg_abs(z), upper = 1 / (1 + e), lower = e * upper;
     return (Logistic){if_greater(z, ZERO, upper, lower), upper * lower};
 }
 
@@ -52,100 +52,102 @@ INLINE Vec gelu_argument(Vec x, float cubic) {
 #define FUNCTION(name) INLINE Vec name(Vec x, __attribute__((unused)) Parameters p)
 
 FUNCTION(relu_value) { return if_greater(x, ZERO, x, p.alpha * at_least(x, -p.limit)); }
-FUNCTION(relu_slope) { return unless_nan(x, if_greater(x, ZERO, ONE, splat(p.alpha))); }
+FUNCTION(relu_deriv) { return propagate_nan(x, if_greater(x, ZERO, ONE, splat(p.alpha))); }
 
 FUNCTION(elu_value) { return if_greater(x, ZERO, x, p.alpha * exp_minus_one(clamp(x, -20, 0))); }
-FUNCTION(elu_slope) { return if_greater(x, ZERO, ONE, p.alpha * decay(x)); }
-FUNCTION(elu_dst_slope) { return if_greater(x, ZERO, ONE, x + p.alpha); }
+FUNCTION(elu_deriv) { return if_greater(x, ZERO, ONE, p.alpha * exp_neg_abs(x)); }
+FUNCTION(elu_dst_deriv) { return if_greater(x, ZERO, ONE, x + p.alpha); }
 
 FUNCTION(tanh_value) { return hyperbolic_tangent(x); }
-FUNCTION(tanh_slope) { return 4 * logistic_at(x + x).slope; }
-FUNCTION(tanh_dst_slope) { return (1 - x) * (1 + x); }
+FUNCTION(tanh_deriv) { return 4 * logistic_at(x + x).derivative; }
+FUNCTION(tanh_dst_deriv) { return (1 - x) * (1 + x); }
 
 FUNCTION(logistic_value) { return logistic(x); }
-FUNCTION(logistic_slope) { return logistic_at(x).slope; }
-FUNCTION(logistic_dst_slope) { return x * (1 - x); }
+FUNCTION(logistic_deriv) { return logistic_at(x).derivative; }
+FUNCTION(logistic_dst_deriv) { return x * (1 - x); }
 
 FUNCTION(exp_value) { return exponential(x); }
-FUNCTION(exp_dst_slope) { return x; }
+FUNCTION(exp_dst_deriv) { return x; }
 
 FUNCTION(sqrt_value) { return square_root(x); }
-FUNCTION(sqrt_slope) { return 0.5f / square_root(x); }
-FUNCTION(sqrt_dst_slope) { return 0.5f / x; }
+FUNCTION(sqrt_deriv) { return 0.5f / square_root(x); }
+FUNCTION(sqrt_dst_deriv) { return 0.5f / x; }
 
 FUNCTION(clip_value) { return clamp(x, p.alpha, p.beta); }
-FUNCTION(clip_slope) {
-    return unless_nan(x,
-                      if_greater(x, splat(p.beta), ZERO, if_greater(x, splat(p.alpha), ONE, ZERO)));
+FUNCTION(clip_deriv) {
+    return propagate_nan(
+        x, if_greater(x, splat(p.beta), ZERO, if_greater(x, splat(p.alpha), ONE, ZERO)));
 }
-FUNCTION(clip_v2_slope) { return if_between(x, p.alpha, p.beta, ONE); }
+FUNCTION(clip_v2_deriv) { return if_between(x, p.alpha, p.beta, ONE); }
 
 FUNCTION(abs_value) { return absolute(x); }
-FUNCTION(abs_slope) { return if_greater(absolute(x), ZERO, with_sign(ONE, x), x); }
+FUNCTION(abs_deriv) { return if_greater(absolute(x), ZERO, with_sign(ONE, x), x); }
 
 FUNCTION(square_value) { return x * x; }
-FUNCTION(square_slope) { return x + x; }
+FUNCTION(square_deriv) { return x + x; }
 
 FUNCTION(linear_value) { return times_alpha(x, p) + p.beta; }
-FUNCTION(linear_slope) { return unless_nan(x, splat(p.alpha)); }
+FUNCTION(linear_deriv) { return propagate_nan(x, splat(p.alpha)); }
 
 FUNCTION(log_value) { return logarithm(x); }
-FUNCTION(log_slope) { return 1 / x; }
+FUNCTION(log_deriv) { return 1 / x; }
 
-FUNCTION(pow_value) { return p.alpha == 0 ? unless_nan(x, ZERO) : p.alpha * power(x, p.exponent); }
-FUNCTION(pow_slope) {
+FUNCTION(pow_value) {
+    return p.alpha == 0 ? propagate_nan(x, ZERO) : p.alpha * power(x, p.exponent);
+}
+FUNCTION(pow_deriv) {
     float factor = p.alpha * p.beta;
-    return factor == 0 ? unless_nan(x, ZERO) : factor * power(x, p.lower_exponent);
+    return factor == 0 ? propagate_nan(x, ZERO) : factor * power(x, p.lower_exponent);
 }
 
 FUNCTION(soft_relu_value) {
     Vec z = times_alpha(x, p);
-    return if_greater(z, ZERO, x, ZERO) + log_one_plus(decay(z)) * (1 / p.alpha);
+    return if_greater(z, ZERO, x, ZERO) + log_one_plus(exp_neg_abs(z)) * (1 / p.alpha);
 }
-FUNCTION(soft_relu_slope) { return logistic(times_alpha(x, p)); }
+FUNCTION(soft_relu_deriv) { return logistic(times_alpha(x, p)); }
 
-FUNCTION(swish_value) { return vanishing(logistic(times_alpha(x, p)), x); }
-FUNCTION(swish_slope) {
-    Vec z = clamp(times_alpha(x, p), EXP_LEAST, -EXP_LEAST);
+FUNCTION(swish_value) { return times_or_zero(logistic(times_alpha(x, p)), x); }
+FUNCTION(swish_deriv) {
+    Vec z = clamp(times_alpha(x, p), EXP_MIN_INPUT, -EXP_MIN_INPUT);
     Logistic gate = logistic_at(z);
-    return gate.value + z * gate.slope;
+    return gate.value + z * gate.derivative;
 }
 
 /* With e = exp(x) and n = e * (e + 2), tanh(ln(1 + e)) is n / (n + 2). */
 FUNCTION(mish_value) {
     Vec e = exponential(at_most(x, 20)), n = e * (e + 2);
-    return at_least(x, EXP_LEAST) * (n / (n + 2));
+    return at_least(x, EXP_MIN_INPUT) * (n / (n + 2));
 }
-FUNCTION(mish_slope) {
-    x = clamp(x, EXP_LEAST, 20);
+FUNCTION(mish_deriv) {
+    x = clamp(x, EXP_MIN_INPUT, 20);
     Vec e = exponential(x), n = e * (e + 2), inverse = 1 / (n + 2);
     return (n + 4 * x * e * (e + 1) * inverse) * inverse;
 }
 
 FUNCTION(gelu_erf_value) {
-    Vec size = at_most(absolute(x), NORMAL_TAIL_END);
-    return at_least(x, 0) - size * quick_normal_tail(size);
+    Vec magnitude = at_most(absolute(x), NORMAL_TAIL_END);
+    return at_least(x, 0) - magnitude * fast_normal_tail(magnitude);
 }
-FUNCTION(gelu_erf_slope) {
+FUNCTION(gelu_erf_deriv) {
     Normal normal = normal_at(x);
-    Vec at_negative = normal.tail - at_most(absolute(x), 15) * 0.39894228f * normal.bell;
+    Vec at_negative = normal.tail - at_most(absolute(x), 15) * 0.39894228f * normal.gaussian;
     return if_greater(x, ZERO, 1 - at_negative, at_negative);
 }
 
 FUNCTION(gelu_tanh_value) { return at_least(x, -FLT_MAX) * logistic(gelu_argument(x, GELU_CUBIC)); }
-FUNCTION(gelu_tanh_slope) {
+FUNCTION(gelu_tanh_deriv) {
     x = clamp(x, -12, 12);
     Logistic gate = logistic_at(gelu_argument(x, GELU_CUBIC));
-    return gate.value + gelu_argument(x, 3 * GELU_CUBIC) * gate.slope;
+    return gate.value + gelu_argument(x, 3 * GELU_CUBIC) * gate.derivative;
 }
 
 FUNCTION(hardsigmoid_value) { return clamp(linear_value(x, p), 0, 1); }
-FUNCTION(hardsigmoid_slope) { return if_between(linear_value(x, p), 0, 1, splat(p.alpha)); }
+FUNCTION(hardsigmoid_deriv) { return if_between(linear_value(x, p), 0, 1, splat(p.alpha)); }
 
-FUNCTION(hardswish_value) { return vanishing(hardsigmoid_value(x, p), x); }
-FUNCTION(hardswish_slope) {
+FUNCTION(hardswish_value) { return times_or_zero(hardsigmoid_value(x, p), x); }
+FUNCTION(hardswish_deriv) {
     Vec line = linear_value(x, p), inside = line + times_alpha(x, p);
-    return unless_nan(x, if_greater(ONE, line, if_greater(line, ZERO, inside, ZERO), ONE));
+    return propagate_nan(x, if_greater(ONE, line, if_greater(line, ZERO, inside, ZERO), ONE));
 }
 
-FUNCTION(round_value) { return nearest(x); }
+FUNCTION(round_value) { return round_nearest(x); }

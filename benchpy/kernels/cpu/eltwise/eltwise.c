@@ -5,7 +5,7 @@
 #include "api.h"
 #include "common/parallel.h"
 
-#define AHEAD 512
+#define PREFETCH_FLOATS 512
 
 typedef Vec Function(Vec x, Parameters p);
 
@@ -16,23 +16,23 @@ INLINE void apply(Function *function, bool is_derivative, const Eltwise *job, in
     bool streams = eltwise.streams && is_aligned(eltwise.out + i);
     for (; i + CHAINS * LANES <= stop; i += CHAINS * LANES) {
         Vec results[CHAINS];
-        prefetch_run(eltwise.in, i + AHEAD, CHAINS * LANES);
+        prefetch_range(eltwise.in, i + PREFETCH_FLOATS, CHAINS * LANES);
         if (is_derivative)
-            prefetch_run(eltwise.diff_dst, i + AHEAD, CHAINS * LANES);
+            prefetch_range(eltwise.diff_dst, i + PREFETCH_FLOATS, CHAINS * LANES);
         UNROLLED
         for (int v = 0; v < CHAINS; v++) {
             results[v] = function(load(eltwise.in + i + v * LANES), parameters);
             if (is_derivative)
                 results[v] *= load(eltwise.diff_dst + i + v * LANES);
         }
-        store_run(eltwise.out + i, results, CHAINS, streams);
+        store_vectors(eltwise.out + i, results, CHAINS, streams);
     }
     for (; i < stop; i += LANES) {
         int lanes = (int)min(LANES, stop - i);
-        Vec result = function(load_some(eltwise.in + i, lanes), parameters);
+        Vec result = function(load_partial(eltwise.in + i, lanes), parameters);
         if (is_derivative)
-            result *= load_some(eltwise.diff_dst + i, lanes);
-        store_some(eltwise.out + i, result, lanes);
+            result *= load_partial(eltwise.diff_dst + i, lanes);
+        store_partial(eltwise.out + i, result, lanes);
     }
     if (streams)
         end_streaming();
@@ -45,15 +45,15 @@ INLINE void apply(Function *function, bool is_derivative, const Eltwise *job, in
     X(pow, pow) X(soft_relu, soft_relu) X(swish, swish) X(mish, mish) X(gelu_erf, gelu_erf)        \
     X(gelu_tanh, gelu_tanh) X(hardsigmoid, hardsigmoid) X(hardswish, hardswish) X(round, round)
 
-#define EACH_SLOPE(X)                                                                              \
-    X(relu, relu_slope) X(relu_dst, relu_slope) X(elu, elu_slope) X(elu_dst, elu_dst_slope)        \
-    X(tanh, tanh_slope) X(tanh_dst, tanh_dst_slope) X(exp, exp_value) X(exp_dst, exp_dst_slope)    \
-    X(logistic, logistic_slope) X(logistic_dst, logistic_dst_slope) X(sqrt, sqrt_slope)            \
-    X(sqrt_dst, sqrt_dst_slope) X(clip, clip_slope) X(clip_v2, clip_v2_slope)                      \
-    X(clip_v2_dst, clip_v2_slope) X(abs, abs_slope) X(square, square_slope) X(log, log_slope)      \
-    X(linear, linear_slope) X(pow, pow_slope) X(soft_relu, soft_relu_slope) X(swish, swish_slope)  \
-    X(mish, mish_slope) X(gelu_erf, gelu_erf_slope) X(gelu_tanh, gelu_tanh_slope)                  \
-    X(hardsigmoid, hardsigmoid_slope) X(hardswish, hardswish_slope)
+#define EACH_DERIV(X)                                                                              \
+    X(relu, relu_deriv) X(relu_dst, relu_deriv) X(elu, elu_deriv) X(elu_dst, elu_dst_deriv)        \
+    X(tanh, tanh_deriv) X(tanh_dst, tanh_dst_deriv) X(exp, exp_value) X(exp_dst, exp_dst_deriv)    \
+    X(logistic, logistic_deriv) X(logistic_dst, logistic_dst_deriv) X(sqrt, sqrt_deriv)            \
+    X(sqrt_dst, sqrt_dst_deriv) X(clip, clip_deriv) X(clip_v2, clip_v2_deriv)                      \
+    X(clip_v2_dst, clip_v2_deriv) X(abs, abs_deriv) X(square, square_deriv) X(log, log_deriv)      \
+    X(linear, linear_deriv) X(pow, pow_deriv) X(soft_relu, soft_relu_deriv) X(swish, swish_deriv)  \
+    X(mish, mish_deriv) X(gelu_erf, gelu_erf_deriv) X(gelu_tanh, gelu_tanh_deriv)                  \
+    X(hardsigmoid, hardsigmoid_deriv) X(hardswish, hardswish_deriv)
 /* clang-format on */
 
 #define DEFINE(task_name, function, is_derivative)                                                 \
@@ -64,7 +64,7 @@ INLINE void apply(Function *function, bool is_derivative, const Eltwise *job, in
 #define DEFINE_FORWARD(name, function) DEFINE(name##_forward, function##_value, false)
 #define DEFINE_BACKWARD(name, function) DEFINE(name##_backward, function, true)
 EACH_VALUE(DEFINE_FORWARD)
-EACH_SLOPE(DEFINE_BACKWARD)
+EACH_DERIV(DEFINE_BACKWARD)
 
 #define LIST_FORWARD(name, function) {#name, false, name##_forward},
 #define LIST_BACKWARD(name, function) {#name, true, name##_backward},
@@ -72,7 +72,7 @@ static const struct {
     const char *name;
     bool is_derivative;
     Task *run;
-} functions[] = {EACH_VALUE(LIST_FORWARD) EACH_SLOPE(LIST_BACKWARD)};
+} functions[] = {EACH_VALUE(LIST_FORWARD) EACH_DERIV(LIST_BACKWARD)};
 
 int eltwise_find(const char *name, int derivative) {
     for (int i = 0; i < (int)(sizeof functions / sizeof *functions); i++)

@@ -5,13 +5,13 @@
 #include "common/parallel.h"
 
 #define VECTORS (REGISTERS / 4)
-#define AHEAD_BYTES 2048
+#define PREFETCH_BYTES 2048
 
 INLINE void add_source(Type type, int vectors, Addend source, int64_t at, int lanes, Vec *sums) {
     const char *from = (const char *)source.data + at * type_bytes(type);
     UNROLLED
     for (int i = 0; i < vectors * LANES * type_bytes(type); i += CACHE_LINE_BYTES)
-        prefetch_bytes(from, AHEAD_BYTES + i);
+        prefetch_bytes(from, PREFETCH_BYTES + i);
     UNROLLED
     for (int v = 0; v < vectors; v++)
         sums[v] += source.scale * load_as(type, from + v * LANES * type_bytes(type), lanes);
@@ -20,12 +20,12 @@ INLINE void add_source(Type type, int vectors, Addend source, int64_t at, int la
 INLINE void write_sums(Type type, int vectors, const Sum *job, int64_t at, int lanes, Vec *sums) {
     char *to = (char *)job->out + at * type_bytes(type);
     if (type == TYPE_F32 && lanes == LANES && job->streams && is_aligned((float *)to)) {
-        store_run((float *)to, sums, vectors, true);
+        store_vectors((float *)to, sums, vectors, true);
         return;
     }
     UNROLLED
     for (int v = 0; v < vectors; v++) {
-        prefetch_bytes(to, AHEAD_BYTES + v * LANES * type_bytes(type));
+        prefetch_bytes(to, PREFETCH_BYTES + v * LANES * type_bytes(type));
         store_as(type, to + v * LANES * type_bytes(type), sums[v], lanes);
     }
 }

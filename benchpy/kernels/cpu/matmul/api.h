@@ -11,9 +11,9 @@
 extern const int vector_lanes, tile_rows, tile_vectors;
 
 /* What the four bytes of a lane hold; see integers.h. WIDENED is WORDS from an input of bytes. */
-typedef enum { FLOATS, WORDS, WIDENED, BYTE_PAIRS, BYTE_DOTS } Products;
+typedef enum { FLOATS, WORDS, WIDENED, BYTE_PAIRS, BYTE_DOTS } ProductKind;
 
-int has_products(Products products);
+int has_products(ProductKind products);
 
 /* What a vector of the input is in a register tile. */
 typedef enum {

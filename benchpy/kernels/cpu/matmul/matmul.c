@@ -24,7 +24,7 @@ static void pack(const float *b, int64_t row_step, int64_t rows, int columns, fl
         for (int i = 0; i < columns; i += LANES) {
             prefetch(b, (row + 16) * row_step + i);
             store(packed + row * width + i,
-                  load_some(b + row * row_step + i, (int)min(LANES, columns - i)));
+                  load_partial(b + row * row_step + i, (int)min(LANES, columns - i)));
         }
     }
 }
@@ -58,7 +58,7 @@ void multiply_block(const Matmul *matmul, Block block, int next_panel, int threa
                 pack(product.b, matmul->b_row_step, depth, block.columns, packed, width);
                 product.b = packed;
             } else if (block.rows > TILE_ROWS) {
-                product.next_b = (Upcoming){b + next, depth * width};
+                product.next_b = (PrefetchRange){b + next, depth * width};
             }
             multiply_panel(&product);
         }
@@ -74,11 +74,11 @@ static void run_task(const void *job, int64_t task, int thread) {
     multiply_block(&matmul, block, 1, thread);
     int64_t corner = block.first_row * matmul.c_row_step + block.first_column;
     if (matmul.epilogue.dst)
-        finish_run(&matmul.epilogue, matmul.c + corner, corner, block.rows, matmul.c_row_step,
-                   block.first_column, block.columns);
+        apply_epilogue_strided(&matmul.epilogue, matmul.c + corner, corner, block.rows,
+                               matmul.c_row_step, block.first_column, block.columns);
 }
 
 void matmul_run(const Matmul *matmul) {
-    start_epilogue(&matmul->epilogue);
+    prepare_epilogue(&matmul->epilogue);
     parallel_for(matmul->threads, matmul->batch * block_count(matmul), run_task, matmul);
 }

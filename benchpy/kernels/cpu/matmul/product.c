@@ -1,39 +1,41 @@
 #include "product.h"
 
 /* The turns of the sum between two rounds of prefetches, and the lines that a round asks for. */
-#define ROUND 4
+#define UNROLL 4
 #define B_LINES (TILE_VECTORS * LANES / CACHE_LINE_FLOATS)
 #define A_LINES (LANES == 16 ? 2 : 1)
 
 /* Counts bytes, because it may run past the end of its buffer. */
 typedef struct {
-    uintptr_t place, step;
-} Fetcher;
+    uintptr_t address, step;
+} Prefetcher;
 
 typedef struct {
     const float *a, *row_bias;
     float *c;
-    Fetcher next_a, next_b;
+    Prefetcher next_a, next_b;
 } Progress;
 
-static Fetcher fetcher_of(Upcoming upcoming, const float *at_hand, float per_round, int lines) {
-    int64_t step = min((int64_t)((float)upcoming.count * sizeof(float) * per_round + 0.99f),
+static Prefetcher prefetcher_for(PrefetchRange range, const float *fallback, float per_round,
+                                 int lines) {
+    int64_t step = min((int64_t)((float)range.count * sizeof(float) * per_round + 0.99f),
                        lines * CACHE_LINE_FLOATS * sizeof(float));
-    return (Fetcher){(uintptr_t)(upcoming.count ? upcoming.first : at_hand), (uintptr_t)step};
+    return (Prefetcher){(uintptr_t)(range.count ? range.first : fallback), (uintptr_t)step};
 }
 
-INLINE void fetch(Fetcher *fetcher, int lines) {
+INLINE void prefetch_next(Prefetcher *prefetcher, int lines) {
     UNROLLED
     for (int i = 0; i < lines; i++)
-        prefetch_far((const float *)fetcher->place, i * CACHE_LINE_FLOATS);
-    fetcher->place += fetcher->step;
+        prefetch_l2((const float *)prefetcher->address, i * CACHE_LINE_FLOATS);
+    prefetcher->address += prefetcher->step;
 }
 
 /* Some turns of the sum. Two pointers into a reach all its rows, which saves moving the others. */
-INLINE void take_turns(TileSize size, bool transposed, int turns, Sums sums, const float **halves,
-                       int64_t a_pitch, const float **b, int64_t b_pitch) {
+INLINE void multiply_steps(TileSize size, bool transposed, int steps, Sums sums,
+                           const float **halves, int64_t a_pitch, const float **b,
+                           int64_t b_pitch) {
     UNROLLED
-    for (int k = 0; k < turns; k++) {
+    for (int k = 0; k < steps; k++) {
         const float *a[TILE_ROWS];
         UNROLLED
         for (int r = 0; r < size.rows; r++)
@@ -45,14 +47,14 @@ INLINE void take_turns(TileSize size, bool transposed, int turns, Sums sums, con
     }
     UNROLLED
     for (int half = 0; 3 * half < size.rows; half++)
-        halves[half] = transposed ? halves[half] : opaque(halves[half] + turns);
+        halves[half] = transposed ? halves[half] : opaque(halves[half] + steps);
 }
 
 INLINE void multiply(int rows, int vectors, bool transposed, const Product *product,
                      Progress *progress, int64_t tiles) {
     TileSize size = tile_size(rows, vectors, product->columns);
     int64_t pitch = product->a_pitch, b_pitch = product->b_pitch, row_step = transposed ? 1 : pitch;
-    Fetcher next_a = progress->next_a, next_b = progress->next_b;
+    Prefetcher next_a = progress->next_a, next_b = progress->next_b;
     for (; tiles > 0; tiles--) {
         Sums sums;
         start_sums(size, sums, product->bias);
@@ -68,14 +70,14 @@ INLINE void multiply(int rows, int vectors, bool transposed, const Product *prod
         const float *halves[] = {progress->a, progress->a + 3 * row_step}, *b = product->b;
         UNROLLED
         for (int r = 0; r < rows; r++)
-            prefetch_run(progress->c, r * product->c_pitch, vectors * LANES);
-        for (int64_t left = product->depth / ROUND; left > 0; left--) {
-            fetch(&next_a, A_LINES);
-            fetch(&next_b, B_LINES);
-            take_turns(size, transposed, ROUND, sums, halves, pitch, &b, b_pitch);
+            prefetch_range(progress->c, r * product->c_pitch, vectors * LANES);
+        for (int64_t left = product->depth / UNROLL; left > 0; left--) {
+            prefetch_next(&next_a, A_LINES);
+            prefetch_next(&next_b, B_LINES);
+            multiply_steps(size, transposed, UNROLL, sums, halves, pitch, &b, b_pitch);
         }
-        for (int64_t left = product->depth % ROUND; left > 0; left--)
-            take_turns(size, transposed, 1, sums, halves, pitch, &b, b_pitch);
+        for (int64_t left = product->depth % UNROLL; left > 0; left--)
+            multiply_steps(size, transposed, 1, sums, halves, pitch, &b, b_pitch);
         float *c = progress->c;
         int64_t c_pitch = product->c_pitch;
         bool accumulates = product->accumulates;
@@ -106,10 +108,10 @@ static Instance *const instances[TILE_VECTORS][TILE_ROWS][2] = {EACH_TILE_SIZE(L
 
 void multiply_panel(const Product *product) {
     int64_t tiles = ceil_div(product->rows, TILE_ROWS);
-    float per_round = 1 / (float)max(1, tiles * (product->depth / ROUND));
+    float per_round = 1 / (float)max(1, tiles * (product->depth / UNROLL));
     Progress progress = {product->a, product->row_bias, product->c,
-                         fetcher_of(product->next_a, product->a, per_round, A_LINES),
-                         fetcher_of(product->next_b, product->b, per_round, B_LINES)};
+                         prefetcher_for(product->next_a, product->a, per_round, A_LINES),
+                         prefetcher_for(product->next_b, product->b, per_round, B_LINES)};
     for (int64_t left = product->rows; left > 0;) {
         int rows = next_tile_rows(left);
         int64_t count = max(1, left / TILE_ROWS - (left % TILE_ROWS > 0));

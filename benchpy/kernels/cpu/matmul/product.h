@@ -7,7 +7,7 @@
 typedef struct {
     const float *first;
     int64_t count;
-} Upcoming;
+} PrefetchRange;
 
 typedef struct {
     int64_t rows, depth;
@@ -20,7 +20,7 @@ typedef struct {
     const float *row_bias; /* the same for each row, in place of that */
     float *c;
     int64_t a_pitch, b_pitch, c_pitch;
-    Upcoming next_a, next_b;
+    PrefetchRange next_a, next_b;
 } Product;
 
 void multiply_panel(const Product *product);

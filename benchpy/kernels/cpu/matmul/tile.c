@@ -3,14 +3,14 @@
 const int vector_lanes = LANES, tile_rows = TILE_ROWS, tile_vectors = TILE_VECTORS;
 
 #define DEFINE(rows, vectors)                                                                      \
-    static void shared_##rows##x##vectors(const Tile *tile, const Panel *panel) {                  \
+    static void broadcast_##rows##x##vectors(const Tile *tile, const Panel *panel) {               \
         multiply(rows, vectors, FLOATS, BROADCAST, tile, panel);                                   \
     }                                                                                              \
     static void dots_##rows##x##vectors(const Tile *tile, const Panel *panel) {                    \
         multiply(rows, vectors, FLOATS, DOTS, tile, panel);                                        \
     }
 #define LIST(rows, vectors)                                                                        \
-    [vectors - 1][rows - 1] = {shared_##rows##x##vectors, dots_##rows##x##vectors},
+    [vectors - 1][rows - 1] = {broadcast_##rows##x##vectors, dots_##rows##x##vectors},
 
 EACH_TILE_SIZE(DEFINE)
 static TileInstance *const instances[TILE_VECTORS][TILE_ROWS][2] = {EACH_TILE_SIZE(LIST)};

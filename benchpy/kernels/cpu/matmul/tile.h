@@ -11,7 +11,7 @@ typedef struct {
     /* Each row has pointers of its own, so a tile can span image rows and images. */
     const float *a[TILE_ROWS];
     float *c[TILE_ROWS];
-    Products products;
+    ProductKind products;
     Arrangement arrangement;
     /* Adds to c; otherwise c is overwritten. */
     bool accumulates;

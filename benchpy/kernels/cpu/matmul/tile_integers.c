@@ -16,7 +16,7 @@
 #define EACH_PRODUCT(X, ...) X(WORDS, __VA_ARGS__)
 #endif
 
-int has_products(Products products) {
+int has_products(ProductKind products) {
 #if defined(USE_AVX512)
     return products != BYTE_DOTS || __builtin_cpu_supports("avx512vnni");
 #elif defined(USE_AVX2)
@@ -42,14 +42,14 @@ int has_products(Products products) {
 
 /* A lanewise tile has a vector of sums for each value in a cell. */
 #if TILE_VECTORS == 4
-#define LANEWISE_FORMS(X, rows) X(WIDENED, LANEWISE, rows, 2) X(BYTE_DOTS, LANEWISE, rows, 4)
+#define LANEWISE_VARIANTS(X, rows) X(WIDENED, LANEWISE, rows, 2) X(BYTE_DOTS, LANEWISE, rows, 4)
 #else
-#define LANEWISE_FORMS(X, rows) X(WIDENED, LANEWISE, rows, 2)
+#define LANEWISE_VARIANTS(X, rows) X(WIDENED, LANEWISE, rows, 2)
 #endif
 #define DEFINE(rows, vectors) EACH_PRODUCT(DEFINE_ONE, BROADCAST, rows, vectors)
 #define LIST(rows, vectors) EACH_PRODUCT(LIST_ONE, BROADCAST, rows, vectors)
-#define DEFINE_LANEWISE(rows, unused) LANEWISE_FORMS(DEFINE_ONE, rows)
-#define LIST_LANEWISE(rows, unused) LANEWISE_FORMS(LIST_ONE, rows)
+#define DEFINE_LANEWISE(rows, unused) LANEWISE_VARIANTS(DEFINE_ONE, rows)
+#define LIST_LANEWISE(rows, unused) LANEWISE_VARIANTS(LIST_ONE, rows)
 
 EACH_TILE_SIZE(DEFINE)
 EACH_HEIGHT(DEFINE_LANEWISE, 0)

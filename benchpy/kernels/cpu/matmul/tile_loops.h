@@ -6,7 +6,7 @@
 
 /* With two vectors a row, a CPU that starts four instructions a cycle has no room for the loop's
  * own after every turn. */
-#define ROUND 4
+#define UNROLL 4
 
 /* Lane v of the result is the sum of all lanes of sums[v]. */
 INLINE Vec add_across(const Vec *sums, int vectors) {
@@ -22,8 +22,8 @@ INLINE Vec add_across(const Vec *sums, int vectors) {
 }
 
 /* Vector v has the sums of each cell's v-th channel. Puts the channels in order, and adds
- * their `starts`, if any. */
-INLINE void interleave(Vec *sums, int vectors, const float *starts) {
+ * their `initial`, if any. */
+INLINE void interleave(Vec *sums, int vectors, const float *initial) {
     Ints alternating = lane_numbers() / 2 + lane_numbers() % 2 * LANES;
     UNROLLED
     for (int round = 1; round < vectors; round *= 2) {
@@ -38,10 +38,10 @@ INLINE void interleave(Vec *sums, int vectors, const float *starts) {
     }
     UNROLLED
     for (int v = 0; v < vectors; v++)
-        sums[v] = starts ? add_integers(sums[v], load(starts + v * LANES)) : sums[v];
+        sums[v] = initial ? add_integers(sums[v], load(initial + v * LANES)) : sums[v];
 }
 
-INLINE void multiply(int rows, int vectors, Products products, Arrangement arrangement,
+INLINE void multiply(int rows, int vectors, ProductKind products, Arrangement arrangement,
                      const Tile *tile, const Panel *panel) {
     bool dots = arrangement == DOTS, broadcasts = arrangement == BROADCAST;
     /* Integer sums go to an epilogue, which takes whole vectors. */
@@ -54,12 +54,12 @@ INLINE void multiply(int rows, int vectors, Products products, Arrangement arran
     for (int r = 0; r < rows; r++) {
         a[r] = tile->a[r];
         if (products == FLOATS)
-            prefetch_run(tile->c[r], panel->c_shift, dots ? 1 : vectors * LANES);
+            prefetch_range(tile->c[r], panel->c_shift, dots ? 1 : vectors * LANES);
     }
 
     const Loop *loops = tile->loops, inner = loops[3];
-    bool takes_rounds = TILE_VECTORS == 2 && rows > TILE_ROWS / 2 && broadcasts &&
-                        inner.out_step == vectors * LANES;
+    bool unrolls = TILE_VECTORS == 2 && rows > TILE_ROWS / 2 && broadcasts &&
+                   inner.out_step == vectors * LANES;
     for (int64_t i = 0; i < loops[0].count; i++) {
         for (int64_t j = 0; j < loops[1].count; j++) {
             int64_t a_start = panel->a_shift + i * loops[0].in_step + j * loops[1].in_step;
@@ -68,10 +68,10 @@ INLINE void multiply(int rows, int vectors, Products products, Arrangement arran
                 int64_t at = a_start;
                 const float *b = panel->b + b_start;
                 int64_t left = inner.count;
-                for (; takes_rounds && left >= ROUND; left -= ROUND, b += ROUND * vectors * LANES) {
+                for (; unrolls && left >= UNROLL; left -= UNROLL, b += UNROLL * vectors * LANES) {
                     UNROLLED
-                    for (int turn = 0; turn < ROUND; turn++, at = opaque_index(at + inner.in_step))
-                        add_products(size, sums, a, at, b + turn * vectors * LANES);
+                    for (int step = 0; step < UNROLL; step++, at = opaque_index(at + inner.in_step))
+                        add_products(size, sums, a, at, b + step * vectors * LANES);
                 }
                 for (; left > 0; left--, at += inner.in_step, b += inner.out_step)
                     add_products(size, sums, a, at, b);
@@ -86,7 +86,7 @@ INLINE void multiply(int rows, int vectors, Products products, Arrangement arran
     for (int r = 0; r < rows; r++) {
         if (dots)
             sums[r][0] = add_across(sums[r], vectors) +
-                         (panel->bias ? load_some(panel->bias, vectors) : splat(0));
+                         (panel->bias ? load_partial(panel->bias, vectors) : splat(0));
         if (arrangement == LANEWISE)
             interleave(sums[r], vectors, panel->bias);
         write_row(dots ? tile_size(rows, 1, vectors) : size, sums[r], tile->c[r] + shift,

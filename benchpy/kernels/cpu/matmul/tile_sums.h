@@ -22,7 +22,7 @@
 typedef struct {
     int rows, vectors, last_lanes;
     Arrangement arrangement;
-    Products products;
+    ProductKind products;
 } TileSize;
 
 typedef Vec Sums[TILE_ROWS][TILE_VECTORS];
@@ -37,7 +37,7 @@ INLINE TileSize tile_size(int rows, int vectors, int columns) {
 }
 
 INLINE Vec load_column(TileSize size, const float *row, int v) {
-    return v == size.vectors - 1 ? load_some(row + v * LANES, size.last_lanes)
+    return v == size.vectors - 1 ? load_partial(row + v * LANES, size.last_lanes)
                                  : load(row + v * LANES);
 }
 
@@ -54,10 +54,10 @@ INLINE void start_sums(TileSize size, Sums sums, const float *bias) {
 INLINE Vec factor_at(TileSize size, const float *a) {
     if (size.arrangement != BROADCAST)
         return size.products == WIDENED ? load_widened(a) : load(a);
-    return size.products == FLOATS ? splat(*a) : splat_cell(a);
+    return size.products == FLOATS ? splat(*a) : splat_dword(a);
 }
 
-INLINE Vec add_product(Products products, Vec sum, Vec a, Vec b) {
+INLINE Vec add_product(ProductKind products, Vec sum, Vec a, Vec b) {
     return products == FLOATS       ? accumulate(sum, a, b)
            : products == BYTE_DOTS  ? add_byte_dots(sum, a, b)
            : products == BYTE_PAIRS ? add_byte_pairs(sum, a, b)
@@ -88,7 +88,7 @@ INLINE void write_row(TileSize size, const Vec *sums, float *c, bool accumulates
     for (int v = 0; v < size.vectors; v++) {
         Vec sum = accumulates ? add_sums(size, sums[v], load_column(size, c, v)) : sums[v];
         if (v == size.vectors - 1)
-            store_some(c + v * LANES, sum, size.last_lanes);
+            store_partial(c + v * LANES, sum, size.last_lanes);
         else
             store(c + v * LANES, sum);
     }

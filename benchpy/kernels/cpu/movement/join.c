@@ -5,7 +5,7 @@
 #include "common/convert.h"
 #include "common/parallel.h"
 
-#define AHEAD_BYTES 1024
+#define PREFETCH_BYTES 1024
 
 INLINE void copy_run(char *to, const char *from, int64_t bytes, bool streams) {
     int64_t size = sizeof(Vec), i = 0;
@@ -19,10 +19,10 @@ INLINE void copy_run(char *to, const char *from, int64_t bytes, bool streams) {
     for (; i + size <= bytes; i += size) {
         Vec values;
         memcpy(&values, from + i, sizeof values);
-        prefetch_bytes(from, i + AHEAD_BYTES);
+        prefetch_bytes(from, i + PREFETCH_BYTES);
         if (!streams)
-            prefetch_bytes(to, i + AHEAD_BYTES);
-        store_run((float *)(to + i), &values, 1, streams);
+            prefetch_bytes(to, i + PREFETCH_BYTES);
+        store_vectors((float *)(to + i), &values, 1, streams);
     }
     if (i < bytes)
         memcpy(to + bytes - size, from + bytes - size, sizeof(Vec));
@@ -43,15 +43,15 @@ static int64_t run_at(const Join *join, int64_t column) {
 static void run_task(const void *job, int64_t task, int thread) {
     (void)thread;
     const Join join = *(const Join *)job;
-    int64_t width = join.runs[join.run_count - 1].stop, place = task * join.task_bytes;
-    int64_t stop = min(place + join.task_bytes, join.rows * width);
-    int64_t row = place / width, column = place % width, number = run_at(&join, column);
-    while (place < stop) {
+    int64_t width = join.runs[join.run_count - 1].stop, offset = task * join.task_bytes;
+    int64_t stop = min(offset + join.task_bytes, join.rows * width);
+    int64_t row = offset / width, column = offset % width, number = run_at(&join, column);
+    while (offset < stop) {
         JoinedRun run = join.runs[number];
-        int64_t bytes = min(run.stop - column, stop - place);
+        int64_t bytes = min(run.stop - column, stop - offset);
         const char *from = (const char *)run.source + row * run.row_step + (column - run.first);
-        copy_run((char *)join.out + place, from, bytes, join.streams);
-        place += bytes;
+        copy_run((char *)join.out + offset, from, bytes, join.streams);
+        offset += bytes;
         column += bytes;
         if (++number == join.run_count) {
             number = column = 0;

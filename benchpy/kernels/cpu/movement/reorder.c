@@ -9,8 +9,8 @@
 
 /* Returns whether the piece has reached the output; otherwise it is in `lines`. */
 static bool transpose_piece(const Reorder *reorder, const Piece *piece, Matrix lines) {
-    _Alignas(64) float widened[LARGEST_PIECE];
-    const Side *along = &reorder->along, *across = &reorder->across;
+    _Alignas(64) float widened[MAX_PIECE_ELEMENTS];
+    const PieceSide *along = &reorder->along, *across = &reorder->across;
     Matrix in = {widened, ceil_div(piece->lines, LANES) * LANES, NULL};
     if (reorder->in_type == TYPE_F32)
         in = (Matrix){(float *)reorder->data[COPY_IN] + piece->starts[COPY_IN],
@@ -28,7 +28,7 @@ static bool transpose_piece(const Reorder *reorder, const Piece *piece, Matrix l
 }
 
 static void copy_piece(const Reorder *reorder, const Piece *piece) {
-    _Alignas(64) float lines[LARGEST_PIECE];
+    _Alignas(64) float lines[MAX_PIECE_ELEMENTS];
     const int64_t *elements = reorder->along.offsets[COPY_IN],
                   *runs = reorder->across.offsets[COPY_IN];
     int64_t pitch = ceil_div(piece->length, LANES) * LANES, start = piece->starts[COPY_IN];
@@ -48,30 +48,31 @@ static void copy_piece(const Reorder *reorder, const Piece *piece) {
 }
 
 /* Moves a piece by its digit along a loop; returns how many turns it takes there. */
-INLINE int64_t take_digit(Piece *piece, int64_t *number, const CopyLoop *loop, int64_t turns) {
-    int64_t pieces = ceil_div(loop->count, turns), first = *number % pieces * turns;
+INLINE int64_t advance_along(Piece *piece, int64_t *number, const CopyLoop *loop,
+                             int64_t split_size) {
+    int64_t pieces = ceil_div(loop->count, split_size), first = *number % pieces * split_size;
     *number /= pieces;
     for (int t = 0; t < COPY_TENSORS; t++)
         piece->starts[t] += first * loop->steps[t];
-    return min(turns, loop->count - first);
+    return min(split_size, loop->count - first);
 }
 
 static Piece piece_at(const Reorder *reorder, int64_t number) {
     Piece piece = {0};
     for (int i = 0; i < 2; i++) {
         bool is_across = i != reorder->across_first;
-        const Side *side = is_across ? &reorder->across : &reorder->along;
+        const PieceSide *side = is_across ? &reorder->across : &reorder->along;
         *(is_across ? &piece.lines : &piece.length) =
-            take_digit(&piece, &number, &side->cut, side->piece) * side->turn_size;
+            advance_along(&piece, &number, &side->split_loop, side->split_size) * side->inner_size;
     }
     for (int i = 0; i < reorder->loop_count; i++)
-        take_digit(&piece, &number, &reorder->loops[i], 1);
+        advance_along(&piece, &number, &reorder->loops[i], 1);
     return piece;
 }
 
 static int64_t piece_count(const Reorder *reorder) {
-    int64_t count = ceil_div(reorder->along.cut.count, reorder->along.piece) *
-                    ceil_div(reorder->across.cut.count, reorder->across.piece);
+    int64_t count = ceil_div(reorder->along.split_loop.count, reorder->along.split_size) *
+                    ceil_div(reorder->across.split_loop.count, reorder->across.split_size);
     for (int i = 0; i < reorder->loop_count; i++)
         count *= reorder->loops[i].count;
     return count;

@@ -54,7 +54,7 @@ INLINE Vec requantize(const Reorder *reorder, const Piece *piece, Type type, Vec
         value -= operand(reorder, piece, SRC_ZERO_POINTS, TYPE_S32, line, i, lanes);
     if (reorder->data[SRC_SCALES])
         value *= operand(reorder, piece, SRC_SCALES, TYPE_F32, line, i, lanes);
-    if (reorder->sums)
+    if (reorder->adds_dst)
         value += reorder->sum_scale * (operand(reorder, piece, COPY_OUT, type, line, i, lanes) -
                                        reorder->sum_zero_point);
     if (reorder->data[DST_SCALES])
@@ -81,7 +81,7 @@ INLINE void narrow_as(Type type, const Reorder *restrict reorder, const Piece *r
                 store_whole_as(type, to + i * type_bytes(type), load(from + i));
         for (; i < piece->length; i += LANES) {
             int lanes = (int)min(LANES, piece->length - i);
-            Vec value = load_some(from + i, lanes);
+            Vec value = load_partial(from + i, lanes);
             if (computes)
                 value = requantize(reorder, piece, type, value, line, i, lanes);
             if (is_dense)

@@ -11,7 +11,7 @@ typedef struct {
 } Piece;
 
 INLINE bool has_arithmetic(const Reorder *reorder) {
-    return reorder->sums || reorder->rounds_down || reorder->data[SRC_SCALES] ||
+    return reorder->adds_dst || reorder->rounds_down || reorder->data[SRC_SCALES] ||
            reorder->data[SRC_ZERO_POINTS] || reorder->data[DST_SCALES] ||
            reorder->data[DST_ZERO_POINTS];
 }

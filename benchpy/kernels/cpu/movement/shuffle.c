@@ -9,28 +9,27 @@
 
 #define PIXELS 8
 
-INLINE void take_pixels(int pixels, const Shuffle *job, const float *in, float *out) {
-    const Draw *draw = job->draws;
-    const int32_t *picks = job->picks;
+INLINE void shuffle_pixels(int pixels, const Shuffle *job, const float *in, float *out) {
+    const SourceLoad *source = job->loads;
+    const int32_t *permutations = job->permutations;
     for (int64_t v = 0; v < job->vector_count; v++) {
-        const DrawnVector vector = job->vectors[v];
+        const OutputVector vector = job->vectors[v];
         Ints values[PIXELS] = {0};
-        for (int64_t d = 0; d < vector.draws; d++, draw++, picks += LANES) {
-            Ints lanes = (Ints)load((const float *)picks), is_picked = lanes >= 0;
-            const float *from = in + draw->offset;
+        for (int64_t d = 0; d < vector.load_count; d++, source++, permutations += LANES) {
+            Ints lanes = (Ints)load((const float *)permutations), is_picked = lanes >= 0;
+            const float *from = in + source->offset;
             UNROLLED
             for (int p = 0; p < pixels; p++, from += job->pixel_step) {
-                Vec stretch = load_some(from, (int)draw->length);
-                values[p] =
-                    blend(is_picked, (Ints)permute(stretch, lanes & (LANES - 1)), values[p]);
+                Vec loaded = load_partial(from, (int)source->length);
+                values[p] = blend(is_picked, (Ints)permute(loaded, lanes & (LANES - 1)), values[p]);
             }
         }
         UNROLLED
         for (int p = 0; p < pixels; p++) {
-            int64_t place = vector.offset + p * job->pixel_step;
-            prefetch(in, place + job->ahead);
-            prefetch(out, place + job->ahead);
-            store_some(out + place, (Vec)values[p], (int)vector.length);
+            int64_t offset = vector.offset + p * job->pixel_step;
+            prefetch(in, offset + job->ahead);
+            prefetch(out, offset + job->ahead);
+            store_partial(out + offset, (Vec)values[p], (int)vector.length);
         }
     }
 }
@@ -40,13 +39,13 @@ static int64_t image_tasks(const Shuffle *job) { return ceil_div(job->pixels, jo
 static void run_task(const void *data, int64_t task, int thread) {
     (void)thread;
     const Shuffle job = *(const Shuffle *)data;
-    int64_t part = task % image_tasks(&job), left = run_length(job.pixels, job.task_pixels, part);
+    int64_t part = task % image_tasks(&job), left = chunk_length(job.pixels, job.task_pixels, part);
     int64_t at =
         task / image_tasks(&job) * job.image_step + part * job.task_pixels * job.pixel_step;
     for (; left >= PIXELS; left -= PIXELS, at += PIXELS * job.pixel_step)
-        take_pixels(PIXELS, &job, job.in + at, job.out + at);
+        shuffle_pixels(PIXELS, &job, job.in + at, job.out + at);
     for (; left > 0; left--, at += job.pixel_step)
-        take_pixels(1, &job, job.in + at, job.out + at);
+        shuffle_pixels(1, &job, job.in + at, job.out + at);
 }
 
 void shuffle_run(const Shuffle *job) {

@@ -5,24 +5,24 @@
 
 /* ---- Local response normalization ---- */
 
-/* One dimension of the data, of which a tile takes `piece` turns. The innermost counts
+/* One dimension of the data, of which a tile takes `tile_size` turns. The innermost counts
  * neighbouring vectors. */
 typedef struct {
-    int64_t size, piece, step, scratch_step;
-} Level;
+    int64_t size, tile_size, step, scratch_step;
+} TileLoop;
 
 /* One axis of the window, as it lies in scratch memory. */
 typedef struct {
-    int64_t reach, step;
-} Reach;
+    int64_t radius, step;
+} WindowAxis;
 
 typedef struct {
     int threads, streams;
     float weight, beta, k; /* weight is alpha / n */
-    Level levels[5];
+    TileLoop loops[5];
     int last_lanes; /* of the innermost level's last vector */
     int axis_count;
-    Reach axes[3];
+    WindowAxis axes[3];
     const float *src, *diff_dst; /* diff_dst is NULL forward */
     float *out;
     /* [thread][LRN_SHEETS][margin + extent + margin], all zero at first. */
@@ -30,7 +30,7 @@ typedef struct {
     int64_t margin, extent;
 } Lrn;
 
-enum { LRN_SQUARES, LRN_TERMS, LRN_OWN, LRN_SUMS, LRN_SHEETS = 5 };
+enum { LRN_SQUARES, LRN_TERMS, LRN_DIRECT, LRN_SUMS, LRN_BUFFERS = 5 };
 
 void lrn_run(const Lrn *lrn);
 
@@ -74,7 +74,7 @@ typedef struct {
     double *sums;       /* [slot or group][part][2][table_size] */
 } Bnorm;
 
-enum { BNORM_MEAN, BNORM_GAIN, BNORM_SHIFT, BNORM_SLOPE, BNORM_LEVEL, BNORM_TABLES };
+enum { BNORM_MEAN, BNORM_SCALE, BNORM_SHIFT, BNORM_SLOPE, BNORM_INTERCEPT, BNORM_TABLES };
 
 void bnorm_run(const Bnorm *bnorm);
 
@@ -84,7 +84,7 @@ void bnorm_run(const Bnorm *bnorm);
 typedef struct {
     int threads;
     int is_along; /* a line lies along its vectors */
-    int is_log, keeps_empty_lines;
+    int is_log, inf_as_zero;
     int has_long_lines; /* several at a time would not stay in the cache */
     int64_t outer, outer_step, inner, inner_step;
     int64_t count, step; /* of the vectors of a line */

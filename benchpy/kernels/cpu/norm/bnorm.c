@@ -9,7 +9,7 @@
 
 #define SAMPLES 8
 /* A guess that misses by more than two deviations would cost the variance over two bits. */
-#define WORST_MISS 4
+#define MAX_SQUARED_ERROR 4
 
 typedef struct {
     const Bnorm *bnorm;
@@ -29,7 +29,7 @@ INLINE float *table(const Group *group, int which) {
 }
 
 /* Spreads the channels' values over the whole period, with zeros for a block's padding. */
-static void repeat(const Group *group, int which) {
+static void repeat_over_period(const Group *group, int which) {
     float *values = table(group, which);
     int64_t block = group->bnorm->block;
     if (block == 1 && group->bnorm->period == LANES) {
@@ -44,7 +44,7 @@ static void repeat(const Group *group, int which) {
 }
 
 /* Adds up the parts and the repeats, into the first `block` of each of the two sums. */
-static void fold(const Group *group) {
+static void reduce_sums(const Group *group) {
     const Bnorm *bnorm = group->bnorm;
     int64_t size = bnorm->table_size;
     for (int64_t part = 1; part < bnorm->parts; part++)
@@ -61,7 +61,7 @@ static void fold(const Group *group) {
     }
 }
 
-static void guess_means(const Group *group) {
+static void estimate_means(const Group *group) {
     const Bnorm *bnorm = group->bnorm;
     const float *samples[SAMPLES];
     int64_t pixels = bnorm->run_length / bnorm->block;
@@ -76,7 +76,7 @@ static void guess_means(const Group *group) {
             sum += samples[i][c];
         table(group, BNORM_MEAN)[c] = (float)(sum / SAMPLES);
     }
-    repeat(group, BNORM_MEAN);
+    repeat_over_period(group, BNORM_MEAN);
 }
 
 INLINE float inverse_deviation(const Bnorm *bnorm, float variance) {
@@ -88,13 +88,13 @@ static void set_tables(const Group *group, const float *means, const float *vari
     int64_t first = group->number * bnorm->block;
     for (int64_t c = 0; c < group->channels; c++) {
         table(group, BNORM_MEAN)[c] = means[c];
-        table(group, BNORM_GAIN)[c] =
+        table(group, BNORM_SCALE)[c] =
             (bnorm->scale ? bnorm->scale[first + c] : 1) * inverse_deviation(bnorm, variances[c]);
         table(group, BNORM_SHIFT)[c] = bnorm->shift ? bnorm->shift[first + c] : 0;
     }
-    repeat(group, BNORM_MEAN);
-    repeat(group, BNORM_GAIN);
-    repeat(group, BNORM_SHIFT);
+    repeat_over_period(group, BNORM_MEAN);
+    repeat_over_period(group, BNORM_SCALE);
+    repeat_over_period(group, BNORM_SHIFT);
 }
 
 /* Returns whether the guesses were good. If not, the means found are the next guesses. */
@@ -102,14 +102,15 @@ static bool finish_statistics(const Group *group) {
     const Bnorm *bnorm = group->bnorm;
     float *means = bnorm->mean + group->number * bnorm->block;
     float *variances = bnorm->variance + group->number * bnorm->block;
-    double share = 1.0 / (double)bnorm->values_per_channel;
+    double inverse_count = 1.0 / (double)bnorm->values_per_channel;
     bool is_precise = true;
-    fold(group);
+    reduce_sums(group);
     for (int64_t c = 0; c < group->channels; c++) {
-        double miss = group->sums[c] * share;
-        double variance = group->sums[bnorm->table_size + c] * share - miss * miss;
-        is_precise &= !(miss * miss > WORST_MISS * variance);
-        means[c] = (float)(table(group, BNORM_MEAN)[c] + miss);
+        double mean_error = group->sums[c] * inverse_count;
+        double variance =
+            group->sums[bnorm->table_size + c] * inverse_count - mean_error * mean_error;
+        is_precise &= !(mean_error * mean_error > MAX_SQUARED_ERROR * variance);
+        means[c] = (float)(table(group, BNORM_MEAN)[c] + mean_error);
         variances[c] = variance < 0 ? 0 : (float)variance;
     }
     set_tables(group, means, variances);
@@ -119,8 +120,8 @@ static bool finish_statistics(const Group *group) {
 static void finish_gradients(const Group *group) {
     const Bnorm *bnorm = group->bnorm;
     int64_t first = group->number * bnorm->block;
-    double share = bnorm->given_statistics ? 0 : 1.0 / (double)bnorm->values_per_channel;
-    fold(group);
+    double inverse_count = bnorm->given_statistics ? 0 : 1.0 / (double)bnorm->values_per_channel;
+    reduce_sums(group);
     for (int64_t c = 0; c < group->channels; c++) {
         double inverse = inverse_deviation(bnorm, bnorm->variance[first + c]);
         double diff_shift = group->sums[c],
@@ -129,12 +130,12 @@ static void finish_gradients(const Group *group) {
             bnorm->diff_scale[first + c] = (float)diff_scale;
         if (bnorm->diff_shift)
             bnorm->diff_shift[first + c] = (float)diff_shift;
-        double gain = table(group, BNORM_GAIN)[c] * share;
-        table(group, BNORM_SLOPE)[c] = share ? (float)(gain * inverse * diff_scale) : 0;
-        table(group, BNORM_LEVEL)[c] = share ? (float)(gain * diff_shift) : 0;
+        double factor = table(group, BNORM_SCALE)[c] * inverse_count;
+        table(group, BNORM_SLOPE)[c] = inverse_count ? (float)(factor * inverse * diff_scale) : 0;
+        table(group, BNORM_INTERCEPT)[c] = inverse_count ? (float)(factor * diff_shift) : 0;
     }
-    repeat(group, BNORM_SLOPE);
-    repeat(group, BNORM_LEVEL);
+    repeat_over_period(group, BNORM_SLOPE);
+    repeat_over_period(group, BNORM_INTERCEPT);
 }
 
 /* Groups that go through their sweeps together. */
@@ -144,7 +145,7 @@ typedef struct {
     Sweep sweep;
 } Batch;
 
-INLINE Group member(const Batch *batch, int64_t i) {
+INLINE Group group_of(const Batch *batch, int64_t i) {
     return group_at(batch->bnorm, batch->first + i, batch->first_slot + i);
 }
 
@@ -152,7 +153,7 @@ static void sweep_task(const void *job, int64_t task, int thread) {
     (void)thread;
     const Batch *batch = job;
     const Bnorm *bnorm = batch->bnorm;
-    Group group = member(batch, task / bnorm->parts);
+    Group group = group_of(batch, task / bnorm->parts);
     int64_t part = task % bnorm->parts;
     sweep_part(bnorm, batch->sweep, group.number, part, group.tables,
                group.sums + part * 2 * bnorm->table_size);
@@ -161,9 +162,9 @@ static void sweep_task(const void *job, int64_t task, int thread) {
 static void sweep_batch(Batch *batch, Sweep sweep) {
     const Bnorm *bnorm = batch->bnorm;
     batch->sweep = sweep;
-    Group first = member(batch, 0);
+    Group first = group_of(batch, 0);
     if (bnorm->has_short_runs)
-        sweep_neighbours(bnorm, sweep, batch->first, batch->count, first.tables, first.sums);
+        sweep_adjacent_groups(bnorm, sweep, batch->first, batch->count, first.tables, first.sums);
     else if (bnorm->parts == 1)
         for (int64_t i = 0; i < batch->count; i++)
             sweep_task(batch, i, 0);
@@ -175,15 +176,15 @@ static void sweep_batch(Batch *batch, Sweep sweep) {
 
 static void find_statistics(Batch *batch) {
     for (int64_t i = 0; i < batch->count; i++) {
-        Group group = member(batch, i);
-        guess_means(&group);
+        Group group = group_of(batch, i);
+        estimate_means(&group);
     }
     bool is_precise = false;
     for (int attempt = 0; attempt < 2 && !is_precise; attempt++) {
         sweep_batch(batch, SUM_DEVIATIONS);
         is_precise = true;
         for (int64_t i = 0; i < batch->count; i++) {
-            Group group = member(batch, i);
+            Group group = group_of(batch, i);
             is_precise &= finish_statistics(&group);
         }
     }
@@ -195,7 +196,7 @@ static void run_batch(Batch batch) {
         find_statistics(&batch);
     } else {
         for (int64_t i = 0; i < batch.count; i++) {
-            Group group = member(&batch, i);
+            Group group = group_of(&batch, i);
             int64_t first = group.number * bnorm->block;
             set_tables(&group, bnorm->mean + first, bnorm->variance + first);
         }
@@ -203,7 +204,7 @@ static void run_batch(Batch batch) {
     if (bnorm->diff_dst && (!bnorm->given_statistics || bnorm->diff_scale || bnorm->diff_shift)) {
         sweep_batch(&batch, SUM_GRADIENTS);
         for (int64_t i = 0; i < batch.count; i++) {
-            Group group = member(&batch, i);
+            Group group = group_of(&batch, i);
             finish_gradients(&group);
         }
     }

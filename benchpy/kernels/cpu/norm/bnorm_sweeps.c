@@ -17,7 +17,7 @@ typedef struct {
 typedef struct {
     Sweep sweep;
     bool relu;
-} Form;
+} Variant;
 
 /* What one vector of a patch's columns keeps in registers. */
 typedef struct {
@@ -27,35 +27,36 @@ typedef struct {
 INLINE bool is_summing(Sweep sweep) { return sweep == SUM_DEVIATIONS || sweep == SUM_GRADIENTS; }
 
 INLINE Vec get(const float *from, int lanes) {
-    return lanes == LANES ? load(from) : load_some(from, lanes);
+    return lanes == LANES ? load(from) : load_partial(from, lanes);
 }
 
-INLINE void visit(Form form, const Bnorm *bnorm, Column *column, int64_t at, int lanes, Vec mean) {
+INLINE void visit(Variant variant, const Bnorm *bnorm, Column *column, int64_t at, int lanes,
+                  Vec mean) {
     const Vec *table = column->table;
     prefetch(bnorm->src, at + bnorm->ahead);
     Vec d = get(bnorm->src + at, lanes) - mean, g = d;
     /* Backward, the same arithmetic finds again where the relu clipped. */
-    Vec result = fused(d, table[BNORM_GAIN], table[BNORM_SHIFT]);
-    if (form.relu && bnorm->src_add)
+    Vec result = fmadd(d, table[BNORM_SCALE], table[BNORM_SHIFT]);
+    if (variant.relu && bnorm->src_add)
         result += get(bnorm->src_add + at, lanes);
-    if (form.sweep == SUM_GRADIENTS || form.sweep == BACKPROPAGATE) {
+    if (variant.sweep == SUM_GRADIENTS || variant.sweep == BACKPROPAGATE) {
         prefetch(bnorm->diff_dst, at + bnorm->ahead);
         g = get(bnorm->diff_dst + at, lanes);
-        g = form.relu ? if_greater(result, splat(0), g, splat(0)) : g;
-        result = g * table[BNORM_GAIN] - (d * table[BNORM_SLOPE] + table[BNORM_LEVEL]);
-    } else if (form.relu) {
+        g = variant.relu ? if_greater(result, splat(0), g, splat(0)) : g;
+        result = g * table[BNORM_SCALE] - (d * table[BNORM_SLOPE] + table[BNORM_INTERCEPT]);
+    } else if (variant.relu) {
         result = at_least(result, 0);
     }
-    if (is_summing(form.sweep)) {
+    if (is_summing(variant.sweep)) {
         column->first_sum += g;
         column->second_sum += g * d;
     } else if (bnorm->streams && lanes == LANES && is_aligned(bnorm->out + at)) {
         stream(bnorm->out + at, result);
     } else {
-        store_some(bnorm->out + at, result, lanes);
+        store_partial(bnorm->out + at, result, lanes);
     }
-    if (form.sweep == BACKPROPAGATE && form.relu && bnorm->diff_src_add)
-        store_some(bnorm->diff_src_add + at, g, lanes);
+    if (variant.sweep == BACKPROPAGATE && variant.relu && bnorm->diff_src_add)
+        store_partial(bnorm->diff_src_add + at, g, lanes);
 }
 
 INLINE void add_sums(double *sums, int64_t table_size, const Column *column) {
@@ -63,42 +64,42 @@ INLINE void add_sums(double *sums, int64_t table_size, const Column *column) {
     add_to_doubles(sums + table_size, column->second_sum);
 }
 
-INLINE void sweep_patch(Form form, const Bnorm *bnorm, Patch patch, const float *tables,
+INLINE void sweep_patch(Variant variant, const Bnorm *bnorm, Patch patch, const float *tables,
                         double *sums) {
     Column columns[VECTORS] = {0};
     Vec last_means[VECTORS];
     int last_lanes[VECTORS];
-    int64_t places[VECTORS];
+    int64_t table_offsets[VECTORS];
     UNROLLED
     for (int v = 0; v < VECTORS; v++) {
         last_lanes[v] = (int)max(0, min(LANES, patch.last_columns - v * LANES));
-        places[v] = patch.rows || last_lanes[v] ? patch.column + v * LANES : 0;
-        while (places[v] >= bnorm->period)
-            places[v] -= bnorm->period;
+        table_offsets[v] = patch.rows || last_lanes[v] ? patch.column + v * LANES : 0;
+        while (table_offsets[v] >= bnorm->period)
+            table_offsets[v] -= bnorm->period;
         UNROLLED
         for (int t = 0; t < BNORM_TABLES; t++)
-            columns[v].table[t] = load(tables + t * bnorm->table_size + places[v]);
+            columns[v].table[t] = load(tables + t * bnorm->table_size + table_offsets[v]);
         /* Absent lanes read as zero, and so must deviate by zero. */
         last_means[v] =
-            load_some(tables + BNORM_MEAN * bnorm->table_size + places[v], last_lanes[v]);
+            load_partial(tables + BNORM_MEAN * bnorm->table_size + table_offsets[v], last_lanes[v]);
     }
     for (int64_t run = 0; run < patch.runs; run++) {
         int64_t at = patch.start + run * patch.run_step;
         for (int64_t row = 0; row < patch.rows; row++, at += patch.row_step) {
             UNROLLED
             for (int v = 0; v < VECTORS; v++)
-                visit(form, bnorm, &columns[v], at + v * LANES, LANES,
+                visit(variant, bnorm, &columns[v], at + v * LANES, LANES,
                       columns[v].table[BNORM_MEAN]);
         }
         UNROLLED
         for (int v = 0; v < VECTORS; v++)
             if (last_lanes[v])
-                visit(form, bnorm, &columns[v], at + v * LANES, last_lanes[v], last_means[v]);
+                visit(variant, bnorm, &columns[v], at + v * LANES, last_lanes[v], last_means[v]);
     }
     UNROLLED
     for (int v = 0; v < VECTORS; v++) {
-        if (is_summing(form.sweep) && (patch.rows || last_lanes[v]))
-            add_sums(sums + places[v], bnorm->table_size, &columns[v]);
+        if (is_summing(variant.sweep) && (patch.rows || last_lanes[v]))
+            add_sums(sums + table_offsets[v], bnorm->table_size, &columns[v]);
     }
 }
 
@@ -106,9 +107,9 @@ INLINE void sweep_any(Sweep sweep, const Bnorm *in_memory, const Patch *patch, c
                       double *sums) {
     const Bnorm bnorm = *in_memory; /* No store can alias this copy. */
     if (bnorm.relu && sweep != SUM_DEVIATIONS)
-        sweep_patch((Form){sweep, true}, &bnorm, *patch, tables, sums);
+        sweep_patch((Variant){sweep, true}, &bnorm, *patch, tables, sums);
     else
-        sweep_patch((Form){sweep, false}, &bnorm, *patch, tables, sums);
+        sweep_patch((Variant){sweep, false}, &bnorm, *patch, tables, sums);
 }
 
 typedef struct {
@@ -116,22 +117,22 @@ typedef struct {
     Sweep sweep;
     const float *tables;
     double *sums;
-} Pass;
+} SweepArgs;
 
-static void run_patch(const Pass *pass, Patch patch) {
-    if (pass->sweep == SUM_DEVIATIONS)
-        sweep_any(SUM_DEVIATIONS, pass->bnorm, &patch, pass->tables, pass->sums);
-    else if (pass->sweep == NORMALIZE)
-        sweep_any(NORMALIZE, pass->bnorm, &patch, pass->tables, pass->sums);
-    else if (pass->sweep == SUM_GRADIENTS)
-        sweep_any(SUM_GRADIENTS, pass->bnorm, &patch, pass->tables, pass->sums);
+static void run_patch(const SweepArgs *args, Patch patch) {
+    if (args->sweep == SUM_DEVIATIONS)
+        sweep_any(SUM_DEVIATIONS, args->bnorm, &patch, args->tables, args->sums);
+    else if (args->sweep == NORMALIZE)
+        sweep_any(NORMALIZE, args->bnorm, &patch, args->tables, args->sums);
+    else if (args->sweep == SUM_GRADIENTS)
+        sweep_any(SUM_GRADIENTS, args->bnorm, &patch, args->tables, args->sums);
     else
-        sweep_any(BACKPROPAGATE, pass->bnorm, &patch, pass->tables, pass->sums);
+        sweep_any(BACKPROPAGATE, args->bnorm, &patch, args->tables, args->sums);
 }
 
 /* Rows of any width, a strip of columns at a time. */
-static void sweep_rows(const Pass *pass, int64_t start, int64_t rows, int64_t columns) {
-    int64_t width = pass->bnorm->width, chunk = pass->bnorm->chunk_rows[is_summing(pass->sweep)];
+static void sweep_rows(const SweepArgs *args, int64_t start, int64_t rows, int64_t columns) {
+    int64_t width = args->bnorm->width, chunk = args->bnorm->chunk_rows[is_summing(args->sweep)];
     for (int64_t row = 0; row < rows; row += chunk) {
         for (int64_t column = 0; column < columns; column += STRIP) {
             Patch patch = {start + row * width + column, column, 1, 0,
@@ -139,14 +140,14 @@ static void sweep_rows(const Pass *pass, int64_t start, int64_t rows, int64_t co
             if (column + STRIP > columns)
                 patch =
                     (Patch){patch.start, column, patch.rows, width, 0, 0, (int)(columns - column)};
-            run_patch(pass, patch);
+            run_patch(args, patch);
         }
     }
 }
 
 void sweep_part(const Bnorm *bnorm, Sweep sweep, int64_t group, int64_t part, const float *tables,
                 double *sums) {
-    Pass pass = {bnorm, sweep, tables, sums};
+    SweepArgs args = {bnorm, sweep, tables, sums};
     int64_t width = bnorm->width, rows = bnorm->run_length / width;
     if (is_summing(sweep))
         memset(sums, 0, 2 * (size_t)bnorm->table_size * sizeof(double));
@@ -157,33 +158,33 @@ void sweep_part(const Bnorm *bnorm, Sweep sweep, int64_t group, int64_t part, co
             stop = part_start(count, bnorm->parts, part + 1);
     for (int64_t run = splits_runs ? first : 0; run < (splits_runs ? stop : bnorm->runs); run++) {
         int64_t start = group * bnorm->group_step + run * bnorm->run_step;
-        sweep_rows(&pass, start + (splits_runs ? 0 : first * width),
+        sweep_rows(&args, start + (splits_runs ? 0 : first * width),
                    splits_runs ? rows : stop - first, width);
         if (splits_runs || part == bnorm->parts - 1)
-            sweep_rows(&pass, start + rows * width, 1, bnorm->run_length % width);
+            sweep_rows(&args, start + rows * width, 1, bnorm->run_length % width);
     }
     if (bnorm->streams && !is_summing(sweep))
         end_streaming();
 }
 
-INLINE void sweep_short_runs(Form form, const Bnorm *bnorm, int64_t first, int64_t count,
+INLINE void sweep_short_runs(Variant variant, const Bnorm *bnorm, int64_t first, int64_t count,
                              const float *tables, double *sums) {
     int last_lanes = (int)(bnorm->run_length % LANES);
     int64_t whole = bnorm->run_length - last_lanes;
     for (int64_t run = 0; run < bnorm->runs; run++) {
         for (int64_t i = 0; i < count; i++) {
             int64_t start = (first + i) * bnorm->group_step + run * bnorm->run_step;
-            const float *own = tables + i * BNORM_TABLES * LANES;
+            const float *group_tables = tables + i * BNORM_TABLES * LANES;
             Column column = {0};
             UNROLLED
             for (int t = 0; t < BNORM_TABLES; t++)
-                column.table[t] = load(own + t * LANES);
+                column.table[t] = load(group_tables + t * LANES);
             for (int64_t at = start; at < start + whole; at += LANES)
-                visit(form, bnorm, &column, at, LANES, column.table[BNORM_MEAN]);
+                visit(variant, bnorm, &column, at, LANES, column.table[BNORM_MEAN]);
             if (last_lanes)
-                visit(form, bnorm, &column, start + whole, last_lanes,
-                      load_some(own + BNORM_MEAN * LANES, last_lanes));
-            if (is_summing(form.sweep))
+                visit(variant, bnorm, &column, start + whole, last_lanes,
+                      load_partial(group_tables + BNORM_MEAN * LANES, last_lanes));
+            if (is_summing(variant.sweep))
                 add_sums(sums + 2 * i * LANES, LANES, &column);
         }
     }
@@ -193,13 +194,13 @@ INLINE void sweep_short_runs_any(Sweep sweep, const Bnorm *in_memory, int64_t fi
                                  const float *tables, double *sums) {
     const Bnorm bnorm = *in_memory;
     if (bnorm.relu && sweep != SUM_DEVIATIONS)
-        sweep_short_runs((Form){sweep, true}, &bnorm, first, count, tables, sums);
+        sweep_short_runs((Variant){sweep, true}, &bnorm, first, count, tables, sums);
     else
-        sweep_short_runs((Form){sweep, false}, &bnorm, first, count, tables, sums);
+        sweep_short_runs((Variant){sweep, false}, &bnorm, first, count, tables, sums);
 }
 
-void sweep_neighbours(const Bnorm *bnorm, Sweep sweep, int64_t first, int64_t count,
-                      const float *tables, double *sums) {
+void sweep_adjacent_groups(const Bnorm *bnorm, Sweep sweep, int64_t first, int64_t count,
+                           const float *tables, double *sums) {
     if (is_summing(sweep))
         memset(sums, 0, (size_t)count * 2 * LANES * sizeof(double));
     if (sweep == SUM_DEVIATIONS)

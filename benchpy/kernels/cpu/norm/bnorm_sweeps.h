@@ -18,5 +18,5 @@ void sweep_part(const Bnorm *bnorm, Sweep sweep, int64_t group, int64_t part, co
 
 /* Sweeps `count` whole groups with short runs and tables of one vector, in the order of memory.
  * Group by group, the runs would crowd a few cache sets and defeat prefetching. */
-void sweep_neighbours(const Bnorm *bnorm, Sweep sweep, int64_t first, int64_t count,
-                      const float *tables, double *sums);
+void sweep_adjacent_groups(const Bnorm *bnorm, Sweep sweep, int64_t first, int64_t count,
+                           const float *tables, double *sums);

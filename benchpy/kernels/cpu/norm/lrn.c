@@ -8,16 +8,16 @@
 #include "common/parallel.h"
 #include "lrn_powers.h"
 
-#define LEVELS 5
+#define LOOPS 5
 #define LINE_CHAINS (REGISTERS / 8)
 
-typedef enum { SQUARE, NORMALIZE, SPLIT_GRADIENT, JOIN_GRADIENT, STAGES } Stage;
+typedef enum { SQUARE, NORMALIZE, GRADIENT_TERMS, GRADIENT_SUM, STAGES } Stage;
 typedef enum {
     ANY_POWER,
-    ANY_REACH,
-    REACH_1,
-    REACH_2,
-    SPREAD_REACH_2,
+    ANY_RADIUS,
+    RADIUS_1,
+    RADIUS_2,
+    STRIDED_RADIUS_2,
     THREE_BY_THREE,
     NARROW_THREE_BY_THREE,
     KINDS
@@ -28,50 +28,50 @@ INLINE bool is_square(Kind kind) { return kind == THREE_BY_THREE || kind == NARR
 /* The compile-time shape of one instance. */
 typedef struct {
     Stage stage;
-    int reach; /* 0 if not known */
-    bool usual_power;
-    bool square; /* a 3x3 window, summed at once */
-    bool narrow; /* its columns are less than a vector apart */
-    bool spread; /* a line's vectors may lie apart in the sheets */
-} Form;
+    int radius; /* 0 if not known */
+    bool beta_is_3_4;
+    bool square;  /* a 3x3 window, summed at once */
+    bool narrow;  /* its columns are less than a vector apart */
+    bool strided; /* a line's vectors may lie apart in the sheets */
+} Variant;
 
 typedef struct {
     const float *src, *diff_dst;
     float *out;
-    float *sheets[LRN_SHEETS];
+    float *buffers[LRN_BUFFERS];
     const float *summands; /* summed along every axis but the last */
-    Reach last_axis;
+    WindowAxis last_axis;
     int64_t row_step, vector_step;
-    Level lines;
-    int64_t counts[LEVELS], next_tile;
+    TileLoop lines;
+    int64_t counts[LOOPS], next_tile;
     int last_lanes;
     bool streams;
-    float weight, k, slope;
+    float weight, k, coefficient;
     Exponent exponent;
 } Tile;
 
-INLINE Vec window_sum(int known_reach, const float *centre, Reach axis) {
+INLINE Vec window_sum(int known_radius, const float *centre, WindowAxis axis) {
     Vec sum = load(centre);
-    for (int64_t i = 1; i <= (known_reach ? known_reach : axis.reach); i++)
+    for (int64_t i = 1; i <= (known_radius ? known_radius : axis.radius); i++)
         sum += load(centre - i * axis.step) + load(centre + i * axis.step);
     return sum;
 }
 
 /* Shuffles stand in for loads that would each straddle two cache lines. */
 INLINE Vec narrow_square_sum(const Tile *tile, const float *centre) {
-    Reach rows = {1, tile->row_step};
-    Vec before = window_sum(1, centre - LANES, rows), own = window_sum(1, centre, rows);
+    WindowAxis rows = {1, tile->row_step};
+    Vec before = window_sum(1, centre - LANES, rows), middle = window_sum(1, centre, rows);
     Vec after = window_sum(1, centre + LANES, rows);
-    int32_t apart = tile->last_axis.step;
-    return own + shuffle(before, own, lane_numbers() + (LANES - apart)) +
-           shuffle(own, after, lane_numbers() + apart);
+    int32_t distance = tile->last_axis.step;
+    return middle + shuffle(before, middle, lane_numbers() + (LANES - distance)) +
+           shuffle(middle, after, lane_numbers() + distance);
 }
 
-INLINE Vec whole_sum(Form form, const Tile *tile, const float *centre) {
-    if (form.narrow)
+INLINE Vec whole_sum(Variant variant, const Tile *tile, const float *centre) {
+    if (variant.narrow)
         return narrow_square_sum(tile, centre);
-    Vec sum = window_sum(form.reach, centre, tile->last_axis);
-    if (form.square)
+    Vec sum = window_sum(variant.radius, centre, tile->last_axis);
+    if (variant.square)
         sum += window_sum(1, centre - tile->row_step, tile->last_axis) +
                window_sum(1, centre + tile->row_step, tile->last_axis);
     return sum;
@@ -82,141 +82,145 @@ typedef struct {
     Vec value, term;
 } Results;
 
-INLINE Results compute(Form form, const Tile *tile, int64_t at, int64_t in_sheet, int lanes) {
-    Vec x = lanes == LANES ? load(tile->src + at) : load_some(tile->src + at, lanes);
-    if (form.stage == SQUARE)
+INLINE Results compute(Variant variant, const Tile *tile, int64_t at, int64_t in_buffer,
+                       int lanes) {
+    Vec x = lanes == LANES ? load(tile->src + at) : load_partial(tile->src + at, lanes);
+    if (variant.stage == SQUARE)
         return (Results){.value = x * x};
-    Vec sum = whole_sum(form, tile, tile->summands + in_sheet);
-    if (form.stage == JOIN_GRADIENT) {
-        prefetch_far(tile->diff_dst, at + tile->next_tile);
-        return (Results){.value = load(tile->sheets[LRN_OWN] + in_sheet) - tile->slope * x * sum};
+    Vec sum = whole_sum(variant, tile, tile->summands + in_buffer);
+    if (variant.stage == GRADIENT_SUM) {
+        prefetch_l2(tile->diff_dst, at + tile->next_tile);
+        return (Results){.value = load(tile->buffers[LRN_DIRECT] + in_buffer) -
+                                  tile->coefficient * x * sum};
     }
-    prefetch_far(tile->src, at + tile->next_tile);
+    prefetch_l2(tile->src, at + tile->next_tile);
     if (!tile->streams)
-        prefetch_far(tile->out, at + (form.stage == NORMALIZE ? tile->next_tile : 0));
+        prefetch_l2(tile->out, at + (variant.stage == NORMALIZE ? tile->next_tile : 0));
     Vec base = base_of(sum, tile->weight, tile->k);
-    Powers powers = form.usual_power ? usual_powers(base) : any_powers(base, tile->exponent);
-    if (form.stage == NORMALIZE)
+    Powers powers = variant.beta_is_3_4 ? powers_for_3_4(base) : any_powers(base, tile->exponent);
+    if (variant.stage == NORMALIZE)
         return (Results){.value = x * powers.factor};
-    Vec dy = lanes == LANES ? load(tile->diff_dst + at) : load_some(tile->diff_dst + at, lanes);
+    Vec dy = lanes == LANES ? load(tile->diff_dst + at) : load_partial(tile->diff_dst + at, lanes);
     return (Results){dy * powers.factor, dy * powers.factor * (x * powers.inverse)};
 }
 
-INLINE void keep(Form form, const Tile *tile, Results results, int64_t at, int64_t in_sheet,
-                 int lanes) {
-    if (form.stage == SQUARE) {
-        store(tile->sheets[LRN_SQUARES] + in_sheet, results.value);
-    } else if (form.stage == SPLIT_GRADIENT) {
-        store(tile->sheets[LRN_OWN] + in_sheet, results.value);
-        store_some(tile->sheets[LRN_TERMS] + in_sheet, results.term, lanes);
+INLINE void store_results(Variant variant, const Tile *tile, Results results, int64_t at,
+                          int64_t in_buffer, int lanes) {
+    if (variant.stage == SQUARE) {
+        store(tile->buffers[LRN_SQUARES] + in_buffer, results.value);
+    } else if (variant.stage == GRADIENT_TERMS) {
+        store(tile->buffers[LRN_DIRECT] + in_buffer, results.value);
+        store_partial(tile->buffers[LRN_TERMS] + in_buffer, results.term, lanes);
     } else if (lanes == LANES && tile->streams && is_aligned(tile->out + at)) {
         stream(tile->out + at, results.value);
     } else {
-        store_some(tile->out + at, results.value, lanes);
+        store_partial(tile->out + at, results.value, lanes);
     }
 }
 
-INLINE void visit_run(Form form, const Tile *restrict tile, int chains, int64_t at,
-                      int64_t in_sheet) {
-    int64_t step = form.spread ? tile->vector_step : LANES;
+INLINE void visit_run(Variant variant, const Tile *restrict tile, int chains, int64_t at,
+                      int64_t in_buffer) {
+    int64_t step = variant.strided ? tile->vector_step : LANES;
     Results results[LINE_CHAINS];
     UNROLLED
     for (int i = 0; i < chains; i++)
-        results[i] = compute(form, tile, at + i * LANES, in_sheet + i * step, LANES);
+        results[i] = compute(variant, tile, at + i * LANES, in_buffer + i * step, LANES);
     UNROLLED
     for (int i = 0; i < chains; i++)
-        keep(form, tile, results[i], at + i * LANES, in_sheet + i * step, LANES);
+        store_results(variant, tile, results[i], at + i * LANES, in_buffer + i * step, LANES);
 }
 
-INLINE void visit_line(Form form, const Tile *restrict tile, int64_t at, int64_t in_sheet) {
-    int64_t count = tile->counts[LEVELS - 1], whole = count - (tile->last_lanes < LANES), v = 0;
-    int64_t step = form.spread ? tile->vector_step : LANES;
+INLINE void visit_line(Variant variant, const Tile *restrict tile, int64_t at, int64_t in_buffer) {
+    int64_t count = tile->counts[LOOPS - 1], whole = count - (tile->last_lanes < LANES), v = 0;
+    int64_t step = variant.strided ? tile->vector_step : LANES;
     for (; v + LINE_CHAINS <= whole; v += LINE_CHAINS)
-        visit_run(form, tile, LINE_CHAINS, at + v * LANES, in_sheet + v * step);
+        visit_run(variant, tile, LINE_CHAINS, at + v * LANES, in_buffer + v * step);
     if (LINE_CHAINS > 2 && v + 2 <= whole) {
-        visit_run(form, tile, 2, at + v * LANES, in_sheet + v * step);
+        visit_run(variant, tile, 2, at + v * LANES, in_buffer + v * step);
         v += 2;
     }
     for (; v < count; v++) {
         int lanes = v < whole ? LANES : tile->last_lanes;
-        Results results = compute(form, tile, at + v * LANES, in_sheet + v * step, lanes);
-        keep(form, tile, results, at + v * LANES, in_sheet + v * step, lanes);
+        Results results = compute(variant, tile, at + v * LANES, in_buffer + v * step, lanes);
+        store_results(variant, tile, results, at + v * LANES, in_buffer + v * step, lanes);
     }
 }
 
-INLINE void visit_lines(Form form, const Tile *shared, int64_t at, int64_t in_sheet) {
+INLINE void visit_lines(Variant variant, const Tile *shared, int64_t at, int64_t in_buffer) {
     Tile tile = *shared; /* A copy that no store can alias stays in registers. */
-    for (int64_t i = 0; i < tile.counts[LEVELS - 2]; i++)
-        visit_line(form, &tile, at + i * tile.lines.step, in_sheet + i * tile.lines.scratch_step);
+    for (int64_t i = 0; i < tile.counts[LOOPS - 2]; i++)
+        visit_line(variant, &tile, at + i * tile.lines.step,
+                   in_buffer + i * tile.lines.scratch_step);
 }
 
 /* Each instance is a function of its own, which gives the register allocator an easy job. */
-typedef void Visitor(const Tile *tile, int64_t at, int64_t in_sheet);
+typedef void Visitor(const Tile *tile, int64_t at, int64_t in_buffer);
 
 /* clang-format off */
 #define EACH_KIND(X, stage)                                                                        \
-    X(stage, ANY_POWER, 0, false, true) X(stage, ANY_REACH, 0, true, true)                         \
-    X(stage, REACH_1, 1, true, false) X(stage, REACH_2, 2, true, false)                            \
-    X(stage, SPREAD_REACH_2, 2, true, true) X(stage, THREE_BY_THREE, 1, true, false)               \
+    X(stage, ANY_POWER, 0, false, true) X(stage, ANY_RADIUS, 0, true, true)                         \
+    X(stage, RADIUS_1, 1, true, false) X(stage, RADIUS_2, 2, true, false)                            \
+    X(stage, STRIDED_RADIUS_2, 2, true, true) X(stage, THREE_BY_THREE, 1, true, false)               \
     X(stage, NARROW_THREE_BY_THREE, 1, true, false)
-#define EACH_FORM(X)                                                                               \
+#define EACH_VARIANT(X)                                                                               \
     EACH_KIND(X, SQUARE) EACH_KIND(X, NORMALIZE)                                                   \
-    EACH_KIND(X, SPLIT_GRADIENT) EACH_KIND(X, JOIN_GRADIENT)
+    EACH_KIND(X, GRADIENT_TERMS) EACH_KIND(X, GRADIENT_SUM)
 /* clang-format on */
 
-#define DEFINE(stage, kind, reach, usual_power, spread)                                            \
-    static void visit_##stage##_##kind(const Tile *restrict tile, int64_t at, int64_t in_sheet) {  \
-        visit_lines((Form){stage, reach, usual_power, is_square(kind),                             \
-                           kind == NARROW_THREE_BY_THREE, spread},                                 \
-                    tile, at, in_sheet);                                                           \
+#define DEFINE(stage, kind, radius, beta_is_3_4, strided)                                          \
+    static void visit_##stage##_##kind(const Tile *restrict tile, int64_t at, int64_t in_buffer) { \
+        visit_lines((Variant){stage, radius, beta_is_3_4, is_square(kind),                         \
+                              kind == NARROW_THREE_BY_THREE, strided},                             \
+                    tile, at, in_buffer);                                                          \
     }
-EACH_FORM(DEFINE)
+EACH_VARIANT(DEFINE)
 
-#define LIST(stage, kind, reach, usual_power, spread) [stage][kind] = visit_##stage##_##kind,
-static Visitor *const visitors[STAGES][KINDS] = {EACH_FORM(LIST)};
+#define LIST(stage, kind, radius, beta_is_3_4, strided) [stage][kind] = visit_##stage##_##kind,
+static Visitor *const visitors[STAGES][KINDS] = {EACH_VARIANT(LIST)};
 
 static Kind kind_of(const Lrn *lrn) {
-    int64_t reach = lrn->axes[lrn->axis_count - 1].reach;
+    int64_t radius = lrn->axes[lrn->axis_count - 1].radius;
     if (lrn->beta != 0.75f)
         return ANY_POWER;
-    if (lrn->levels[LEVELS - 1].scratch_step != LANES)
-        return reach == 2 ? SPREAD_REACH_2 : ANY_REACH;
-    if (reach == 1 && lrn->axis_count == 2 && lrn->axes[0].reach == 1) {
+    if (lrn->loops[LOOPS - 1].scratch_step != LANES)
+        return radius == 2 ? STRIDED_RADIUS_2 : ANY_RADIUS;
+    if (radius == 1 && lrn->axis_count == 2 && lrn->axes[0].radius == 1) {
         bool is_narrow = LANES == CACHE_LINE_FLOATS && lrn->axes[1].step < LANES;
         return is_narrow ? NARROW_THREE_BY_THREE : THREE_BY_THREE;
     }
-    if (reach == 1)
-        return REACH_1;
-    return reach == 2 ? REACH_2 : ANY_REACH;
+    if (radius == 1)
+        return RADIUS_1;
+    return radius == 2 ? RADIUS_2 : ANY_RADIUS;
 }
 
-static void visit_all(Visitor *visit, const Level *levels, const Tile *tile) {
+static void visit_all(Visitor *visit, const TileLoop *loops, const Tile *tile) {
     for (int64_t i = 0; i < tile->counts[0]; i++) {
         for (int64_t j = 0; j < tile->counts[1]; j++) {
             for (int64_t k = 0; k < tile->counts[2]; k++) {
-                int64_t at = i * levels[0].step + j * levels[1].step + k * levels[2].step;
-                int64_t in_sheet = i * levels[0].scratch_step + j * levels[1].scratch_step +
-                                   k * levels[2].scratch_step;
-                visit(tile, at, in_sheet);
+                int64_t at = i * loops[0].step + j * loops[1].step + k * loops[2].step;
+                int64_t in_buffer = i * loops[0].scratch_step + j * loops[1].scratch_step +
+                                    k * loops[2].scratch_step;
+                visit(tile, at, in_buffer);
             }
         }
     }
 }
 
-INLINE void sum_sheet(int known_reach, const float *from, float *to, int64_t extent, Reach axis) {
+INLINE void sum_buffer(int known_radius, const float *from, float *to, int64_t extent,
+                       WindowAxis axis) {
     for (int64_t i = 0; i < extent; i += LANES)
-        store(to + i, window_sum(known_reach, from + i, axis));
+        store(to + i, window_sum(known_radius, from + i, axis));
 }
 
 /* Outer axes go first, which leaves the zeros around the inner ones as they are. */
-static const float *sum_outer_axes(const Lrn *lrn, const Tile *tile, int sheet) {
-    const float *from = tile->sheets[sheet];
+static const float *sum_outer_axes(const Lrn *lrn, const Tile *tile, int buffer) {
+    const float *from = tile->buffers[buffer];
     for (int a = 0; a < lrn->axis_count - 1; a++) {
-        float *to = tile->sheets[LRN_SUMS + a];
-        if (lrn->axes[a].reach == 1)
-            sum_sheet(1, from, to, lrn->extent, lrn->axes[a]);
+        float *to = tile->buffers[LRN_SUMS + a];
+        if (lrn->axes[a].radius == 1)
+            sum_buffer(1, from, to, lrn->extent, lrn->axes[a]);
         else
-            sum_sheet(0, from, to, lrn->extent, lrn->axes[a]);
+            sum_buffer(0, from, to, lrn->extent, lrn->axes[a]);
         from = to;
     }
     return from;
@@ -224,23 +228,25 @@ static const float *sum_outer_axes(const Lrn *lrn, const Tile *tile, int sheet) 
 
 static void run_stage(Stage stage, const Lrn *lrn, Tile *tile) {
     Kind kind = kind_of(lrn);
-    int sheet = stage == JOIN_GRADIENT ? LRN_TERMS : LRN_SQUARES;
+    int buffer = stage == GRADIENT_SUM ? LRN_TERMS : LRN_SQUARES;
     if (stage != SQUARE)
-        tile->summands = is_square(kind) ? tile->sheets[sheet] : sum_outer_axes(lrn, tile, sheet);
-    visit_all(visitors[stage][kind], lrn->levels, tile);
+        tile->summands =
+            is_square(kind) ? tile->buffers[buffer] : sum_outer_axes(lrn, tile, buffer);
+    visit_all(visitors[stage][kind], lrn->loops, tile);
 }
 
 /* Returns where a tile starts, and gives its turns at each level. */
 static int64_t locate(const Lrn *lrn, int64_t number, int64_t *counts, int *last_lanes) {
     int64_t start = 0;
-    for (int i = LEVELS - 1; i >= 0; i--) {
-        Level level = lrn->levels[i];
-        int64_t pieces = ceil_div(level.size, level.piece), first = number % pieces * level.piece;
-        number /= pieces;
-        start += first * level.step;
-        counts[i] = min(level.piece, level.size - first);
-        if (i == LEVELS - 1)
-            *last_lanes = first + counts[i] == level.size ? lrn->last_lanes : LANES;
+    for (int i = LOOPS - 1; i >= 0; i--) {
+        TileLoop loop = lrn->loops[i];
+        int64_t tiles = ceil_div(loop.size, loop.tile_size),
+                first = number % tiles * loop.tile_size;
+        number /= tiles;
+        start += first * loop.step;
+        counts[i] = min(loop.tile_size, loop.size - first);
+        if (i == LOOPS - 1)
+            *last_lanes = first + counts[i] == loop.size ? lrn->last_lanes : LANES;
     }
     return start;
 }
@@ -249,27 +255,27 @@ static void run_task(const void *job, int64_t task, int thread) {
     const Lrn *lrn = job;
     Tile tile = {.last_axis = lrn->axes[lrn->axis_count - 1],
                  .row_step = lrn->axes[0].step,
-                 .vector_step = lrn->levels[LEVELS - 1].scratch_step,
-                 .lines = lrn->levels[LEVELS - 2],
+                 .vector_step = lrn->loops[LOOPS - 1].scratch_step,
+                 .lines = lrn->loops[LOOPS - 2],
                  .streams = lrn->streams,
                  .weight = lrn->weight,
                  .k = lrn->k,
-                 .slope = 2 * lrn->beta * lrn->weight,
+                 .coefficient = 2 * lrn->beta * lrn->weight,
                  .exponent = exponent_of(-lrn->beta)};
     int64_t next = locate(lrn, task + 1, tile.counts, &tile.last_lanes);
     int64_t start = locate(lrn, task, tile.counts, &tile.last_lanes);
     tile.next_tile = next - start;
     tile.src = lrn->src + start;
     tile.out = lrn->out + start;
-    int64_t sheet_size = lrn->extent + 2 * lrn->margin;
-    for (int i = 0; i < LRN_SHEETS; i++)
-        tile.sheets[i] = lrn->scratch + (thread * LRN_SHEETS + i) * sheet_size + lrn->margin;
+    int64_t buffer_size = lrn->extent + 2 * lrn->margin;
+    for (int i = 0; i < LRN_BUFFERS; i++)
+        tile.buffers[i] = lrn->scratch + (thread * LRN_BUFFERS + i) * buffer_size + lrn->margin;
 
     run_stage(SQUARE, lrn, &tile);
     if (lrn->diff_dst) {
         tile.diff_dst = lrn->diff_dst + start;
-        run_stage(SPLIT_GRADIENT, lrn, &tile);
-        run_stage(JOIN_GRADIENT, lrn, &tile);
+        run_stage(GRADIENT_TERMS, lrn, &tile);
+        run_stage(GRADIENT_SUM, lrn, &tile);
     } else {
         run_stage(NORMALIZE, lrn, &tile);
     }
@@ -279,7 +285,7 @@ static void run_task(const void *job, int64_t task, int thread) {
 
 void lrn_run(const Lrn *lrn) {
     int64_t tiles = 1;
-    for (int i = 0; i < LEVELS; i++)
-        tiles *= ceil_div(lrn->levels[i].size, lrn->levels[i].piece);
+    for (int i = 0; i < LOOPS; i++)
+        tiles *= ceil_div(lrn->loops[i].size, lrn->loops[i].tile_size);
     parallel_for(lrn->threads, tiles, run_task, lrn);
 }

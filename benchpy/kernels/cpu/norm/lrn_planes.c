@@ -6,25 +6,25 @@
 #include "common/parallel.h"
 #include "lrn_powers.h"
 
-#define REACH 2
-#define RING (2 * REACH)
+#define RADIUS 2
+#define RING (2 * RADIUS)
 #define CHAINS (REGISTERS / 8)
 
 /* The rows of scratch memory. Channels outside the data read ZEROS and write to SINK. */
-enum { SQUARES = 0, TERMS = SQUARES + RING, OWN = TERMS + RING, ZEROS = OWN + REACH, SINK };
+enum { SQUARES = 0, TERMS = SQUARES + RING, DIRECT = TERMS + RING, ZEROS = DIRECT + RADIUS, SINK };
 _Static_assert(SINK + 1 == LRN_ROWS, "api.h counts these rows");
 
 /* A step takes in the `newest` channel. That completes the base of the `middle` one, REACH before
  * it, and backward the gradient of the `oldest`, as far before that. */
 typedef struct {
     const float *newest, *middle, *oldest, *diff_dst;
-    float *out, *squares, *terms, *own;
-    int64_t ring_place, row_step, plane_step;
+    float *out, *squares, *terms, *direct;
+    int64_t ring_offset, row_step, plane_step;
     float weight, k;
-} Step;
+} ChannelStep;
 
 typedef struct {
-    Vec square, term, own, out;
+    Vec square, term, direct, out;
 } Results;
 
 INLINE Vec ring_sum(const float *ring, int64_t row_step) {
@@ -32,32 +32,33 @@ INLINE Vec ring_sum(const float *ring, int64_t row_step) {
            (load(ring + 2 * row_step) + load(ring + 3 * row_step));
 }
 
-INLINE Results compute(bool backward, const Step *step, int64_t at, int lanes) {
+INLINE Results compute(bool backward, const ChannelStep *step, int64_t at, int lanes) {
     prefetch(step->newest, at + step->plane_step);
     prefetch(step->out, at + step->plane_step);
-    Vec newest = load_some(step->newest + at, lanes), x = load_some(step->middle + at, lanes);
+    Vec newest = load_partial(step->newest + at, lanes), x = load_partial(step->middle + at, lanes);
     Vec square = newest * newest, sum = square + ring_sum(step->squares + at, step->row_step);
-    Powers powers = usual_powers(base_of(sum, step->weight, step->k));
+    Powers powers = powers_for_3_4(base_of(sum, step->weight, step->k));
     if (!backward)
         return (Results){.square = square, .out = x * powers.factor};
     prefetch(step->diff_dst, at + step->plane_step);
-    Vec own = load_some(step->diff_dst + at, lanes) * powers.factor;
-    Vec term = own * (x * powers.inverse);
+    Vec direct = load_partial(step->diff_dst + at, lanes) * powers.factor;
+    Vec term = direct * (x * powers.inverse);
     Vec terms = term + ring_sum(step->terms + at, step->row_step);
-    Vec pull = 1.5f * step->weight * load_some(step->oldest + at, lanes);
-    return (Results){square, term, own, load(step->own + at) - pull * terms};
+    Vec coefficient = 1.5f * step->weight * load_partial(step->oldest + at, lanes);
+    return (Results){square, term, direct, load(step->direct + at) - coefficient * terms};
 }
 
-INLINE void keep(bool backward, const Step *step, Results results, int64_t at, int lanes) {
-    store(step->squares + step->ring_place + at, results.square);
+INLINE void store_results(bool backward, const ChannelStep *step, Results results, int64_t at,
+                          int lanes) {
+    store(step->squares + step->ring_offset + at, results.square);
     if (backward) {
-        store(step->terms + step->ring_place + at, results.term);
-        store(step->own + at, results.own);
+        store(step->terms + step->ring_offset + at, results.term);
+        store(step->direct + at, results.direct);
     }
-    store_some(step->out + at, results.out, lanes);
+    store_partial(step->out + at, results.out, lanes);
 }
 
-INLINE void take_step(bool backward, const Step *step, int64_t count) {
+INLINE void run_step(bool backward, const ChannelStep *step, int64_t count) {
     int64_t at = 0;
     for (; at + CHAINS * LANES <= count; at += CHAINS * LANES) {
         Results results[CHAINS];
@@ -66,11 +67,11 @@ INLINE void take_step(bool backward, const Step *step, int64_t count) {
             results[i] = compute(backward, step, at + i * LANES, LANES);
         UNROLLED
         for (int i = 0; i < CHAINS; i++)
-            keep(backward, step, results[i], at + i * LANES, LANES);
+            store_results(backward, step, results[i], at + i * LANES, LANES);
     }
     for (; at < count; at += LANES) {
         int lanes = min(LANES, count - at);
-        keep(backward, step, compute(backward, step, at, lanes), at, lanes);
+        store_results(backward, step, compute(backward, step, at, lanes), at, lanes);
     }
 }
 
@@ -80,27 +81,27 @@ INLINE const float *plane(const LrnPlanes *lrn, const float *first, int64_t chan
 }
 
 INLINE void walk(bool backward, const LrnPlanes *lrn, int64_t task, int thread) {
-    int64_t run = lrn->run, runs = ceil_div(lrn->pixels, run), lag = backward ? RING : REACH;
+    int64_t run = lrn->run, runs = ceil_div(lrn->pixels, run), lag = backward ? RING : RADIUS;
     int64_t start = task / runs * lrn->channels * lrn->pixels + task % runs * run;
     float *rows = lrn->scratch + thread * LRN_ROWS * run, *zeros = rows + ZEROS * run;
     memset(rows, 0, SINK * run * sizeof(float));
     for (int64_t c = 0; c < lrn->channels + lag; c++) {
-        Step step = {
+        ChannelStep step = {
             .newest = plane(lrn, lrn->src + start, c, zeros),
-            .middle = plane(lrn, lrn->src + start, c - REACH, zeros),
+            .middle = plane(lrn, lrn->src + start, c - RADIUS, zeros),
             .oldest = plane(lrn, lrn->src + start, c - RING, zeros),
-            .diff_dst = backward ? plane(lrn, lrn->diff_dst + start, c - REACH, zeros) : NULL,
+            .diff_dst = backward ? plane(lrn, lrn->diff_dst + start, c - RADIUS, zeros) : NULL,
             .out = c < lag ? rows + SINK * run : lrn->out + start + (c - lag) * lrn->pixels,
             .squares = rows + SQUARES * run,
             .terms = rows + TERMS * run,
-            .own = rows + (OWN + c % REACH) * run,
-            .ring_place = c % RING * run,
+            .direct = rows + (DIRECT + c % RADIUS) * run,
+            .ring_offset = c % RING * run,
             .row_step = run,
             .plane_step = lrn->pixels,
             .weight = lrn->weight,
             .k = lrn->k,
         };
-        take_step(backward, &step, run_length(lrn->pixels, run, task % runs));
+        run_step(backward, &step, chunk_length(lrn->pixels, run, task % runs));
     }
 }
 

@@ -12,12 +12,12 @@ typedef struct {
 } Powers;
 
 /* For beta 3/4: from a rough base^(-1/4), and the series of (1 - miss)^(-3/4) and ^(-1). */
-INLINE Powers usual_powers(Vec base) {
-    Vec half = rough_inverse_root(base), quarter = half * rough_inverse_root(half);
-    Vec square = quarter * quarter, cube = square * quarter, miss = 1 - base * square * square;
+INLINE Powers powers_for_3_4(Vec base) {
+    Vec half = rsqrt_estimate(base), quarter = half * rsqrt_estimate(half);
+    Vec square = quarter * quarter, cube = square * quarter, residual = 1 - base * square * square;
     Vec fourth = square * square;
-    return (Powers){cube + cube * miss * (0.75f + 0.65625f * miss),
-                    fourth + fourth * (miss + miss * miss)};
+    return (Powers){cube + cube * residual * (0.75f + 0.65625f * residual),
+                    fourth + fourth * (residual + residual * residual)};
 }
 
 /* As in C's pow, even a NaN to the power of 0 is 1. */

@@ -18,8 +18,8 @@ typedef struct {
     /* Averages: one over the divisor, for each dst pixel of a box's images. */
     const float *scales;
     /* Maxima: the winning tap of each dst element, as [pixel][max(channels, lanes)]. */
-    void *winners;
-    int winner_bytes; /* 0 if they are not wanted, 1 or 4 */
+    void *argmax;
+    int argmax_bytes; /* 0 if they are not wanted, 1 or 4 */
     float lowest;     /* the maximum of an empty window */
 } Pool;
 
@@ -56,7 +56,7 @@ typedef struct {
     int64_t steps, band_steps, task_bands;
     const float *in, *row_scales, *column_scales;
     float *out;
-    uint8_t *winners; /* [plane][row][max(dst_width, lanes)] with margins around it, or NULL */
+    uint8_t *argmax; /* [plane][row][max(dst_width, lanes)] with margins around it, or NULL */
 } StripPool;
 
 void strip_pool_run(const StripPool *pool);

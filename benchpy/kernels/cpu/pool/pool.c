@@ -7,70 +7,74 @@
 #include "common/parallel.h"
 #include "pool_lines.h"
 
-INLINE bool fits(Form form, const Work *work) {
-    const Stride *taps = work->taps, *line = &work->pixels[3];
-    if (form.narrow != (work->channels < LANES) ||
-        (form.channel_slots > 1 && work->channels <= LANES))
+INLINE bool fits(Variant variant, const Work *work) {
+    const PoolLoop *taps = work->taps, *line = &work->pixels[3];
+    if (variant.narrow != (work->channels < LANES) ||
+        (variant.channel_slots > 1 && work->channels <= LANES))
         return false;
-    if (!form.tap_rows && form.channel_slots > 1 && work->channels < form.channel_slots * LANES)
+    if (!variant.tap_rows && variant.channel_slots > 1 &&
+        work->channels < variant.channel_slots * LANES)
         return false;
-    if (form.tap_rows && (form.winner_bytes == 4 || taps[0].count != 1 ||
-                          taps[1].count != form.tap_rows || taps[2].count != form.tap_columns))
+    if (variant.tap_rows &&
+        (variant.argmax_bytes == 4 || taps[0].count != 1 || taps[1].count != variant.tap_rows ||
+         taps[2].count != variant.tap_columns))
         return false;
-    if (form.dense && (work->channels != LANES || line->step.in != form.stride * LANES ||
-                       line->step.table != place_of(form.pass, LANES, form.stride, 1).table ||
-                       (form.tap_columns > 1 && taps[2].step.in != LANES)))
+    if (variant.dense &&
+        (work->channels != LANES || line->step.in != variant.stride * LANES ||
+         line->step.table != offsets_of(variant.pass, LANES, variant.stride, 1).table ||
+         (variant.tap_columns > 1 && taps[2].step.in != LANES)))
         return false;
     return true;
 }
 
 /* Runs the region in this form if it can. */
-INLINE bool attempt(Form form, const Work *work) {
-    if (!fits(form, work))
+INLINE bool try_variant(Variant variant, const Work *work) {
+    if (!fits(variant, work))
         return false;
-    pool_lines(form, work);
+    pool_lines(variant, work);
     return true;
 }
 
 /* In place of a stride: any stride, with enough channels to fill the slots. */
 #define WIDE -1
 
-INLINE bool attempt_window(Form form, const Work *work, int rows, int columns, int stride) {
-    form.tap_rows = rows;
-    form.tap_columns = columns;
-    form.dense = stride != WIDE;
-    form.stride = stride;
-    form.pixel_slots = form.dense ? SLOTS : 1;
-    form.channel_slots = form.dense ? 1 : SLOTS;
-    return attempt(form, work);
+INLINE bool try_window(Variant variant, const Work *work, int rows, int columns, int stride) {
+    variant.tap_rows = rows;
+    variant.tap_columns = columns;
+    variant.dense = stride != WIDE;
+    variant.stride = stride;
+    variant.pixel_slots = variant.dense ? SLOTS : 1;
+    variant.channel_slots = variant.dense ? 1 : SLOTS;
+    return try_variant(variant, work);
 }
 
-INLINE bool attempt_any_window(Form form, const Work *work, int pixels, int channels, bool narrow) {
-    form.pixel_slots = pixels;
-    form.channel_slots = channels;
-    form.narrow = narrow;
-    return attempt(form, work);
+INLINE bool try_any_window(Variant variant, const Work *work, int pixels, int channels,
+                           bool narrow) {
+    variant.pixel_slots = pixels;
+    variant.channel_slots = channels;
+    variant.narrow = narrow;
+    return try_variant(variant, work);
 }
 
 /* Picks the instance. The usual windows are unrolled, and backward their phases at stride 2. */
-INLINE bool pool_work(PoolPass pass, int winner_bytes, const Work *work) {
-    Form form = {.pass = pass, .winner_bytes = winner_bytes};
-    if (attempt_window(form, work, 3, 3, WIDE) || attempt_window(form, work, 3, 3, 1) ||
-        attempt_window(form, work, 2, 2, WIDE) || attempt_window(form, work, 2, 3, 1))
+INLINE bool pool_work(PoolPass pass, int argmax_bytes, const Work *work) {
+    Variant variant = {.pass = pass, .argmax_bytes = argmax_bytes};
+    if (try_window(variant, work, 3, 3, WIDE) || try_window(variant, work, 3, 3, 1) ||
+        try_window(variant, work, 2, 2, WIDE) || try_window(variant, work, 2, 3, 1))
         return true;
     if (is_backward(pass)
-            ? attempt_window(form, work, 1, 1, WIDE) || attempt_window(form, work, 1, 1, 1) ||
-                  attempt_window(form, work, 1, 2, WIDE) || attempt_window(form, work, 1, 2, 1) ||
-                  attempt_window(form, work, 2, 1, WIDE) || attempt_window(form, work, 2, 1, 1) ||
-                  attempt_window(form, work, 2, 2, 1) || attempt_window(form, work, 1, 1, 0)
-            : attempt_window(form, work, 3, 3, 2) || attempt_window(form, work, 2, 2, 2))
+            ? try_window(variant, work, 1, 1, WIDE) || try_window(variant, work, 1, 1, 1) ||
+                  try_window(variant, work, 1, 2, WIDE) || try_window(variant, work, 1, 2, 1) ||
+                  try_window(variant, work, 2, 1, WIDE) || try_window(variant, work, 2, 1, 1) ||
+                  try_window(variant, work, 2, 2, 1) || try_window(variant, work, 1, 1, 0)
+            : try_window(variant, work, 3, 3, 2) || try_window(variant, work, 2, 2, 2))
         return true;
     /* A large window is many streams, which the prefetcher follows only in long runs. */
-    if (pass == POOL_AVERAGE && work->channels % (MOST_SLOTS * LANES) == 0)
-        return attempt_any_window(form, work, 1, MOST_SLOTS, false);
-    return attempt_any_window(form, work, 1, SLOTS, false) ||
-           attempt_any_window(form, work, SLOTS, 1, false) ||
-           attempt_any_window(form, work, SLOTS, 1, true);
+    if (pass == POOL_AVERAGE && work->channels % (MAX_SLOTS * LANES) == 0)
+        return try_any_window(variant, work, 1, MAX_SLOTS, false);
+    return try_any_window(variant, work, 1, SLOTS, false) ||
+           try_any_window(variant, work, SLOTS, 1, false) ||
+           try_any_window(variant, work, SLOTS, 1, true);
 }
 
 /* A function for each, because compilers take far longer over a single huge one. */
@@ -89,36 +93,36 @@ typedef struct {
     const Pool *pool;
     const float *in;
     float *out;
-    Place origin;
+    Offsets origin;
 } Buffers;
 
-static void pool_region(const void *job, const Region *untightened) {
+static void pool_region(const void *job, const Region *original) {
     const Buffers *buffers = job;
     const Pool *pool = buffers->pool;
-    Region region = *untightened;
-    tighten(region.pixels, 4);
+    Region region = *original;
+    coalesce_loops(region.pixels, 4);
     Work work;
     work.in = buffers->in;
     work.out = buffers->out;
     work.scales = pool->scales;
-    work.winners = pool->winners;
+    work.argmax = pool->argmax;
     work.channels = pool->channels;
     work.lowest = pool->lowest;
-    work.start =
-        moved(place_of(pool->pass, pool->channels, region.in, region.out), buffers->origin, -1);
+    work.start = advanced(offsets_of(pool->pass, pool->channels, region.in, region.out),
+                          buffers->origin, -1);
     work.first_tap = (int32_t)region.tap;
     for (int i = 0; i < 4; i++) {
         Loop pixels = region.pixels[i];
-        work.pixels[i] = (Stride){
-            pixels.count, place_of(pool->pass, pool->channels, pixels.in_step, pixels.out_step)};
+        work.pixels[i] = (PoolLoop){
+            pixels.count, offsets_of(pool->pass, pool->channels, pixels.in_step, pixels.out_step)};
     }
     for (int i = 0; i < 3; i++) {
-        work.taps[i] = (Stride){region.taps[i].count,
-                                place_of(pool->pass, pool->channels, region.taps[i].in_step, 0)};
+        work.taps[i] = (PoolLoop){region.taps[i].count, offsets_of(pool->pass, pool->channels,
+                                                                   region.taps[i].in_step, 0)};
         work.tap_steps[i] = (int32_t)region.taps[i].out_step;
     }
     work.prefetches = pool->prefetches;
-    instances[pool->pass][pool->winner_bytes](&work);
+    instances[pool->pass][pool->argmax_bytes](&work);
 }
 
 void pool_box(const Pool *pool, const Box *box, const float *in, int64_t in_origin, float *out,
@@ -127,7 +131,7 @@ void pool_box(const Pool *pool, const Box *box, const float *in, int64_t in_orig
     int64_t table_origin = is_max(pool->pass) ? 0 : box->first[0];
     for (const Axis *axis = pool->window.axes; axis < pool->window.axes + 3; axis++)
         table_origin *= is_backward(pool->pass) ? axis->in_size : axis->out_size;
-    Place origin = {in_origin * pool->channels, out_origin * pool->channels, table_origin};
+    Offsets origin = {in_origin * pool->channels, out_origin * pool->channels, table_origin};
     for_each_region(&pool->window, box, pool_region, &(Buffers){pool, in, out, origin});
 }
 

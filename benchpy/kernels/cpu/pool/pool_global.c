@@ -12,7 +12,7 @@ static void average(const float *in, float *out, int planes, int64_t size, float
     UNROLLED
     for (int p = 0; p < LANES; p++) {
         const float *plane = in + min(p, planes - 1) * size;
-        Vec even = load_some(plane + whole, (int)(size - whole)), odd = splat(0);
+        Vec even = load_partial(plane + whole, (int)(size - whole)), odd = splat(0);
         int64_t i = 0;
         for (; i + LANES < whole; i += 2 * LANES) {
             even += load(plane + i);
@@ -24,14 +24,14 @@ static void average(const float *in, float *out, int planes, int64_t size, float
     UNROLLED
     for (int lane = 1; lane < LANES; lane++)
         sums[0] += sums[lane];
-    store_some(out, sums[0] * scale, planes);
+    store_partial(out, sums[0] * scale, planes);
 }
 
-static void spread(const float *in, float *out, int planes, int64_t size, float scale) {
+static void distribute(const float *in, float *out, int planes, int64_t size, float scale) {
     for (int p = 0; p < planes; p++, out += size) {
         Vec share = splat(in[p] * scale);
         if (size < LANES) {
-            store_some(out, share, (int)size);
+            store_partial(out, share, (int)size);
             continue;
         }
         /* Aligned stores between two that overlap them. */
@@ -50,8 +50,8 @@ static void run_task(const void *job, int64_t task, int thread) {
     for (int64_t first = task * pool->task_planes; first < stop; first += LANES) {
         int planes = (int)min(LANES, stop - first);
         if (is_backward(pool->pass))
-            spread(pool->in + first, pool->out + first * pool->size, planes, pool->size,
-                   *pool->scale);
+            distribute(pool->in + first, pool->out + first * pool->size, planes, pool->size,
+                       *pool->scale);
         else
             average(pool->in + first * pool->size, pool->out + first, planes, pool->size,
                     *pool->scale);

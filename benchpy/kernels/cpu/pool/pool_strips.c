@@ -11,25 +11,25 @@
 #include "common/simd.h"
 #include "pool.h"
 
-#define LARGEST_KERNEL 3
+#define MAX_KERNEL 3
 
 /* The compile-time shape of one instance. */
 typedef struct {
     PoolPass pass;
     int kernel, stride;
     bool at_edge; /* some lanes fall outside the rows that are read */
-} Form;
+} Variant;
 
 /* One strip of one band of one plane. A step is a row of dst, and `stride` rows of src. */
 typedef struct {
     const float *in;
     float *out;
-    uint8_t *winners;
+    uint8_t *argmax;
     int64_t column, first_step, stop_step;
     int64_t in_ahead, out_ahead;
 } Strip;
 
-INLINE int64_t winners_pitch(const StripPool *pool) { return max(pool->dst_width, LANES); }
+INLINE int64_t argmax_pitch(const StripPool *pool) { return max(pool->dst_width, LANES); }
 
 INLINE Ints inside(int64_t first_column, int64_t width) {
     Ints lanes = lane_numbers();
@@ -37,8 +37,8 @@ INLINE Ints inside(int64_t first_column, int64_t width) {
            (lanes < (int32_t)min(width - first_column, LANES));
 }
 
-INLINE Vec read(Form form, const float *row, int64_t column, Ints mask, float outside) {
-    return form.at_edge ? load_where(row, column, mask, outside) : load(row + column);
+INLINE Vec read(Variant variant, const float *row, int64_t column, Ints mask, float outside) {
+    return variant.at_edge ? load_masked(row, column, mask, outside) : load(row + column);
 }
 
 /* ---- Forward ---- */
@@ -49,10 +49,11 @@ INLINE Vec every_other(Vec low, Vec high, int first) {
     return shuffle(low, high, (lane & ~3) + (lane & 1) * 2 + (lane & 2) * (LANES / 2) + first);
 }
 
-INLINE Vec in_order(Form form, Vec value) {
+INLINE Vec in_order(Variant variant, Vec value) {
     Ints lane = lane_numbers(), pair = lane % (LANES / 2) / 2;
-    return form.stride == 1 ? value
-                            : shuffle(value, value, pair * 4 + lane / (LANES / 2) * 2 + lane % 2);
+    return variant.stride == 1
+               ? value
+               : shuffle(value, value, pair * 4 + lane / (LANES / 2) * 2 + lane % 2);
 }
 
 /* The sum or maximum of some taps, and which of them is the maximum. */
@@ -63,46 +64,48 @@ typedef struct {
 
 typedef struct {
     int64_t column;
-    Ints masks[LARGEST_KERNEL + 1];
+    Ints masks[MAX_KERNEL + 1];
     Ints first_tap; /* the first that is not padding: it wins if all are -infinity */
     Ints nans;
 } RowReader;
 
 /* Where the i-th vector that a row needs starts. */
-INLINE int read_offset(Form form, int i) { return form.stride == 1 ? i : i / 2 + i % 2 * LANES; }
+INLINE int read_offset(Variant variant, int i) {
+    return variant.stride == 1 ? i : i / 2 + i % 2 * LANES;
+}
 
-INLINE Partial combine(Form form, Partial so_far, Vec value, Ints tap) {
-    if (form.pass == POOL_AVERAGE)
+INLINE Partial combine(Variant variant, Partial so_far, Vec value, Ints tap) {
+    if (variant.pass == POOL_AVERAGE)
         return (Partial){.value = so_far.value + value};
-    return (Partial){larger(value, so_far.value),
+    return (Partial){vec_max(value, so_far.value),
                      where_greater(value, so_far.value, tap, so_far.tap)};
 }
 
-INLINE Partial pool_row(Form form, const StripPool *pool, const float *plane, int64_t y,
+INLINE Partial pool_row(Variant variant, const StripPool *pool, const float *plane, int64_t y,
                         RowReader *reader) {
-    float outside = form.pass == POOL_MAX ? -INFINITY : 0;
+    float outside = variant.pass == POOL_MAX ? -INFINITY : 0;
     if ((uint64_t)y >= (uint64_t)pool->src_height)
         return (Partial){splat(outside), reader->first_tap};
-    Vec taps[LARGEST_KERNEL + 1] = {0};
-    int reads = form.stride == 1 ? form.kernel : 2 * form.kernel - 2;
+    Vec taps[MAX_KERNEL + 1] = {0};
+    int reads = variant.stride == 1 ? variant.kernel : 2 * variant.kernel - 2;
     UNROLLED
     for (int i = 0; i < reads; i++) {
-        taps[i] = read(form, plane + y * pool->src_width, reader->column + read_offset(form, i),
-                       reader->masks[i], outside);
+        taps[i] = read(variant, plane + y * pool->src_width,
+                       reader->column + read_offset(variant, i), reader->masks[i], outside);
     }
-    if (form.stride == 2) {
+    if (variant.stride == 2) {
         Vec low = taps[0], high = taps[1];
         taps[0] = every_other(low, high, 0);
         taps[1] = every_other(low, high, 1);
-        if (form.kernel == 3)
+        if (variant.kernel == 3)
             taps[2] = every_other(taps[2], taps[3], 1);
     }
     Partial row = {taps[0], reader->first_tap};
     UNROLLED
-    for (int k = 1; k < form.kernel; k++)
-        row = combine(form, row, taps[k], splat_int(k));
-    /* `larger` carries a NaN in the first tap through to the result, and drops later ones. */
-    Vec later = form.kernel == 3 ? taps[1] + taps[2] : taps[1];
+    for (int k = 1; k < variant.kernel; k++)
+        row = combine(variant, row, taps[k], splat_int(k));
+    /* `vec_max` carries a NaN in the first tap through to the result, and drops later ones. */
+    Vec later = variant.kernel == 3 ? taps[1] + taps[2] : taps[1];
     reader->nans |= either_is_nan(row.value, later);
     return row;
 }
@@ -118,62 +121,63 @@ static void max_with_nan(const StripPool *pool, const Strip *strip) {
                     !isnan(strip->in[row * pool->src_width + column]))
                     continue;
                 strip->out[y * pool->dst_width + x] = NAN;
-                if (strip->winners)
-                    strip->winners[y * winners_pitch(pool) + x] = (uint8_t)tap;
+                if (strip->argmax)
+                    strip->argmax[y * argmax_pitch(pool) + x] = (uint8_t)tap;
             }
         }
     }
 }
 
-INLINE void forward_strip(Form form, const StripPool *in_memory, const Strip *strip_in_memory) {
+INLINE void forward_strip(Variant variant, const StripPool *in_memory,
+                          const Strip *strip_in_memory) {
     const StripPool pool = *in_memory;
     const Strip strip = *strip_in_memory;
-    int lanes = form.at_edge ? (int)min(LANES, pool.dst_width) : LANES;
-    RowReader reader = {.column = strip.column * form.stride - pool.left};
-    if (form.at_edge) {
+    int lanes = variant.at_edge ? (int)min(LANES, pool.dst_width) : LANES;
+    RowReader reader = {.column = strip.column * variant.stride - pool.left};
+    if (variant.at_edge) {
         UNROLLED
-        for (int i = 0; i <= LARGEST_KERNEL; i++) {
-            reader.masks[i] = inside(reader.column + read_offset(form, i), pool.src_width);
+        for (int i = 0; i <= MAX_KERNEL; i++) {
+            reader.masks[i] = inside(reader.column + read_offset(variant, i), pool.src_width);
         }
-        Ints overhang = (int32_t)-min(reader.column, 0) - lane_numbers() * form.stride;
+        Ints overhang = (int32_t)-min(reader.column, 0) - lane_numbers() * variant.stride;
         /* Only the first lane can start in padding at stride 2, and it is first in either order. */
         reader.first_tap = overhang & (overhang > 0);
     }
-    Vec scales =
-        form.pass == POOL_MAX ? splat(0) : load_some(pool.column_scales + strip.column, lanes);
+    Vec scales = variant.pass == POOL_MAX ? splat(0)
+                                          : load_partial(pool.column_scales + strip.column, lanes);
 
-    int shared = form.kernel - form.stride;
-    int64_t y = strip.first_step * form.stride - pool.top;
-    Partial rows[LARGEST_KERNEL];
+    int shared = variant.kernel - variant.stride;
+    int64_t y = strip.first_step * variant.stride - pool.top;
+    Partial rows[MAX_KERNEL];
     UNROLLED
     for (int j = 0; j < shared; j++) {
-        rows[j + form.stride] = pool_row(form, &pool, strip.in, y + j, &reader);
+        rows[j + variant.stride] = pool_row(variant, &pool, strip.in, y + j, &reader);
     }
-    for (int64_t step = strip.first_step; step < strip.stop_step; step++, y += form.stride) {
-        int64_t done = step - strip.first_step, in_share = form.stride * form.stride * LANES;
-        prefetch_run(strip.in, strip.in_ahead + done * in_share, (int)in_share);
+    for (int64_t step = strip.first_step; step < strip.stop_step; step++, y += variant.stride) {
+        int64_t done = step - strip.first_step, in_share = variant.stride * variant.stride * LANES;
+        prefetch_range(strip.in, strip.in_ahead + done * in_share, (int)in_share);
         prefetch(strip.out, strip.out_ahead + done * LANES);
         UNROLLED
-        for (int j = 0; j < form.kernel; j++) {
-            rows[j] = j < shared ? rows[j + form.stride]
-                                 : pool_row(form, &pool, strip.in, y + j, &reader);
+        for (int j = 0; j < variant.kernel; j++) {
+            rows[j] = j < shared ? rows[j + variant.stride]
+                                 : pool_row(variant, &pool, strip.in, y + j, &reader);
         }
         Partial window = rows[0];
         if (y < 0)
-            window.tap += (int32_t)-y * form.kernel;
+            window.tap += (int32_t)-y * variant.kernel;
         UNROLLED
-        for (int j = 1; j < form.kernel; j++) {
-            window = combine(form, window, rows[j].value, rows[j].tap + j * form.kernel);
+        for (int j = 1; j < variant.kernel; j++) {
+            window = combine(variant, window, rows[j].value, rows[j].tap + j * variant.kernel);
         }
-        Vec result = in_order(form, window.value);
-        if (form.pass == POOL_AVERAGE)
+        Vec result = in_order(variant, window.value);
+        if (variant.pass == POOL_AVERAGE)
             result *= scales * pool.row_scales[step];
-        store_some(strip.out + step * pool.dst_width + strip.column, result, lanes);
-        if (form.pass == POOL_MAX && strip.winners)
-            store_bytes(strip.winners + step * winners_pitch(&pool) + strip.column,
-                        (Ints)in_order(form, (Vec)window.tap));
+        store_partial(strip.out + step * pool.dst_width + strip.column, result, lanes);
+        if (variant.pass == POOL_MAX && strip.argmax)
+            store_bytes(strip.argmax + step * argmax_pitch(&pool) + strip.column,
+                        (Ints)in_order(variant, (Vec)window.tap));
     }
-    if (form.pass == POOL_MAX && any_nan((Vec)reader.nans))
+    if (variant.pass == POOL_MAX && any_nan((Vec)reader.nans))
         max_with_nan(in_memory, strip_in_memory);
 }
 
@@ -185,75 +189,77 @@ typedef struct {
 } RowSums;
 
 /* The window whose tap k falls on the first column of that tap's phase. */
-INLINE int64_t first_window(Form form, int64_t padded_column, int k) {
-    return form.stride == 1 ? padded_column - k : (padded_column - k + 1) >> 1;
+INLINE int64_t first_window(Variant variant, int64_t padded_column, int k) {
+    return variant.stride == 1 ? padded_column - k : (padded_column - k + 1) >> 1;
 }
 
-INLINE void store_row(Form form, float *to, RowSums row, bool starts_odd, int64_t width) {
-    if (form.stride == 1) {
-        store_some(to, row.phases[0], form.at_edge ? (int)min(LANES, width) : LANES);
+INLINE void store_row(Variant variant, float *to, RowSums row, bool starts_odd, int64_t width) {
+    if (variant.stride == 1) {
+        store_partial(to, row.phases[0], variant.at_edge ? (int)min(LANES, width) : LANES);
         return;
     }
     Vec first = starts_odd ? row.phases[1] : row.phases[0];
     Vec second = starts_odd ? row.phases[0] : row.phases[1];
     Ints alternate = lane_numbers() / 2 + lane_numbers() % 2 * LANES;
     store(to, shuffle(first, second, alternate));
-    store_some(to + LANES, shuffle(first, second, alternate + LANES / 2),
-               form.at_edge ? (int)min(LANES, width - LANES) : LANES);
+    store_partial(to + LANES, shuffle(first, second, alternate + LANES / 2),
+                  variant.at_edge ? (int)min(LANES, width - LANES) : LANES);
 }
 
-INLINE void backward_strip(Form form, const StripPool *in_memory, const Strip *strip_in_memory) {
+INLINE void backward_strip(Variant variant, const StripPool *in_memory,
+                           const Strip *strip_in_memory) {
     const StripPool pool = *in_memory;
     const Strip strip = *strip_in_memory;
-    int64_t padded_column = strip.column + pool.left, windows[LARGEST_KERNEL];
-    Ints masks[LARGEST_KERNEL];
-    Vec scales[LARGEST_KERNEL];
+    int64_t padded_column = strip.column + pool.left, windows[MAX_KERNEL];
+    Ints masks[MAX_KERNEL];
+    Vec scales[MAX_KERNEL];
     UNROLLED
-    for (int k = 0; k < form.kernel; k++) {
-        windows[k] = first_window(form, padded_column, k);
+    for (int k = 0; k < variant.kernel; k++) {
+        windows[k] = first_window(variant, padded_column, k);
         masks[k] = inside(windows[k], pool.dst_width);
-        if (form.pass == POOL_AVERAGE_BACKWARD)
-            scales[k] = read(form, pool.column_scales, windows[k], masks[k], 0);
+        if (variant.pass == POOL_AVERAGE_BACKWARD)
+            scales[k] = read(variant, pool.column_scales, windows[k], masks[k], 0);
     }
-    RowSums rows[LARGEST_KERNEL + 2] = {0};
+    RowSums rows[MAX_KERNEL + 2] = {0};
     /* Earlier windows reach into the band's first rows. */
-    int64_t step = max(0, strip.first_step - (form.kernel - 1) / form.stride);
+    int64_t step = max(0, strip.first_step - (variant.kernel - 1) / variant.stride);
     for (; step < strip.stop_step; step++) {
-        int64_t done = step - strip.first_step, out_share = form.stride * form.stride * LANES;
+        int64_t done = step - strip.first_step, out_share = variant.stride * variant.stride * LANES;
         prefetch(strip.in, strip.in_ahead + done * LANES);
-        prefetch_run(strip.out, strip.out_ahead + done * out_share, (int)out_share);
+        prefetch_range(strip.out, strip.out_ahead + done * out_share, (int)out_share);
         UNROLLED
-        for (int j = 0; j < form.kernel; j++)
-            rows[j] = rows[j + form.stride];
+        for (int j = 0; j < variant.kernel; j++)
+            rows[j] = rows[j + variant.stride];
         if (step < pool.dst_height) {
             RowSums shares = {0};
             UNROLLED
-            for (int k = 0; k < form.kernel; k++) {
+            for (int k = 0; k < variant.kernel; k++) {
                 Vec gradient =
-                    read(form, strip.in + step * pool.dst_width, windows[k], masks[k], 0);
-                if (form.pass == POOL_AVERAGE_BACKWARD) {
-                    shares.phases[k % form.stride] += gradient * scales[k];
+                    read(variant, strip.in + step * pool.dst_width, windows[k], masks[k], 0);
+                if (variant.pass == POOL_AVERAGE_BACKWARD) {
+                    shares.phases[k % variant.stride] += gradient * scales[k];
                     continue;
                 }
-                Ints winners = load_bytes(strip.winners + step * winners_pitch(&pool) + windows[k]);
+                Ints argmax = load_bytes(strip.argmax + step * argmax_pitch(&pool) + windows[k]);
                 UNROLLED
-                for (int j = 0; j < form.kernel; j++) {
-                    Vec *sum = &rows[j].phases[k % form.stride];
-                    *sum = add_where_equal(*sum, gradient, winners, splat_int(j * form.kernel + k));
+                for (int j = 0; j < variant.kernel; j++) {
+                    Vec *sum = &rows[j].phases[k % variant.stride];
+                    *sum =
+                        add_where_equal(*sum, gradient, argmax, splat_int(j * variant.kernel + k));
                 }
             }
             UNROLLED
-            for (int i = 0; i < form.kernel * form.stride; i++) {
-                if (form.pass == POOL_AVERAGE_BACKWARD)
-                    rows[i / form.stride].phases[i % form.stride] +=
-                        shares.phases[i % form.stride] * pool.row_scales[step];
+            for (int i = 0; i < variant.kernel * variant.stride; i++) {
+                if (variant.pass == POOL_AVERAGE_BACKWARD)
+                    rows[i / variant.stride].phases[i % variant.stride] +=
+                        shares.phases[i % variant.stride] * pool.row_scales[step];
             }
         }
         UNROLLED
-        for (int j = 0; j < form.stride; j++) {
-            int64_t y = step * form.stride - pool.top + j;
+        for (int j = 0; j < variant.stride; j++) {
+            int64_t y = step * variant.stride - pool.top + j;
             if (done >= 0 && (uint64_t)y < (uint64_t)pool.src_height)
-                store_row(form, strip.out + y * pool.src_width + strip.column, rows[j],
+                store_row(variant, strip.out + y * pool.src_width + strip.column, rows[j],
                           padded_column & 1, pool.src_width);
         }
     }
@@ -261,42 +267,42 @@ INLINE void backward_strip(Form form, const StripPool *in_memory, const Strip *s
 
 /* ---- Strips, bands and planes ---- */
 
-INLINE bool reaches_edge(Form form, const StripPool *pool, int64_t column) {
-    if (is_backward(form.pass))
-        return first_window(form, column + pool->left, form.kernel - 1) < 0 ||
-               first_window(form, column + pool->left, 0) + LANES > pool->dst_width ||
-               pool->src_width < form.stride * LANES;
-    int64_t first = column * form.stride - pool->left;
-    return first < 0 || first + (LANES - 1) * form.stride + form.kernel > pool->src_width ||
+INLINE bool reaches_edge(Variant variant, const StripPool *pool, int64_t column) {
+    if (is_backward(variant.pass))
+        return first_window(variant, column + pool->left, variant.kernel - 1) < 0 ||
+               first_window(variant, column + pool->left, 0) + LANES > pool->dst_width ||
+               pool->src_width < variant.stride * LANES;
+    int64_t first = column * variant.stride - pool->left;
+    return first < 0 || first + (LANES - 1) * variant.stride + variant.kernel > pool->src_width ||
            pool->dst_width < LANES;
 }
 
-INLINE void pool_band(Form form, const StripPool *pool, int64_t plane, int64_t band) {
-    bool backward = is_backward(form.pass);
+INLINE void pool_band(Variant variant, const StripPool *pool, int64_t plane, int64_t band) {
+    bool backward = is_backward(variant.pass);
     int64_t src_plane = plane * pool->src_height * pool->src_width;
     int64_t dst_plane = plane * pool->dst_height * pool->dst_width;
     Strip strip = {.in = pool->in + (backward ? dst_plane : src_plane),
                    .out = pool->out + (backward ? src_plane : dst_plane),
                    .first_step = band * pool->band_steps,
                    .stop_step = min((band + 1) * pool->band_steps, pool->steps)};
-    if (pool->winners)
-        strip.winners = pool->winners + plane * pool->dst_height * winners_pitch(pool);
-    int64_t src_ahead = min(strip.stop_step * form.stride, pool->src_height) * pool->src_width;
+    if (pool->argmax)
+        strip.argmax = pool->argmax + plane * pool->dst_height * argmax_pitch(pool);
+    int64_t src_ahead = min(strip.stop_step * variant.stride, pool->src_height) * pool->src_width;
     int64_t dst_ahead = min(strip.stop_step, pool->dst_height) * pool->dst_width;
     int64_t width = backward ? pool->src_width : pool->dst_width;
-    int64_t strip_width = backward ? form.stride * LANES : LANES;
+    int64_t strip_width = backward ? variant.stride * LANES : LANES;
     for (int64_t column = 0; column < width; column += strip_width) {
         strip.column = max(0, min(column, width - strip_width));
         strip.in_ahead = backward ? dst_ahead : src_ahead;
         strip.out_ahead = backward ? src_ahead : dst_ahead;
-        Form edge = form;
+        Variant edge = variant;
         edge.at_edge = true;
-        if (reaches_edge(form, pool, strip.column))
+        if (reaches_edge(variant, pool, strip.column))
             backward ? backward_strip(edge, pool, &strip) : forward_strip(edge, pool, &strip);
         else
-            backward ? backward_strip(form, pool, &strip) : forward_strip(form, pool, &strip);
+            backward ? backward_strip(variant, pool, &strip) : forward_strip(variant, pool, &strip);
         int64_t floats = (strip.stop_step - strip.first_step) * LANES;
-        src_ahead += floats * form.stride * form.stride;
+        src_ahead += floats * variant.stride * variant.stride;
         dst_ahead += floats;
     }
 }
@@ -306,11 +312,11 @@ INLINE void pool_bands(PoolPass pass, const StripPool *pool, int64_t task) {
     int64_t plane = first / bands, band = first % bands;
     for (int64_t i = 0; i < pool->task_bands && plane < pool->planes; i++) {
         if (pool->kernel == 2)
-            pool_band((Form){pass, 2, 2, false}, pool, plane, band);
+            pool_band((Variant){pass, 2, 2, false}, pool, plane, band);
         else if (pool->stride == 2)
-            pool_band((Form){pass, 3, 2, false}, pool, plane, band);
+            pool_band((Variant){pass, 3, 2, false}, pool, plane, band);
         else
-            pool_band((Form){pass, 3, 1, false}, pool, plane, band);
+            pool_band((Variant){pass, 3, 1, false}, pool, plane, band);
         if (++band == bands) {
             band = 0;
             plane++;

@@ -19,19 +19,19 @@ typedef struct {
     Rows h, c, new_h, new_c;
     Rows inner; /* a GRU's r * h, or with linear before reset h * U + b */
     Rows peephole[3], reset_bias, attention;
-    Rows above, dh, dc; /* the gradients from the layer above, and from the next step */
+    Rows diff_output, dh, dc; /* the gradients from the layer above, and from the next step */
     Rows delta[4], iter_delta[3], total_dh;
     Rows peephole_terms[3], attention_terms;
     float relu_slope;
     /* Unless the scale is 0, states are rounded to those that int8 values stand for. */
-    float state_scale, state_shift, state_least, state_most;
+    float state_scale, state_shift, state_min, state_max;
 } Cell;
 
 /* A product with what earlier phases wrote, then element-wise work on the same columns. */
 typedef struct {
     Matmul product;
     int64_t a_time_step, c_time_step;
-    int lags;     /* a is the step before's, and the first step has no product */
+    int lag;      /* a is the step before's, and the first step has no product */
     int function; /* from rnn_find, or -1 */
     Cell cell;
 } Phase;

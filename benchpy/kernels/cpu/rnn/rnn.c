@@ -11,10 +11,10 @@ typedef struct {
     Matmul product;
     int64_t step;
     bool multiplies, is_reversed;
-} Step;
+} TimeStep;
 
 static void run_task(const void *job, int64_t task, int thread) {
-    const Step *step = job;
+    const TimeStep *step = job;
     Block block = block_at(&step->product, task);
     if (step->multiplies)
         multiply_block(&step->product, block, step->is_reversed ? -1 : 1, thread);
@@ -26,8 +26,8 @@ void rnn_run(const Recurrence *recurrence) {
     for (int64_t t = 0; t < recurrence->steps; t++) {
         for (int i = 0; i < recurrence->phase_count; i++) {
             const Phase *phase = &recurrence->phases[i];
-            Step step = {phase, phase->product, t, t >= phase->lags, t % 2};
-            step.product.a += max(0, t - phase->lags) * phase->a_time_step;
+            TimeStep step = {phase, phase->product, t, t >= phase->lag, t % 2};
+            step.product.a += max(0, t - phase->lag) * phase->a_time_step;
             step.product.c += t * phase->c_time_step;
             (step.is_reversed ? parallel_for_reversed : parallel_for)(
                 step.product.threads, block_count(&step.product), run_task, &step);

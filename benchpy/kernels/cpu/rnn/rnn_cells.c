@@ -6,43 +6,45 @@
 typedef struct {
     int64_t step, row, column;
     int lanes;
-} Place;
+} Position;
 
-INLINE float *row_at(Rows rows, Place at) {
+INLINE float *row_at(Rows rows, Position at) {
     return rows.data + at.step * rows.time_step + at.row * rows.row_step;
 }
 
-INLINE Vec get(Rows rows, Place at) {
-    return rows.data ? load_some(row_at(rows, at) + at.column, at.lanes) : splat(0);
+INLINE Vec get(Rows rows, Position at) {
+    return rows.data ? load_partial(row_at(rows, at) + at.column, at.lanes) : splat(0);
 }
 
-INLINE void put(Rows rows, Place at, Vec value) {
+INLINE void put(Rows rows, Position at, Vec value) {
     if (rows.data)
-        store_some(row_at(rows, at) + at.column, value, at.lanes);
+        store_partial(row_at(rows, at) + at.column, value, at.lanes);
 }
 
 /* A state, or what else a matrix product is about to take. */
-INLINE void put_state(const Cell *cell, Rows rows, Place at, Vec value) {
+INLINE void put_state(const Cell *cell, Rows rows, Position at, Vec value) {
     if (cell->state_scale) {
-        Vec level = clamp(value * cell->state_scale + cell->state_shift, cell->state_least,
-                          cell->state_most);
-        value = (nearest(level) - cell->state_shift) / cell->state_scale;
+        Vec quantized =
+            clamp(value * cell->state_scale + cell->state_shift, cell->state_min, cell->state_max);
+        value = (round_nearest(quantized) - cell->state_shift) / cell->state_scale;
     }
     put(rows, at, value);
 }
 
-INLINE Vec gate_input(const Cell *cell, int gate, Place at) {
+INLINE Vec gate_input(const Cell *cell, int gate, Position at) {
     return get(cell->input[gate], at) + get(cell->product[gate], at);
 }
 
 /* What attention leaves of a GRU's update gate. */
-INLINE float unattended(const Cell *cell, Place at) {
+INLINE float attention_factor(const Cell *cell, Position at) {
     return cell->attention.data ? 1 - *row_at(cell->attention, at) : 1;
 }
 
-INLINE Vec total_dh(const Cell *cell, Place at) { return get(cell->above, at) + get(cell->dh, at); }
+INLINE Vec total_dh(const Cell *cell, Position at) {
+    return get(cell->diff_output, at) + get(cell->dh, at);
+}
 
-#define CELL(name) INLINE void name(const Cell *cell, Place at)
+#define CELL(name) INLINE void name(const Cell *cell, Position at)
 
 /* ---- Vanilla ---- */
 
@@ -87,10 +89,10 @@ CELL(lstm_forward) {
 CELL(lstm_backward) {
     Vec i = get(cell->gate[0], at), f = get(cell->gate[1], at), g = get(cell->gate[2], at);
     Vec o = get(cell->gate[3], at), c = get(cell->c, at), new_c = get(cell->new_c, at);
-    Vec dh = total_dh(cell, at), squashed = hyperbolic_tangent(new_c);
-    Vec delta_o = dh * squashed * o * (1 - o);
-    Vec e = get(cell->dc, at) + dh * o * (1 - squashed * squashed) +
-            delta_o * get(cell->peephole[2], at);
+    Vec dh = total_dh(cell, at), tanh_c = hyperbolic_tangent(new_c);
+    Vec delta_o = dh * tanh_c * o * (1 - o);
+    Vec e =
+        get(cell->dc, at) + dh * o * (1 - tanh_c * tanh_c) + delta_o * get(cell->peephole[2], at);
     Vec delta_i = e * g * i * (1 - i), delta_f = e * c * f * (1 - f);
     put(cell->delta[0], at, delta_i);
     put(cell->delta[1], at, delta_f);
@@ -108,8 +110,8 @@ CELL(projection_backward) { put(cell->total_dh, at, total_dh(cell, at)); }
 
 /* ---- GRU. Unless it is linear before reset, the candidate needs a phase of its own. ---- */
 
-INLINE void mix(const Cell *cell, Place at, Vec update, Vec candidate) {
-    Vec kept = unattended(cell, at) * update;
+INLINE void gru_output(const Cell *cell, Position at, Vec update, Vec candidate) {
+    Vec kept = attention_factor(cell, at) * update;
     put(cell->gate[2], at, candidate);
     put_state(cell, cell->new_h, at, kept * get(cell->h, at) + (1 - kept) * candidate);
 }
@@ -122,7 +124,7 @@ CELL(gru_gates_forward) {
 }
 
 CELL(gru_candidate_forward) {
-    mix(cell, at, get(cell->gate[0], at), hyperbolic_tangent(gate_input(cell, 2, at)));
+    gru_output(cell, at, get(cell->gate[0], at), hyperbolic_tangent(gate_input(cell, 2, at)));
 }
 
 CELL(lbr_forward) {
@@ -132,12 +134,13 @@ CELL(lbr_forward) {
     put(cell->gate[0], at, u);
     put(cell->gate[1], at, r);
     put(cell->inner, at, inner);
-    mix(cell, at, u, candidate);
+    gru_output(cell, at, u, candidate);
 }
 
 /* Leaves in dh the part of the previous state's gradient that passes through no matrix. */
 CELL(gru_candidate_backward) {
-    Vec u = get(cell->gate[0], at), n = get(cell->gate[2], at), kept = unattended(cell, at) * u;
+    Vec u = get(cell->gate[0], at), n = get(cell->gate[2], at),
+        kept = attention_factor(cell, at) * u;
     Vec dh = total_dh(cell, at), delta_kept = dh * (get(cell->h, at) - n);
     put(cell->delta[0], at, delta_kept * kept * (1 - u));
     put(cell->delta[2], at, dh * (1 - kept) * (1 - n * n));
@@ -161,16 +164,16 @@ CELL(lbr_backward) {
     put(cell->iter_delta[2], at, delta_inner);
 }
 
-typedef void Function(const Cell *cell, Place at);
+typedef void Function(const Cell *cell, Position at);
 
 INLINE void apply(Function *function, const Cell *restrict cell, int64_t step, Block block) {
     int64_t stop = block.first_column + block.columns;
     for (int64_t row = block.first_row; row < block.first_row + block.rows; row++) {
         int64_t column = block.first_column;
         for (; column + LANES <= stop; column += LANES)
-            function(cell, (Place){step, row, column, LANES});
+            function(cell, (Position){step, row, column, LANES});
         if (column < stop)
-            function(cell, (Place){step, row, column, (int)(stop - column)});
+            function(cell, (Position){step, row, column, (int)(stop - column)});
     }
 }
 
