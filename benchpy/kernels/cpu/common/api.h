@@ -8,17 +8,19 @@
 
 #include <stdint.h>
 
+/* One loop of a nest: its trip count, and how far an iteration moves the input and the output. */
 typedef struct {
     int64_t count, in_step, out_step;
 } Loop;
 
 typedef enum { TYPE_F32, TYPE_BF16, TYPE_F16, TYPE_S32, TYPE_S16, TYPE_S8, TYPE_U8 } Type;
 
-/* ---- The epilogue: from sums to dst ---- */
+/* ---- The epilogue: scales, bias, post-ops and the conversion from sums to dst ---- */
 
 typedef enum { ONE_VALUE, PER_CHANNEL, PER_ELEMENT } Granularity;
 
-/* With a value for each element, it has the layout of dst. `data` is NULL if it is absent. */
+/* An input of the epilogue. A PER_ELEMENT operand has the layout of dst. `data` is NULL if the
+ * operand is absent. */
 typedef struct {
     const void *data;
     Type type;
@@ -43,7 +45,7 @@ typedef enum {
     POST_OP_GE
 } PostOpKind;
 
-/* A post-op. A sum adds alpha * (operand - beta). */
+/* A post-op. POST_OP_SUM adds alpha * (operand - beta). */
 typedef struct {
     PostOpKind kind;
     int function; /* from eltwise_find */
@@ -51,27 +53,29 @@ typedef struct {
     Operand operand;
 } PostOp;
 
+/* Per-channel f32 tables that `prepare_epilogue` fills. The dst factor is 1 / dst_scales. */
 enum { TABLE_SCALE, TABLE_BIAS, TABLE_DST_FACTOR, TABLE_DST_ZERO_POINT, EPILOGUE_TABLES };
 
 /* dst = post_ops(sums * src_scales * wei_scales + bias) / dst_scales + dst_zero_points */
 typedef struct {
-    void *dst; /* NULL if the kernel's own output is the result */
+    void *dst; /* NULL if there is no epilogue, and the kernel's f32 output is the result */
     Type type;
     int has_integer_sums; /* the sums are s32 */
-    int has_arithmetic;   /* there is more to do than to convert them */
+    int has_arithmetic;   /* 0 if the sums are only converted to `type` */
     int rounds_down;
     int64_t channels;
     Operand src_scales, wei_scales, bias, dst_scales, dst_zero_points;
-    float *tables; /* [EPILOGUE_TABLES][table_size], with a vector to spare in each */
+    float *tables; /* [EPILOGUE_TABLES][table_size]; each has one vector of padding */
     int64_t table_size;
-    /* The post-ops: a sum and a relu, or else any steps. */
+    /* A sum followed by a relu has a fast path, which these fields describe. Any other chain is
+     * listed in `post_ops` instead. */
     int adds_dst, has_relu;
     float sum_scale, sum_zero_point;
     int post_op_count;
     const PostOp *post_ops;
 } Epilogue;
 
-/* An epilogue by itself, over a flat buffer in which its channels repeat. */
+/* An epilogue as a separate pass over a flat buffer of sums, with layout [row][channel]. */
 typedef struct {
     int threads;
     int64_t count;
@@ -79,15 +83,16 @@ typedef struct {
     Epilogue epilogue;
 } EpiloguePass;
 
-void epilogue_run(const EpiloguePass *finishing);
+void epilogue_run(const EpiloguePass *job);
 
-/* ---- Sliding windows, over tensors seen as [image][depth][height][width][channel] ---- */
+/* ---- Sliding windows, over tensors with layout [image][depth][height][width][channel] ---- */
 
-/* Outputs along one axis for which the same taps fall inside the input. */
+/* A tap is one position of the filter or pooling window. It is valid if it falls inside the input,
+ * and not on padding. A span is a run of outputs along one axis that have the same valid taps. */
 typedef struct {
     int64_t out, outputs; /* the first output, and how many */
-    int64_t tap, taps;    /* the first of those taps, and how many */
-    int64_t in;           /* the input under the first tap of the first output */
+    int64_t tap, taps;    /* the first valid tap, and how many */
+    int64_t in;           /* the input that the first output reads with its first valid tap */
 } Span;
 
 /* "In" and "out" are what a kernel reads and writes: a backward pass swaps src and dst. */
@@ -101,22 +106,24 @@ typedef struct {
 
 typedef struct {
     int64_t images;
-    int64_t planes; /* of an image, if its channels are in blocks; the window walks the first */
+    int64_t planes; /* channel blocks per image, or 1; region offsets refer to the first block */
     Axis axes[3];
-    /* The outputs are cut into boxes of this many images, slices, rows and columns. */
+    /* The outputs are split into boxes, the unit of work. This is the size of a box in images,
+     * depth slices, rows and columns. */
     int64_t box[4];
 } Window;
 
-/* ---- Sums that several tasks share ---- */
+/* ---- Reductions across tasks ---- */
 
-/* The gradients of the weights and of the bias, which is NULL if there is none. Each part of the
- * pixels has sums of its own. All but the first's are in `partials`: weights, then bias. */
+/* The gradients of the weights and of the bias; `bias` is NULL if there is none. The pixels are
+ * split into `parts`, and each part is summed separately. Part 0 sums into `weights` and `bias`.
+ * The others sum into `partials`, `part_step` apart: first the weights, then the bias. */
 typedef struct {
     int64_t parts, part_step, weights_size, bias_size;
     float *weights, *bias, *partials;
 } Totals;
 
-/* Of a plain matrix. The sums are the totals' weights. */
+/* The column sums of a row-major matrix. They are written to `totals.weights`. */
 typedef struct {
     int threads;
     int64_t rows;
@@ -126,8 +133,8 @@ typedef struct {
 
 void column_sums_run(const ColumnSums *sums);
 
-/* ---- The machine's limits ---- */
+/* ---- Peak arithmetic and memory throughput ---- */
 
-/* Returns the operations done. */
+/* Returns the number of floating-point operations done. */
 double peak_multiply_add(int threads, int64_t iterations);
 void peak_copy(int threads, const float *in, float *out, int64_t count);

@@ -1,4 +1,6 @@
-/* The sum of a matrix's rows: a bias's gradient, or a reorder's compensation. */
+/* The column sums of a row-major f32 matrix: a bias gradient, or a reorder's compensation.
+ *
+ * Each task sums one range of rows, and the partial sums are added in a fixed order. */
 #include "api.h"
 #include "parallel.h"
 #include "partials.h"

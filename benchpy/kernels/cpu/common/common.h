@@ -1,4 +1,4 @@
-/* What every kernel file starts from. */
+/* Small helpers that every kernel file uses. */
 #pragma once
 
 #include <stdbool.h>
@@ -6,13 +6,16 @@
 #include <stdint.h>
 
 #ifdef QUICK_BUILD
-/* For tests: instances share one slow copy of their code, which compiles many times faster. */
+/* For tests: without forced inlining, all variants of a kernel share one slow copy of the code,
+ * which compiles many times faster. */
 #define INLINE static inline
 #define UNROLLED
 #else
-/* A function whose constant arguments must fold into its caller. */
+/* Forces inlining, so that constant arguments specialize the function. Most kernels are written
+ * once, as an inline function with a `Variant` argument of compile-time constants. Macros then
+ * define one instance of it for each variant. */
 #define INLINE static inline __attribute__((always_inline))
-/* Before a short loop with a constant bound, so that its arrays live in registers. */
+/* Unrolls a short loop with a constant bound, so that the arrays it indexes stay in registers. */
 #define UNROLLED _Pragma("GCC unroll 32")
 #endif
 
@@ -20,17 +23,18 @@ INLINE int64_t min(int64_t a, int64_t b) { return a < b ? a : b; }
 INLINE int64_t max(int64_t a, int64_t b) { return a > b ? a : b; }
 INLINE int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
-/* Where the part-th of `parts` near-equal parts of `count` starts. */
+/* Splits `count` items into `parts` near-equal parts, and returns the first item of `part`. */
 INLINE int64_t part_start(int64_t count, int64_t parts, int64_t part) {
     return count / parts * part + min(part, count % parts);
 }
 
-/* The index-th of the runs of `size` that `count` is cut into. */
+/* Splits `count` items into chunks of `size`, and returns the length of chunk `index`. */
 INLINE int64_t chunk_length(int64_t count, int64_t size, int64_t index) {
     return min(size, count - index * size);
 }
 
-/* Keeps the compiler from giving each row a pointer of its own, more than it has registers for. */
+/* Hides a pointer's value from the optimizer. Otherwise it would keep a separate pointer for each
+ * row of an unrolled loop, and run out of registers. */
 INLINE float *opaque(const float *pointer) {
     __asm__("" : "+r"(pointer));
     return (float *)pointer;
@@ -44,7 +48,8 @@ INLINE int64_t opaque_index(int64_t index) {
 #define CACHE_LINE_FLOATS 16
 #define CACHE_LINE_BYTES 64
 
-/* The address may lie outside any buffer, so it is not formed as a pointer. */
+/* Prefetches `base + ahead`. That address may be outside any buffer, where pointer arithmetic is
+ * undefined, so it is computed as an integer. */
 INLINE void prefetch_bytes(const void *base, int64_t ahead) {
     __builtin_prefetch((const void *)((uintptr_t)base + (uintptr_t)ahead));
 }
@@ -53,7 +58,7 @@ INLINE void prefetch(const float *base, int64_t ahead) {
     prefetch_bytes(base, (int64_t)((uintptr_t)ahead * sizeof(float)));
 }
 
-/* Only as far as L2. */
+/* Prefetches into L2, but not into L1. */
 INLINE void prefetch_l2(const float *base, int64_t ahead) {
     __builtin_prefetch((const void *)((uintptr_t)base + (uintptr_t)ahead * sizeof(float)), 0, 2);
 }

@@ -1,5 +1,5 @@
-/* A vector of floats to and from memory of any type. Stores round to the nearest, ties to even.
- * Integers saturate, and NaN becomes their lowest value. */
+/* Loads a vector of floats from memory of any data type, and stores it back. Stores round to
+ * nearest, ties to even. Integer stores saturate, and turn NaN into the type's lowest value. */
 #pragma once
 
 #include "api.h"
@@ -43,7 +43,7 @@ INLINE Vec load_f16(const void *from) {
 #elif defined(USE_AVX2)
     return _mm256_cvtph_ps(_mm_loadu_si128(from));
 #else
-    /* The product moves the exponent, and normalizes a denormal. */
+    /* Multiplying by 2^112 corrects the exponent's bias, and normalizes a denormal. */
     Bits half = load_halves(from);
     Vec magnitude = (Vec)((half & 0x7FFF) << 13) * 0x1p112f;
     magnitude = if_greater(magnitude, splat(65504), (Vec)((Bits)magnitude | 0x7F800000), magnitude);
@@ -130,7 +130,7 @@ INLINE void store_whole_as(Type type, void *to, Vec value) {
     }
 }
 
-/* Two vectors of integers as s8 or u8. */
+/* Stores two vectors of s32 as s8 or u8, with saturation. */
 INLINE void store_saturated(Type type, void *to, Ints first, Ints second) {
 #if defined(USE_AVX512)
     __m512i words = _mm512_packs_epi32((__m512i)first, (__m512i)second);
@@ -152,7 +152,8 @@ INLINE void store_saturated(Type type, void *to, Ints first, Ints second) {
 
 INLINE void store_two_as(Type type, void *to, Vec first, Vec second) {
 #if defined(USE_AVX512) || defined(USE_AVX2)
-    if (type_bytes(type) == 1) { /* Whatever is out of range converts to the lowest integer. */
+    /* The conversion turns an overflow into INT32_MIN, so large values are clamped first. */
+    if (type_bytes(type) == 1) {
         store_saturated(type, to, nearest_integer(at_most(first, 256)),
                         nearest_integer(at_most(second, 256)));
         return;
@@ -162,7 +163,8 @@ INLINE void store_two_as(Type type, void *to, Vec first, Vec second) {
     store_whole_as(type, (char *)to + LANES * type_bytes(type), second);
 }
 
-/* The largest value of a type that is not above this one, so that a store changes nothing. */
+/* Rounds toward minus infinity to the precision of `type`, so that the store that follows has
+ * nothing to round. */
 INLINE Vec rounded_down(Type type, Vec value) {
     if (type == TYPE_F32)
         return value;
@@ -179,7 +181,7 @@ INLINE Vec rounded_down(Type type, Vec value) {
     return if_greater(near, value, near - step, near);
 }
 
-/* At most one vector's bytes. */
+/* Copies `count` bytes, which must be from 1 to the size of a vector. */
 INLINE void copy_bytes(void *to, const void *from, int count) {
 #if defined(USE_AVX512)
     __mmask64 mask = ~0ull >> (64 - count);
@@ -189,7 +191,7 @@ INLINE void copy_bytes(void *to, const void *from, int count) {
 #endif
 }
 
-/* The first `lanes` lanes. No other memory is touched. */
+/* Loads the first `lanes` elements, and touches no other memory. */
 INLINE Vec load_as(Type type, const void *from, int lanes) {
     if (lanes == LANES)
         return load_whole_as(type, from);

@@ -1,5 +1,8 @@
-/* The usual chain, a sum and then a relu, takes one pass through registers. Other post-ops take
- * a pass each over a block in L1, so that they are interpreted once per block, not per vector. */
+/* The epilogue, on blocks of sums with layout [row][channel].
+ *
+ * The common chain, a sum and then a relu, runs in a single pass through registers. Any other chain
+ * takes one pass per post-op over a block in L1, so that each post-op is dispatched once per block
+ * and not once per vector. */
 #include "epilogue.h"
 
 #include "convert.h"
@@ -10,7 +13,7 @@
 #define BLOCK_COLUMNS 64
 #define TASK_FLOATS (1 << 14)
 
-/* The lanes for the channels from `channel` on, of the element at `offset`. */
+/* Loads an operand for the vector that starts at `offset` in dst, and at channel `channel`. */
 INLINE Vec operand_at(Operand operand, int64_t offset, int64_t channel, int lanes) {
     int64_t index = operand.granularity == PER_ELEMENT ? offset : channel;
     if (operand.granularity == ONE_VALUE)
@@ -39,13 +42,13 @@ void prepare_epilogue(const Epilogue *epilogue) {
     }
 }
 
-/* The compile-time shape of one instance of the single pass. */
+/* The compile-time parameters of the single pass. */
 typedef struct {
     Type type;
     bool has_arithmetic;
 } Variant;
 
-/* What that pass needs of an Epilogue, where no store can alias it. */
+/* A local copy of the Epilogue's fields. No store can alias it, so it stays in registers. */
 typedef struct {
     bool has_integer_sums, scales_sums, adds_dst, scales_dst;
     float sum_scale, sum_zero_point, floor;
@@ -97,7 +100,8 @@ INLINE const float *sums_of(const SumBlock *results, int row) {
 }
 
 INLINE void apply_in_one_pass(Variant variant, const Epilogue *epilogue, const SumBlock *given) {
-    /* Field by field: wider loads would wait for the caller's stores to reach the cache. */
+    /* Copied field by field: the caller has just stored these, and wider loads would defeat store
+     * forwarding. */
     const SumBlock results = {
         given->sums,    opaque_index(given->pitch),   given->offsets, given->rows,
         given->channel, opaque_index(given->columns), given->ahead};
@@ -183,7 +187,7 @@ INLINE Vec apply_binary(PostOpKind kind, Vec value, Vec operand, float scale, fl
     }
 }
 
-/* `block` has a row of `width` floats for each of the results' rows. */
+/* Applies one post-op in place. `block` has `results->rows` rows of `width` floats. */
 static void apply_post_op(const PostOp post_op, const SumBlock *results, float *block,
                           int64_t width) {
     if (post_op.kind == POST_OP_ELTWISE) {

@@ -1,23 +1,26 @@
-/* What becomes of sums on their way to dst: scales, bias, post-ops and the store as dst's type. */
+/* The epilogue turns a kernel's sums into dst. It applies the scales, the bias and the post-ops,
+ * and converts to dst's type. */
 #pragma once
 
 #include "api.h"
 #include "common.h"
 
-/* Some channels of some pixels, still in the cache. */
+/* A block of sums that is still in cache: a row for each pixel, a column for each channel. */
 typedef struct {
     const float *sums;
-    int64_t pitch;          /* between rows of sums; 0 if each lies at its place in dst */
-    const int64_t *offsets; /* of each row in dst */
+    int64_t pitch;          /* between rows of `sums`; 0 if `offsets` also locates them */
+    const int64_t *offsets; /* where each row starts in dst */
     int rows;
+    /* The first channel, and how many. */
     int64_t channel, columns;
-    int64_t ahead; /* how far on in dst to prefetch, or 0 */
+    int64_t ahead; /* the prefetch distance in dst, or 0 for no prefetching */
 } SumBlock;
 
-/* Once in each call of a kernel, before `apply_epilogue`. */
+/* Fills the per-channel tables. A kernel calls it once per run, before any `apply_epilogue`. */
 void prepare_epilogue(const Epilogue *epilogue);
 void apply_epilogue(const Epilogue *epilogue, const SumBlock *results);
 
-/* For rows that lie `pitch` apart both in `sums` and, from `offset` on, in dst. */
+/* The same for rows that are `pitch` apart both in `sums` and in dst, where they start at
+ * `offset`. */
 void apply_epilogue_strided(const Epilogue *epilogue, const float *sums, int64_t offset,
                             int64_t rows, int64_t pitch, int64_t channel, int64_t columns);

@@ -1,18 +1,20 @@
-/* Products of narrow integers. Each 32-bit lane is a cell of two words or four bytes, whose
- * products all go into that lane's sum. Cells travel as floats, and no float operation sees them.
+/* Multiply-adds of 8-bit and 16-bit integers. Each 32-bit lane holds a dword of two words or four
+ * bytes, and all their products are added to that lane's s32 sum. Dwords are typed as floats so
+ * that they share the f32 kernels' code, but no floating-point operation touches them.
  *
- * The dot products are written in assembly, so that a build needs no flag that other CPUs lack. */
+ * The dot products are inline assembly, so the build needs no VNNI or dotprod compiler flag, and
+ * still runs on CPUs that lack those instructions. */
 #pragma once
 
 #include "simd.h"
 
 INLINE Vec splat_dword(const float *from) {
-    int32_t cell;
-    memcpy(&cell, from, sizeof cell);
-    return (Vec)splat_int(cell);
+    int32_t dword;
+    memcpy(&dword, from, sizeof dword);
+    return (Vec)splat_int(dword);
 }
 
-/* Half a vector of unsigned bytes, as words. */
+/* Loads half a vector of unsigned bytes, and widens them to words. */
 INLINE Vec load_widened(const float *from) {
 #if defined(USE_AVX512)
     return (Vec)_mm512_cvtepu8_epi16(_mm256_loadu_si256((const __m256i *)from));
@@ -45,9 +47,10 @@ static const Ints WORDS_OF_ONE = {0x10001, 0x10001, 0x10001, 0x10001,
                                   0x10001, 0x10001, 0x10001, 0x10001};
 #endif
 
-/* Only a CPU for which `has_products` is true may get to the two below. */
+/* The next two functions may run only if `has_products` is true for their kind. */
 
-/* a is unsigned. Two products meet in 16 bits, which saturate unless b's pairs are small. */
+/* a is u8 and b is s8. Each pair of products is added in 16 bits, which saturates unless b is
+ * small. */
 INLINE Vec add_byte_pairs(Vec sum, Vec a, Vec b) {
 #if defined(USE_AVX512) || defined(USE_AVX2)
     Vec products;
@@ -55,7 +58,7 @@ INLINE Vec add_byte_pairs(Vec sum, Vec a, Vec b) {
                      : "+v"(sum), "=&v"(products)
 #if defined(USE_AVX512)
                      : "v"(a), "v"(b), "v"(splat_int(0x10001)));
-#else /* No register is left for the ones. */
+#else /* AVX2 has no register left for the constant. */
                      : "v"(a), "v"(b), "m"(WORDS_OF_ONE));
 #endif
 #endif

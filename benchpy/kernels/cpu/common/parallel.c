@@ -1,3 +1,4 @@
+/* Parallel loops on OpenMP, with work stealing. Without OpenMP they run on one thread. */
 #include "parallel.h"
 
 #ifdef _OPENMP
@@ -9,8 +10,9 @@ typedef struct {
     int64_t first, stop;
 } Share;
 
-/* A thread starts on its own run of neighbouring tasks, which suits its caches and prefetchers,
- * and then helps the others, which evens out a core that something else has slowed down. */
+/* Each thread starts with its own range of consecutive tasks, which suits its caches and
+ * prefetchers. Then it steals from the other ranges, so a slowed core does not delay the whole
+ * loop. */
 static void run_threaded(int threads, int64_t tasks, Task *run, const void *job, bool reversed) {
     Share shares[threads];
     for (int i = 0; i < threads; i++) {

@@ -1,3 +1,4 @@
+/* Adds up the partial sums. Each task takes a range of the weights through all parts. */
 #include "partials.h"
 
 #include "parallel.h"

@@ -1,4 +1,4 @@
-/* Gradients that several tasks sum in parts, each over its own pixels. */
+/* Partial sums of the weight and bias gradients, one for each part of the pixels. See `Totals`. */
 #pragma once
 
 #include "api.h"
@@ -12,5 +12,5 @@ INLINE float *part_bias(const Totals *totals, int64_t part) {
     return part ? part_weights(totals, part) + totals->weights_size : totals->bias;
 }
 
-/* Adds the other parts to the first, always in the same order. */
+/* Adds all other parts to part 0, always in the same order, so the result is reproducible. */
 void add_parts(int threads, const Totals *totals);

@@ -3,7 +3,7 @@
 #include "parallel.h"
 #include "simd.h"
 
-/* More independent sums than latency times units, on any CPU. */
+/* Enough independent sums to keep the multiply-add units of any CPU busy, despite their latency. */
 #define CHAINS (REGISTERS * 3 / 4)
 #define COPY_CHUNK 16384
 

@@ -1,7 +1,8 @@
-/* A vector of LANES floats. The build sets LANES and REGISTERS.
+/* The vector type, of LANES floats, and its basic operations. The build defines LANES and
+ * REGISTERS, the number of vector registers.
  *
- * Every operation has a portable form, so any width builds for any CPU; intrinsics stand in only
- * where compilers do badly with that form. */
+ * Every operation has a portable form, so any width builds for any CPU. Intrinsics are used only
+ * where compilers make poor code from that form. */
 #pragma once
 
 #include <string.h>
@@ -21,7 +22,7 @@ typedef int32_t Ints __attribute__((vector_size(4 * LANES)));
 typedef uint32_t Bits __attribute__((vector_size(4 * LANES)));
 typedef uint8_t Bytes __attribute__((vector_size(LANES)));
 typedef double Doubles __attribute__((vector_size(4 * LANES), aligned(8), may_alias));
-/* Only for memory access: accumulators of such a type would not stay in registers. */
+/* Use this only for loads and stores: accumulators of this type would not stay in registers. */
 typedef float UnalignedVec __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
 
 INLINE Vec splat(float value) { return value - (Vec){0}; }
@@ -31,8 +32,8 @@ INLINE void store(float *to, Vec value) { *(UnalignedVec *)to = value; }
 
 INLINE bool is_aligned(const float *pointer) { return (uintptr_t)pointer % sizeof(Vec) == 0; }
 
-/* A store that neither reads its line first nor takes room in the cache, for outputs too large to
- * stay there. `to` must be aligned, and `end_streaming` must follow before another thread reads. */
+/* A non-temporal store, for outputs too large to stay in cache. A field named `streams` turns these
+ * on. `to` must be aligned, and `end_streaming` must follow before another thread reads. */
 INLINE void stream(float *to, Vec value) {
 #if defined(USE_AVX512)
     _mm512_stream_ps(to, value);
@@ -75,7 +76,7 @@ INLINE void add_to_doubles(double *sums, Vec terms) {
 #endif
 }
 
-/* Keeps the compiler from loading a value anew for each use. */
+/* Pins a value in a register, so that the compiler does not reload it for each use. */
 INLINE Vec in_register(Vec value) {
 #if defined(USE_AVX512) || defined(USE_AVX2)
     __asm__("" : "+v"(value));
@@ -83,8 +84,8 @@ INLINE Vec in_register(Vec value) {
     return value;
 }
 
-/* sum + a * b, in the sum's own register and in the order written. With nearly all registers
- * taken by sums, GCC otherwise copies and spills them. */
+/* Returns sum + a * b. The assembly keeps the sum in its register and the instructions in source
+ * order. Without it, GCC copies and spills sums when they take nearly all registers. */
 INLINE Vec accumulate(Vec sum, Vec a, Vec b) {
 #if defined(USE_AVX512) || defined(USE_AVX2)
     __asm__ volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
@@ -104,7 +105,8 @@ INLINE Ints lane_numbers(void) {
 #endif
 }
 
-/* Picks lanes by number, counting those of `b` from LANES. Fast if `lanes` is a constant. */
+/* Selects lanes by index: those of `a` from 0, those of `b` from LANES. It is fast if `lanes` is a
+ * constant. */
 INLINE Vec shuffle(Vec a, Vec b, Ints lanes) {
 #if defined(__clang__)
     Vec picked;
@@ -118,7 +120,7 @@ INLINE Vec shuffle(Vec a, Vec b, Ints lanes) {
 #endif
 }
 
-/* Picks lanes by numbers that need not be constant. */
+/* Selects lanes of one vector by indices that need not be constant. */
 INLINE Vec permute(Vec value, Ints lanes) {
 #if defined(USE_AVX512)
     return _mm512_permutexvar_ps((__m512i)lanes, value);
@@ -131,7 +133,7 @@ INLINE Vec permute(Vec value, Ints lanes) {
 
 INLINE Ints blend(Ints mask, Ints yes, Ints no) { return (mask & yes) | (~mask & no); }
 
-/* The first `count` lanes, and zeros after them. No other memory is touched. */
+/* Loads the first `count` lanes and zeroes the rest. It touches no other memory. */
 INLINE Vec load_partial(const float *from, int count) {
     if (__builtin_constant_p(count) && count == LANES)
         return load(from);
@@ -149,7 +151,7 @@ INLINE Vec load_partial(const float *from, int count) {
 #endif
 }
 
-/* base[first + lane] in the lanes of the mask, and `other` in the rest, which touch no memory. */
+/* Loads base[first + lane] where the mask is set. The rest get `other`, and touch no memory. */
 INLINE Vec load_masked(const float *base, int64_t first, Ints mask, float other) {
 #if defined(USE_AVX512)
     return _mm512_mask_loadu_ps(splat(other), _mm512_movepi32_mask((__m512i)mask), base + first);
@@ -245,7 +247,7 @@ INLINE Vec vec_min(Vec a, Vec b) {
 #endif
 }
 
-/* These three keep a NaN. */
+/* These three propagate a NaN. */
 INLINE Vec at_least(Vec value, float low) { return vec_max(splat(low), value); }
 INLINE Vec at_most(Vec value, float high) { return vec_min(splat(high), value); }
 INLINE Vec clamp(Vec value, float low, float high) { return at_most(at_least(value, low), high); }
@@ -282,7 +284,7 @@ INLINE Vec square_root(Vec value) {
 #endif
 }
 
-/* 1 / sqrt(value), good to 11 bits at least. */
+/* Approximates 1 / sqrt(value) to at least 11 bits. */
 INLINE Vec rsqrt_estimate(Vec value) {
 #if defined(USE_AVX512)
     return _mm512_rsqrt14_ps(value);
@@ -293,7 +295,8 @@ INLINE Vec rsqrt_estimate(Vec value) {
 #endif
 }
 
-/* a * b + c, with this product and no other left unrounded, if the CPU can. */
+/* Returns a * b + c. With AVX2 or AVX-512, it is certain to be this product that is fused, and so
+ * not rounded. */
 INLINE Vec fmadd(Vec a, Vec b, Vec c) {
 #if defined(USE_AVX512)
     return _mm512_fmadd_ps(a, b, c);
@@ -304,7 +307,7 @@ INLINE Vec fmadd(Vec a, Vec b, Vec c) {
 #endif
 }
 
-/* value * 2^n, for whole n from -252 to 254. */
+/* Returns value * 2^n, for integer n from -252 to 254. */
 INLINE Vec times_pow2(Vec value, Vec n) {
 #if defined(USE_AVX512)
     return _mm512_scalef_ps(value, n);
@@ -323,7 +326,7 @@ INLINE Vec add_where_equal(Vec sum, Vec term, Ints a, Ints b) {
 #endif
 }
 
-/* A mask; read as floats, its set lanes are NaN. */
+/* Returns a mask. Its set lanes are NaN as floats, so `any_nan` can test it. */
 INLINE Ints either_is_nan(Vec a, Vec b) {
 #if defined(USE_AVX512)
     return (Ints)_mm512_movm_epi32(_mm512_cmp_ps_mask(a, b, _CMP_UNORD_Q));

@@ -1,13 +1,15 @@
+/* The f32 matrix transpose. The elements of a row are contiguous, and `in` and `out` must not
+ * overlap. */
 #include "transpose.h"
 
-/* The compile-time shape of one instance. */
+/* The compile-time parameters of one instance. */
 typedef struct {
     bool in_has_offsets, out_has_offsets, whole, streams;
 } Variant;
 
-/* The hardware follows this many rows by itself. */
+/* The hardware prefetcher tracks up to this many rows. More need software prefetches. */
 #define HARDWARE_PREFETCH_ROWS 8
-/* Nor does it follow scattered stores, although on the whole they move through the output. */
+/* It also misses scattered stores, even though they advance through the output overall. */
 #define STORE_PREFETCH_FLOATS 1024
 
 INLINE void transpose_at(Variant variant, Matrix in, Matrix out, int64_t row, int64_t column,
@@ -39,7 +41,8 @@ INLINE void transpose_at(Variant variant, Matrix in, Matrix out, int64_t row, in
     }
 }
 
-/* A ragged last square overlaps the one before it, so only a side under a vector needs masks. */
+/* A partial last square is moved back to overlap the one before it. So masks are needed only if a
+ * side of the matrix is shorter than a vector. */
 INLINE void transpose_as(Variant variant, Matrix in, Matrix out, int64_t rows, int64_t columns) {
     Variant ragged = {variant.in_has_offsets, variant.out_has_offsets, false, false};
     for (int64_t c = 0; c < columns; c += LANES) {

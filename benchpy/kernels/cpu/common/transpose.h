@@ -1,4 +1,4 @@
-/* Transposition of a matrix, through squares of LANES vectors held in registers. */
+/* Transposes a matrix in squares of LANES x LANES floats, each held in registers. */
 #pragma once
 
 #include "simd.h"
@@ -20,7 +20,8 @@ INLINE void transpose_quads(Vec *rows) {
     }
 }
 
-/* Deals the 128-bit parts of each pair of vectors `distance` apart into even and odd ones. */
+/* For each pair of vectors `distance` apart, moves the even 128-bit parts of both into the first,
+ * and the odd parts into the second. */
 INLINE void deinterleave_quads(Vec rows[LANES], int distance) {
     Ints even = lane_numbers() / 4 * 8 + lane_numbers() % 4;
     UNROLLED
@@ -42,12 +43,12 @@ INLINE void transpose_square(Vec rows[LANES]) {
         deinterleave_quads(rows, 8);
 }
 
-/* Rows that lie `pitch` apart, or at `offsets` if that is negative. */
+/* A matrix whose rows are `pitch` apart. If `pitch` is negative, `offsets` locates the rows. */
 typedef struct {
     float *data;
     int64_t pitch;
     const int64_t *offsets;
 } Matrix;
 
-/* `in` has the rows and columns. If `streams`, the caller ends the streaming. */
+/* `rows` and `columns` are those of `in`. If `streams`, the caller must call `end_streaming`. */
 void transpose(Matrix in, Matrix out, int64_t rows, int64_t columns, bool streams);

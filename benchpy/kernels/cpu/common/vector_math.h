@@ -1,7 +1,7 @@
-/* Elementary functions of a vector. Each keeps a NaN and gives the limit at an infinity.
+/* Elementary functions of a vector. Each propagates NaN, and returns its limit at an infinity.
  *
- * The polynomials are minimax fits of the relative error, with coefficients rounded to f32. Beside
- * each stands its error before rounding, in units of 2^-24. */
+ * The polynomials are minimax fits of the relative error, with coefficients rounded to f32. The
+ * number in a comment beside each is its error before rounding, in units of 2^-24. */
 #pragma once
 
 #include <float.h>
@@ -14,10 +14,10 @@
 #define CHAINS (REGISTERS / 8)
 
 #define LOG2_E 1.44269504f
-/* The first part is so short that its product with an exponent is exact. */
+/* ln(2) in two parts. The high part has so few bits that its product with an exponent is exact. */
 #define LN2_HIGH 0.693359375f
 #define LN2_LOW -2.12194440e-4f
-/* Adding this leaves no bits for a fraction. */
+/* Adding and then subtracting this rounds a float to the nearest integer. */
 #define ROUNDER 0x1.8p23f
 
 #define POLYNOMIAL(x, coefficients) horner(x, coefficients, sizeof coefficients / sizeof(float))
@@ -30,12 +30,12 @@ INLINE Vec horner(Vec x, const float *highest_first, int count) {
     return sum;
 }
 
-/* A number as n * ln(2) + r, with n whole and |r| at most ln(2) / 2. */
+/* A number split as n * ln(2) + r, with integer n and |r| at most ln(2) / 2. */
 typedef struct {
     Vec n, r;
 } Reduced;
 
-/* Of a * b, without rounding that product, whose error exp would magnify. */
+/* Splits a * b without rounding the product, because exp would magnify that error. */
 INLINE Reduced reduced_product(Vec a, Vec b) {
     Vec n = (a * (b * LOG2_E) + ROUNDER) - ROUNDER;
     return (Reduced){n, fmadd(a, b, n * -LN2_HIGH) - n * LN2_LOW};
@@ -107,7 +107,8 @@ INLINE Vec logarithm(Vec x) {
                       if_equal(x, splat(0), splat(-INFINITY), splat(NAN)));
 }
 
-/* An exponent as a sum, of which the first part times a float's exponent is exact. */
+/* The exponent of a power. `whole` is its value, which is split as high + low so that `high` times
+ * a float's binary exponent is exact. */
 typedef struct {
     float whole, high, low;
     bool is_integer, is_odd;
@@ -129,7 +130,7 @@ INLINE Vec positive_power(Vec x, Exponent y) {
     return exp_reduced((Reduced){n, clamp((exponent2 - n) * (1 / LOG2_E) + rest, -1, 1)});
 }
 
-/* As C's pow, except that NaN^0 is NaN. */
+/* Like C's pow, except that NaN^0 is NaN. */
 INLINE Vec power(Vec x, Exponent y) {
     if (y.whole == 0)
         return if_equal(x, x, splat(1), x);
@@ -145,7 +146,7 @@ INLINE Vec power(Vec x, Exponent y) {
     return y.is_odd ? with_sign(result, x) : result;
 }
 
-/* The normal distribution at -|x|: the probability of the tail, and exp(-x^2 / 2). */
+/* For the standard normal distribution: the tail probability P(X < -|x|), and exp(-x^2 / 2). */
 typedef struct {
     Vec tail, gaussian;
 } Normal;
@@ -158,8 +159,8 @@ INLINE Normal normal_at(Vec x) {
     return (Normal){gaussian * (t * POLYNOMIAL(t, fit)), gaussian}; /* 2.8 */
 }
 
-/* The same tail, for x from 0 to where it is zero. It needs no division, but beyond x = 5
- * its error (0.7) is relative to 10^-6, not to the tail itself. */
+/* The same tail probability, for x from 0 to NORMAL_TAIL_END, where it is zero in f32. It needs no
+ * division, but beyond x = 5 its error (0.7) is relative to 10^-6, not to the tail itself. */
 #define NORMAL_TAIL_END 13.0f
 INLINE Vec fast_normal_tail(Vec x) {
     static const float log2_fit[] = {-7.85795635e-07f, 1.47570408e-05f, -7.16966824e-05f,
@@ -169,7 +170,7 @@ INLINE Vec fast_normal_tail(Vec x) {
     return exp_reduced((Reduced){n, (exponent2 - n) * (1 / LOG2_E)});
 }
 
-/* To the nearest whole number, ties to even. */
+/* Rounds to the nearest integer, ties to even. */
 INLINE Vec round_nearest(Vec x) {
 #if defined(USE_AVX512)
     return _mm512_roundscale_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);

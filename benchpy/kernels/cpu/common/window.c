@@ -1,3 +1,5 @@
+/* Enumerates the boxes of a window, and the regions of a box. A region is one span of each axis,
+ * clipped to the box. */
 #include "window.h"
 
 static int64_t extent(const Window *window, int dim) {
@@ -43,7 +45,7 @@ typedef struct {
     Region region;
 } Walk;
 
-/* Extends the places that the outer axes have given by each span of axis `a`. */
+/* Visits each span of axis `a`. `in`, `out` and `tap` are the flat indices over the outer axes. */
 static void walk_axis(Walk *walk, int a, int64_t in, int64_t out, int64_t tap) {
     const Axis *axis = &walk->window->axes[a];
     int64_t first = walk->box->first[a + 1], stop = first + walk->box->count[a + 1];

@@ -1,20 +1,21 @@
-/* Walking a window's outputs in regions whose pixels all use the same taps.
+/* Splits a box of outputs into regions. All pixels of a region have the same valid taps.
  *
- * Inside a region nothing is padding, so kernels test no bounds and multiply no zeros. */
+ * A region never reads padding, so kernels test no bounds and multiply no zeros. */
 #pragma once
 
 #include "api.h"
 #include "common.h"
 
-/* Ranges of images, slices, rows and columns of the output. */
+/* A box of the output: its ranges of images, depth slices, rows and columns. */
 typedef struct {
     int64_t first[4], count[4];
 } Box;
 
-/* Places and steps count pixels. In `taps`, `out_step` steps through the kernel's flat taps. */
+/* `in`, `out` and `tap` are the region's first input pixel, output pixel and tap. Offsets and steps
+ * count pixels, except that `out_step` in `taps` steps through the flattened filter. */
 typedef struct {
     int64_t in, out, tap;
-    int64_t corner[4]; /* where `out` is, counted from the corner of the box */
+    int64_t corner[4]; /* the coordinates of `out` within the box */
     Loop pixels[4];
     Loop taps[3];
 } Region;
@@ -25,8 +26,8 @@ int64_t box_count(const Window *window);
 Box box_at(const Window *window, int64_t number);
 void for_each_region(const Window *window, const Box *box, RegionVisitor *visit, const void *job);
 
-/* Drops loops of one turn and joins loops that continue each other, so that the innermost (the
- * last) is as long as it can be. The order of the turns stays. */
+/* Drops loops of one iteration and merges contiguous loops, so that the innermost (the last) is as
+ * long as possible. The order of the iterations does not change. */
 void coalesce_loops(Loop *loops, int count);
 
 INLINE int64_t trip_count(const Loop *loops, int count) {
@@ -36,7 +37,7 @@ INLINE int64_t trip_count(const Loop *loops, int count) {
     return product;
 }
 
-/* The pixels of a region, one after the other. */
+/* An iterator over the pixels of a region. */
 typedef struct {
     int64_t in, out, index[4];
 } Cursor;
@@ -54,8 +55,8 @@ INLINE void next_pixel(Cursor *cursor, const Loop *pixels) {
     }
 }
 
-/* A box is whole along every axis inside the one that it cuts, so its pixels in one plane are
- * consecutive. */
+/* A box is split along one axis and spans all axes inside that one, so its pixels within one plane
+ * are consecutive. */
 INLINE int64_t first_pixel(const Window *window, const Box *box) {
     int64_t first = box->first[0] * window->planes;
     for (int a = 0; a < 3; a++)

@@ -6,29 +6,31 @@
 #include "common/api.h"
 #include "matmul/api.h"
 
-/* ---- Convolution ---- */
+/* ---- Direct convolution ---- */
 
 typedef struct {
     Window window;
     int threads;
-    int64_t groups;                    /* in planes of their own, unless the window has just one */
+    int64_t groups; /* each in its own plane if window.planes > 1; otherwise channels last */
     int64_t in_channels, out_channels; /* of one group */
-    /* Weights are [group][panel][tap][in channel][panel_width], padded with zeros. */
+    /* A panel is the output channels of one register tile. The weights have layout
+     * [group][panel][tap][input channel][panel_width], padded with zeros. */
     int64_t panel_width;
+    /* How many panels one task takes. */
     int64_t task_panels;
 } ConvShape;
 
-/* The forward pass, and with the channels' roles swapped the backward pass for data. With integers,
- * the in channels and all sizes of `in` and `weights` count cells. */
+/* The forward pass, or backward by data with the roles of the channels swapped. For integers, the
+ * input channels and all sizes of `in` and `weights` count dwords; see common/integers.h. */
 typedef struct {
     ConvShape shape;
     ProductKind products;
     Arrangement arrangement;
-    int64_t channel_chunk; /* in channels per sweep over a box */
-    int is_memory_bound;   /* one tap, no padding and so few channels that memory sets the pace */
+    int64_t channel_chunk; /* input channels per sweep over a box */
+    int is_memory_bound;   /* one tap, no padding and few channels */
     const float *in, *weights, *bias;
-    const float *zero_points; /* a vector of cells that hold the zero point of `in`, or NULL */
-    /* With an epilogue, this only holds the sums between chunks of in channels. */
+    const float *zero_points; /* one vector filled with the zero point of `in`, or NULL */
+    /* With an epilogue, this holds only the partial sums between chunks of input channels. */
     float *out;
     Epilogue epilogue;
 } Conv;
@@ -37,37 +39,37 @@ typedef struct {
     ConvShape shape;
     const float *src, *diff_dst;
     Totals totals;
-    int64_t task_rows; /* in channels per task, of a pointwise convolution */
+    int64_t task_rows; /* input channels per task; pointwise only */
     float *packed;     /* [thread][packed_size] */
     int64_t packed_size;
 } ConvWeights;
 
 typedef enum { DEPTHWISE_DATA, DEPTHWISE_WEIGHTS } DepthwisePass;
 
-/* Groups of `group_size` channels in and out, which divides the lanes of a vector. Tensors are
- * [image][block][pixel][channel]. Weights are
- * [block][tap][in channel of the group][out channel], in whole vectors. */
+/* Each group has `group_size` input and output channels, which must divide the lanes of a vector.
+ * Tensors have layout [image][block][pixel][channel]. The weights, padded to whole vectors, have
+ * layout [block][tap][input channel of the group][output channel]. */
 typedef struct {
     Window window;
     int threads;
     DepthwisePass pass;
     int group_size;
-    /* The width has a single span, whose windows may overhang by up to half. Only the usual ones
-     * do. */
+    /* If set, the width axis is a single span, and the kernel itself skips up to half a window of
+     * padding at each end. Only the instances for a fixed window width support this. */
     int whole_lines;
     int64_t channels, all_channels; /* of a block, and of the tensor */
     const float *in;
-    float *out;    /* diff_dst in the pass for weights, which reads it */
-    Totals totals; /* in a pass for data, the weights and the bias */
+    float *out;    /* DEPTHWISE_WEIGHTS reads diff_dst from here */
+    Totals totals; /* DEPTHWISE_DATA reads the weights and the bias from here */
     Epilogue epilogue;
-    /* If not 0, `out` is [thread][box_size], and holds a box at a time for the epilogue. If 0,
-     * `out` is dst, and any epilogue is just a sum and a relu, which the kernel does in registers.
-     */
+    /* If not 0, `out` is scratch with layout [thread][box_size], which holds one box for the
+     * epilogue. If 0, `out` is dst, and the epilogue is at most a sum and a relu, which the kernel
+     * applies in registers. */
     int64_t box_size;
 } Depthwise;
 
-/* Each byte, with its top bit flipped if asked; if it `widens`, as an unsigned word less `offset`.
- */
+/* Converts bytes for the integer kernels. `flips_signs` flips the top bit, which turns s8 into u8
+ * or back. `widens` then extends each byte, as unsigned, to a word and subtracts `offset`. */
 typedef struct {
     int threads, flips_signs, widens, offset;
     int64_t count, task_size;
@@ -84,20 +86,25 @@ void depthwise_run(const Depthwise *conv);
 
 /* ---- Winograd convolution ---- */
 
-/* One tile's pixels along one axis, in one phase. Those from `first` to `stop` exist. */
+/* One tile's pixels along one axis, in one phase. Those in [first, stop) are inside the tensor.
+ *
+ * Strides, dilation and long filters are reduced to several short stride-1 filters, called phases,
+ * which are treated as extra channels. The folded channels are [phase][channel]. See
+ * backends/native/conv/winograd_tiles.py. */
 typedef struct {
     int64_t offset, first, stop;
-    int64_t contiguous_phases; /* this many phases from here on lie as one run of channels */
+    int64_t contiguous_phases; /* how many phases, from this one on, are contiguous in memory */
 } TileExtent;
 
 typedef struct {
-    int64_t points, length, step; /* a stretch has `length` pixels, `step` floats apart */
+    int64_t points, length, step; /* a tile has `length` pixels, `step` floats apart */
     int64_t tiles, phases;
     const TileExtent *extents; /* [tile][phase] */
 } TiledAxis;
 
-/* A tensor, cut into tiles as [image][axes' tiles][repeat] and with its channels folded as
- * [axes' phases][channel]. The first axis has one point, and the last has more. */
+/* A tensor split into tiles, which are numbered as [image][tile of each axis][repeat]. Its channels
+ * are folded as [phase of each axis][channel]. Only weights have several repeats, one for each
+ * input channel. The first axis is never transformed (it has one point), and the last always is. */
 typedef struct {
     float *data;
     int streams;
@@ -105,24 +112,26 @@ typedef struct {
     TiledAxis axes[3];
 } Patches;
 
-/* Scratch memory, as [thread][point][row][column]. */
+/* Scratch memory with a matrix for each point: [thread][point][row][column]. */
 typedef struct {
     float *data;
     int64_t thread_step, point_step, pitch;
 } Matrices;
 
-/* The forward pass, or the backward pass for data. The weights have a tile for each folded
- * channel of `in`, and the folded channels of `out`. */
+/* The forward pass, or backward by data. `weights` has a tile for each folded channel of `in`, and
+ * its channels are the folded channels of `out`. A task takes `block_tiles` tiles and a set of
+ * `set_panels` panels. */
 typedef struct {
     int threads;
-    int prefetches_pixels; /* there is room in L2 to prefetch the tensors, which have one group */
+    int prefetches_pixels; /* needs a single group, and room in L2 */
     int64_t groups, block_tiles, panel_width, set_panels;
     Patches in, weights, out;
-    const uint8_t *nonzero; /* [point][phase of in or of out]: 0 if its filters are zero; or NULL */
+    /* [point][phase of in or out]: 0 if its filters are all zero; or NULL */
+    const uint8_t *nonzero;
     float *bias;
-    float *filters; /* [group][set][point][panel of the set][in channel][panel_width] */
+    float *filters; /* [group][set][point][panel of the set][input channel][panel_width] */
     Matrices transformed_in, products;
-    Epilogue epilogue; /* with one, `out` is only where to prefetch */
+    Epilogue epilogue; /* if there is one, `out` is not written directly */
 } Winograd;
 
 typedef struct {
@@ -134,6 +143,7 @@ typedef struct {
     Matrices transformed_in, transformed_diff_dst, sums;
 } WinogradWeights;
 
+/* Transforms `weights` into `filters`, which winograd_run reads. */
 void winograd_filters_run(const Winograd *conv);
 void winograd_run(const Winograd *conv);
 void winograd_weights_run(const WinogradWeights *conv);

@@ -1,9 +1,10 @@
-/* Direct convolution, forward and backward for data, with channels last.
+/* Direct convolution, forward and backward by data. The channels of a group are innermost; see
+ * `ConvShape` for the layouts. Integers need an epilogue, and a single chunk of channels.
  *
- * A tile is six pixels of one region by one panel of out channels. A task is one box of pixels
- * by as many panels as fit in the L2 cache together: the weights stream from there, while a
- * tile's inputs stay in L1 from panel to panel. If even one panel is too large, the box is swept
- * once per chunk of in channels. With an epilogue, a tile's last sums go to it through L1. */
+ * A register tile is six pixels of one region by one panel of output channels. A task is one box of
+ * pixels by as many panels as fit in L2 together. The weights stream from L2, while a tile's inputs
+ * stay in L1 from panel to panel. If even one panel is too large, the box is swept once per chunk
+ * of input channels. With an epilogue, a tile's final sums reach it through a buffer in L1. */
 #include "common/convert.h"
 #include "common/epilogue.h"
 #include "common/parallel.h"
@@ -11,12 +12,13 @@
 #include "matmul/product.h"
 #include "matmul/tile.h"
 
-/* Panels are described ahead of the sweep, this many at a time. */
+/* The size of a sweep's table of panels. A task with more panels takes several sweeps. */
 #define MAX_PANELS 64
 #define LINE_ROWS (4 * TILE_ROWS)
 #define EPILOGUE_COLUMNS 256
 #define MAX_PANEL_WIDTH (TILE_VECTORS * LANES)
 
+/* One pass over a box, for some panels and one chunk of input channels. */
 typedef struct {
     const Conv *conv;
     int64_t first_channel, channels;
@@ -24,14 +26,15 @@ typedef struct {
     int panel_count;
     Panel panels[MAX_PANELS];
     int64_t dst_channels[MAX_PANELS];
-    int runs[MAX_PANELS]; /* see run_of_panels */
+    int runs[MAX_PANELS]; /* from adjacent_panels, at the first panel of each run */
 } Sweep;
 
 static int64_t tap_size(const Conv *conv) {
     return (conv->arrangement == LANEWISE ? 1 : conv->shape.in_channels) * conv->shape.panel_width;
 }
 
-/* With few channels, neighbouring taps join the channels in one long inner loop. */
+/* Sets the tile's loops over taps and channels. Contiguous taps merge with the channels into one
+ * long inner loop, which matters if the channels are few. */
 static void set_loops(Tile *tile, const Sweep *sweep, const Region *region) {
     const ConvShape *shape = &sweep->conv->shape;
     int64_t in_pixel = in_pixel_size(shape);
@@ -48,9 +51,8 @@ static void set_loops(Tile *tile, const Sweep *sweep, const Region *region) {
         coalesce_loops(tile->loops, 4);
 }
 
-/* With one tap, evenly spaced pixels are the rows of a plain product. Few channels make that light
- * work for the memory that it touches, so it fetches the next rows' inputs and outputs meanwhile.
- */
+/* With one tap, evenly spaced pixels are the rows of a plain matrix product. With few channels that
+ * product is memory bound, so it prefetches the inputs and outputs of the next rows. */
 static void multiply_line(const Sweep *sweep, const Region *region, Loop line) {
     const ConvShape *shape = &sweep->conv->shape;
     int64_t in_pixel = in_pixel_size(shape);
@@ -63,7 +65,7 @@ static void multiply_line(const Sweep *sweep, const Region *region, Loop line) {
     bool reads_all = product.a_pitch == sweep->channels;
     bool writes_all = line.out_step == 1 && sweep->panel_count == panel_count(shape);
     const Epilogue *epilogue = &sweep->conv->epilogue;
-    /* Narrower outputs are no light work for their memory. */
+    /* An output narrower than f32 moves too little memory to need prefetching. */
     writes_all &= !sweep->runs_epilogue || type_bytes(epilogue->type) == sizeof(float);
     float *const target = sweep->runs_epilogue && writes_all ? epilogue->dst : sweep->conv->out;
     _Alignas(64) float sums[LINE_ROWS][MAX_PANEL_WIDTH];
@@ -99,7 +101,8 @@ static void multiply_line(const Sweep *sweep, const Region *region, Loop line) {
     }
 }
 
-/* What the zero point adds to each of a region's sums, negated: the sums start from that. */
+/* Computes the zero-point compensation, -zero_point * (the sum of the region's weights). The
+ * region's sums start from it. */
 static void compute_compensation(const Sweep *sweep, Tile tile, int64_t first_weight,
                                  float compensation[][MAX_PANEL_WIDTH]) {
     tile.rows = 1;
@@ -116,7 +119,8 @@ static void compute_compensation(const Sweep *sweep, Tile tile, int64_t first_we
     }
 }
 
-/* How many panels from this one on lie side by side in dst, and go to the epilogue together. */
+/* Counts the panels, from `first` on, that are adjacent in dst and share one call of the
+ * epilogue. */
 static int adjacent_panels(const Sweep *sweep, int first) {
     const Panel *panels = sweep->panels + first;
     int count = 1, width = (int)sweep->conv->shape.panel_width;
@@ -127,7 +131,7 @@ static int adjacent_panels(const Sweep *sweep, int first) {
     return count;
 }
 
-/* The tile's sums go to a buffer, and from there to its `pixels` in dst. */
+/* Computes a tile's sums into a buffer, and runs the epilogue from there to `pixels` in dst. */
 static void multiply_with_epilogue(const Sweep *sweep, Tile *tile, const Panel *panels,
                                    const int64_t *pixels) {
     const Conv *conv = sweep->conv;
@@ -152,7 +156,8 @@ static void multiply_with_epilogue(const Sweep *sweep, Tile *tile, const Panel *
     }
 }
 
-/* The sweep's panels as a region's tiles take them. */
+/* Copies the sweep's panels, and adjusts their weights, initial sums and output offsets for one
+ * region. */
 static void panels_for_region(const Sweep *sweep, int64_t first_weight,
                               float compensation[][MAX_PANEL_WIDTH], Panel *panels) {
     for (int p = 0; p < sweep->panel_count; p += sweep->runs[p]) {

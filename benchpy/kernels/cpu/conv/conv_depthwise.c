@@ -1,11 +1,11 @@
-/* Depthwise convolution, and that of groups narrower than a vector, with channels last or in
- * blocks.
+/* f32 depthwise convolution, and convolution with groups narrower than a vector. The layout is
+ * channels last or channel-blocked; see `Depthwise`. Integer depthwise convolution is in conv.c.
  *
- * The work is mostly moving memory, so a region is walked line by line, asking for the next line
- * on the way. A step takes a few neighbouring pixels of one vector of channels; with the usual
- * windows they share their loads. The pass for weights is the mirror image of the one for data:
- * it holds diff_dst in registers, and adds to the taps. A group takes a turn for each in channel,
- * which it copies to all its lanes. */
+ * The work is memory bound, so a region is processed line by line while the next line is
+ * prefetched. A step takes a few adjacent pixels of one vector of channels; with the common window
+ * sizes, those pixels share their loads. The weight gradient uses the same loops, but holds
+ * diff_dst in registers and accumulates into the taps. With groups, each input channel in turn is
+ * broadcast to the lanes of its group. */
 #include "api.h"
 #include "common/epilogue.h"
 #include "common/parallel.h"
@@ -16,27 +16,28 @@
 #define MAX_PIXELS 7
 #define MAX_COLUMNS 5
 
-/* The compile-time shape of one instance. */
+/* The compile-time parameters of one instance. */
 typedef struct {
     DepthwisePass pass;
     bool grouped;
     int pixels;
-    int columns, stride; /* of the window; 0 if not known, or if its taps are not neighbours */
+    int columns, stride; /* of the window; 0 in the generic instance, which takes any window */
 } Variant;
 
-/* A region of one block, with every step in floats. */
+/* A region of one channel block. All steps count floats. */
 typedef struct {
     const float *in;
     float *out, *weights, *bias;
     int group_size;
     int64_t channels, bias_channels, in_channel_step;
     Loop pixels[4], taps[3];
-    int64_t first, stop; /* the inputs of a line, or of a step, that are no padding */
+    int64_t first, stop; /* the range of a line's or a step's inputs that is not padding */
     bool adds_dst, has_relu;
     float sum_scale;
 } Work;
 
-/* `values` are the sums in a pass for data, and diff_dst in that for weights. */
+/* Accumulates one row of taps. `values` are the sums for DEPTHWISE_DATA, and diff_dst for
+ * DEPTHWISE_WEIGHTS. */
 INLINE void accumulate_row(Variant variant, const Work *work, Vec *values, const float *in,
                            float *weights, int lanes, Ints source_lanes, bool prefetches) {
     Loop taps = work->taps[2];
@@ -93,7 +94,8 @@ INLINE void convolve_vector(Variant variant, const Work *work, const float *in, 
             variant.pass == DEPTHWISE_DATA ? bias : load_partial(out + channel + p * step, lanes);
     }
     const Loop *taps = work->taps;
-    /* The next line's window has left the first rows behind, and newly covers as many. */
+    /* The next line reuses some input rows of this one. Only the last `stride` rows prefetch, for
+     * the rows that it adds. */
     int64_t cached_rows = taps[1].count - max(1, variant.stride);
     for (int64_t i = 0; i < taps[0].count; i++) {
         for (int64_t j = 0; j < taps[1].count; j++) {
@@ -131,7 +133,7 @@ INLINE void convolve_vector(Variant variant, const Work *work, const float *in, 
         store_partial(work->bias + channel, bias + values[0], bias_lanes);
 }
 
-/* Takes as many whole steps as the line has left from `done` on; returns where it stopped. */
+/* Processes the line from pixel `done` on, in whole steps of `pixels`. Returns where it stopped. */
 INLINE int64_t convolve_steps(Variant variant, int pixels, const Work *whole, const float *in,
                               float *out, int64_t done) {
     Work step = *whole, *work = &step;
@@ -170,8 +172,8 @@ typedef void Instance(const Work *work);
 #define EACH_WINDOW(X, pass)                                                                       \
     X(pass, 0, 0, 0) X(pass, 0, 3, 1) X(pass, 0, 3, 2) X(pass, 0, 5, 1)                            \
     X(pass, 1, 0, 0) X(pass, 1, 3, 1) X(pass, 1, 3, 2)
-/* Backward, a window of three at stride 2 falls into those of one and two. */
-#define EACH_VARIANT(X)                                                                               \
+/* Backward by data, a window of 3 at stride 2 splits into windows of 1 and 2 at stride 1. */
+#define EACH_VARIANT(X)                                                                            \
     EACH_WINDOW(X, DEPTHWISE_DATA) EACH_WINDOW(X, DEPTHWISE_WEIGHTS)                               \
     X(DEPTHWISE_DATA, 0, 1, 1) X(DEPTHWISE_DATA, 0, 2, 1)
 /* clang-format on */
@@ -235,7 +237,7 @@ static void convolve_region(const void *job, const Region *region) {
     (specialized ? specialized : instances[conv->pass][grouped][0][0])(&work);
 }
 
-/* A pass for data has a part for each box. */
+/* DEPTHWISE_DATA has no partial sums, so each box is a part of its own. */
 static int64_t part_count(const Depthwise *conv) {
     return conv->pass == DEPTHWISE_DATA ? box_count(&conv->window) : conv->totals.parts;
 }

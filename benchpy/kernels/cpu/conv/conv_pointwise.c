@@ -1,13 +1,15 @@
-/* The gradients of a convolution with one tap and no padding: a matrix product over the pixels.
+/* The weight and bias gradients of a convolution with one tap and no padding, as a matrix product
+ * that sums over the pixels. The layouts are those of `ConvShape`.
  *
- * Each element of src serves just one tile, and its pixels lie far apart, so both operands are
- * packed. A task is some in channels by some panels of one group, over one part of the boxes. */
+ * Each element of src is used by one tile per panel, and its pixels are far apart, so both operands
+ * are packed. A task is some input channels by some panels of one group, over one part of the
+ * boxes. */
 #include "common/parallel.h"
 #include "common/partials.h"
 #include "conv_weights.h"
 #include "matmul/product.h"
 
-/* Packed src is [chunk][pixel][CHUNK]. A chunk stays in L1 while the panels go by. */
+/* Packed src has layout [chunk][pixel][CHUNK]. A chunk stays in L1 for all the panels. */
 #define CHUNK (8 * TILE_ROWS)
 
 typedef struct {
@@ -62,7 +64,7 @@ static void sum_box(const ConvWeights *conv, TaskRange range, const Box *box, bo
     float *sums = part_weights(&conv->totals, range.part) + range.first_panel * panel_size(shape);
     for (int64_t row = 0; row < range.rows; row += CHUNK) {
         for (int64_t p = 0; p < range.panels; p++) {
-            /* Whole panels, so that their padding gets its zeros. */
+            /* The product covers whole panels, so that their padding is written too. */
             multiply_panel(
                 &(Product){.rows = min(CHUNK, range.rows - row),
                            .depth = pixels,

@@ -1,4 +1,4 @@
-/* What the convolution kernels derive from a ConvShape. */
+/* Sizes and offsets that the direct convolution kernels derive from a ConvShape. */
 #pragma once
 
 #include "api.h"
@@ -14,7 +14,7 @@ INLINE int64_t panel_size(const ConvShape *shape) {
     return tap_count(&shape->window) * shape->in_channels * shape->panel_width;
 }
 
-/* The floats from one pixel to the next. */
+/* The distance between adjacent pixels, in floats. */
 INLINE int64_t in_pixel_size(const ConvShape *shape) {
     return shape->in_channels * (shape->window.planes > 1 ? 1 : shape->groups);
 }
@@ -23,7 +23,8 @@ INLINE int64_t out_pixel_size(const ConvShape *shape) {
     return shape->out_channels * (shape->window.planes > 1 ? 1 : shape->groups);
 }
 
-/* Where a panel's channels start: from a pixel of the first plane, and in the bias. */
+/* The offsets of a panel's channels from a pixel of the first plane, and in the bias. `count` is
+ * the number of its output channels. */
 typedef struct {
     int64_t in, out, bias;
     int count;

@@ -1,9 +1,11 @@
-/* The gradients of convolution weights and bias, with channels last.
+/* The weight and bias gradients of a direct convolution. The layouts are those of `ConvShape`.
  *
- * A tile is six in channels of one tap by one panel of out channels, summed over the pixels of a
- * box. The box's diff_dst is first packed, because rows of a power-of-two length would crowd a
- * few cache sets. Here a span is one tap with all the outputs that it reaches; with few channels
- * the width has ordinary spans, and a tile's rows run on from one tap into the next.
+ * A register tile is six input channels of one tap by one panel of output channels, summed over the
+ * pixels of a box. The box's diff_dst is packed first, because rows with a power-of-two pitch would
+ * conflict in a few cache sets.
+ *
+ * Here a span is one tap with all the outputs for which it is valid. With few input channels, the
+ * width axis has ordinary spans instead, and a tile's rows continue from one tap into the next.
  *
  * A task is some panels over one part of the boxes. The parts are added up in a fixed order. */
 #include "conv_weights.h"
@@ -12,7 +14,7 @@
 #include "common/partials.h"
 #include "matmul/tile.h"
 
-/* In channels that go through all taps before the next ones do, so that src stays in cache. */
+/* This many input channels go through all taps before the next ones, so that src stays in cache. */
 #define CHANNEL_CHUNK (8 * TILE_ROWS)
 
 typedef struct {

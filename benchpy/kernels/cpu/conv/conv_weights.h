@@ -1,8 +1,8 @@
-/* What the direct kernels for the gradient of the weights share. */
+/* Shared by the two direct kernels for the weight gradient. */
 #pragma once
 
 #include "conv_shape.h"
 
-/* Copies one panel of a box's diff_dst, and adds its column sums to `bias` unless that is NULL. */
+/* Packs one panel of a box's diff_dst, and adds its column sums to `bias` unless that is NULL. */
 void pack_diff_dst(const ConvWeights *conv, const Box *box, Channels channels, float *packed,
                    float *bias);

@@ -1,4 +1,5 @@
-/* Bytes as the integer products want them: with the other signedness, or as words. */
+/* Converts a flat buffer of bytes to the type that the integer kernels multiply: bytes of the other
+ * signedness, or words. See `Recoding`. */
 #include "api.h"
 #include "common/integers.h"
 #include "common/parallel.h"

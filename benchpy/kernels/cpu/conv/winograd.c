@@ -1,9 +1,10 @@
-/* Winograd convolution, forward and backward for data, with channels last.
+/* Winograd convolution, forward and backward by data. The channels of a group are innermost, and
+ * winograd_filters_run must have run first.
  *
- * A task is a block of tiles by a set of panels: it expands the block's input, multiplies at each
- * point, and collects the outputs, all within the cache. The transformed weights stream past in
- * the order in which they lie. A thread keeps its expanded block for its next task, so that with
- * few tiles the threads can share out the weights instead. */
+ * A task is a block of tiles by a set of panels. It transforms the block's input, does a matrix
+ * product at each point, and transforms the results to outputs, all within the cache. The
+ * transformed weights are read in memory order. A thread keeps its transformed input for its next
+ * task, so that with few tiles the threads can split the weights between them instead. */
 #include "common/epilogue.h"
 #include "common/parallel.h"
 #include "matmul/product.h"
@@ -11,6 +12,7 @@
 
 #define FILTER_TASK_ROWS 16
 
+/* The block whose transformed input is in a thread's scratch memory, or -1. */
 typedef struct {
     _Alignas(64) int64_t block;
 } Cached;
@@ -35,8 +37,9 @@ static float *filters_of(const Winograd *conv, int64_t group, int64_t set) {
     return conv->filters + (group * set_count(conv) + set) * set_size;
 }
 
-/* Tiles go through a tensor row by row, so they use up its floats at a steady rate. This is a
- * block's share of them, `lead` tiles on, and a row further to make up for the rows half used. */
+/* Estimates the memory that the block `lead` tiles after this one touches. Tiles cover a tensor row
+ * by row, so they advance through it at a steady rate. The range starts one row of tiles later,
+ * because the earlier rows are already partly in cache. */
 static PrefetchRange pixels_to_prefetch(const Patches *patches, Block block, int64_t lead) {
     double per_tile = (double)(patches->images * patches->image_step) / (double)tile_count(patches);
     int64_t first = min(block.first_tile + lead + patches->axes[2].tiles, tile_count(patches));
@@ -44,14 +47,16 @@ static PrefetchRange pixels_to_prefetch(const Patches *patches, Block block, int
                            (int64_t)(per_tile * (double)block.tiles)};
 }
 
+/* Removes `count` floats from the first range that is not used up, and returns them. */
 static PrefetchRange dequeue(PrefetchRange queue[2], int64_t count) {
     PrefetchRange *rest = &queue[queue[0].count <= 0], taken = {rest->first, count};
     *rest = (PrefetchRange){rest->first + count, rest->count - count};
     return taken;
 }
 
-/* Forward, the phases of the input that are not live drop out of the sum; backward, those of the
- * output get an empty one. */
+/* Multiplies at one point, and skips the phases whose filters are zero there. Forward, those are
+ * input phases, which are left out of the sum. Backward, they are output phases, which get a sum of
+ * depth 0. */
 static void multiply_nonzero(const Winograd *conv, int64_t point, int64_t column, Product product) {
     if (phase_count(&conv->out) > 1) {
         product.depth *= next_nonzero_run(conv->nonzero, &conv->out, point,
@@ -72,8 +77,9 @@ static void multiply_nonzero(const Winograd *conv, int64_t point, int64_t column
     }
 }
 
-/* While it multiplies, a task fetches the next weights, and either the next point's inputs or, if
- * those are at hand, the pixels that it writes and the next block reads. */
+/* Does the matrix product at each point, and prefetches the next weights meanwhile. It also
+ * prefetches the next point's inputs or, with `prefetches_pixels`, the pixels that this block
+ * writes and the next one reads. */
 static void multiply_points(const Winograd *conv, Block block, Points in, const float *filters,
                             Points out) {
     int64_t size = panel_size(conv), width = conv->panel_width, points = point_count(&conv->in);

@@ -1,10 +1,13 @@
-/* The points are 0, some pairs +p and -p, and if their number is even, infinity. The two of a pair
- * share the even and the odd part of each sum. Every coefficient folds at compile time. */
+/* Winograd's 1D transforms, with a channel in each lane.
+ *
+ * The interpolation points are 0, some pairs +p and -p, and infinity if their number is even. The
+ * two points of a pair share the even and the odd part of each sum. Every coefficient is computed
+ * at compile time. */
 #include "winograd_lines.h"
 
 #define MAX_PAIRS (MAX_POINTS / 2 - 1)
 
-/* The compile-time shape of one instance. */
+/* The compile-time parameters of one instance. */
 typedef struct {
     Transform transform;
     int points, pixels;
@@ -13,7 +16,8 @@ typedef struct {
 INLINE int pairs(Variant variant) { return (variant.points - 1) / 2; }
 INLINE bool has_infinity(Variant variant) { return variant.points % 2 == 0; }
 
-/* Those that amplify rounding errors least, or nearly: see the gain in drivers/conv_bounds.py. */
+/* The positive point of a pair. These values amplify rounding errors least, or nearly so; see
+ * numerics/winograd_bounds.py. */
 INLINE double point(Variant variant, int pair) {
     const double points[][MAX_PAIRS] = {[4] = {1},
                                         [5] = {0.8, 2.45},
@@ -31,7 +35,8 @@ INLINE double power(Variant variant, int pair, int exponent) {
     return product;
 }
 
-/* Multiplies out the product of (t - p^2) over all pairs but `skipped`, lowest power first. */
+/* Computes the coefficients of the product of (t - p^2) over all pairs but `skipped`, lowest power
+ * first. */
 INLINE void polynomial_from_roots(Variant variant, int skipped,
                                   double coefficients[MAX_PAIRS + 1]) {
     UNROLLED
@@ -47,7 +52,7 @@ INLINE void polynomial_from_roots(Variant variant, int skipped,
     }
 }
 
-/* That product, with every second pixel in place of a power of t. */
+/* The dot product of those coefficients with every second pixel. */
 INLINE Vec dot_coefficients(Variant variant, int skipped, const Vec *pixels) {
     double coefficients[MAX_PAIRS + 1];
     polynomial_from_roots(variant, skipped, coefficients);
@@ -59,7 +64,7 @@ INLINE Vec dot_coefficients(Variant variant, int skipped, const Vec *pixels) {
     return sum;
 }
 
-/* Each point's row is the polynomial that vanishes at all the other points. */
+/* Each point's row of this matrix holds the polynomial that is zero at all the other points. */
 INLINE void transform_input(Variant variant, const Vec *pixels, Vec *points) {
     points[0] = dot_coefficients(variant, -1, pixels);
     if (has_infinity(variant))
@@ -73,7 +78,7 @@ INLINE void transform_input(Variant variant, const Vec *pixels, Vec *points) {
     }
 }
 
-/* The value of such a polynomial at its own point, which is 0 for a `pair` of -1. */
+/* The value of that polynomial at its own point. A `pair` of -1 stands for the point 0. */
 INLINE double lagrange_denominator(Variant variant, int pair) {
     double square = pair < 0 ? 0 : power(variant, pair, 2), product = pair < 0 ? 1 : 2 * square;
     UNROLLED
@@ -82,7 +87,8 @@ INLINE double lagrange_denominator(Variant variant, int pair) {
     return product;
 }
 
-/* Evaluates the pixels as a polynomial at each point, and divides by `lagrange_denominator`. */
+/* Evaluates the polynomial whose coefficients are the pixels at each point, and divides by
+ * `lagrange_denominator`. */
 INLINE void transform_filter(Variant variant, const Vec *pixels, Vec *points) {
     points[0] = (float)(1 / lagrange_denominator(variant, -1)) * pixels[0];
     if (has_infinity(variant))
@@ -116,7 +122,7 @@ INLINE void transform_output(Variant variant, const Vec *points, Vec *pixels, Ve
     }
 }
 
-/* Of one vector. If `is_whole`, all the line's pixels are there. */
+/* Transforms one vector of channels of one line. If `is_whole`, no pixel of the line is padding. */
 INLINE void to_points(Variant variant, bool is_whole, const LineBatch *batch, const float *from,
                       float *to, int64_t channel, int lanes) {
     Vec pixels[MAX_POINTS], points[MAX_POINTS];
@@ -199,8 +205,9 @@ INLINE void transform_lines(Variant variant, LineBatch batch) {
     X(transform, 6, 2) X(transform, 6, 3) X(transform, 6, 4) X(transform, 6, 5)                    \
     X(transform, 7, 3) X(transform, 7, 4) X(transform, 7, 5)                                       \
     X(transform, 8, 3) X(transform, 8, 4) X(transform, 8, 5) X(transform, 8, 6)
-#define EACH_VARIANT(X)                                                                               \
-    X(INPUT_TRANSFORM, 4, 4) X(INPUT_TRANSFORM, 5, 5) X(INPUT_TRANSFORM, 6, 6) X(INPUT_TRANSFORM, 7, 7) X(INPUT_TRANSFORM, 8, 8)                \
+#define EACH_VARIANT(X)                                                                            \
+    X(INPUT_TRANSFORM, 4, 4) X(INPUT_TRANSFORM, 5, 5) X(INPUT_TRANSFORM, 6, 6)                     \
+    X(INPUT_TRANSFORM, 7, 7) X(INPUT_TRANSFORM, 8, 8)                                              \
     EACH_TILING(X, FILTER_TRANSFORM) EACH_TILING(X, OUTPUT_TRANSFORM)
 /* clang-format on */
 

@@ -1,10 +1,12 @@
+/* Winograd's 2D transforms, as a vertical and a horizontal pass of winograd_lines.c. A patch is the
+ * pixels of one tile. Its channels must be contiguous. */
 #include "winograd_patches.h"
 
 #include "common/epilogue.h"
 
-/* The channels that go through both passes together, so that the half-done patch stays in L1. */
+/* This many channels go through both passes together, so that the intermediate stays in L1. */
 #define CHUNK (LANES == 16 ? 128 : 64)
-/* One spare column keeps the rows of that patch out of each other's cache sets. */
+/* One extra column keeps the rows of the intermediate out of each other's cache sets. */
 #define COLUMNS (MAX_POINTS + 1)
 
 typedef struct {
@@ -15,7 +17,7 @@ typedef struct {
     const Epilogue *epilogue;
 } Plan;
 
-/* A place in the nested loops over tiles or over folded channels; the outermost first. */
+/* A position in the nested loops over tiles or over folded channels, outermost index first. */
 typedef struct {
     int64_t outer, axes[3], inner;
 } Index;
@@ -38,7 +40,7 @@ INLINE void advance(Index *index, int64_t steps, const int64_t sizes[3], int64_t
     }
 }
 
-/* The pixels are where the last pass left them: in place of the half-done patch. */
+/* Runs the epilogue on a patch whose output transform was written over the intermediate. */
 static void apply_epilogue_to_patch(const Plan *plan, const float *patch, int64_t offset,
                                     TileExtent rows, TileExtent columns, int64_t channel,
                                     int64_t channels) {
@@ -54,7 +56,8 @@ static void apply_epilogue_to_patch(const Plan *plan, const float *patch, int64_
     }
 }
 
-/* Rows and columns outside the tensor take no work in the pass that comes next to it. */
+/* Transforms some channels of one patch. The vertical pass skips columns that are outside the
+ * tensor. */
 INLINE void transform_patch(const Plan *plan, const TileExtent *const extents[3], int64_t offset,
                             float *points, int64_t channel, int64_t channels, float *bias) {
     const TiledAxis *height = &plan->patches->axes[1], *width = &plan->patches->axes[2];
@@ -96,7 +99,7 @@ INLINE void transform_patch(const Plan *plan, const TileExtent *const extents[3]
         apply_epilogue_to_patch(plan, patch.data, offset, *rows, *columns, channel, channels);
 }
 
-/* From one tile's pixels to the next one's, in most cases. */
+/* The usual distance from one tile's pixels to the next tile's. It is used only for prefetching. */
 static int64_t tile_step(const Patches *patches) {
     const TiledAxis *width = &patches->axes[2];
     if (patches->repeats > 1)

@@ -1,15 +1,15 @@
-/* Winograd's transforms of whole patches, between a tensor and a matrix for each point. */
+/* Winograd's transforms of whole tiles, between a tensor and one matrix for each point. */
 #pragma once
 
 #include "api.h"
 #include "winograd_lines.h"
 
-/* Some tiles by some folded channels of one group. */
+/* A range of tiles by a range of folded channels, in one group. */
 typedef struct {
     int64_t group, first_tile, tiles, first_channel, channels;
 } Block;
 
-/* The block's values, as [point][tile][channel]. */
+/* A block's transformed values, with layout [point][tile][channel]. */
 typedef struct {
     float *data;
     int64_t point_step, pitch;
@@ -21,7 +21,8 @@ INLINE Points points_of(const Matrices *matrices, int thread) {
 }
 
 /* `bias` has a value for each channel of the tensor, or is NULL; see `LineBatch`. With an
- * `epilogue`, COLLECT hands the pixels to that. Either needs each phase to be a run of its own. */
+ * `epilogue`, OUTPUT_TRANSFORM writes the pixels through it. With either, `contiguous_phases` must
+ * be 1 everywhere. */
 void transform_block(Transform transform, const Patches *patches, Block block, Points points,
                      float *bias, const Epilogue *epilogue);
 
@@ -46,6 +47,7 @@ typedef struct {
     int64_t first, stop;
 } Run;
 
-/* Moves `run` on to the next folded channels before `stop` that are live at a point, if any are. */
+/* Advances `run` to the next range of folded channels before `stop` that `nonzero` marks at this
+ * point. Returns false if there is none. */
 bool next_nonzero_run(const uint8_t *nonzero, const Patches *patches, int64_t point, int64_t stop,
                       Run *run);

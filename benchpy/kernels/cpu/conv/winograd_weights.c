@@ -1,14 +1,15 @@
-/* The gradients of the weights and the bias by Winograd's method, with channels last.
+/* The weight and bias gradients by Winograd's method. The channels of a group are innermost.
  *
- * A task is some folded in channels by a set of out channels, over one part of the tiles. Block
- * by block it transforms src and diff_dst, and adds up their products at each point; at the end
- * it collects those sums into taps. If a part is a single block, a thread keeps either transform
- * for as long as its next tasks need the same. */
+ * A task is some folded input channels by a set of output channels, over one part of the tiles. For
+ * each block of tiles, it transforms src and diff_dst, and accumulates their products at each
+ * point. At the end, the output transform turns those sums into taps. If a part is a single block,
+ * a thread reuses either transform for as long as its next tasks need the same one. */
 #include "common/parallel.h"
 #include "common/partials.h"
 #include "matmul/product.h"
 #include "winograd_patches.h"
 
+/* The blocks whose transforms are in a thread's scratch memory. */
 typedef struct {
     _Alignas(64) Block src;
     Block diff_dst;

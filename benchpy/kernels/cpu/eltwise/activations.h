@@ -1,12 +1,13 @@
-/* The element-wise functions and their derivatives, in forms that keep their precision in the
- * tails. A derivative named _dst takes the function's output. */
+/* The element-wise functions (NAME_value) and their derivatives (NAME_deriv), written to keep their
+ * precision in the tails. NAME_dst_deriv takes the function's output instead of its input. */
 #pragma once
 
 #include "common/vector_math.h"
 
 typedef struct {
     float alpha, beta;
-    /* FLT_MAX if alpha is 0, or else infinite: a zero factor must beat an infinite argument. */
+    /* x is clamped to this before it is multiplied by alpha. It is FLT_MAX if alpha is 0, so that
+     * an infinite x gives 0 and not NaN. Otherwise it is infinity. */
     float limit;
     Exponent exponent, lower_exponent; /* beta, and beta - 1 */
 } Parameters;
@@ -21,10 +22,10 @@ INLINE Parameters parameters_of(float alpha, float beta) {
 
 INLINE Vec times_alpha(Vec x, Parameters p) { return p.alpha * clamp(x, -p.limit, p.limit); }
 
-/* factor * x, where the factor is 0 at the infinity that would make that NaN. */
+/* Returns factor * x, but 0 wherever the factor is 0, even if x is infinite. */
 INLINE Vec times_or_zero(Vec factor, Vec x) { return if_equal(factor, ZERO, ZERO, factor * x); }
 
-/* A result that does not depend on the size of x still has to show a NaN in it. */
+/* Returns `result`, or NaN where x is NaN. It is for results that are not computed from x. */
 INLINE Vec propagate_nan(Vec x, Vec result) { return if_equal(x, x, result, x); }
 
 INLINE Vec if_between(Vec x, float low, float high, Vec yes) {
@@ -41,7 +42,7 @@ INLINE Logistic logistic_at(Vec z) {
     return (Logistic){if_greater(z, ZERO, upper, lower), upper * lower};
 }
 
-/* Twice the argument of gelu's tanh, as (1 + tanh(t)) / 2 is logistic(2t). */
+/* Twice the argument t of gelu's tanh, because (1 + tanh(t)) / 2 is logistic(2t). */
 INLINE Vec gelu_argument(Vec x, float cubic) {
     return x * (1.59576912f + 1.59576912f * cubic * (x * x));
 }

@@ -10,14 +10,14 @@
 typedef struct {
     int threads;
     int function; /* from eltwise_find */
-    int streams;  /* the output bypasses the cache */
+    int streams;  /* use non-temporal stores */
     float alpha, beta;
     int64_t count, task_size;
-    const float *in, *diff_dst; /* diff_dst multiplies a derivative */
+    const float *in, *diff_dst; /* backward, out = derivative(in) * diff_dst */
     float *out;
 } Eltwise;
 
-/* The number of an algorithm's function or derivative, or -1. */
+/* Returns the index of an algorithm's function or derivative, or -1 if there is none. */
 int eltwise_find(const char *name, int derivative);
 void eltwise_run(const Eltwise *eltwise);
 

@@ -1,4 +1,8 @@
-/* Element-wise functions and their gradients, over a flat buffer of any layout. */
+/* Element-wise functions and their gradients, over flat f32 buffers that share any one layout.
+ * `out` may be one of the inputs.
+ *
+ * A task is a contiguous range. A step takes CHAINS vectors, which hides the latency of the
+ * math. */
 #include "eltwise.h"
 
 #include "activations.h"
@@ -92,7 +96,8 @@ void eltwise_in_place(int function, float alpha, float beta, float *values, int6
 }
 
 void eltwise_run(const Eltwise *eltwise) {
-    /* After another kernel, the end of each thread's share is still in its cache. */
+    /* In reverse order, because the previous kernel has left the end of each thread's range in its
+     * cache. */
     parallel_for_reversed(eltwise->threads, ceil_div(eltwise->count, eltwise->task_size),
                           functions[eltwise->function].run, eltwise);
 }

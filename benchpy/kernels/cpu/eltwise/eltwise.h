@@ -1,7 +1,7 @@
-/* The element-wise functions, for other kernels. */
+/* The element-wise functions, for the epilogue's post-ops. */
 #pragma once
 
 #include "common/common.h"
 
-/* On this thread. `function` is from eltwise_find. */
+/* Applies a function from `eltwise_find` in place, on the calling thread. */
 void eltwise_in_place(int function, float alpha, float beta, float *values, int64_t count);

@@ -1,5 +1,7 @@
-/* The weighted sum of tensors in one layout and any types. A step holds its sums in registers while
- * the sources go by, so that each is read once and the output is written once. */
+/* The weighted sum of tensors that have the same layout, and any data types.
+ *
+ * A step keeps its sums in registers while it loops over the sources, so each source is read once
+ * and the output is written once. */
 #include "api.h"
 #include "common/convert.h"
 #include "common/parallel.h"

@@ -1,3 +1,8 @@
+/* The f32 matrix product. a and c are row-major, and b is row-major or already packed in panels.
+ * The depth must be at least 1.
+ *
+ * A task is one block of c. The depth is split into chunks, so that the current and the next chunk
+ * of a panel of b stay in L2 while the rows of a pass over them. */
 #include "matmul.h"
 
 #include "common/epilogue.h"
@@ -9,7 +14,7 @@ int64_t block_count(const Matmul *matmul) {
            ceil_div(matmul->columns, matmul->panel_width);
 }
 
-/* Panels run fastest, so that a thread's rows of a stay in its cache. */
+/* The panel index varies fastest, so that a thread's rows of a stay in its cache. */
 Block block_at(const Matmul *matmul, int64_t number) {
     int64_t panels = ceil_div(matmul->columns, matmul->panel_width);
     int64_t row = number / panels * matmul->task_rows,

@@ -1,4 +1,5 @@
-/* Matrix products on the register tile. A task is some rows by one panel of every part. */
+/* The blocks of a matrix product, for kernels that schedule them themselves. A block is `task_rows`
+ * rows by one panel, in every part. */
 #pragma once
 
 #include "api.h"
@@ -12,5 +13,5 @@ typedef struct {
 int64_t block_count(const Matmul *matmul);
 Block block_at(const Matmul *matmul, int64_t number);
 
-/* `next_panel` is 1 or -1: where this thread is likely to go on. */
+/* `next_panel` is 1 or -1: the direction of this thread's likely next panel, for prefetching. */
 void multiply_block(const Matmul *matmul, Block block, int next_panel, int thread);

@@ -1,11 +1,15 @@
+/* Multiplies one panel, a register tile at a time down the rows. Each tile sums over the whole
+ * depth in registers. Prefetches are spread evenly over that loop, so they overlap the
+ * arithmetic. */
 #include "product.h"
 
-/* The turns of the sum between two rounds of prefetches, and the lines that a round asks for. */
+/* The depth loop runs in rounds of UNROLL steps. Each round prefetches B_LINES cache lines of
+ * `next_b` and A_LINES of `next_a`. */
 #define UNROLL 4
 #define B_LINES (TILE_VECTORS * LANES / CACHE_LINE_FLOATS)
 #define A_LINES (LANES == 16 ? 2 : 1)
 
-/* Counts bytes, because it may run past the end of its buffer. */
+/* A byte address and its step. It is an integer because it may run past the end of its buffer. */
 typedef struct {
     uintptr_t address, step;
 } Prefetcher;
@@ -30,7 +34,8 @@ INLINE void prefetch_next(Prefetcher *prefetcher, int lines) {
     prefetcher->address += prefetcher->step;
 }
 
-/* Some turns of the sum. Two pointers into a reach all its rows, which saves moving the others. */
+/* Runs `steps` steps of the depth loop. The six rows of a are addressed from two pointers, three
+ * rows each, so only those two have to advance. */
 INLINE void multiply_steps(TileSize size, bool transposed, int steps, Sums sums,
                            const float **halves, int64_t a_pitch, const float **b,
                            int64_t b_pitch) {

@@ -1,9 +1,10 @@
-/* One panel of a plain matrix product, c = a * b, on the register tile. */
+/* One panel of a matrix product c = a * b: any number of rows, and at most as many columns as the
+ * register tile has. */
 #pragma once
 
 #include "tile_sums.h"
 
-/* Floats that the caller needs next. They are fetched into L2 bit by bit during a product. */
+/* Memory that the caller needs next. It is prefetched into L2 gradually during a product. */
 typedef struct {
     const float *first;
     int64_t count;
@@ -12,12 +13,12 @@ typedef struct {
 typedef struct {
     int64_t rows, depth;
     int columns;
-    bool transposed;  /* a lies as [depth][rows], not as [rows][depth] */
+    bool transposed;  /* a has layout [depth][rows], not [rows][depth] */
     bool accumulates; /* adds to c; otherwise c is overwritten */
     const float *a;
     const float *b;        /* readable in whole vectors */
-    const float *bias;     /* a value per column to start from, or NULL */
-    const float *row_bias; /* the same for each row, in place of that */
+    const float *bias;     /* the initial sum of each column, or NULL */
+    const float *row_bias; /* the initial sum of each row, or NULL; it overrides `bias` */
     float *c;
     int64_t a_pitch, b_pitch, c_pitch;
     PrefetchRange next_a, next_b;

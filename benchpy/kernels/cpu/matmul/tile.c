@@ -1,3 +1,4 @@
+/* The f32 instances of the register tile in tile_loops.h, one for each size and arrangement. */
 #include "tile_loops.h"
 
 const int vector_lanes = LANES, tile_rows = TILE_ROWS, tile_vectors = TILE_VECTORS;

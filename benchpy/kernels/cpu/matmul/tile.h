@@ -1,11 +1,12 @@
-/* A register tile whose rows lie anywhere, and whose sum runs over a window. */
+/* A register tile with a pointer for each row and a nest of loops for its sum. This lets a
+ * convolution run without im2col. */
 #pragma once
 
 #include "tile_sums.h"
 
 typedef struct {
     /* The sum over k, as four nested loops: `in_step` moves a, and `out_step` moves b. The
-     * innermost has at least one turn. */
+     * innermost has at least one iteration. */
     Loop loops[4];
     int rows;
     /* Each row has pointers of its own, so a tile can span image rows and images. */
@@ -22,7 +23,7 @@ typedef struct {
     int columns;
     int64_t a_shift, c_shift; /* added to each row's pointers */
     const float *b;           /* readable in whole vectors */
-    const float *bias;        /* a value per column to start from, or NULL */
+    const float *bias;        /* the initial sum of each column, or NULL */
 } Panel;
 
 void multiply_tile(const Tile *tile, const Panel *panel);

@@ -1,4 +1,5 @@
-/* The register tile's instances for integers, apart so that they compile beside the others. */
+/* The integer instances of the register tile in tile_loops.h. They have their own file so that they
+ * compile in parallel with the f32 ones. */
 #include "tile_loops.h"
 
 #if defined(__aarch64__)
@@ -40,7 +41,8 @@ int has_products(ProductKind products) {
     [products][arrangement == LANEWISE ? 0 : vectors][rows - 1] =                                  \
         products##_##arrangement##_##rows##x##vectors,
 
-/* A lanewise tile has a vector of sums for each value in a cell. */
+/* A LANEWISE tile needs one vector of sums for each value in a dword: 2 for words, 4 for bytes. So
+ * BYTE_DOTS exists only where the tile is 4 vectors wide. */
 #if TILE_VECTORS == 4
 #define LANEWISE_VARIANTS(X, rows) X(WIDENED, LANEWISE, rows, 2) X(BYTE_DOTS, LANEWISE, rows, 4)
 #else

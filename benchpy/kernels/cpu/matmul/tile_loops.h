@@ -1,11 +1,11 @@
-/* The body of a register tile's instances. */
+/* The loops of the register tile in tile.h. tile.c and tile_integers.c instantiate them. */
 #pragma once
 
 #include "common/transpose.h"
 #include "tile.h"
 
-/* With two vectors a row, a CPU that starts four instructions a cycle has no room for the loop's
- * own after every turn. */
+/* A tile that is two vectors wide unrolls its inner loop. On a CPU that issues four instructions a
+ * cycle, the loop overhead would otherwise displace multiply-adds. */
 #define UNROLL 4
 
 /* Lane v of the result is the sum of all lanes of sums[v]. */
@@ -21,8 +21,8 @@ INLINE Vec add_across(const Vec *sums, int vectors) {
     return LANES >= 8 ? total + shuffle(total, total, lane_numbers() ^ 4) : total;
 }
 
-/* Vector v has the sums of each cell's v-th channel. Puts the channels in order, and adds
- * their `initial`, if any. */
+/* On entry, vector v has the sums of the v-th channel of each dword. This puts the channels in
+ * order, and adds `initial` unless it is NULL. */
 INLINE void interleave(Vec *sums, int vectors, const float *initial) {
     Ints alternating = lane_numbers() / 2 + lane_numbers() % 2 * LANES;
     UNROLLED
@@ -44,7 +44,7 @@ INLINE void interleave(Vec *sums, int vectors, const float *initial) {
 INLINE void multiply(int rows, int vectors, ProductKind products, Arrangement arrangement,
                      const Tile *tile, const Panel *panel) {
     bool dots = arrangement == DOTS, broadcasts = arrangement == BROADCAST;
-    /* Integer sums go to an epilogue, which takes whole vectors. */
+    /* Integer sums go to the epilogue's buffer, which has room for whole vectors. */
     int last_lanes = dots || products != FLOATS ? LANES : panel->columns - (vectors - 1) * LANES;
     TileSize size = {rows, vectors, last_lanes, arrangement, products};
     Sums sums;
@@ -94,5 +94,5 @@ INLINE void multiply(int rows, int vectors, ProductKind products, Arrangement ar
     }
 }
 
-/* Each instance is a function of its own, which gives the register allocator an easy job. */
+/* Each instance is a separate function, which keeps register allocation simple. */
 typedef void TileInstance(const Tile *tile, const Panel *panel);

@@ -1,7 +1,8 @@
-/* The sums of a register tile: c[row][column] += a[row][k] * b[k][column].
+/* The accumulators of a register tile: c[row][column] += a[row][k] * b[k][column].
  *
- * Six rows by four vectors (two with 16 registers) leave registers for one row of b and a value
- * of a, and keep both multiply-add units busy on ten loads per 24 operations. */
+ * The tile is six rows by four vectors, or by two if there are 16 registers. That leaves registers
+ * for one row of b and one value of a. At 6 x 4, ten loads feed 24 multiply-adds, which keeps both
+ * units busy. */
 #pragma once
 
 #include "api.h"
@@ -27,7 +28,7 @@ typedef struct {
 
 typedef Vec Sums[TILE_ROWS][TILE_VECTORS];
 
-/* Two middling tiles are faster than a full one and a sliver. */
+/* The height of the next tile. Two medium tiles are faster than a full one and a very short one. */
 INLINE int next_tile_rows(int64_t left) {
     return (int)(left >= 2 * TILE_ROWS ? TILE_ROWS : left > TILE_ROWS ? left / 2 : left);
 }

@@ -14,15 +14,17 @@ typedef struct {
     int64_t count, steps[COPY_TENSORS];
 } CopyLoop;
 
-/* One side of a piece: some whole loops, and `piece` turns of one more. */
+/* A reorder is split into pieces: 2D blocks that fit in L1. One side of a piece is some whole inner
+ * loops, which cover `inner_size` elements, and `split_size` iterations of `split_loop`. */
 typedef struct {
     CopyLoop split_loop;
     int64_t split_size, inner_size;
-    const int64_t *offsets[COPY_TENSORS]; /* [piece * turn_size] */
-    int64_t pitch[COPY_TENSORS];          /* between neighbouring offsets; -1 if it varies */
+    const int64_t *offsets[COPY_TENSORS]; /* [split_size * inner_size] */
+    int64_t pitch[COPY_TENSORS];          /* the distance between offsets; -1 if it varies */
 } PieceSide;
 
-/* A nest of loops that copies one element per turn. Lines are contiguous in `out` if any are. */
+/* A nest of loops that copies one element per iteration. A line is a row of a piece, and is
+ * contiguous in the output if any loop is. */
 typedef struct {
     int threads, streams;
     Type in_type, out_type;
@@ -30,20 +32,20 @@ typedef struct {
     int loop_count;
     const CopyLoop *loops;
     int64_t task_pieces;
-    int across_first;         /* which side moves from one piece to the next */
+    int across_first;         /* consecutive pieces advance on `across`, not on `along` */
     void *data[COPY_TENSORS]; /* NULL if absent; without an input, zeros are written */
     int adds_dst, rounds_down;
     float sum_scale, sum_zero_point;
 } Reorder;
 
-/* The elements of a piece, with each side rounded up to whole vectors. */
+/* The limit on the size of a piece, with each side rounded up to whole vectors. */
 enum { MAX_PIECE_ELEMENTS = 8192 };
 
 void reorder_run(const Reorder *reorder);
 
 /* ---- Concatenation and shuffle ---- */
 
-/* The bytes from `first` to `stop` of each row of the output; never none. */
+/* One source's part of each output row: the bytes [first, stop). It must not be empty. */
 typedef struct {
     const void *source;
     int64_t row_step, first, stop;
@@ -58,11 +60,13 @@ typedef struct {
 
 void join_run(const Join *join);
 
-/* Offsets count from a pixel's first channel. */
+/* One load of `length` input channels. Here and below, offsets count from a pixel's first
+ * channel. */
 typedef struct {
     int64_t offset, length;
 } SourceLoad;
 
+/* One vector of output channels, which is assembled from `load_count` loads. */
 typedef struct {
     int64_t offset, length, load_count;
 } OutputVector;
@@ -72,8 +76,8 @@ typedef struct {
     int64_t images, image_step, pixels, pixel_step, task_pixels, ahead;
     int64_t vector_count;
     const OutputVector *vectors;
-    const SourceLoad *loads;     /* those of each vector in turn */
-    const int32_t *permutations; /* [draw][lane]: the place in the draw of a lane's value, or -1 */
+    const SourceLoad *loads;     /* the loads of all vectors, in order */
+    const int32_t *permutations; /* [load][lane]: the loaded lane that goes to this lane, or -1 */
     const float *in;
     float *out;
 } Shuffle;

@@ -1,6 +1,8 @@
-/* Rows made of runs of bytes from several places: a concatenation, or a shuffle of whole planes.
+/* Builds each row of the output from runs of bytes in several sources. This serves a concatenation,
+ * or a shuffle of whole planes, in any data type.
  *
- * A task is a range of the output, whatever runs it cuts, so that tasks are even. */
+ * A task is a fixed-size range of the output, which may start or end inside a run, so all tasks are
+ * equally long. */
 #include "api.h"
 #include "common/convert.h"
 #include "common/parallel.h"
@@ -13,7 +15,7 @@ INLINE void copy_run(char *to, const char *from, int64_t bytes, bool streams) {
         copy_bytes(to, from, (int)bytes);
         return;
     }
-    /* The ends overlap the aligned vectors between them. */
+    /* The first and the last vector are unaligned, and overlap the aligned ones between them. */
     if ((i = -(uintptr_t)to % sizeof(Vec)))
         memcpy(to, from, sizeof(Vec));
     for (; i + size <= bytes; i += size) {

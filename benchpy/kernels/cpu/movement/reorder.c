@@ -1,13 +1,15 @@
-/* Copies between layouts and types. Python reduces a pair of layouts to nests of strided loops.
+/* Copies between layouts and data types. Python reduces a pair of layouts to nests of strided
+ * loops, and splits each nest into pieces that fit in L1.
  *
- * A piece is a few lines that are contiguous in the output. If the input is contiguous across them
- * instead, the piece is transposed. Tables give the places along both sides, so either may join
- * several short loops. Other types pass through floats in L1: widen, transpose, narrow. */
+ * A piece is a few lines that are contiguous in the output. If the input is contiguous across the
+ * lines instead, the piece is transposed. Tables give the offsets along both sides, so a side can
+ * combine several short loops. Types other than f32 pass through f32 buffers: widen, transpose,
+ * narrow. */
 #include "common/parallel.h"
 #include "common/transpose.h"
 #include "reorder_lines.h"
 
-/* Returns whether the piece has reached the output; otherwise it is in `lines`. */
+/* Returns true if it wrote the piece straight to the output, and false if it left it in `lines`. */
 static bool transpose_piece(const Reorder *reorder, const Piece *piece, Matrix lines) {
     _Alignas(64) float widened[MAX_PIECE_ELEMENTS];
     const PieceSide *along = &reorder->along, *across = &reorder->across;
@@ -47,7 +49,8 @@ static void copy_piece(const Reorder *reorder, const Piece *piece) {
     }
 }
 
-/* Moves a piece by its digit along a loop; returns how many turns it takes there. */
+/* Takes the piece's index along `loop` out of `number`, and advances its offsets to there. Returns
+ * how many iterations of that loop the piece covers. */
 INLINE int64_t advance_along(Piece *piece, int64_t *number, const CopyLoop *loop,
                              int64_t split_size) {
     int64_t pieces = ceil_div(loop->count, split_size), first = *number % pieces * split_size;

@@ -1,3 +1,5 @@
+/* A reorder's type conversions and quantization, one line at a time. Contiguous lines use whole
+ * vectors; others gather or scatter element by element. */
 #include "reorder_lines.h"
 
 #include "common/convert.h"
@@ -6,7 +8,7 @@ INLINE char *element(const Reorder *reorder, int tensor, Type type, int64_t offs
     return (char *)reorder->data[tensor] + offset * type_bytes(type);
 }
 
-/* Lanes that lie apart, as in a view. */
+/* Loads elements that are not contiguous, such as those of a strided view. */
 INLINE Vec gather(Type type, const char *base, const int64_t *offsets, int lanes) {
     char staged[sizeof(Vec)] __attribute__((aligned(sizeof(Vec)))) = {0};
     int size = type_bytes(type);
@@ -36,7 +38,7 @@ INLINE void widen_as(Type type, const char *base, const int64_t *runs, int64_t c
     }
 }
 
-/* The lanes from the i-th of a line of a tensor. */
+/* Loads one vector of a tensor, from element i of a line on. */
 INLINE Vec operand(const Reorder *reorder, const Piece *piece, int tensor, Type type, int64_t line,
                    int64_t i, int lanes) {
     const char *base = element(reorder, tensor, type,

@@ -1,4 +1,4 @@
-/* The lines of a reorder's piece, to and from floats. */
+/* Converts the lines of a reorder's piece to and from f32. */
 #pragma once
 
 #include "api.h"
@@ -16,8 +16,9 @@ INLINE bool has_arithmetic(const Reorder *reorder) {
            reorder->data[DST_ZERO_POINTS];
 }
 
-/* Reads `count` runs of `length` elements into floats `pitch` apart. Run i starts at
- * `start + runs[i]`, and its elements follow `elements`, or each other if that is NULL. */
+/* Reads `count` runs of `length` elements into rows of floats that are `pitch` apart. Run i starts
+ * at `start + runs[i]`. `elements` has the offsets within a run, or is NULL if runs are
+ * contiguous. */
 void widen(const Reorder *reorder, int64_t start, const int64_t *runs, int64_t count,
            const int64_t *elements, int64_t length, float *to, int64_t pitch);
 

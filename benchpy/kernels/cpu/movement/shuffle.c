@@ -1,8 +1,8 @@
-/* A shuffle of channels that lie next to each other, with channels last or in blocks.
+/* Channel shuffle of 4-byte elements, with channels last or channel-blocked.
  *
- * A vector of the output draws on a few short stretches of the input. Each is loaded whole and
- * permuted into place, which beats a gather. A step takes the same vector of several pixels, so
- * that they share the tables. */
+ * Each output vector takes its lanes from a few short ranges of the input. Each range is loaded as
+ * one vector and permuted into place, which is faster than a gather. A step takes the same vector
+ * of several pixels, so that they share the table lookups. */
 #include "api.h"
 #include "common/parallel.h"
 #include "common/simd.h"

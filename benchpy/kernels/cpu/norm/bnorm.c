@@ -1,14 +1,17 @@
-/* Batch normalization in two sweeps: one that sums, and one that writes.
+/* f32 batch normalization in layout abx, axb or channel-blocked; see `Bnorm`. It takes two sweeps
+ * over the data: one sums, and one writes.
  *
- * The statistics come from deviations about a guess at the mean, so one sweep gives both and
- * nothing cancels. If there are groups enough, each goes through both sweeps while it is in cache.
- * Otherwise the threads share every group, and add up their parts in a fixed order. */
+ * The first sums the deviations from an estimate of the mean, and their squares. That gives both
+ * mean and variance without cancellation. If there are enough groups, one thread takes a group
+ * through both sweeps while it is in cache. Otherwise the threads split every group, and their
+ * partial sums are added in a fixed order. */
 #include "bnorm_sweeps.h"
 #include "common/parallel.h"
 #include "common/simd.h"
 
 #define SAMPLES 8
-/* A guess that misses by more than two deviations would cost the variance over two bits. */
+/* The limit on the estimated mean's squared error, relative to the variance. An error above two
+ * standard deviations would cost the variance more than two bits. */
 #define MAX_SQUARED_ERROR 4
 
 typedef struct {
@@ -28,7 +31,7 @@ INLINE float *table(const Group *group, int which) {
     return group->tables + which * group->bnorm->table_size;
 }
 
-/* Spreads the channels' values over the whole period, with zeros for a block's padding. */
+/* Repeats the channels' values to fill the table's period, with zeros for a block's padding. */
 static void repeat_over_period(const Group *group, int which) {
     float *values = table(group, which);
     int64_t block = group->bnorm->block;
@@ -43,7 +46,8 @@ static void repeat_over_period(const Group *group, int which) {
             values[start + c] = values[c];
 }
 
-/* Adds up the parts and the repeats, into the first `block` of each of the two sums. */
+/* Adds up the parts, and each channel's repeats within the period. The results are the first
+ * `block` entries of each of the two sums. */
 static void reduce_sums(const Group *group) {
     const Bnorm *bnorm = group->bnorm;
     int64_t size = bnorm->table_size;
@@ -97,7 +101,8 @@ static void set_tables(const Group *group, const float *means, const float *vari
     repeat_over_period(group, BNORM_SHIFT);
 }
 
-/* Returns whether the guesses were good. If not, the means found are the next guesses. */
+/* Returns whether the estimated means were close enough. If not, the caller sums again, with the
+ * means found here as the estimates. */
 static bool finish_statistics(const Group *group) {
     const Bnorm *bnorm = group->bnorm;
     float *means = bnorm->mean + group->number * bnorm->block;

@@ -1,3 +1,7 @@
+/* The vector loops of batch normalization; `Bnorm` describes the layout.
+ *
+ * The data is processed in strips of STRIP columns, so that a strip's table entries and sums stay
+ * in registers. After a few rows, the f32 sums are added to sums in double precision. */
 #include "bnorm_sweeps.h"
 
 #include "common/simd.h"
@@ -5,21 +9,21 @@
 #define VECTORS (REGISTERS / 8)
 #define STRIP (VECTORS * LANES)
 
-/* Runs that each have some rows of STRIP columns, and then a shorter one. The rows are few, so
- * that sums over them are precise in f32. */
+/* A patch is `runs` runs. Each has `rows` rows of STRIP columns, and then a row of `last_columns`.
+ * The rows are few, so that their sums are precise in f32. */
 typedef struct {
     int64_t start, column;
     int64_t runs, run_step, rows, row_step;
     int last_columns;
 } Patch;
 
-/* The compile-time shape of one instance. */
+/* The compile-time parameters of one instance. */
 typedef struct {
     Sweep sweep;
     bool relu;
 } Variant;
 
-/* What one vector of a patch's columns keeps in registers. */
+/* The table entries and the sums of one vector of columns. They stay in registers. */
 typedef struct {
     Vec table[BNORM_TABLES], first_sum, second_sum;
 } Column;
@@ -35,7 +39,7 @@ INLINE void visit(Variant variant, const Bnorm *bnorm, Column *column, int64_t a
     const Vec *table = column->table;
     prefetch(bnorm->src, at + bnorm->ahead);
     Vec d = get(bnorm->src + at, lanes) - mean, g = d;
-    /* Backward, the same arithmetic finds again where the relu clipped. */
+    /* The backward pass repeats the forward arithmetic, to find where the relu clipped. */
     Vec result = fmadd(d, table[BNORM_SCALE], table[BNORM_SHIFT]);
     if (variant.relu && bnorm->src_add)
         result += get(bnorm->src_add + at, lanes);
@@ -79,7 +83,7 @@ INLINE void sweep_patch(Variant variant, const Bnorm *bnorm, Patch patch, const 
         UNROLLED
         for (int t = 0; t < BNORM_TABLES; t++)
             columns[v].table[t] = load(tables + t * bnorm->table_size + table_offsets[v]);
-        /* Absent lanes read as zero, and so must deviate by zero. */
+        /* Lanes past the end load as zero. Their mean must be zero too, so they add nothing. */
         last_means[v] =
             load_partial(tables + BNORM_MEAN * bnorm->table_size + table_offsets[v], last_lanes[v]);
     }
@@ -130,7 +134,7 @@ static void run_patch(const SweepArgs *args, Patch patch) {
         sweep_any(BACKPROPAGATE, args->bnorm, &patch, args->tables, args->sums);
 }
 
-/* Rows of any width, a strip of columns at a time. */
+/* Sweeps rows of any width, one strip of columns at a time. */
 static void sweep_rows(const SweepArgs *args, int64_t start, int64_t rows, int64_t columns) {
     int64_t width = args->bnorm->width, chunk = args->bnorm->chunk_rows[is_summing(args->sweep)];
     for (int64_t row = 0; row < rows; row += chunk) {
@@ -151,7 +155,7 @@ void sweep_part(const Bnorm *bnorm, Sweep sweep, int64_t group, int64_t part, co
     int64_t width = bnorm->width, rows = bnorm->run_length / width;
     if (is_summing(sweep))
         memset(sums, 0, 2 * (size_t)bnorm->table_size * sizeof(double));
-    /* A part has its share of the runs, or if they are fewer, of each run's rows. */
+    /* The parts split the runs, or the rows of each run if there are more rows than runs. */
     bool splits_runs = bnorm->runs >= rows;
     int64_t count = splits_runs ? bnorm->runs : rows;
     int64_t first = part_start(count, bnorm->parts, part),

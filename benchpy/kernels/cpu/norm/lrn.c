@@ -1,9 +1,14 @@
-/* Local response normalization, for any layout and window. lrn_planes.c is faster where it serves.
+/* f32 local response normalization, for any window, in layout abx, axb or channel-blocked.
+ * lrn_planes.c is faster for the cases that it supports.
  *
- * A tile is whole along the window's axes. Its squares go to a sheet of scratch memory with zeros
- * around each axis, where a window's sum is a few loads at fixed distances, without bounds or
- * masks. A window with several axes is summed along one at a time. The backward pass works the
- * base out again, which is cheaper than a workspace that has to travel through memory. */
+ * A tile spans the whole of the window's axes. Its squares go to a scratch buffer with zeros around
+ * each axis, so a window's sum is a few loads at fixed offsets, without bounds checks or masks. A
+ * window with several axes is summed along one at a time.
+ *
+ * With base = k + weight * (the window's sum of squares), dst = src * base^-beta. Backward,
+ * GRADIENT_TERMS stores direct = diff_dst * base^-beta and term = direct * src / base. Then
+ * GRADIENT_SUM writes direct - 2 * beta * weight * src * (the window's sum of terms). Computing the
+ * base again is cheaper than reading it from a workspace. */
 #include "api.h"
 #include "common/parallel.h"
 #include "lrn_powers.h"
@@ -25,21 +30,21 @@ typedef enum {
 
 INLINE bool is_square(Kind kind) { return kind == THREE_BY_THREE || kind == NARROW_THREE_BY_THREE; }
 
-/* The compile-time shape of one instance. */
+/* The compile-time parameters of one instance. */
 typedef struct {
     Stage stage;
-    int radius; /* 0 if not known */
+    int radius; /* 0 if it is known only at run time */
     bool beta_is_3_4;
     bool square;  /* a 3x3 window, summed at once */
-    bool narrow;  /* its columns are less than a vector apart */
-    bool strided; /* a line's vectors may lie apart in the sheets */
+    bool narrow;  /* the 3x3 window's columns are less than a vector apart */
+    bool strided; /* a line's vectors need not be adjacent in the scratch buffers */
 } Variant;
 
 typedef struct {
     const float *src, *diff_dst;
     float *out;
     float *buffers[LRN_BUFFERS];
-    const float *summands; /* summed along every axis but the last */
+    const float *summands; /* already summed along the outer axes, unless the window is 3x3 */
     WindowAxis last_axis;
     int64_t row_step, vector_step;
     TileLoop lines;
@@ -57,7 +62,7 @@ INLINE Vec window_sum(int known_radius, const float *centre, WindowAxis axis) {
     return sum;
 }
 
-/* Shuffles stand in for loads that would each straddle two cache lines. */
+/* Sums a 3x3 window with shuffles, instead of loads that would each straddle two cache lines. */
 INLINE Vec narrow_square_sum(const Tile *tile, const float *centre) {
     WindowAxis rows = {1, tile->row_step};
     Vec before = window_sum(1, centre - LANES, rows), middle = window_sum(1, centre, rows);
@@ -77,7 +82,7 @@ INLINE Vec whole_sum(Variant variant, const Tile *tile, const float *centre) {
     return sum;
 }
 
-/* One vector's results: for the output or a sheet, and in SPLIT_GRADIENT a term. */
+/* The results for one vector. Only GRADIENT_TERMS has a `term`. */
 typedef struct {
     Vec value, term;
 } Results;
@@ -153,16 +158,16 @@ INLINE void visit_lines(Variant variant, const Tile *shared, int64_t at, int64_t
                    in_buffer + i * tile.lines.scratch_step);
 }
 
-/* Each instance is a function of its own, which gives the register allocator an easy job. */
+/* Each instance is a separate function, which keeps register allocation simple. */
 typedef void Visitor(const Tile *tile, int64_t at, int64_t in_buffer);
 
 /* clang-format off */
 #define EACH_KIND(X, stage)                                                                        \
-    X(stage, ANY_POWER, 0, false, true) X(stage, ANY_RADIUS, 0, true, true)                         \
-    X(stage, RADIUS_1, 1, true, false) X(stage, RADIUS_2, 2, true, false)                            \
-    X(stage, STRIDED_RADIUS_2, 2, true, true) X(stage, THREE_BY_THREE, 1, true, false)               \
+    X(stage, ANY_POWER, 0, false, true) X(stage, ANY_RADIUS, 0, true, true)                        \
+    X(stage, RADIUS_1, 1, true, false) X(stage, RADIUS_2, 2, true, false)                          \
+    X(stage, STRIDED_RADIUS_2, 2, true, true) X(stage, THREE_BY_THREE, 1, true, false)             \
     X(stage, NARROW_THREE_BY_THREE, 1, true, false)
-#define EACH_VARIANT(X)                                                                               \
+#define EACH_VARIANT(X)                                                                            \
     EACH_KIND(X, SQUARE) EACH_KIND(X, NORMALIZE)                                                   \
     EACH_KIND(X, GRADIENT_TERMS) EACH_KIND(X, GRADIENT_SUM)
 /* clang-format on */
@@ -212,7 +217,8 @@ INLINE void sum_buffer(int known_radius, const float *from, float *to, int64_t e
         store(to + i, window_sum(known_radius, from + i, axis));
 }
 
-/* Outer axes go first, which leaves the zeros around the inner ones as they are. */
+/* Sums along all axes but the last. Going from the outermost inward keeps the zero padding of the
+ * inner axes intact. */
 static const float *sum_outer_axes(const Lrn *lrn, const Tile *tile, int buffer) {
     const float *from = tile->buffers[buffer];
     for (int a = 0; a < lrn->axis_count - 1; a++) {
@@ -235,7 +241,7 @@ static void run_stage(Stage stage, const Lrn *lrn, Tile *tile) {
     visit_all(visitors[stage][kind], lrn->loops, tile);
 }
 
-/* Returns where a tile starts, and gives its turns at each level. */
+/* Returns the offset of a tile, and sets its trip count for each loop. */
 static int64_t locate(const Lrn *lrn, int64_t number, int64_t *counts, int *last_lanes) {
     int64_t start = 0;
     for (int i = LOOPS - 1; i >= 0; i--) {

@@ -1,7 +1,9 @@
-/* Local response normalization across separate planes, in one pass.
+/* f32 local response normalization across channels, in layout abx and in one pass. The window must
+ * be 5, and beta 3/4. lrn.c has the formulas.
  *
- * A task walks down the channels of a run of pixels. What later channels need waits in rings of
- * rows that stay in L1, and the oldest row of a ring is read just before the newest replaces it. */
+ * A task takes a run of pixels through all channels. The values that later channels need are kept
+ * in ring buffers of rows, which stay in L1. The oldest row of a ring is read just before the
+ * newest replaces it. */
 #include "api.h"
 #include "common/parallel.h"
 #include "lrn_powers.h"
@@ -14,8 +16,8 @@
 enum { SQUARES = 0, TERMS = SQUARES + RING, DIRECT = TERMS + RING, ZEROS = DIRECT + RADIUS, SINK };
 _Static_assert(SINK + 1 == LRN_ROWS, "api.h counts these rows");
 
-/* A step takes in the `newest` channel. That completes the base of the `middle` one, REACH before
- * it, and backward the gradient of the `oldest`, as far before that. */
+/* A step reads the `newest` channel. That completes the base of the `middle` channel, RADIUS
+ * earlier. Backward, it also completes the gradient of the `oldest`, another RADIUS earlier. */
 typedef struct {
     const float *newest, *middle, *oldest, *diff_dst;
     float *out, *squares, *terms, *direct;

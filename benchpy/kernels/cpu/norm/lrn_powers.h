@@ -1,4 +1,4 @@
-/* The base of a local response normalization, and its powers. */
+/* The base of local response normalization, k + weight * (sum of squares), and its powers. */
 #pragma once
 
 #include "common/vector_math.h"
@@ -11,7 +11,8 @@ typedef struct {
     Vec factor, inverse; /* base^-beta, and 1 / base */
 } Powers;
 
-/* For beta 3/4: from a rough base^(-1/4), and the series of (1 - miss)^(-3/4) and ^(-1). */
+/* For beta = 3/4. It estimates base^(-1/4), and corrects the powers of that estimate with the
+ * series of (1 - residual)^(-3/4) and (1 - residual)^(-1). */
 INLINE Powers powers_for_3_4(Vec base) {
     Vec half = rsqrt_estimate(base), quarter = half * rsqrt_estimate(half);
     Vec square = quarter * quarter, cube = square * quarter, residual = 1 - base * square * square;

@@ -1,18 +1,19 @@
-/* Softmax and its gradient, in three sweeps over data that stays in cache: the maxima, the sums of
- * the exponentials, and the results.
+/* f32 softmax, log-softmax and their gradients; `Softmax` describes the layouts. A line must not be
+ * empty. The forward pass takes three sweeps over data that stays in cache: the maxima, the sums of
+ * the exponentials, and the results. The backward pass takes two.
  *
- * A step takes CHAINS lines side by side, which hides the latency of exp. If a line lies along the
- * vectors, its lanes are combined after each sweep. Otherwise every lane is a line of its own, and
- * a step takes CHAINS neighbouring vectors. */
+ * A step works on CHAINS independent vectors, which hides the latency of exp. If a line runs along
+ * the lanes, each chain is one line, and its lanes are reduced after each sweep. Otherwise every
+ * lane is a line of its own, and the chains are adjacent vectors. */
 #include "api.h"
 #include "common/parallel.h"
 #include "common/vector_math.h"
 
-/* The compile-time shape of one instance. */
+/* The compile-time parameters of one instance. */
 typedef struct {
     bool is_along, is_log;
     int chains;
-    bool is_ragged; /* across: the vector is partial */
+    bool is_ragged; /* across only: the vector is partial */
 } Variant;
 
 /* Element i of chain k of any tensor is at `starts[k] + i * step`. */
@@ -36,7 +37,8 @@ INLINE Vec sum_of_lanes(Vec value) {
     return value;
 }
 
-/* exp(z), for z up to 0. Making a denormal takes a CPU a hundred cycles, so those become zero. */
+/* exp(z) for z <= 0. Denormal results become zero, because each costs a CPU about a hundred
+ * cycles. */
 INLINE Vec exp_no_denormals(Vec z) {
     Vec low = splat(-87.33654f), zero = splat(0);
     return if_greater(low, z, zero, exp_reduced(reduced(if_greater(low, z, zero, z))));
@@ -44,7 +46,7 @@ INLINE Vec exp_no_denormals(Vec z) {
 
 typedef enum { MAXIMA, EXPONENTIALS, RESULTS, PRODUCTS, GRADIENTS } Sweep;
 
-/* What the sweeps find of each chain. */
+/* The maximum and the sum of one chain. */
 typedef struct {
     Vec maximum, sum;
 } LineStats;
@@ -64,7 +66,7 @@ INLINE void process_vector(Variant variant, Sweep sweep, const Softmax *job, con
         line->maximum = vec_max(keep_lanes(value, lanes, -INFINITY), line->maximum);
         break;
     case EXPONENTIALS:
-        /* This sweep is bound by arithmetic, so it fetches the memory for the next ones. */
+        /* This sweep is compute bound, so it prefetches for the later ones. */
         prefetch(job->in + at, lines->ahead);
         prefetch(job->out + at, variant.is_log ? 0 : lines->ahead);
         value = exp_no_denormals(value - line->maximum);
@@ -147,7 +149,7 @@ INLINE void process_task(Variant variant, const Softmax *job, int64_t task) {
     int64_t stop = min(line + job->task_lines, job->outer * job->inner);
     Lines lines = {.step = job->step, .count = job->count, .lanes = job->last_lanes};
     while (line < stop) {
-        /* Across lines, a row's last vector may be partial, and goes alone. */
+        /* Across lines, the last vector of `inner` may be partial, and is then processed alone. */
         int64_t in_row = job->inner - line % job->inner;
         int64_t whole =
             variant.is_along ? stop - line : min(stop - line, in_row - (job->last_lanes < LANES));

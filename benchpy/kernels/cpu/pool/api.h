@@ -15,20 +15,20 @@ typedef struct {
     int64_t channels;
     const float *in;
     float *out;
-    /* Averages: one over the divisor, for each dst pixel of a box's images. */
+    /* For averages: 1 / divisor, for each dst pixel of the images in one box. */
     const float *scales;
-    /* Maxima: the winning tap of each dst element, as [pixel][max(channels, lanes)]. */
+    /* For maxima: the tap that gave each dst element, with layout [pixel][max(channels, lanes)]. */
     void *argmax;
-    int argmax_bytes; /* 0 if they are not wanted, 1 or 4 */
-    float lowest;     /* the maximum of an empty window */
+    int argmax_bytes; /* the size of an entry: 1 or 4, or 0 if `argmax` is not wanted */
+    float lowest;     /* the result for a window with no valid tap */
 } Pool;
 
-/* The flat pixels of one plane that a box reads and writes. */
+/* The ranges of pixels that a box reads and writes, as flat indices within one plane. */
 typedef struct {
     int64_t in, inputs, out, outputs;
 } Band;
 
-/* Pooling of separate planes. In `pool`, an image is one vector's worth of planes. */
+/* Pooling in layout abx. In `pool`, an image is a group of planes, one for each lane. */
 typedef struct {
     Pool pool;
     int64_t planes;
@@ -38,7 +38,7 @@ typedef struct {
     int64_t scratch_size;
 } PlanarPool;
 
-/* The average of whole planes. */
+/* Global average pooling in layout abx. A plane has `size` pixels. */
 typedef struct {
     int threads;
     PoolPass pass;
@@ -47,7 +47,8 @@ typedef struct {
     float *out;
 } GlobalPool;
 
-/* Pooling of separate 2D planes with a small square window. */
+/* 2D pooling in layout abx with a small square window. A step is one row of dst, and a band is
+ * `band_steps` steps of one plane. */
 typedef struct {
     int threads;
     PoolPass pass;
@@ -56,7 +57,7 @@ typedef struct {
     int64_t steps, band_steps, task_bands;
     const float *in, *row_scales, *column_scales;
     float *out;
-    uint8_t *argmax; /* [plane][row][max(dst_width, lanes)] with margins around it, or NULL */
+    uint8_t *argmax; /* [plane][row][max(dst_width, lanes)], with padding at both ends; or NULL */
 } StripPool;
 
 void strip_pool_run(const StripPool *pool);

@@ -1,7 +1,9 @@
-/* Pooling with channels last. A channel-blocked tensor is such a tensor with an image per block.
+/* f32 pooling with channels last. A channel-blocked tensor is handled the same way, with each block
+ * as an image. A task is one box, and pool_lines.h has the vector code.
  *
- * Backward passes gather too: each diff_src element is summed from the windows that cover it and
- * written once, so nothing is cleared first and no two tasks share an output. */
+ * The backward passes gather, like the forward ones: each diff_src element is summed from the
+ * windows that cover it, and written once. So nothing is cleared first, and no two tasks share an
+ * output. */
 #include "pool.h"
 
 #include "common/parallel.h"
@@ -27,7 +29,7 @@ INLINE bool fits(Variant variant, const Work *work) {
     return true;
 }
 
-/* Runs the region in this form if it can. */
+/* Runs the region with this variant if it fits, and returns whether it did. */
 INLINE bool try_variant(Variant variant, const Work *work) {
     if (!fits(variant, work))
         return false;
@@ -35,7 +37,7 @@ INLINE bool try_variant(Variant variant, const Work *work) {
     return true;
 }
 
-/* In place of a stride: any stride, with enough channels to fill the slots. */
+/* As the `stride` of try_window: any stride, with the slots filled by channels. */
 #define WIDE -1
 
 INLINE bool try_window(Variant variant, const Work *work, int rows, int columns, int stride) {
@@ -56,7 +58,8 @@ INLINE bool try_any_window(Variant variant, const Work *work, int pixels, int ch
     return try_variant(variant, work);
 }
 
-/* Picks the instance. The usual windows are unrolled, and backward their phases at stride 2. */
+/* Runs the first variant that fits. The common windows are unrolled, and so are the smaller windows
+ * that they split into in a backward pass at stride 2. */
 INLINE bool pool_work(PoolPass pass, int argmax_bytes, const Work *work) {
     Variant variant = {.pass = pass, .argmax_bytes = argmax_bytes};
     if (try_window(variant, work, 3, 3, WIDE) || try_window(variant, work, 3, 3, 1) ||
@@ -69,7 +72,8 @@ INLINE bool pool_work(PoolPass pass, int argmax_bytes, const Work *work) {
                   try_window(variant, work, 2, 2, 1) || try_window(variant, work, 1, 1, 0)
             : try_window(variant, work, 3, 3, 2) || try_window(variant, work, 2, 2, 2))
         return true;
-    /* A large window is many streams, which the prefetcher follows only in long runs. */
+    /* A large window reads many streams at once, and the hardware prefetcher follows them only if
+     * each is read in long runs. */
     if (pass == POOL_AVERAGE && work->channels % (MAX_SLOTS * LANES) == 0)
         return try_any_window(variant, work, 1, MAX_SLOTS, false);
     return try_any_window(variant, work, 1, SLOTS, false) ||
@@ -77,7 +81,7 @@ INLINE bool pool_work(PoolPass pass, int argmax_bytes, const Work *work) {
            try_any_window(variant, work, SLOTS, 1, true);
 }
 
-/* A function for each, because compilers take far longer over a single huge one. */
+/* Each pass is a separate function, because one huge function takes far longer to compile. */
 /* clang-format off */
 #define EACH_PASS(X)                                                                               \
     X(POOL_AVERAGE, 0) X(POOL_AVERAGE_BACKWARD, 0) X(POOL_MAX_BACKWARD, 1) X(POOL_MAX_BACKWARD, 4) \
@@ -127,7 +131,7 @@ static void pool_region(const void *job, const Region *original) {
 
 void pool_box(const Pool *pool, const Box *box, const float *in, int64_t in_origin, float *out,
               int64_t out_origin) {
-    /* Winners cover the whole tensor, but scales start again at each box's first image. */
+    /* `argmax` covers the whole tensor, but `scales` starts again at each box's first image. */
     int64_t table_origin = is_max(pool->pass) ? 0 : box->first[0];
     for (const Axis *axis = pool->window.axes; axis < pool->window.axes + 3; axis++)
         table_origin *= is_backward(pool->pass) ? axis->in_size : axis->out_size;

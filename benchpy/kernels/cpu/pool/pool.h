@@ -1,3 +1,4 @@
+/* Shared by the pooling kernels. */
 #pragma once
 
 #include "api.h"

@@ -1,7 +1,7 @@
-/* The average of each whole plane (abx), and its gradient.
+/* Global average pooling and its gradient, in f32 and layout abx.
  *
- * A plane is consecutive, so it is summed or filled in vectors as it lies. One transposition adds
- * up the lanes of LANES planes' sums at once. */
+ * A plane is contiguous, so it is summed or filled with whole vectors. LANES planes are taken
+ * together, so that one transpose reduces the lanes of all their sums. */
 #include "common/parallel.h"
 #include "common/transpose.h"
 #include "pool.h"
@@ -34,7 +34,7 @@ static void distribute(const float *in, float *out, int planes, int64_t size, fl
             store_partial(out, share, (int)size);
             continue;
         }
-        /* Aligned stores between two that overlap them. */
+        /* The first and the last store are unaligned, and overlap the aligned ones between them. */
         store(out, share);
         int64_t aligned = LANES - (int64_t)((uintptr_t)out / sizeof(float) % LANES);
         for (int64_t i = aligned; i + LANES < size; i += LANES)

@@ -1,8 +1,9 @@
-/* The vector code of pooling with channels last, as one template with many forms.
+/* The vector code of pooling with channels last, written once for all variants.
  *
- * Four independent vectors hide the latency of each step. They are neighbouring channels if there
- * are enough, and neighbouring pixels if not. A ragged last vector overlaps the one before it, so
- * only pixels narrower than a vector need masks. */
+ * A step works on several independent vectors, called slots, to hide latency. The slots are
+ * adjacent channels if there are enough, and otherwise adjacent pixels. A partial last vector is
+ * moved back to overlap the one before it, so masks are needed only if a pixel has fewer channels
+ * than a vector. */
 #pragma once
 
 #include <float.h>
@@ -13,19 +14,21 @@
 #define SLOTS 4
 #define MAX_SLOTS (REGISTERS / 2)
 
-/* The compile-time shape of one instance. */
+/* The compile-time parameters of one instance. */
 typedef struct {
     PoolPass pass;
     int argmax_bytes;
     int pixel_slots, channel_slots; /* at least one of them is 1 */
+    /* A pixel has fewer channels than a vector has lanes. */
     bool narrow;
-    int tap_rows, tap_columns; /* 0 if not known */
-    /* A pixel is one vector, taps are neighbours, and windows are `stride` pixels apart. */
+    int tap_rows, tap_columns; /* 0 if they are known only at run time */
+    /* If `dense`, a pixel is one vector, taps are adjacent, and windows are `stride` pixels
+     * apart. */
     bool dense;
     int stride;
 } Variant;
 
-/* Offsets into `in` and `out`, and into the tables that belong to dst: `scales` or `argmax`. */
+/* Offsets into `in`, `out`, and the table that is indexed by dst: `scales` or `argmax`. */
 typedef struct {
     int64_t in, out, table;
 } Offsets;
@@ -35,7 +38,7 @@ typedef struct {
     Offsets step;
 } PoolLoop;
 
-/* A region, with every step turned into offsets. */
+/* A region whose steps have been converted from pixels to offsets. */
 typedef struct {
     const float *in, *scales;
     float *out;
@@ -119,14 +122,14 @@ INLINE void accumulate_tap(Variant variant, const Work *work, State *state, Offs
             break;
         }
     }
-    /* One multiply-add notices a NaN in either of two vectors. A false alarm only costs time. */
+    /* One multiply-add detects a NaN in either of two vectors. A false alarm only costs time. */
     UNROLLED
     for (int s = 0; s < slots(variant); s += 2) {
         state->nan_probes[s / 2 % 2] += inputs[s] * inputs[min(s + 1, slots(variant) - 1)];
     }
 }
 
-/* The slow way to a maximum, in which the first NaN wins. */
+/* The slow path for a window that may hold a NaN. The first NaN is its maximum. */
 static void max_with_nan(const Work *work, Offsets at, int argmax_bytes) {
     Variant variant = {
         .pass = POOL_MAX, .argmax_bytes = argmax_bytes, .narrow = work->channels < LANES};
@@ -150,7 +153,8 @@ static void max_with_nan(const Work *work, Offsets at, int argmax_bytes) {
     store_result(variant, work, at, best, argmax);
 }
 
-/* Asks for what the same slots will newly touch one line further on: the window's last taps. */
+/* Prefetches what these slots will need on the next line and do not touch on this one: the outputs,
+ * and the inputs under the window's last taps. */
 INLINE void prefetch_next_line(Variant variant, const Work *work, Offsets at) {
     if (variant.pixel_slots > 1 && !variant.dense)
         return;
@@ -244,7 +248,8 @@ INLINE void pool_line(Variant variant, const Work *work, const Work *in_memory, 
 INLINE void pool_lines(Variant variant, const Work *in_memory) {
     Work work = *in_memory;
     if (variant.dense) {
-        /* The same values as constants: addresses get cheap, and windows share their loads. */
+        /* These steps already have these values. As constants, they make addressing cheap and let
+         * overlapping windows share loads. */
         work.taps[2].step = offsets_of(variant.pass, LANES, 1, 0);
         work.pixels[3].step.in = variant.stride * LANES;
         work.pixels[3].step.table = offsets_of(variant.pass, LANES, variant.stride, 1).table;

@@ -1,7 +1,7 @@
-/* Pooling of separate planes (abx).
+/* f32 pooling in layout abx, for any window.
  *
- * A band of LANES planes is transposed into scratch memory, pooled there with a plane in each
- * lane, and transposed back. So every lane works whatever the width, stride and padding are. */
+ * A band of LANES planes is transposed into scratch memory, pooled there by pool.c with a plane in
+ * each lane, and transposed back. So all lanes are used, whatever the width, stride and padding. */
 #include "common/parallel.h"
 #include "common/transpose.h"
 #include "pool.h"

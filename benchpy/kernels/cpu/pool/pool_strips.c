@@ -1,10 +1,10 @@
-/* The usual 2D pooling of separate planes (abx): 3x3 at stride 1 or 2, and 2x2 at stride 2.
- * Every window must touch the input.
+/* f32 2D pooling in layout abx, for the common windows: 3x3 at stride 1 or 2, and 2x2 at stride 2.
+ * Every window must have a valid tap.
  *
- * A vector is neighbouring outputs of one row, and walks down its strip of a band of rows. Each
- * row is read once per strip and then stays in registers for all the windows that share it. The
- * last strip overlaps the one before, so stores need masks only if a row is under a vector wide.
- * The walk is not in memory order, so each step prefetches its share of the next band. */
+ * A vector holds adjacent outputs of one row, and moves down a vertical strip of a band of rows.
+ * Each row is read once per strip, and stays in registers for all the windows that share it. The
+ * last strip overlaps the one before it, so stores need masks only if a row is narrower than a
+ * vector. This order is not memory order, so each step prefetches its share of the next band. */
 #include <math.h>
 
 #include "common/parallel.h"
@@ -13,7 +13,7 @@
 
 #define MAX_KERNEL 3
 
-/* The compile-time shape of one instance. */
+/* The compile-time parameters of one instance. */
 typedef struct {
     PoolPass pass;
     int kernel, stride;
@@ -43,7 +43,8 @@ INLINE Vec read(Variant variant, const float *row, int64_t column, Ints mask, fl
 
 /* ---- Forward ---- */
 
-/* At stride 2, lanes stay in the order that the cheapest shuffle leaves until they are stored. */
+/* Selects the even or the odd elements of two vectors. The lanes come out in the order of the
+ * cheapest shuffle, and `in_order` sorts them just before the store. */
 INLINE Vec every_other(Vec low, Vec high, int first) {
     Ints lane = lane_numbers();
     return shuffle(low, high, (lane & ~3) + (lane & 1) * 2 + (lane & 2) * (LANES / 2) + first);
@@ -65,11 +66,11 @@ typedef struct {
 typedef struct {
     int64_t column;
     Ints masks[MAX_KERNEL + 1];
-    Ints first_tap; /* the first that is not padding: it wins if all are -infinity */
+    Ints first_tap; /* the first valid tap, which is the argmax if all inputs are -infinity */
     Ints nans;
 } RowReader;
 
-/* Where the i-th vector that a row needs starts. */
+/* The column offset of the i-th vector that is loaded from a row. */
 INLINE int read_offset(Variant variant, int i) {
     return variant.stride == 1 ? i : i / 2 + i % 2 * LANES;
 }
@@ -104,13 +105,13 @@ INLINE Partial pool_row(Variant variant, const StripPool *pool, const float *pla
     UNROLLED
     for (int k = 1; k < variant.kernel; k++)
         row = combine(variant, row, taps[k], splat_int(k));
-    /* `vec_max` carries a NaN in the first tap through to the result, and drops later ones. */
+    /* `vec_max` propagates a NaN only from the first tap, so the others are tested here. */
     Vec later = variant.kernel == 3 ? taps[1] + taps[2] : taps[1];
     reader->nans |= either_is_nan(row.value, later);
     return row;
 }
 
-/* The slow way to a strip's maxima, in which the first NaN wins. */
+/* The slow path for a strip that may hold a NaN. A window's first NaN is its maximum. */
 static void max_with_nan(const StripPool *pool, const Strip *strip) {
     for (int64_t y = strip->first_step; y < strip->stop_step; y++) {
         for (int64_t x = strip->column; x < min(strip->column + LANES, pool->dst_width); x++) {
@@ -183,12 +184,13 @@ INLINE void forward_strip(Variant variant, const StripPool *in_memory,
 
 /* ---- Backward ---- */
 
-/* A row of a strip of diff_src. Tap k adds to phase k % stride, which is every other column. */
+/* One row of a strip of diff_src. At stride 2, the two phases hold alternate columns, and tap k
+ * adds to phase k % stride. */
 typedef struct {
     Vec phases[2];
 } RowSums;
 
-/* The window whose tap k falls on the first column of that tap's phase. */
+/* The dst column whose tap k falls on the strip's first column of that tap's phase. */
 INLINE int64_t first_window(Variant variant, int64_t padded_column, int k) {
     return variant.stride == 1 ? padded_column - k : (padded_column - k + 1) >> 1;
 }

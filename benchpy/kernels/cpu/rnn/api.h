@@ -5,33 +5,36 @@
 
 #include "matmul/api.h"
 
-/* A matrix for each step. Absent ones have no data: they read as zero and ignore writes. */
+/* A matrix for each time step. If `data` is NULL, it reads as zero and ignores writes. */
 typedef struct {
     float *data;
     int64_t time_step, row_step;
 } Rows;
 
-/* What the element-wise part of a step reads and writes. rnn_cells.c has the formulas. */
+/* The operands of the element-wise part of a time step. rnn_cells.c has the formulas. */
 typedef struct {
-    Rows product[4]; /* what this phase's matrix product has just given */
-    Rows input[4];   /* the input's share of each gate, with the bias */
+    Rows product[4]; /* the result of this phase's matrix product, for each gate */
+    Rows input[4];   /* the layer input's contribution to each gate, plus the bias */
     Rows gate[4];    /* the gates' values, kept for the backward pass */
     Rows h, c, new_h, new_c;
     Rows inner; /* a GRU's r * h, or with linear before reset h * U + b */
     Rows peephole[3], reset_bias, attention;
-    Rows diff_output, dh, dc; /* the gradients from the layer above, and from the next step */
+    Rows diff_output, dh, dc; /* gradients: from the layer above, and from the next step */
+    /* The gradients of the gates' inputs and of the recurrent products, and diff_output + dh. */
     Rows delta[4], iter_delta[3], total_dh;
+    /* Terms that a later product sums into the gradients of the peepholes and the attention. */
     Rows peephole_terms[3], attention_terms;
     float relu_slope;
-    /* Unless the scale is 0, states are rounded to those that int8 values stand for. */
+    /* If the scale is not 0, states are quantized to int8 and dequantized again. */
     float state_scale, state_shift, state_min, state_max;
 } Cell;
 
-/* A product with what earlier phases wrote, then element-wise work on the same columns. */
+/* One phase of a time step: a matrix product, then element-wise work on the same columns. All
+ * threads finish a phase before the next one starts. */
 typedef struct {
     Matmul product;
     int64_t a_time_step, c_time_step;
-    int lag;      /* a is the step before's, and the first step has no product */
+    int lag;      /* 1 if a comes from the previous step; the first step then has no product */
     int function; /* from rnn_find, or -1 */
     Cell cell;
 } Phase;

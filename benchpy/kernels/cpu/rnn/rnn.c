@@ -1,8 +1,9 @@
-/* The part of a recurrent layer that has to go step by step. Python plans the products that can
- * take all steps at once.
+/* The sequential part of an f32 recurrent layer. Each matrix has layout [batch][channel]. Python
+ * plans the products that can take all time steps at once separately.
  *
- * Each thread keeps the same columns from step to step, and sweeps them to and fro: recurrent
- * weights are often a few times its L2 cache, and the turn finds the last of them still there. */
+ * Each thread keeps the same columns from step to step, and reverses their order on every step.
+ * Recurrent weights are often a few times the size of L2, so this starts each step with the weights
+ * that are still in cache. */
 #include "common/parallel.h"
 #include "rnn_cells.h"
 

@@ -1,4 +1,5 @@
-/* The element-wise work of each recurrent cell, forward and backward, on one vector of units. */
+/* The element-wise formulas of each recurrent cell, forward and backward, on one vector of
+ * channels. They run on a block just after its matrix product, while that is still in cache. */
 #include "rnn_cells.h"
 
 #include "common/vector_math.h"
@@ -21,7 +22,7 @@ INLINE void put(Rows rows, Position at, Vec value) {
         store_partial(row_at(rows, at) + at.column, value, at.lanes);
 }
 
-/* A state, or what else a matrix product is about to take. */
+/* Stores a state, or any other input of a matrix product. An int8 network quantizes it first. */
 INLINE void put_state(const Cell *cell, Rows rows, Position at, Vec value) {
     if (cell->state_scale) {
         Vec quantized =
@@ -35,7 +36,7 @@ INLINE Vec gate_input(const Cell *cell, int gate, Position at) {
     return get(cell->input[gate], at) + get(cell->product[gate], at);
 }
 
-/* What attention leaves of a GRU's update gate. */
+/* The factor by which attention scales the update gate of an AUGRU. */
 INLINE float attention_factor(const Cell *cell, Position at) {
     return cell->attention.data ? 1 - *row_at(cell->attention, at) : 1;
 }
@@ -137,7 +138,7 @@ CELL(lbr_forward) {
     gru_output(cell, at, u, candidate);
 }
 
-/* Leaves in dh the part of the previous state's gradient that passes through no matrix. */
+/* Leaves in dh the part of the previous state's gradient that does not go through the weights. */
 CELL(gru_candidate_backward) {
     Vec u = get(cell->gate[0], at), n = get(cell->gate[2], at),
         kept = attention_factor(cell, at) * u;
