@@ -27,12 +27,13 @@ with TemporaryDirectory() as folder:
 
 
 def prepare(problem: Any, inputs: Mapping[str, np.ndarray], context: Any) -> benchpy.Plan:
-    """Not timed. The plan's `run` is, so its arguments are bound here."""
+    """Set up the call. Only the plan's `run` is timed, so its arguments are bound here."""
     if problem.driver != "eltwise" or problem.alg != "relu" or problem.dir == "BWD_D":
         raise benchpy.Unsupported("only relu, forward")
     if problem.dt != "f32" or problem.attributes.post_ops:
         raise benchpy.Unsupported("only f32, without post-ops")
-    # Flat, guarded buffers in the problem's layout. A block's padding is zero, and stays so.
+    # These are flat buffers in the problem's layout, between guard pages. The padding of a blocked
+    # layout is zero in src, and relu keeps it zero in dst.
     src, dst = context.tensor("src").data, context.tensor("dst").data
     pointers = (ffi.from_buffer("float[]", each) for each in (src, dst))
     run = partial(lib.leaky_relu, src.size, problem.alpha, *pointers)

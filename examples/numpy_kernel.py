@@ -16,17 +16,17 @@ def pool(problem: Any, tensors: dict[str, np.ndarray]) -> None:
         raise benchpy.Unsupported("only max and avg_p, forward")
     if any(problem.dilation) or problem.dt != ("f32", "f32") or problem.attributes.post_ops:
         raise benchpy.Unsupported("only f32, without dilation or post-ops")
-    ends = list(zip(problem.padding, np.maximum(problem.right_padding, 0), strict=True))
-    if problem.alg == "max" and (np.max(ends, axis=1) >= problem.kernel).any():
+    pads = list(zip(problem.padding, np.maximum(problem.right_padding, 0), strict=True))
+    if problem.alg == "max" and (np.max(pads, axis=1) >= problem.kernel).any():
         raise benchpy.Unsupported("a window lies wholly in padding")
 
     src, dst = tensors["src"], tensors["dst"]
     padding = -np.inf if problem.alg == "max" else 0
-    padded = np.pad(src, [(0, 0), (0, 0), *ends], constant_values=padding)
+    padded = np.pad(src, [(0, 0), (0, 0), *pads], constant_values=padding)
     windows = sliding_window_view(padded, problem.kernel, axis=tuple(range(2, src.ndim)))
-    places = (
+    strided = (
         slice(0, n * step, step) for n, step in zip(dst.shape[2:], problem.strides, strict=True)
     )
     reduce = np.max if problem.alg == "max" else np.mean
     with np.errstate(invalid="ignore"):
-        dst[...] = reduce(windows[:, :, *places], axis=tuple(range(src.ndim, windows.ndim)))
+        dst[...] = reduce(windows[:, :, *strided], axis=tuple(range(src.ndim, windows.ndim)))

@@ -19,7 +19,7 @@ def normalize(src: Array, mean: Array, variance: Array, eps: float) -> Float64Ar
 
 
 def forward(normalized: Array, scale: Array, shift: Array) -> Float64Array:
-    """The output before any addition or relu."""
+    """Apply scale and shift. This is the output before any fused addition or relu."""
     dst: Float64Array = normalized * per_channel(scale, normalized)
     dst += per_channel(shift, normalized)
     return dst
@@ -28,7 +28,10 @@ def forward(normalized: Array, scale: Array, shift: Array) -> Float64Array:
 def backward(
     normalized: Array, diff_dst: Array, variance: Array, eps: float, scale: Array, constant: bool
 ) -> tuple[Float64Array, Float64Array, Float64Array]:
-    """The gradients of src, scale and shift. Unless `constant`, the statistics depend on src."""
+    """Return the gradients of src, scale and shift.
+
+    With `constant`, the mean and variance are treated as constants, not as functions of src.
+    """
     diff_scale, diff_shift = channel_sums(diff_dst * normalized), channel_sums(diff_dst)
     if not constant:
         count = max(1, values_per_channel(normalized))

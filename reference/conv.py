@@ -1,7 +1,7 @@
 """Convolution: dst[n, oc, o] = bias[oc] + sum of src[n, ic, i] * weights[oc, ic, j].
 
-Tap j links output o with input i (see `Axis`), and taps outside the input are dropped. Weights
-are [G,] OC/G, IC/G, kernel. Each pass is a matrix product per group, over (ic, tap) pairs.
+Tap j of output o reads input i (see `Axis`), and taps outside the input are dropped. Weights are
+[G,] OC/G, IC/G, kernel. Each pass is a matrix product per group, over (ic, tap) pairs.
 """
 
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ import numpy as np
 
 from .window import Array, Axis, Float64Array, Tap, input_shape, kernel_shape, output_shape, taps
 
-# Taps are taken a few at a time, so that the matrix of their values stays about this small.
+# Taps are processed in chunks, so that the im2col matrix has about this many elements at most.
 _MATRIX_ELEMENTS = 1 << 21
 
 
@@ -21,8 +21,8 @@ def forward(src: Array, weights: Array, bias: Array | None, axes: Sequence[Axis]
     filters = _filters(weights, axes)
     groups, group_outputs = filters.shape[:2]
     sums = (
-        _filter_matrix(filters, some) @ _tap_values(src, groups, some, axes)
-        for some in _tap_sets(len(src) * src.shape[1], axes) or [[]]
+        _filter_matrix(filters, chunk) @ _tap_values(src, groups, chunk, axes)
+        for chunk in _tap_chunks(len(src) * src.shape[1], axes) or [[]]
     )
     dst: Float64Array = reduce(iadd, sums)
     if bias is not None:
@@ -36,11 +36,11 @@ def backward_data(diff_dst: Array, weights: Array, axes: Sequence[Axis]) -> Floa
     batch, channels = len(diff_dst), groups * group_inputs
     gradients = _channel_rows(diff_dst, groups)
     diff_src = np.zeros((channels, batch, *input_shape(axes)))
-    for some in _tap_sets(batch * channels, axes):
-        shares = _filter_matrix(filters, some).mT @ gradients
-        shares = shares.reshape(channels, len(some), batch, *output_shape(axes))
-        for row, tap in enumerate(some):
-            diff_src[tap.inputs] += shares[:, row][tap.outputs]
+    for chunk in _tap_chunks(batch * channels, axes):
+        per_tap = _filter_matrix(filters, chunk).mT @ gradients
+        per_tap = per_tap.reshape(channels, len(chunk), batch, *output_shape(axes))
+        for row, tap in enumerate(chunk):
+            diff_src[tap.inputs] += per_tap[:, row][tap.outputs]
     return diff_src.swapaxes(0, 1)
 
 
@@ -52,9 +52,9 @@ def backward_weights(
     gradients = _channel_rows(diff_dst, count)
     channels = (count, diff_dst.shape[1] // count, src.shape[1] // count)
     diff_weights = np.zeros((*channels, prod(kernel_shape(axes))))
-    for some in _tap_sets(len(src) * src.shape[1], axes):
-        sums = gradients @ _tap_values(src, count, some, axes).mT
-        diff_weights[..., [tap.number for tap in some]] = sums.reshape(*channels, len(some))
+    for chunk in _tap_chunks(len(src) * src.shape[1], axes):
+        sums = gradients @ _tap_values(src, count, chunk, axes).mT
+        diff_weights[..., [tap.number for tap in chunk]] = sums.reshape(*channels, len(chunk))
     return diff_weights.reshape(*(channels if groups else channels[1:]), *kernel_shape(axes))
 
 
@@ -68,30 +68,32 @@ def _filters(weights: Array, axes: Sequence[Axis]) -> Float64Array:
     return np.asarray(weights, np.float64).reshape(-1, *channels, prod(kernel_shape(axes)))
 
 
-def _filter_matrix(filters: Float64Array, some: Sequence[Tap]) -> Float64Array:
-    """[group, oc, (ic, tap)]"""
-    if len(some) < filters.shape[-1]:
-        filters = filters.take([tap.number for tap in some], axis=-1)
+def _filter_matrix(filters: Float64Array, chunk: Sequence[Tap]) -> Float64Array:
+    """The weights of the given taps, with shape [group, oc, (ic, tap)]."""
+    if len(chunk) < filters.shape[-1]:
+        filters = filters.take([tap.number for tap in chunk], axis=-1)
     return filters.reshape(*filters.shape[:2], prod(filters.shape[2:]))
 
 
-def _tap_values(src: Array, groups: int, some: Sequence[Tap], axes: Sequence[Axis]) -> Float64Array:
-    """[group, (ic, tap), (n, output)]: the input under each tap, or zero outside it."""
+def _tap_values(
+    src: Array, groups: int, chunk: Sequence[Tap], axes: Sequence[Axis]
+) -> Float64Array:
+    """The im2col matrix, [group, (ic, tap), (n, output)]. A tap outside the input reads zero."""
     batch, channels = src.shape[:2]
-    values = np.zeros((channels, len(some), batch, *output_shape(axes)))
-    for row, tap in enumerate(some):
+    values = np.zeros((channels, len(chunk), batch, *output_shape(axes)))
+    for row, tap in enumerate(chunk):
         values[:, row][tap.outputs] = src.swapaxes(0, 1)[tap.inputs]
-    return values.reshape(groups, channels // groups * len(some), batch * prod(output_shape(axes)))
+    return values.reshape(groups, channels // groups * len(chunk), batch * prod(output_shape(axes)))
 
 
 def _channel_rows(tensor: Array, groups: int) -> Float64Array:
-    """[group, channel, (n, position)]"""
+    """The tensor with shape [group, channel, (n, position)]."""
     batch, channels, *spatial = tensor.shape
     rows = np.ascontiguousarray(tensor.swapaxes(0, 1), np.float64)
     return rows.reshape(groups, channels // groups, batch * prod(spatial))
 
 
-def _tap_sets(planes: int, axes: Sequence[Axis]) -> list[list[Tap]]:
-    every = list(taps(axes))
+def _tap_chunks(planes: int, axes: Sequence[Axis]) -> list[list[Tap]]:
+    all_taps = list(taps(axes))
     step = max(1, _MATRIX_ELEMENTS // max(1, planes * prod(output_shape(axes))))
-    return [every[first : first + step] for first in range(0, len(every), step)]
+    return [all_taps[first : first + step] for first in range(0, len(all_taps), step)]

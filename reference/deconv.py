@@ -1,7 +1,7 @@
-"""Deconvolution: convolution's backward pass for data, with the weights' channel axes swapped.
+"""Deconvolution: convolution's backward-data pass, with the weights' channel axes swapped.
 
-Weights are [G,] OC/G, IC/G, kernel. `axes` are those of that convolution, so the `input` of an
-axis is the size of dst, and its `output` that of src.
+Weights are [G,] OC/G, IC/G, kernel. `axes` describe that convolution, so an axis's `input` is the
+size of dst, and its `output` is the size of src.
 """
 
 from collections.abc import Sequence

@@ -1,6 +1,6 @@
 """Element-wise functions and their derivatives. NaN gives NaN, and an infinity gives the limit.
 
-The forms are those that keep their precision in the tails. `a` and `b` are alpha and beta.
+The formulas are arranged to stay precise for large |x|. `a` and `b` are alpha and beta.
 """
 
 from collections.abc import Callable
@@ -41,7 +41,7 @@ def _apply(function: Function, data: Array, alpha: float, beta: float) -> Float6
 
 
 def _times(factor: Array | float, x: Array) -> Array:
-    """A product in which a zero factor beats an infinite x."""
+    """Return factor * x, but 0 wherever the factor is 0, even if x is infinite."""
     return np.where(np.equal(factor, 0), 0, factor * x)
 
 
@@ -56,12 +56,12 @@ def _soft_relu(x: Array, a: float, b: float) -> Array:
 
 
 def _swish_derivative(z: Array, x_dz: Array) -> Array:
-    """Of x * logistic(z), given x * dz/dx."""
+    """The derivative of x * logistic(z) with respect to x, given z and x * dz/dx."""
     return np.asarray(logistic(z) + _times(logistic(z) * logistic(-z), x_dz))
 
 
 def _gelu_argument(x: Array, cubic: float = _GELU_CUBIC) -> Array:
-    """(1 + tanh(t)) / 2 is logistic(2t)."""
+    """Return 2t, where t is the argument of GELU's tanh: (1 + tanh(t)) / 2 = logistic(2t)."""
     return np.asarray(2 * _GELU_SLOPE * x * (1 + cubic * x * x))
 
 

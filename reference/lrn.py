@@ -8,7 +8,10 @@ from .window import Array, Float64Array
 
 
 class Parameters(NamedTuple):
-    """A window reaches (size - 1) // 2 each way along `axes`: (1,), or all the spatial ones."""
+    """A window extends (size - 1) // 2 elements each way along `axes`.
+
+    `axes` is (1,) for LRN across channels, and all spatial axes for LRN within a channel.
+    """
 
     axes: tuple[int, ...]
     size: int
@@ -22,7 +25,7 @@ class Parameters(NamedTuple):
 
     @property
     def weight(self) -> float:
-        """alpha / n. Neither a border nor an even size makes n smaller."""
+        """Return alpha / n. n is the full window size, even at a border or for an even `size`."""
         return self.alpha / float(self.size) ** len(self.axes)
 
 
@@ -38,11 +41,15 @@ def backward(src: Array, diff_dst: Array, parameters: Parameters) -> Float64Arra
 def backward_terms(
     src: Array, diff_dst: Array, parameters: Parameters
 ) -> tuple[Float64Array, Float64Array]:
-    """The gradient through an element's own output, and minus that through its window's sums."""
+    """Return the two terms of the gradient; the second is subtracted from the first.
+
+    The first flows through the element's own output, and the second through the window sums that
+    contain the element.
+    """
     base = _base(src, parameters)
     own = diff_dst * base**-parameters.beta
-    shares = _window_sums(own * src / base, parameters)
-    return own, shares * src * (2 * parameters.beta * parameters.weight)
+    neighbour_sums = _window_sums(own * src / base, parameters)
+    return own, neighbour_sums * src * (2 * parameters.beta * parameters.weight)
 
 
 def _base(src: Array, parameters: Parameters) -> Float64Array:

@@ -1,4 +1,4 @@
-"""Pooling. Windows fall as in convolution, and taps outside the input are left out."""
+"""Pooling. Windows are placed as in convolution, and taps outside the input are ignored."""
 
 from collections.abc import Sequence
 from math import prod
@@ -26,9 +26,9 @@ def max_backward(src: Array, diff_dst: Array, axes: Sequence[Axis]) -> Float64Ar
     unclaimed = np.ones(dst.shape, bool)
     for tap in taps(axes):
         values = src[tap.inputs]
-        wins = unclaimed[tap.outputs] & ((values == dst[tap.outputs]) | np.isnan(values))
-        diff_src[tap.inputs] += np.where(wins, diff_dst[tap.outputs], 0)
-        unclaimed[tap.outputs] &= ~wins
+        is_first_max = unclaimed[tap.outputs] & ((values == dst[tap.outputs]) | np.isnan(values))
+        diff_src[tap.inputs] += np.where(is_first_max, diff_dst[tap.outputs], 0)
+        unclaimed[tap.outputs] &= ~is_first_max
     return diff_src
 
 

@@ -1,4 +1,4 @@
-"""The post-ops of two operands: the value so far, and a tensor that broadcasts against it."""
+"""Binary post-ops. They combine the result so far with a tensor that broadcasts against it."""
 
 from collections.abc import Callable
 
@@ -24,5 +24,5 @@ _FUNCTIONS: dict[str, Callable[[Array, Array], Array]] = {
 
 
 def binary(algorithm: str, values: Array, operand: Array) -> Float64Array:
-    """A comparison gives 1 or 0."""
+    """Apply one post-op. A comparison gives 1 or 0."""
     return np.asarray(_FUNCTIONS[algorithm](values.astype(np.float64), operand), np.float64)

@@ -1,7 +1,7 @@
 """Stacks of recurrent layers. Tensors have oneDNN's names and shapes.
 
-`algorithm`, `activation` and `direction` are spelt as on the command line. The two directions of
-concat and sum are separate stacks, of which only the top layers' outputs are joined.
+`algorithm`, `activation` and `direction` are spelt as on the command line. With the directions
+concat and sum, each direction is a separate stack, and only their top layers' outputs are combined.
 """
 
 from collections.abc import Mapping
@@ -24,7 +24,7 @@ def forward(
     direction: str = "left2right",
     storage: Storage = WHOLE,
 ) -> dict[str, Matrix]:
-    """dst_layer, dst_iter and, for LSTM, dst_iter_c."""
+    """Return dst_layer, dst_iter and, for LSTM, dst_iter_c."""
     stacks = _run_stacks(tensors, (algorithm, activation, storage), direction)
     tops = [stack[-1].output for stack in stacks]
     joined = tops[0] + tops[1] if direction == "sum" else np.concatenate(tops, axis=2)
@@ -44,16 +44,16 @@ def backward(
     shared: dict[str, Matrix] = {}
     own: list[list[dict[str, Matrix]]] = [[] for _ in stacks]
     for number, stack in enumerate(stacks):
-        above = tensors["diff_dst_layer"].astype(np.float64)
+        diff_above = tensors["diff_dst_layer"].astype(np.float64)
         if direction == "concat":
-            width = above.shape[2] // 2
-            above = above[:, :, number * width : (number + 1) * width]
+            width = diff_above.shape[2] // 2
+            diff_above = diff_above[:, :, number * width : (number + 1) * width]
         for layer in reversed(stack):
-            own[number].insert(0, layer.backward(above))
-            above = own[number][0].pop("diff_src_layer")
+            own[number].insert(0, layer.backward(diff_above))
+            diff_above = own[number][0].pop("diff_src_layer")
             if "attention" in tensors:
                 _accumulate(shared, "diff_attention", own[number][0].pop("diff_attention"))
-        _accumulate(shared, "diff_src_layer", above)
+        _accumulate(shared, "diff_src_layer", diff_above)
     return shared | _by_layer_and_direction(own)
 
 
@@ -63,7 +63,7 @@ class _Layer:
     def __init__(
         self, own: Tensors, x: Matrix, attention: Matrix, cell: _Cell, reverse: bool
     ) -> None:
-        self._own, self._shape, self._attends = own, x.shape, attention is not None
+        self._tensors, self._shape, self._has_attention = own, x.shape, attention is not None
         self._x = x.reshape(x.shape[0] * x.shape[1], x.shape[2])
         gates = range(own["weights_layer"].shape[1])
         self._input_weights = [own["weights_layer"][:, gate] for gate in gates]
@@ -85,7 +85,9 @@ class _Layer:
             elif cell[0] == "VANILLA_LSTM":
                 self._steps[t] = cells.lstm(now, h, c, weights)
             else:
-                self._steps[t] = cells.gru(now, h, weights, attention[t] if self._attends else 0)
+                self._steps[t] = cells.gru(
+                    now, h, weights, attention[t] if self._has_attention else 0
+                )
             h, c, _ = self._steps[t]
         self.output = np.stack([self._steps[t].h for t in sorted(self._order)])
 
@@ -93,11 +95,11 @@ class _Layer:
         h, c, _ = self._steps[self._order[-1]]
         return {"dst_iter": h} | ({} if c is None else {"dst_iter_c": c})
 
-    def backward(self, above: Matrix) -> dict[str, Matrix]:
+    def backward(self, diff_above: Matrix) -> dict[str, Matrix]:
         found: dict[int, Gradients] = {}
-        dh, dc = self._own["diff_dst_iter"], self._own.get("diff_dst_iter_c")
+        dh, dc = self._tensors["diff_dst_iter"], self._tensors.get("diff_dst_iter_c")
         for t in reversed(self._order):
-            found[t] = self._steps[t].backward(dh + above[t], dc)
+            found[t] = self._steps[t].backward(dh + diff_above[t], dc)
             dh, dc = found[t].h, found[t].c
         steps = [found[t] for t in sorted(found)]
         dzx = _over_time([step.zx for step in steps])
@@ -107,15 +109,15 @@ class _Layer:
             "src_iter_c": dc,
             "weights_layer": np.stack([self._x.T @ each for each in dzx], axis=1),
         }
-        for name in self._own.keys() & steps[0].products.keys():
+        for name in self._tensors.keys() & steps[0].products.keys():
             pairs = zip(*(step.products[name] for step in steps), strict=True)
             matrices = [left.T @ right for left, right in map(_over_time, pairs)]
-            gradients[name] = np.stack(matrices, axis=1).reshape(*self._own[name].shape)
-        for name in self._own.keys() & {"bias", *steps[0].sums}:
+            gradients[name] = np.stack(matrices, axis=1).reshape(*self._tensors[name].shape)
+        for name in self._tensors.keys() & {"bias", *steps[0].sums}:
             terms = _over_time([step.sums.get(name, []) for step in steps])
             terms = dzx + terms if name == "bias" else terms
             gradients[name] = np.stack([each.sum(axis=0) for each in terms])
-        if self._attends:
+        if self._has_attention:
             attention = np.stack([step.attention for step in steps])
             gradients["attention"] = attention.reshape(*self._shape[:2], 1)
         return {f"diff_{name}": each for name, each in gradients.items() if each is not None}
@@ -139,7 +141,7 @@ _PER_LAYER = ("src_iter", "weights", "bias", "diff_dst_iter")
 
 
 def _over_time(steps: Any) -> list[Matrix]:
-    """From a list of matrices for each step to one list, with the steps' rows joined."""
+    """Take one list of matrices per time step, and concatenate the matching matrices by rows."""
     return [np.concatenate(each) for each in zip(*steps, strict=True)]
 
 

@@ -1,6 +1,6 @@
 """One time step of each recurrent cell. A step returns its new state and its own backward pass.
 
-Everything per gate is a list in oneDNN's gate order. `zx` is x @ weights_layer + bias.
+Per-gate values are lists in oneDNN's gate order. `zx` is x @ weights_layer + bias.
 """
 
 from collections.abc import Callable
@@ -15,19 +15,20 @@ RELU_SLOPE = float(np.float32(0.9))
 
 
 class Storage(NamedTuple):
-    """What becomes of a value that is kept for later, in a type narrower than the arithmetic's."""
+    """How intermediate values are rounded when they are stored in a narrower type."""
 
-    # A state, or what else a matrix product takes in the forward pass.
+    # Rounds a hidden state, or any other operand of a matrix product in the forward pass.
     state: Callable[[Matrix], Matrix] = lambda value: value
-    # An LSTM's cell state, the gates that the backward pass reads, and their gradients.
+    # Rounds an LSTM's cell state, the gates that the backward pass reads, and their gradients.
     other: Callable[[Matrix], Matrix] = lambda value: value
 
 
+# Stores every value without rounding.
 WHOLE = Storage()
 
 
 class Weights(NamedTuple):
-    """Of one layer and direction. What a cell lacks is None."""
+    """The weights of one layer in one direction. Those that the cell does not use are None."""
 
     iter: list[Matrix]
     peephole: Matrix
@@ -41,9 +42,9 @@ class Gradients(NamedTuple):
     h: Matrix
     c: Matrix
     zx: list[Matrix]
-    # For each matrix of a weights tensor: what it multiplied, and the gradient of that product.
+    # For each matrix of a weights tensor: the product's left operand, and the product's gradient.
     products: dict[str, list[tuple[Matrix, Matrix]]]
-    # For each further vector of a tensor: the terms that add up over the batch to its gradient.
+    # For each peephole or extra bias vector: the terms whose sum over the batch is its gradient.
     sums: dict[str, list[Matrix]]
     attention: Matrix = None
 
@@ -99,21 +100,21 @@ def lstm(zx: list[Matrix], h: Matrix, c: Matrix, w: Weights) -> Step:
 
 
 def gru(zx: list[Matrix], h: Matrix, w: Weights, attention: Matrix) -> Step:
-    """All four GRUs. Without attention, `attention` is 0."""
-    keep = w.storage.other
-    u, r = (keep(_logistic(zx[gate] + h @ w.iter[gate])) for gate in (0, 1))
+    """One step of any of the four GRU variants. `attention` is 0 for those without attention."""
+    stored = w.storage.other
+    u, r = (stored(_logistic(zx[gate] + h @ w.iter[gate])) for gate in (0, 1))
     resets_first = w.reset_bias is None
     operand = w.storage.state(r * h) if resets_first else h
     product = operand @ w.iter[2] if resets_first else operand @ w.iter[2] + w.reset_bias
-    n = keep(np.tanh(zx[2] + (product if resets_first else r * product)))
+    n = stored(np.tanh(zx[2] + (product if resets_first else r * product)))
     kept = (1 - attention) * u
 
     def backward(dh: Matrix, _: Matrix) -> Gradients:
-        dkept, dn = dh * (h - n), keep(dh * (1 - kept) * (1 - n * n))
-        dproduct = dn if resets_first else keep(dn * r)
+        dkept, dn = dh * (h - n), stored(dh * (1 - kept) * (1 - n * n))
+        dproduct = dn if resets_first else stored(dn * r)
         doperand = dproduct @ w.iter[2].T
-        dr = keep((doperand * h if resets_first else dn * product) * r * (1 - r))
-        du = keep(dkept * kept * (1 - u))
+        dr = stored((doperand * h if resets_first else dn * product) * r * (1 - r))
+        du = stored(dkept * kept * (1 - u))
         direct = dh * kept + (doperand * r if resets_first else doperand)
         return Gradients(
             direct + through([du, dr], w.iter[:2]),
@@ -128,7 +129,7 @@ def gru(zx: list[Matrix], h: Matrix, w: Weights, attention: Matrix) -> Step:
 
 
 def through(gradients: list[Matrix], matrices: list[Matrix]) -> Matrix:
-    """The gradient of what each of the matrices multiplied."""
+    """Backpropagate through x @ matrix for each matrix, and return the summed gradient of x."""
     first, *rest = (each @ matrix.T for each, matrix in zip(gradients, matrices, strict=True))
     return sum(rest, first)
 

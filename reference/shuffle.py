@@ -1,4 +1,4 @@
-"""Channel shuffle: an axis, seen as groups of `group` elements, is transposed."""
+"""Channel shuffle: split an axis into groups of `group` elements, and transpose that matrix."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""Where a sliding window falls: the geometry that convolution and pooling share."""
+"""The geometry of a sliding window, which convolution and pooling share."""
 
 from collections.abc import Iterator, Sequence
 from itertools import product
@@ -34,7 +34,7 @@ class Axis(NamedTuple):
         return (self.output - 1) * self.stride + self.extent - self.input - self.padding
 
     def reach(self, tap: int) -> tuple[range, range]:
-        """The outputs whose tap falls inside the input, and the inputs it falls on."""
+        """Return the outputs for which this tap is inside the input, and the inputs it reads."""
         shift = tap * (self.dilation + 1) - self.padding
         first = max(0, -(shift // self.stride))
         stop = max(first, min(self.output, (self.input - 1 - shift) // self.stride + 1))
@@ -43,7 +43,7 @@ class Axis(NamedTuple):
 
 
 class Tap(NamedTuple):
-    """One kernel position, linking `dst[outputs]` with `src[inputs]` element by element."""
+    """One kernel position. Each element of `dst[outputs]` reads its match in `src[inputs]`."""
 
     number: int
     outputs: Region
@@ -51,7 +51,7 @@ class Tap(NamedTuple):
 
 
 def taps(axes: Sequence[Axis]) -> Iterator[Tap]:
-    """Every kernel position that ever falls inside the input, last axis fastest."""
+    """Yield each kernel position that is inside the input for some output, last axis fastest."""
     reaches = [[axis.reach(tap) for tap in range(axis.kernel)] for axis in axes]
     for number, ranges in enumerate(product(*reaches)):
         outputs, inputs = zip(*ranges, strict=True)
