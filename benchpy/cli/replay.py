@@ -9,7 +9,7 @@ from benchpy.app.session import Session
 from benchpy.cli.problems import exit_status, showing
 from benchpy.errors import InputError, quoted
 from benchpy.grammar.options import options_of
-from benchpy.replay.log import HOW_TO_RECORD, Entry, Log, ranked, read_log
+from benchpy.replay.log import HOW_TO_RECORD, Log, LogEntry, ranked, read_log
 from benchpy.replay.ranking import Replayed, print_ranking
 from benchpy.reports.files import report_files
 from benchpy.syntax.job import Job
@@ -38,7 +38,7 @@ def replay(words: Sequence[str], emit: str | None, top: int | None) -> int:
     return status
 
 
-def _changed(log: Log, overrides: list[str]) -> list[Entry]:
+def _changed(log: Log, overrides: list[str]) -> list[LogEntry]:
     entries = list(log.entries.values())
     for word in overrides:
         problems = overridden([each.problem for each in entries], word)
@@ -46,7 +46,7 @@ def _changed(log: Log, overrides: list[str]) -> list[Entry]:
     return ranked(entries)
 
 
-def _job(entries: list[Entry], options: list[str], path: str) -> Job:
+def _job(entries: list[LogEntry], options: list[str], path: str) -> Job:
     # Each driver word clears the filters, so they are given again after it.
     filters = [each for each in options if name_of(each) in options_of(Selection)]
     words = [each for each in options if each not in filters]
@@ -55,7 +55,7 @@ def _job(entries: list[Entry], options: list[str], path: str) -> Job:
     return Job(words, source=path)
 
 
-def _batch_file(log: Log, entries: Iterable[Entry]) -> Iterator[str]:
+def _batch_file(log: Log, entries: Iterable[LogEntry]) -> Iterator[str]:
     yield "# The problems of a oneDNN verbose log, ranked by the time that all their calls took."
     yield from (f"# {printable(line)}" for line in log.account())
     for each in entries:
@@ -71,13 +71,13 @@ def _emit(path: str, lines: Iterable[str], source: str) -> None:
         files["emit"].append(text)
 
 
-def _selected(job: Job, entries: list[Entry]) -> dict[str, Entry]:
+def _selected(job: Job, entries: list[LogEntry]) -> dict[str, LogEntry]:
     """Those that the filters keep, by problem."""
     by_problem = {str(each.problem): each for each in entries}
     return {text: by_problem[text] for text in (str(case.problem) for case in job.cases())}
 
 
-def _run(job: Job, entries: list[Entry], log: Log) -> int:
+def _run(job: Job, entries: list[LogEntry], log: Log) -> int:
     selected = _selected(job, entries)
     replayed = {text: Replayed(entry, {}) for text, entry in selected.items()}
     with Session(job, ("calls", "logged_ms")) as session, showing(session) as display:

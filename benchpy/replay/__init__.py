@@ -1,1 +1,1 @@
-"""`benchpy replay`: from the lines of a oneDNN verbose log to problems."""
+"""`benchpy replay`: turns the lines of a oneDNN verbose log into problems."""

@@ -1,4 +1,4 @@
-"""A whole log, read line by line: its problems, and an account of every exec line."""
+"""Reads a whole log, collects its problems, and counts the exec lines that cannot be used."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -15,26 +15,28 @@ from benchpy.text import STANDARD_INPUT
 
 LONGEST_LINE = 16 << 20
 MOST_PROBLEMS = 100_000
-# Damaged lines may each have a reason of their own.
+# Every damaged line could give a different reason, so the number of reasons is capped.
 MOST_REASONS = 50
 HOW_TO_RECORD = "record one with: ONEDNN_VERBOSE=1 python app.py > app.log"
 
 _OTHER_REASONS = "other reasons"
 _LONGEST_REASON = 200
-_CALLS_REMEMBERED = 1 << 16
+_CACHED_CALLS = 1 << 16
 
 
 @dataclass
-class Entry:
+class LogEntry:
+    """A distinct problem in the log, with its number of calls and their total time."""
+
     problem: Problem
     calls: int = 0
     logged_ms: float = 0.0
 
 
-class _Known(NamedTuple):
-    """What a call's fields say, or why they say nothing."""
+class _Lookup(NamedTuple):
+    """The result of translating a call: its entry, or the reason why it has none."""
 
-    entry: Entry | None
+    entry: LogEntry | None
     assumptions: tuple[str, ...] = ()
     reason: str = ""
 
@@ -42,16 +44,17 @@ class _Known(NamedTuple):
 @dataclass
 class Log:
     lines: int = 0
-    # Of exec lines, by reason: their count, their time where it can be read, and the first.
+    # For each reason why exec lines are unused: their count, their time where it can be read, and
+    # the number of the first such line.
     unused: Counter[str] = field(default_factory=Counter)
     unused_ms: dict[str, float] = field(default_factory=dict)
     first_lines: dict[str, int] = field(default_factory=dict)
     assumptions: Counter[str] = field(default_factory=Counter)
-    entries: dict[str, Entry] = field(default_factory=dict)
+    entries: dict[str, LogEntry] = field(default_factory=dict)
     has_nul: bool = False
 
     def add_lines(self, lines: Iterable[str]) -> None:
-        known = lru_cache(_CALLS_REMEMBERED)(self._look_up)
+        look_up = lru_cache(_CACHED_CALLS)(self._look_up)
         for line in lines:
             self.lines += 1
             self.has_nul |= "\0" in line
@@ -59,11 +62,11 @@ class Log:
                 try:
                     call, milliseconds = read_call(part)
                 except InputError as error:
-                    self._set_aside(str(error))
+                    self._count_unused(str(error))
                     continue
-                entry, assumptions, reason = known(call)
+                entry, assumptions, reason = look_up(call)
                 if not entry:
-                    self._set_aside(reason, milliseconds)
+                    self._count_unused(reason, milliseconds)
                     continue
                 entry.calls += 1
                 entry.logged_ms += milliseconds
@@ -82,17 +85,17 @@ class Log:
         for assumption, count in self.assumptions.most_common():
             yield f"assumed for {count} of the calls: {assumption}"
 
-    def _look_up(self, call: Call) -> _Known:
+    def _look_up(self, call: Call) -> _Lookup:
         try:
             problem, assumptions = translate(call)
         except InputError as error:
-            return _Known(None, reason=shorten(str(error), _LONGEST_REASON))
-        entry = self.entries.setdefault(str(problem), Entry(problem))
+            return _Lookup(None, reason=shorten(str(error), _LONGEST_REASON))
+        entry = self.entries.setdefault(str(problem), LogEntry(problem))
         if len(self.entries) > MOST_PROBLEMS:
             raise InputError(f"more distinct problems than the limit of {MOST_PROBLEMS:,}")
-        return _Known(entry, assumptions)
+        return _Lookup(entry, assumptions)
 
-    def _set_aside(self, reason: str, milliseconds: float = 0.0) -> None:
+    def _count_unused(self, reason: str, milliseconds: float = 0.0) -> None:
         if reason not in self.unused and len(self.unused) >= MOST_REASONS:
             reason = _OTHER_REASONS
         self.unused[reason] += 1
@@ -101,7 +104,7 @@ class Log:
 
 
 def read_log(path: str) -> Log:
-    """One problem at least."""
+    """Read a log. Raise InputError unless it holds at least one usable problem."""
     log = Log()
     try:
         log.add_lines(_lines(path))
@@ -114,18 +117,18 @@ def read_log(path: str) -> Log:
     return log
 
 
-def ranked(entries: Iterable[Entry]) -> list[Entry]:
-    """Those of one problem merged, and the longest in all first."""
-    merged: dict[str, Entry] = {}
+def ranked(entries: Iterable[LogEntry]) -> list[LogEntry]:
+    """Merge the entries of equal problems, and sort them by total logged time, longest first."""
+    merged: dict[str, LogEntry] = {}
     for each in entries:
-        total = merged.setdefault(str(each.problem), Entry(each.problem))
+        total = merged.setdefault(str(each.problem), LogEntry(each.problem))
         total.calls += each.calls
         total.logged_ms += each.logged_ms
     return sorted(merged.values(), key=lambda each: -each.logged_ms)
 
 
 def _lines(path: str) -> Iterator[str]:
-    """An application's own output may be in any encoding, and matters to nobody here."""
+    """Yield the lines. Invalid UTF-8 is tolerated: the application's own output may contain it."""
     source = 0 if path == STANDARD_INPUT else path
     try:
         with open(source, encoding="utf-8", errors="replace", closefd=source != 0) as file:

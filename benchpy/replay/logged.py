@@ -1,4 +1,4 @@
-"""What a logged call says of its tensors, and what has to be assumed where it is silent."""
+"""Reads the tensors of a logged call, and records what is assumed where the log omits it."""
 
 import re
 
@@ -21,7 +21,9 @@ class Logged:
     def __init__(self, call: Call) -> None:
         self.call, self.memories = call, Memory.all_of(call)
         self.parameters, self.descriptor = call.parameters(), call.descriptor.strip()
-        self.assumptions = ["the engine of this run for a call on a GPU"] * call.on_gpu
+        self.assumptions: list[str] = []
+        if call.on_gpu:
+            self.assumptions.append("the engine of this run for a call on a GPU")
         if not re.fullmatch(r"[0-9a-z][-+0-9a-z_.: ]*", self.descriptor):
             raise InputError("the sizes are not all given")
 
@@ -37,7 +39,7 @@ class Logged:
         return self.parameters[name]
 
     def find(self, *names: str) -> Memory | None:
-        """The first of these tensors that the call has, or else its gradient."""
+        """Return the first of these tensors that the call has. A tensor's gradient also matches."""
         wanted = [prefix + name for name in names for prefix in ("", "diff_")]
         return next((m for name in wanted for m in self.memories if m.name == name), None)
 
@@ -54,7 +56,7 @@ class Logged:
         return {"wei": "s8", "bia": "f32"}.get(memory.name, "u8") if is_int8 else "f32"
 
     def tag_of(self, memory: Memory, takes_strides: bool = False) -> str:
-        """In its shortest form, so that the spellings of all versions merge."""
+        """Return the tag in its shortest form, so that all versions' spellings compare equal."""
         if memory.strides and takes_strides:
             return ""
         if memory.strides:
@@ -67,7 +69,10 @@ class Logged:
         return next((each for each in ("abx", "axb") if tags.expand(each, rank) == spelt), spelt)
 
     def chosen_tag(self, memory: Memory, takes_strides: bool = False) -> str:
-        """`any` where the library chose. Before v3.2 that shows only in a layout of its own."""
+        """Return the tag, or `any` if the library chose the layout.
+
+        Logs before v3.2 do not say who chose, so `any` is assumed for weights and blocked layouts.
+        """
         is_packed = not memory.tag.isalpha() or memory.tag == "blocked"
         is_weights = memory.name.removeprefix("diff_").startswith("wei")
         if memory.was_any or not memory.tag or memory.extras[:2] not in ("", "f0"):
@@ -78,17 +83,17 @@ class Logged:
         return self.tag_of(memory, takes_strides)
 
     def one_layout(self, *names: str, takes_strides: bool = False) -> Options:
-        """For a driver with one type and tag for all its tensors."""
+        """Return the options for a driver whose tensors all share one type and one tag."""
         memory = self.memory(*names)
         tag = self.tag_of(memory, takes_strides)
         return {"dir": self.direction, "dt": self.type_of(memory), "tag": tag}
 
-    def as_dimensions(self) -> None:
-        """v0 has mb2ic3ih4iw5 for 2x3x4x5."""
+    def rewrite_as_dimensions(self) -> None:
+        """Rewrite a v0 descriptor such as mb2ic3ih4iw5 as 2x3x4x5."""
         if self.descriptor.startswith("mb"):
             self.descriptor = "x".join(re.findall("[0-9]+", self.descriptor))
 
-    def without_false_height(self, data: Memory) -> None:
-        """v0 gives a 1D window a height of one."""
+    def drop_unit_height(self, data: Memory) -> None:
+        """Remove the height of 1 that v0 logs for a 1D window."""
         if data.tag.lower().rstrip("0123456789c") in ("ncw", "nw"):
             self.descriptor = re.sub("_ih1oh1kh1[a-z0-9]*", "", self.descriptor)

@@ -1,4 +1,4 @@
-"""From a logged call to the problem that does the same work."""
+"""Translates a logged call into the problem that does the same work."""
 
 import re
 from collections.abc import Callable
@@ -21,12 +21,12 @@ _RNN_DIRECTION = re.compile("_?(?:uni|bi)directional_")
 
 class Translation(NamedTuple):
     problem: Problem
-    # What the log leaves out, and what stands in for it.
+    # The values that were assumed because the log omits them.
     assumptions: tuple[str, ...]
 
 
 def translate(call: Call) -> Translation:
-    """Raise InputError with the reason if there is no such problem."""
+    """Translate a call. If no problem matches it, raise InputError with the reason."""
     if call.kind.removesuffix("_v2") not in _KINDS:
         raise InputError(f"benchpy has no driver for {quoted(call.kind)}")
     driver, describe = _KINDS[call.kind.removesuffix("_v2")]
@@ -46,8 +46,10 @@ def _weighted(logged: Logged) -> Options:
     is_conv = logged.call.kind == "convolution"
     layouts = [logged.chosen_tag(each, is_conv) for each in tensors]
     options = {"dir": direction, "dt": ":".join(map(logged.type_of, tensors)), "bia-dt": bias_type}
-    if not tensors[0].dtype:  # v0 has no word for one group, and counts an ip's pixels as channels.
-        logged.without_false_height(tensors[0])
+    # v0 logs no types. It also logs g1 for an ungrouped convolution, and counts an ip's pixels as
+    # channels.
+    if not tensors[0].dtype:
+        logged.drop_unit_height(tensors[0])
         logged.descriptor = logged.descriptor.replace("_g1ic", "_ic")
         layouts[0] = layouts[0] if "kw" in logged.descriptor else tags.ANY
     if algorithm := logged.parameters.get("alg", ""):
@@ -60,7 +62,7 @@ def _weighted(logged: Logged) -> Options:
 
 def _pool(logged: Logged) -> Options:
     src, dst = logged.memory("src", "data"), logged.memory("dst", "data")
-    logged.without_false_height(src)
+    logged.drop_unit_height(src)
     algorithm = re.sub("avg$", "avg_np", logged.parameter("alg"))
     types = f"{logged.type_of(src)}:{logged.type_of(dst)}"
     return logged.one_layout("src", "data") | {"dt": types, "alg": algorithm}
@@ -84,8 +86,8 @@ def _bnorm(logged: Logged) -> Options:
 
 
 def _eltwise(logged: Logged) -> Options:
-    logged.as_dimensions()
-    name, *numbers = logged.parameter("alg").split(":")  # v1.0 has them after the name.
+    logged.rewrite_as_dimensions()
+    name, *numbers = logged.parameter("alg").split(":")  # v1.0 logs alpha and beta after the name.
     given = dict(zip(("alpha", "beta"), numbers, strict=False)) | logged.parameters
     if "alpha" not in given:
         logged.assumptions.append("an alpha of 0 for relu, and of 1 for other functions")
@@ -97,7 +99,7 @@ def _eltwise(logged: Logged) -> Options:
 
 
 def _softmax(logged: Logged) -> Options:
-    logged.as_dimensions()
+    logged.rewrite_as_dimensions()
     src, dst = logged.memory("src", "data", "dst"), logged.memory("dst", "data")
     if "axis" not in logged.parameters:
         logged.assumptions.append("the axis 1 for softmax")
@@ -134,8 +136,11 @@ def _reorder(logged: Logged) -> Options:
     }
 
 
-def _several(logged: Logged) -> tuple[list[Memory], Options]:
-    """v0 describes only the first source, and gives their number."""
+def _multi_input(logged: Logged) -> tuple[list[Memory], Options]:
+    """Return the sources of a sum or concat, and the options that both drivers share.
+
+    v0 describes only the first source, and gives the number of sources.
+    """
     sources, dst = [each for each in logged.memories if each.name == "src"], logged.memory("dst")
     if len(sources) <= 1:
         count = integer(1, MOST_SOURCES).read(logged.parameters.get("num", "1"))
@@ -146,12 +151,12 @@ def _several(logged: Logged) -> tuple[list[Memory], Options]:
 
 def _sum(logged: Logged) -> Options:
     logged.assumptions.append("scales of 1 for sum")
-    sources, options = _several(logged)
+    sources, options = _multi_input(logged)
     return options | {"sdt": ":".join(each.dtype for each in sources)}
 
 
 def _concat(logged: Logged) -> Options:
-    sources, options = _several(logged)
+    sources, options = _multi_input(logged)
     logged.descriptor = logged.descriptor.partition(" ")[0]  # Some versions add the result's shape.
     if ":" not in logged.descriptor and sources[1:]:
         logged.assumptions.append("near-equal sources along axis 1 for concat")
@@ -173,10 +178,12 @@ def _rnn(logged: Logged) -> Options:
         layers, directions, mb, steps, dhc, slc, sic = oldest.groups()
         logged.descriptor = f"l{layers}t{steps}mb{mb}sic{sic}slc{slc}dhc{dhc}"
         direction = "left2right" if directions == "1" else "concat"
-    if "dlc" in logged.descriptor:  # It follows from the rest, and dic was today's dhc.
+    # dlc follows from the other sizes. Versions that log it use dic for today's dhc.
+    if "dlc" in logged.descriptor:
         logged.descriptor = logged.descriptor.partition("dlc")[0].replace("dic", "dhc")
-    activation = given.get("activation", "").removeprefix("eltwise_") * (cell == "vanilla_rnn")
-    if cell == "vanilla_rnn" and activation in ("", "relu"):
+    is_vanilla = cell == "vanilla_rnn"
+    activation = given.get("activation", "").removeprefix("eltwise_") if is_vanilla else ""
+    if is_vanilla and activation in ("", "relu"):
         logged.assumptions.append("the rnn driver's relu for a vanilla cell")
     options = {
         "prop": logged.direction,
@@ -184,8 +191,8 @@ def _rnn(logged: Logged) -> Options:
         "direction": direction,
         "activation": activation,
         "flags": given.get("flags", ""),
-        "with-peephole": "true" * bool(logged.find("wei_peephole")),
-        "with-projection": "true" * bool(logged.find("wei_proj")),
+        "with-peephole": "true" if logged.find("wei_peephole") else "",
+        "with-projection": "true" if logged.find("wei_proj") else "",
     }
     if not logged.find("src_layer"):
         logged.assumptions.append("f32 where no type is logged")
@@ -203,7 +210,7 @@ def _rnn_types(logged: Logged) -> str:
     return src if bias == src else src + bias
 
 
-# By the log's name for a primitive.
+# Maps the log's name for a primitive to its driver and the function that reads its options.
 _KINDS: dict[str, tuple[str, Callable[[Logged], Options]]] = {
     "convolution": ("conv", _weighted),
     "deconvolution": ("deconv", _weighted),

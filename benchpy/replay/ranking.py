@@ -2,23 +2,23 @@
 
 from typing import NamedTuple
 
-from benchpy.replay.log import Entry, Log
+from benchpy.replay.log import Log, LogEntry
 from benchpy.reports.table import milliseconds, print_table, ratios
 
 
 class Replayed(NamedTuple):
-    entry: Entry
-    # What all its calls would take, on each back end that timed it.
+    entry: LogEntry
+    # The time that all its calls would take, for each back end that timed it.
     times: dict[str, float]
 
 
 def print_ranking(replayed: list[Replayed], backends: list[str], log: Log) -> None:
     backends = [name for name in backends if any(name in each.times for each in replayed)]
     unused_ms = sum(log.unused_ms.values())
-    whole_ms = unused_ms + sum(each.logged_ms for each in log.entries.values())
+    total_ms = unused_ms + sum(each.logged_ms for each in log.entries.values())
 
     def logged(calls: int, time: float) -> list[str]:
-        return [str(calls), milliseconds(time), f"{time / whole_ms:.1%}" if whole_ms else "-"]
+        return [str(calls), milliseconds(time), f"{time / total_ms:.1%}" if total_ms else "-"]
 
     def sums(part: list[Replayed]) -> list[float | None]:
         found = ([each.times[name] for each in part if name in each.times] for name in backends)
@@ -30,12 +30,14 @@ def print_ranking(replayed: list[Replayed], backends: list[str], log: Log) -> No
 
     rows = [row([each], str(each.entry.problem).removeprefix("--")) for each in replayed]
     rows.append(row(replayed, "total"))
-    everywhere = [each for each in replayed if len(each.times) == len(backends)]
-    if 0 < len(everywhere) < len(replayed):
-        rows.append(row(everywhere, f"total of the {len(everywhere)} that every back end timed"))
+    timed_by_all = [each for each in replayed if len(each.times) == len(backends)]
+    if 0 < len(timed_by_all) < len(replayed):
+        rows.append(
+            row(timed_by_all, f"total of the {len(timed_by_all)} that every back end timed")
+        )
     if backends[1:]:
         rows.append(
-            ["", "", "", *ratios(sums(everywhere)), f"that over the total on {backends[0]}"]
+            ["", "", "", *ratios(sums(timed_by_all)), f"that over the total on {backends[0]}"]
         )
     if log.unused:
         rows.append(

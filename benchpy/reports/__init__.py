@@ -1,4 +1,4 @@
-"""Results for people and programs: shown, stored in files, and read back."""
+"""Displays results, writes them to report files, and reads those files back."""
 
 from typing import Protocol
 
@@ -8,7 +8,7 @@ from benchpy.syntax.case import Case
 
 
 class Display(Protocol):
-    """What shows a run while it goes on."""
+    """Shows the progress and results of a run while it is running."""
 
     def begin(self, case: Case) -> None: ...
 

@@ -1,4 +1,4 @@
-"""The outcome of `gate` or `compare`: as a table, and in its files."""
+"""Prints the outcome of `gate` or `compare` as a table, and writes its report files."""
 
 import html
 import re
@@ -24,10 +24,10 @@ _LONGEST_MARKDOWN_TABLE = 60_000
 
 
 def show(found: Comparison) -> None:
-    """The table, then the commands of the regressions, then the conclusion."""
+    """Print the table, then the commands that reproduce the regressions, then the conclusion."""
     lines = [Text(_title(found)), Text(_LINE.format(*_HEADINGS, "problem"), "bold")]
     for each in found.outcomes:
-        problem = one_line(each.label + f" ({each.reason})" * bool(each.reason))
+        problem = one_line(f"{each.label} ({each.reason})" if each.reason else each.label)
         lines.append(Text(_LINE.format(*_figures(each), problem), _STYLES.get(each.verdict, "")))
     regressions = [each for each in found.outcomes if each.verdict in verdicts.REGRESSIONS]
     lines += [Text(one_line(f"{e.verdict}: {e.repro}")) for e in regressions if e.repro]
@@ -37,7 +37,7 @@ def show(found: Comparison) -> None:
 
 
 class ComparisonFiles:
-    """Until `write`, each file is one that cannot be taken for a pass."""
+    """The report files of a comparison. Before `write`, none can be mistaken for a pass."""
 
     def __init__(self, files: Mapping[str, ReportFile]) -> None:
         self._records = RecordFiles(files, COLUMNS)
@@ -49,7 +49,7 @@ class ComparisonFiles:
         if self._markdown and is_finished:
             self._markdown.append("".join(f"{line}\n" for line in _markdown(found)))
         if self._junit:
-            self._junit.add(map(_entry, found.outcomes))
+            self._junit.add(map(_test_case, found.outcomes))
         if self._junit and is_finished:
             status, reason = found.failure_reason()
             self._junit.finish(
@@ -77,11 +77,13 @@ def _figures(outcome: Outcome) -> list[str]:
     ]
 
 
-def _entry(outcome: Outcome) -> junit.Entry:
+def _test_case(outcome: Outcome) -> junit.TestCase:
     figures = ", ".join(f"{h} {f}" for h, f in zip(_HEADINGS, _figures(outcome), strict=True) if f)
-    message = figures.removeprefix("verdict ") + f": {outcome.reason}" * bool(outcome.reason)
+    message = figures.removeprefix("verdict ")
+    if outcome.reason:
+        message += f": {outcome.reason}"
     driver, mark = outcome.problem.partition(" ")[0], _MARKS.get(outcome.verdict, "")
-    return junit.Entry(driver, outcome.label, mark, message, f"{message}\n{outcome.repro}")
+    return junit.TestCase(driver, outcome.label, mark, message, f"{message}\n{outcome.repro}")
 
 
 def _markdown(found: Comparison) -> Iterator[str]:
@@ -103,7 +105,10 @@ def _markdown(found: Comparison) -> Iterator[str]:
 
 
 def _code(text: str) -> str:
-    """GitHub links no @name or #12 inside <code>, but it still reads emphasis and table bars."""
+    """Wrap text in <code>, where GitHub does not turn an @name or a number sign into a link.
+
+    GitHub still reads emphasis and table bars there, so those characters are escaped.
+    """
     markup = r"[\\`*\[\]~$|]|(?<![a-zA-Z0-9])_|_(?![a-zA-Z0-9])"
     escaped = re.sub(markup, lambda m: f"&#{ord(m[0])};", html.escape(one_line(text), quote=False))
     return f"<code>{escaped}</code>" if text else ""

@@ -1,4 +1,4 @@
-"""Report files: a mistake in naming one loses nothing, and a failed write leaves whole rows."""
+"""Report files. A mistaken path destroys no data, and a failed write leaves only whole rows."""
 
 import os
 import stat
@@ -10,13 +10,13 @@ from benchpy.errors import InputError, quoted
 
 
 class ReportFile:
-    """Opening one leaves its contents as they are, until `clear`. Nothing is buffered."""
+    """An unbuffered output file. Its old contents stay until `clear` is called."""
 
     def __init__(self, option: str, path: str) -> None:
         self.option, self._path = option, path
         self._is_new = not os.path.lexists(path)
         self._size, self._tail = 0, b""
-        with self._explained():
+        with self._as_input_error():
             self._descriptor = os.open(path, os.O_WRONLY | os.O_CREAT, 0o666)
         self._status = os.fstat(self._descriptor)
         self.is_regular = stat.S_ISREG(self._status.st_mode)
@@ -29,13 +29,17 @@ class ReportFile:
     def clear(self) -> None:
         self._is_new = False
         if self.is_regular:
-            with self._explained():
+            with self._as_input_error():
                 os.ftruncate(self._descriptor, 0)
 
     def append(self, text: str, tail: str = "") -> None:
-        """In one write. A `tail`, for regular files only, gives way to the next text."""
+        """Append text in one write.
+
+        `tail` is written after the text, and the next append overwrites it. Only regular files
+        support a tail.
+        """
         data, ending = (each.encode(errors="backslashreplace") for each in (text, tail))
-        with self._explained():
+        with self._as_input_error():
             try:
                 self._write_at_end(data + ending)
             except OSError:
@@ -45,13 +49,13 @@ class ReportFile:
         self._size, self._tail = self._size + len(data), ending
 
     def overwrite_start(self, text: str) -> None:
-        with self._explained():
+        with self._as_input_error():
             os.pwrite(self._descriptor, text.encode(), 0)
 
     def close(self) -> None:
         if self._is_new:
             Path(self._path).unlink(missing_ok=True)
-        with self._explained():
+        with self._as_input_error():
             os.close(self._descriptor)
 
     def error(self, cause: str) -> InputError:
@@ -67,7 +71,7 @@ class ReportFile:
             os.ftruncate(self._descriptor, self._size + len(data))
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _as_input_error(self) -> Iterator[None]:
         try:
             yield
         except OSError as error:
@@ -78,7 +82,7 @@ class ReportFile:
 def report_files(
     paths: Mapping[str, str], inputs: Iterable[str]
 ) -> Iterator[dict[str, ReportFile]]:
-    """Empty files by option, for the paths that are given. `inputs` are not to be overwritten."""
+    """Open and empty a file for each option that has a path. Refuse to overwrite any `inputs`."""
     files: dict[str, ReportFile] = {}
     taken = dict.fromkeys(inputs, "this file is an input")
     with ExitStack() as stack:

@@ -15,7 +15,7 @@ _END = "</testsuite>\n</testsuites>\n"
 _TOTALS_WIDTH = 120
 
 
-class Entry(NamedTuple):
+class TestCase(NamedTuple):
     group: str
     name: str
     # FAILURE, ERROR or SKIPPED; empty for a pass.
@@ -35,7 +35,7 @@ class Entry(NamedTuple):
         return ElementTree.tostring(case, encoding="unicode") + "\n"
 
 
-_UNFINISHED = Entry("benchpy", "the whole run", ERROR, "the run did not finish")
+_UNFINISHED = TestCase("benchpy", "the whole run", ERROR, "the run did not finish")
 
 
 class JUnitReport:
@@ -44,32 +44,33 @@ class JUnitReport:
         self._marks = Counter[str]()
         self._seconds = 0.0
         # A pipe cannot be rewritten, so it gets everything at the end.
-        self._held: list[str] = []
+        self._pending: list[str] = []
         if file.is_regular:
             file.append(self._start([_UNFINISHED]), _UNFINISHED.xml() + _END)
 
-    def add(self, entries: Iterable[Entry]) -> None:
+    def add(self, entries: Iterable[TestCase]) -> None:
         self._write(entries, [_UNFINISHED])
 
     def finish(self, failure_reason: str = "", mark: str = FAILURE) -> None:
-        """`failure_reason` is why the run fails although no case did."""
-        self._write(
-            [_UNFINISHED._replace(mark=mark, message=failure_reason)] * bool(failure_reason), []
-        )
+        """End the report. Give a `failure_reason` if the run fails although no case did."""
+        failure = _UNFINISHED._replace(mark=mark, message=failure_reason)
+        self._write([failure] if failure_reason else [], [])
         if not self._file.is_regular:
-            self._file.append("".join([self._start([]), *self._held, _END]))
+            self._file.append("".join([self._start([]), *self._pending, _END]))
 
-    def _write(self, entries: Iterable[Entry], provisional: list[Entry]) -> None:
+    def _write(self, entries: Iterable[TestCase], provisional: list[TestCase]) -> None:
         for entry in entries:
             self._marks[entry.mark] += 1
             self._seconds += entry.seconds
-            self._held.append(entry.xml())
+            self._pending.append(entry.xml())
         if self._file.is_regular:
-            self._file.append("".join(self._held), "".join(map(Entry.xml, provisional)) + _END)
+            self._file.append(
+                "".join(self._pending), "".join(map(TestCase.xml, provisional)) + _END
+            )
             self._file.overwrite_start(self._start(provisional))
-            self._held.clear()
+            self._pending.clear()
 
-    def _start(self, provisional: list[Entry]) -> str:
+    def _start(self, provisional: list[TestCase]) -> str:
         marks = self._marks + Counter(each.mark for each in provisional)
         totals = (
             f'tests="{marks.total()}" failures="{marks[FAILURE]}" errors="{marks[ERROR]}" '

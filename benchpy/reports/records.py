@@ -8,8 +8,8 @@ from math import isfinite
 
 from benchpy.reports.files import ReportFile
 
-# A spreadsheet runs a cell that starts with one of these. An apostrophe before it marks text,
-# so a leading apostrophe gets one too.
+# A spreadsheet treats a cell that starts with one of these as a formula, unless an apostrophe comes
+# first. Text that starts with an apostrophe gets one too, so that it can be read back.
 _NEEDS_APOSTROPHE = ("=", "+", "-", "@", "\t", "\r", "'")
 
 Cell = str | int | float | None
@@ -17,7 +17,7 @@ Record = Mapping[str, Cell]
 
 
 class RecordFiles:
-    """The files of `--csv` and `--json`, as far as they were asked for."""
+    """Writes the `--csv` and `--json` files, whichever were requested."""
 
     def __init__(self, files: Mapping[str, ReportFile], columns: Sequence[str]) -> None:
         self._csv, self._json = files.get("csv"), files.get("json")
@@ -32,7 +32,7 @@ class RecordFiles:
 
 
 def without_apostrophe(cell: str) -> str:
-    """The text that a CSV cell was written for."""
+    """Remove the apostrophe that was added to protect a CSV cell."""
     return cell[1:] if cell[:1] == "'" and cell[1:].startswith(_NEEDS_APOSTROPHE) else cell
 
 
@@ -51,6 +51,6 @@ def _cell_text(cell: Cell) -> str:
 
 
 def _json_line(record: Record) -> str:
-    """JSON has no infinity."""
+    """Format one record. JSON has no infinity or NaN, so those become null."""
     infinite = (k for k, cell in record.items() if isinstance(cell, float) and not isfinite(cell))
     return json.dumps({**record, **dict.fromkeys(infinite)}) + "\n"

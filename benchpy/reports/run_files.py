@@ -32,19 +32,19 @@ class RunFiles:
     def add(self, results: list[Result], own_cells: Record) -> None:
         self.add_rows((Row.of(each, self._options) for each in results), own_cells)
         if self._junit:
-            self._junit.add(map(self._entry, results))
+            self._junit.add(map(self._test_case, results))
 
     def finish(self) -> None:
         if self._junit:
             self._junit.finish(self._tally.failure_reason(strict=False))
 
-    def _entry(self, result: Result) -> junit.Entry:
+    def _test_case(self, result: Result) -> junit.TestCase:
         status, mark = result.verdict.status, ""
         if status in statuses.rejected(self._options.strict):
             mark = junit.FAILURE
         elif status in (statuses.SKIPPED, statuses.LISTED):
             mark = junit.SKIPPED
-        return junit.Entry(
+        return junit.TestCase(
             f"{result.case.problem.driver}.{self._tally.label(result.target)}",
             result.case.key,
             mark,

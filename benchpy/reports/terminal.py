@@ -15,7 +15,7 @@ from benchpy.syntax.case import Case
 
 _STYLES = {statuses.FAILED: "bold red", statuses.SKIPPED: "yellow", statuses.MISTRUSTED: "yellow"}
 _FIGURES = {"min ms": 8, "median": 8, "spread": 6, "GFLOPS": 7, "GB/s": 6}
-# Below this width, the median, the spread and the kernel's name give way to the problem.
+# A narrower terminal omits the median, the spread and the kernel, to leave room for the problem.
 _WIDE = 130
 
 
@@ -58,8 +58,8 @@ class TerminalDisplay:
 
     def end(self, tally: Tally) -> None:
         self._progress.stop()
-        for (baseline, rival), ratios in tally.ratios.items():
-            title = Text(f"\nSpeed of {self._label(baseline)} over {self._label(rival)}", "bold")
+        for (baseline, other), ratios in tally.ratios.items():
+            title = Text(f"\nSpeed of {self._label(baseline)} over {self._label(other)}", "bold")
             table = Table(
                 Column("ratio", justify="right"), Column("problem", overflow="fold"), box=None
             )

@@ -42,7 +42,7 @@ class TextDisplay:
 
 
 def notes(result: Result) -> Iterator[str]:
-    """What goes before a status line."""
+    """Yield the lines that are printed before a status line."""
     verdict, verbosity = result.verdict, result.case.settings.globals.verbose
     if verbosity >= 5 and verdict.impl:
         yield f"implementation: {verdict.impl}"
@@ -105,7 +105,7 @@ def _box(title: str, rows: list[str]) -> Iterator[str]:
 
 
 def _ratio_lines(tally: Tally) -> Iterator[str]:
-    for (baseline, rival), ratios in tally.ratios.items():
-        yield f"speed of {tally.label(baseline)} over {tally.label(rival)} (above 1 is faster):"
+    for (baseline, other), ratios in tally.ratios.items():
+        yield f"speed of {tally.label(baseline)} over {tally.label(other)} (above 1 is faster):"
         yield from (f"ratio:{ratio.value:.3f} {ratio.problem}" for ratio in ratios)
         yield overall(ratios)

@@ -1,4 +1,4 @@
-"""`benchpy report`: stored reports as one HTML page that needs no other file."""
+"""`benchpy report`: renders stored reports as one self-contained HTML page."""
 
 from collections.abc import Sequence
 from importlib.resources import files

@@ -1,4 +1,4 @@
-"""Shards and runs as one table, in which a series is what one colour stands for."""
+"""Merges shards and runs into one table. A series is the rows that share a colour in a plot."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -21,7 +21,7 @@ def merged(paths: Sequence[str]) -> pd.DataFrame:
     for column, form in _SETTINGS.items():
         if len(set(rows[column]) - {""}) > 1:
             series = series + rows[column].map(f", {form}".format).where(rows[column] != "", "")
-    # Shards hold different problems. A problem that a later file holds again is another run.
+    # Shards hold different problems, so a problem that a later file repeats starts another run.
     run = rows.groupby([series, rows.problem]).file.rank("dense").astype(int)
     is_repeated = run.groupby(series).transform("max") > 1
     return rows.assign(
@@ -33,13 +33,13 @@ def merged(paths: Sequence[str]) -> pd.DataFrame:
 
 
 def fastest(rows: pd.DataFrame) -> pd.DataFrame:
-    """One timed row for each problem and series, in the order of the reports."""
+    """Keep the fastest timed row of each problem and series, in the order of the reports."""
     timed = rows[rows.time_min_ms.notna() & (rows.status != FAILED)]
     return timed.sort_values("time_min_ms").drop_duplicates(["problem", "series"]).sort_index()
 
 
 def ratios(timed: pd.DataFrame) -> pd.DataFrame:
-    """`ratio` is the speed of a series over that of the first one, its `baseline`."""
+    """Add the column `ratio`: a row's speed over that of the first series, the `baseline`."""
     first = next(iter(timed.series), "")
     times = timed[timed.series == first].set_index("problem").time_min_ms
     others = timed[(timed.series != first) & timed.problem.isin(times.index)]

@@ -1,4 +1,4 @@
-"""The page's plots, as SVG. A few problems get a bar each, and many a sorted curve."""
+"""The page's plots, as SVG. Few problems are drawn as bars, and many as a sorted curve."""
 
 import warnings
 from collections.abc import Callable, Mapping
@@ -35,7 +35,7 @@ def colours(series: list[str]) -> Colours:
 def _as_svg(draw: Callable[P, Figure]) -> Callable[P, str]:
     @wraps(draw)
     def drawn(*arguments: P.args, **options: P.kwargs) -> str:
-        # Names stay text, which the browser sets in fonts of its own.
+        # Labels are kept as SVG text, so the browser draws them in its own fonts.
         style = rc_context(
             {
                 "text.parse_math": False,
@@ -59,7 +59,7 @@ def _as_svg(draw: Callable[P, Figure]) -> Callable[P, str]:
 
 @_as_svg
 def speeds(cases: pd.DataFrame, colours: Colours) -> Figure:
-    """benchdnn counts no operations for some drivers, so those get their times."""
+    """Plot GFLOPS, or times if a case has no operation count, as with some benchdnn drivers."""
     if (cases.ops > 0).all():
         return _per_problem(cases, "gflops", "GFLOPS (higher is faster)", colours)[0]
     return _per_problem(cases, "time_min_ms", "ms (lower is faster)", colours)[0]
@@ -67,9 +67,9 @@ def speeds(cases: pd.DataFrame, colours: Colours) -> Figure:
 
 @_as_svg
 def ratios(cases: pd.DataFrame, colours: Colours) -> Figure:
-    meaning = f"speed over {_shortened(cases.baseline.iloc[0])} (above 1 is faster)"
-    figure, draw_level = _per_problem(cases, "ratio", meaning, colours)
-    draw_level(1, color="black", linewidth=0.8)
+    axis_label = f"speed over {_shortened(cases.baseline.iloc[0])} (above 1 is faster)"
+    figure, draw_line = _per_problem(cases, "ratio", axis_label, colours)
+    draw_line(1, color="black", linewidth=0.8)
     return figure
 
 
@@ -96,9 +96,9 @@ def roofline(cases: pd.DataFrame, roof: Roof, colours: Colours) -> Figure:
 
 
 def _per_problem(
-    cases: pd.DataFrame, column: str, meaning: str, colours: Colours
+    cases: pd.DataFrame, column: str, axis_label: str, colours: Colours
 ) -> tuple[Figure, Callable[..., object]]:
-    """Also return the function that draws a line at one value."""
+    """Plot one column. Return the figure, and a function that draws a line at a given value."""
     problems, series = cases.drop_duplicates("problem"), cases.groupby("series", sort=False)
     if len(problems) * len(series) > _MOST_BARS:
         figure, axes = _figure(3.8, cases, colours)
@@ -107,7 +107,7 @@ def _per_problem(
             marker = "." if len(own) < _MOST_BARS else ""
             axes.plot(shares, np.sort(own[column]), color=colours[str(name)], marker=marker)
         sorting = f"% of the {len(problems):,} problems, sorted by this value"
-        axes.set(xlabel=sorting, ylabel=meaning, yscale="log")
+        axes.set(xlabel=sorting, ylabel=axis_label, yscale="log")
         _label_plainly(axes, "y")
         axes.grid()
         return figure, axes.axhline
@@ -118,7 +118,7 @@ def _per_problem(
         bars = axes.barh(middles, own[column], height, color=colours[str(name)])
         axes.bar_label(bars, fmt=lambda x: f"{x:.0f}" if x >= 100 else f"{x:.3g}", padding=2)
     axes.set_yticks(range(len(problems)), list(map(_label, problems.problem, problems["name"])))
-    axes.set(xlabel=meaning, ylim=(len(problems) - 0.5, -0.5))
+    axes.set(xlabel=axis_label, ylim=(len(problems) - 0.5, -0.5))
     axes.xaxis.set_major_locator(MaxNLocator(8))
     axes.grid(axis="x")
     return figure, axes.axvline
@@ -134,7 +134,7 @@ def _figure(inches: float, cases: pd.DataFrame, colours: Colours) -> tuple[Figur
 
 
 def _label_plainly(axes: Axes, *names: str) -> None:
-    """The usual labels of a logarithmic axis are math, which is turned off."""
+    """Label log axes with plain numbers. The default labels need math text, which is turned off."""
     for axis in (getattr(axes, f"{name}axis") for name in names):
         low, high = axis.get_view_interval()
         steps = (1,) if high / low > 1000 else (1, 2, 5) if high / low > 5 else range(1, 10)

@@ -13,7 +13,7 @@ LARGEST_REPORT = 512 << 20
 
 
 def read(path: str) -> pd.DataFrame:
-    """One row at least. Figures that the file lacks are NaN, and texts empty."""
+    """Read a report, which must have a row. Missing numbers are NaN, and missing texts empty."""
     try:
         text = read_text(path, "report", LARGEST_REPORT)
         if not (lines := list(_lines(text)) if text.strip() else []):

@@ -1,4 +1,4 @@
-"""From the cells of any stored report to a checked table."""
+"""Validates the cells of a stored report in any format, and builds a table from them."""
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
@@ -17,13 +17,13 @@ TEXTS = ("problem", "name", "backend", "impl", "status", "reason", "isa", "cpu",
 COUNTS = ("ops", "bytes", "threads", "format")
 MEASURES = ("time_min_ms", "time_spread")
 
-# A picosecond, and some decades.
+# The range of plausible times: from a picosecond to about 30 years.
 _SHORTEST_MS, _LONGEST_MS = 1e-9, 1e12
 
 
 class Line(NamedTuple):
     number: int
-    # By column. Numbers have a decimal point.
+    # The cells by column name. Numbers use a decimal point, not a comma.
     cells: Mapping[str, str]
 
     def error(self, cause: str) -> InputError:
@@ -58,9 +58,9 @@ def _checked(line: Line) -> dict[str, str | float]:
     if status not in STATUSES:
         raise line.error(f"{quoted(status)} is no status{suggestion(status, STATUSES)}")
     if time < _SHORTEST_MS or time > _LONGEST_MS:
-        hint = "; did a spreadsheet round it?" * (not time)
+        hint = "; did a spreadsheet round it?" if time == 0 else ""
         raise line.error(f"a time_min_ms of {time:g} cannot be right{hint}")
-    # The thread count is a label, as the instruction set is.
+    # The thread count is kept as text, because it labels a run as the instruction set does.
     labels = {"isa": texts["isa"].lower(), "threads": f"{threads:g}" if threads > 0 else ""}
     return {**texts, **numbers, **labels, "status": status}
 

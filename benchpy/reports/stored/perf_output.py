@@ -1,4 +1,4 @@
-"""The standard output of benchdnn, or of benchpy, in a timing mode."""
+"""Reads the standard output of benchdnn or benchpy in a timing mode."""
 
 import re
 from collections.abc import Iterator
@@ -16,9 +16,9 @@ _STATUS = re.compile(r"[0-9]+:([A-Z_]+) (.*?)(?:\([0-9]+ ms\).*?)?__REPRO: (.*)"
 _ANY_LINE = re.compile(rf"^(?:{_TEMPLATE.pattern}|[0-9]+:[A-Z_]+ .*__REPRO: |perf,[cg]pu)", re.M)
 _FAILURES = ("UNTESTED_FAILED", "UNIMPLEMENTED", "INVALID_ARGUMENTS")
 _NUMBER = r"[-+0-9.eEinfa]++"
-# These may hold the template's separator, which benchdnn does not quote.
+# These fields may contain the template's separator, and benchdnn does not quote them.
 _FREE_TEXTS = {"name": r".*?", "prb": r'"?--.*', "desc": r".*"}
-_NOT_OF_THE_PROBLEM = ("impl", "idx", "name", "engine")
+_NOT_IN_PROBLEM_KEY = ("impl", "idx", "name", "engine")
 _LONGEST_LINE = 4096
 
 
@@ -33,31 +33,33 @@ def recognises(text: str) -> bool:
 
 
 def lines(text: str) -> Iterator[Line]:
-    """A case has a status line, a perf line or both, in that order."""
-    template, stated = _compiled(resolve("def", [])), None
+    """Yield one Line per case. A case prints a status line, a perf line, or both in that order."""
+    template, status_line = _compiled(resolve("def", [])), None
     for number, raw in enumerate(StringIO(text, newline=None), 1):
         line, raw = Line(number, {}), raw.strip()[:_LONGEST_LINE]
         if found := _TEMPLATE.match(raw):
             template = _compiled(found[1])
         elif found := _STATUS.match(raw):
-            yield from [stated] if stated else []
+            if status_line:
+                yield status_line
             status = result.FAILED if found[1] in _FAILURES else found[1]
             reason = found[1] if found[1] in _FAILURES else found[2].strip().replace(") (", "; ")
             cells = {"status": status, "reason": reason.removeprefix("(").removesuffix(")")}
-            stated = line._replace(cells=cells | _of_repro(found[3]))
+            status_line = line._replace(cells=cells | _repro_cells(found[3]))
         elif found := template.pattern.fullmatch(raw):
-            cells = _of_perf_line(template, found, line)
+            cells = _perf_line_cells(template, found, line)
             has_repro = any(each["name"] == "prb" for each in template.tokens)
-            if stated and has_repro and stated.cells["problem"] != cells["problem"]:
-                yield stated
-            elif stated:
-                cells = {**stated.cells, **cells}
+            if status_line and has_repro and status_line.cells["problem"] != cells["problem"]:
+                yield status_line
+            elif status_line:
+                cells = {**status_line.cells, **cells}
             status = result.EXECUTED if cells["time_min_ms"] else result.SKIPPED
             yield line._replace(cells={"status": status} | cells)
-            stated = None
+            status_line = None
         elif raw.startswith("perf,") and raw != header(template.text):
             raise line.error("this perf line does not fit its template; is the file cut short?")
-    yield from [stated] if stated else []
+    if status_line:
+        yield status_line
 
 
 def _compiled(text: str) -> _Template:
@@ -75,12 +77,12 @@ def _compiled(text: str) -> _Template:
     return _Template(text, tokens, re.compile(pattern))
 
 
-def _of_perf_line(template: _Template, found: re.Match[str], line: Line) -> dict[str, str]:
+def _perf_line_cells(template: _Template, found: re.Match[str], line: Line) -> dict[str, str]:
     fields = list(zip(template.tokens, found.groups(), strict=True))
     texts = {token["name"]: _field(text) for token, text in fields if token["name"] not in NUMBERS}
 
     def number(name: str) -> str:
-        """The minimum if it is there, or else the mean."""
+        """Return the field's minimum if the template has it, or else its mean."""
         given = [(token, text) for token, text in fields if token["name"] == name]
         if not given:
             return ""
@@ -90,19 +92,21 @@ def _of_perf_line(template: _Template, found: re.Match[str], line: Line) -> dict
         except ValueError as error:
             raise line.error(f"{text} is not a number") from error
 
-    described = (text.strip() for name, text in texts.items() if name not in _NOT_OF_THE_PROBLEM)
+    described = (text.strip() for name, text in texts.items() if name not in _NOT_IN_PROBLEM_KEY)
     cells = {"name": unquoted(texts.get("name", "")), "impl": texts.get("impl", "")}
     cells |= {"time_min_ms": number("time"), "ops": number("ops"), "bytes": number("iobytes")}
-    return cells | (_of_repro(texts["prb"]) if "prb" in texts else {"problem": " ".join(described)})
+    return cells | (
+        _repro_cells(texts["prb"]) if "prb" in texts else {"problem": " ".join(described)}
+    )
 
 
 def _field(text: str) -> str:
-    """benchpy quotes a field that holds a comma."""
+    """Unquote a field. benchpy quotes those that contain a comma."""
     return unquoted(text).replace('""', '"') if "," in text and text[0] == '"' else text
 
 
-def _of_repro(repro: str) -> dict[str, str]:
-    """What stands before the driver is no part of the problem."""
+def _repro_cells(repro: str) -> dict[str, str]:
+    """Split REPRO text into the problem and the run's settings, which come before the driver."""
     words = repro.split()
     first = next((i for i, word in enumerate(words) if "=" not in word), 0)
     before = dict(word.removeprefix("--").partition("=")[::2] for word in words[:first])

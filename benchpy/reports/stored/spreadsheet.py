@@ -1,4 +1,4 @@
-"""benchpy's CSV, also as a spreadsheet saves it again."""
+"""Reads benchpy's CSV, even after a spreadsheet has saved it in its own format."""
 
 import csv
 import re
@@ -9,10 +9,11 @@ from benchpy.errors import InputError, quoted, suggestion
 from benchpy.reports.records import without_apostrophe
 from benchpy.reports.stored.cells import COUNTS, MEASURES, REQUIRED, TEXTS, Line
 
-_READ = (*TEXTS, *COUNTS, *MEASURES)
+_KNOWN_COLUMNS = (*TEXTS, *COUNTS, *MEASURES)
 _NEVER_EMPTY = ("problem", "status", "backend", "threads", "isa", "cpu", "repro", "format")
 _HEADER = re.compile(r'(?:^|[\r\n]|([,;\t]))[ "]{0,9}problem[ "]{0,9}([,;\t]|$|[\r\n])', re.I)
-# With one mark, as 1,234 or 1.234, this is also a fraction.
+# A number with thousands separators. With only one, as in 1,234 or 1.234, it could also be a
+# fraction.
 _GROUPED = re.compile(r"[1-9][0-9]{0,2}([.,'\u2019 \xa0\u202f])[0-9]{3}(\1[0-9]{3})*")
 
 
@@ -22,18 +23,20 @@ def lines(text: str) -> Iterator[Line]:
         raise InputError("it has no column named problem, and is no benchdnn output either")
     delimiter = header[1] or header[2].strip("\r\n") or ","
     rows = list(_rows(text, delimiter))
-    # The decimal marks of the cells that can be read in only one way.
+    # Infer the file's decimal mark from the cells that are not ambiguous.
     marks = {_decimal_mark(row.cells.get(name, "")) for row in rows for name in MEASURES} - {""}
     marks = marks or {"," if delimiter == ";" else "."}
     for row in rows:
         numbers = {
-            name: _with_point(row, name, marks) for name in COUNTS + MEASURES if name in row.cells
+            name: _with_decimal_point(row, name, marks)
+            for name in COUNTS + MEASURES
+            if name in row.cells
         }
         yield Line(row.number, {**row.cells, **numbers})
 
 
 def _rows(text: str, delimiter: str) -> Iterator[Line]:
-    """Title rows, blank rows and repeats of the header, as between joined shards, are left out."""
+    """Yield the data rows. Skip titles, blank rows, and the repeated headers of joined shards."""
     reader = csv.reader(StringIO(text, newline=""), delimiter=delimiter, strict=True)
     header: list[str] = []
     try:
@@ -49,7 +52,7 @@ def _rows(text: str, delimiter: str) -> Iterator[Line]:
                     raise line.error(f"{len(cells)} cells under {len(header)} headings; {hint}")
                 named = zip(header, cells, strict=False)
                 yield line._replace(
-                    cells={k: without_apostrophe(v) for k, v in named if k in _READ}
+                    cells={k: without_apostrophe(v) for k, v in named if k in _KNOWN_COLUMNS}
                 )
     except csv.Error as error:
         raise Line(reader.line_num, {}).error(f"{error}; is the file cut short?") from error
@@ -58,22 +61,22 @@ def _rows(text: str, delimiter: str) -> Iterator[Line]:
 
 
 def _checked_header(names: list[str], line: Line) -> list[str]:
-    for name in _READ:
+    for name in _KNOWN_COLUMNS:
         if names.count(name) > 1:
             raise line.error(f"two columns are named {name}")
         if name in REQUIRED and name not in names:
-            near = suggestion(name, set(names) - {*_READ, "time_median_ms"})
+            near = suggestion(name, set(names) - {*_KNOWN_COLUMNS, "time_median_ms"})
             raise line.error(f"no column is named {name}{near.replace('did you mean', 'is it')}")
     return names
 
 
 def _decimal_mark(cell: str) -> str:
-    """Empty if the cell has none, or leaves it open."""
+    """Return the cell's decimal mark, or an empty string if it has none or it is ambiguous."""
     found = re.search(r"([.,])[0-9]*(?:[eE][-+]?[0-9]+)?\s*%?$", cell)
     return found[1] if found and not _GROUPED.fullmatch(cell) else ""
 
 
-def _with_point(row: Line, column: str, marks: set[str]) -> str:
+def _with_decimal_point(row: Line, column: str, marks: set[str]) -> str:
     cell = row.cells[column]
     if grouped := _GROUPED.fullmatch(cell):
         whole = cell.replace(grouped[1], "")
