@@ -69,7 +69,7 @@ class Concat(MultiInput):
 
     def __post_init__(self) -> None:
         self.spell_tags(self.stag)
-        if self.dtag == UNDEFINED:  # It has no effect then, and benchdnn does not print it.
+        if self.dtag == UNDEFINED:  # --ddt has no effect then, and benchdnn does not print it.
             object.__setattr__(self, "ddt", "f32")
 
     @classmethod
@@ -122,7 +122,7 @@ class Concat(MultiInput):
         return dict(zip(self.source_names, sources, strict=True)) | {"dst": dst}
 
     def joins_whole_blocks(self, tag: str) -> bool:
-        """Whether each source starts a block of a dst with this tag."""
+        """Whether every source starts at a block boundary in a dst with this tag."""
         layout = TensorSpec(Role.INPUT, self.shape.sources[0], self.sdt, tag).layout
         if not layout or self.axis >= len(layout.shape):
             return True
@@ -132,9 +132,8 @@ class Concat(MultiInput):
     def ops(self) -> int:
         """One move per element, and one more where there is a scale."""
         scaled = (f"msrc{number}_scales" in self.operands for number in range(self.source_count))
-        return sum(
-            prod(dims) * (1 + each) for dims, each in zip(self.shape.sources, scaled, strict=True)
-        )
+        pairs = zip(self.shape.sources, scaled, strict=True)
+        return sum(prod(dims) * (2 if is_scaled else 1) for dims, is_scaled in pairs)
 
     def perf_columns(self) -> dict[str, str]:
         return self.layout_columns() | {"axis": str(self.axis)}
@@ -147,7 +146,7 @@ class Concat(MultiInput):
         return super().data_sets()._replace(default=[DataSet(), large])
 
     def expect(self, inputs: Tensors, exact: bool) -> Iterator[Expectation]:
-        """A source at a time, since each lies whole in dst."""
+        """Yield one expectation per source, since each fills one range of dst's axis."""
         first, converts = 0, self.tensors()["dst"].dtype != self.sdt
         for number, name in enumerate(self.source_names):
             values, scale = reference.forward([inputs[name]], self.axis), f"msrc{number}_scales"

@@ -52,9 +52,8 @@ class Conv(Weighted):
     @classmethod
     def sample(cls, choices: FuzzChoices) -> Sample:
         channels, options = sample_channels(choices), cls.sample_options(choices)
-        options["alg"] = choices.word(
-            "alg", "direct direct direct auto" + " wino" * ("s" not in options["dt"])
-        )
+        wino = "" if "s" in options["dt"] else " wino"  # Integer types have no Winograd.
+        options["alg"] = choices.word("alg", "direct direct direct auto" + wino)
         return Sample(options, channels + sample_axes(choices))
 
     def strides_of_tensors(self) -> tuple[tuple[int, ...], ...]:

@@ -45,9 +45,8 @@ class Deconv(Weighted):
     @classmethod
     def sample(cls, choices: FuzzChoices) -> Sample:
         channels, options = sample_channels(choices), cls.sample_options(choices)
-        options["alg"] = choices.word(
-            "alg", "direct direct direct" + " wino" * ("s" not in options["dt"])
-        )
+        wino = "" if "s" in options["dt"] else " wino"  # Integer types have no Winograd.
+        options["alg"] = choices.word("alg", "direct direct direct" + wino)
         return Sample(options, channels + sample_axes(choices, keys="oikspd"))
 
     def math(self) -> Math:

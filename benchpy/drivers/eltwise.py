@@ -83,14 +83,14 @@ class Eltwise(Problem):
             "inplace": choices.word("inplace", "false false true"),
         }
         is_forward = options["dir"] != "BWD_D"
-        integers = ("s8", "u8", "s32") * (is_forward and options["alg"] in _FOR_INTEGERS)
+        integers = ("s8", "u8", "s32") if is_forward and options["alg"] in _FOR_INTEGERS else ()
         options["dt"] = choices.data_type("dt", *integers)
         options |= choices.post_ops() if is_forward else {}
         return Sample(options, Dimensions.sample(choices))
 
     @property
     def data_name(self) -> str:
-        """The tensor that the function, or its derivative, is taken of."""
+        """The name of the tensor that is the argument of the function or its derivative."""
         return "dst" if self.dir == "BWD_D" and self.alg.endswith("_dst") else "src"
 
     def why_invalid(self) -> str:
@@ -122,7 +122,7 @@ class Eltwise(Problem):
         }
 
     def ops(self) -> int:
-        """One function value per element; backward, a product too."""
+        """Count one function evaluation per element, plus a product in the backward pass."""
         return self.shape.size * (2 if self.dir == "BWD_D" else 1)
 
     def perf_columns(self) -> dict[str, str]:
@@ -131,43 +131,48 @@ class Eltwise(Problem):
 
     def data_sets(self) -> DataSets:
         name, derive = self.data_name, self._derive if self.data_name == "dst" else None
-        usual, far = (
-            DataSet(own_fills={name: each}, derive=derive) for each in (self._usual, self._far)
+        usual, wide_range = (
+            DataSet(own_fills={name: each}, derive=derive)
+            for each in (self._usual, self._wide_range)
         )
-        return DataSets([usual, far], special=[far.changed(name, named_fills.every_magnitude)])
+        return DataSets(
+            [usual, wide_range], special=[wide_range.changed(name, named_fills.every_magnitude)]
+        )
 
     def expect(self, inputs: Tensors, exact: bool) -> Iterator[Expectation]:
         dims, parameters = self.shape.dims, (as_f32(self.alpha), as_f32(self.beta))
-        for some in chunks(dims[0], prod(dims[1:])):
-            data = inputs[self.data_name][some]
+        for chunk in chunks(dims[0], prod(dims[1:])):
+            data = inputs[self.data_name][chunk]
             if self.dir == "BWD_D":
                 found = eltwise_bounds.backward(
-                    self.alg, data, inputs["diff_dst"][some], *parameters
+                    self.alg, data, inputs["diff_dst"][chunk], *parameters
                 )
             else:
                 found = eltwise_bounds.forward(self.alg, data, *parameters)
-            if self.dt == "s32":  # It may be rounded to f32 first.
+            if self.dt == "s32":  # An s32 input may be rounded to f32 first.
                 slope = max(1, abs(parameters[0])) if self.alg != "clip" else 1
                 found = found._replace(bound=found.bound + slope * conversion_error(data))
-            yield found._replace(first=some.start)
+            yield found._replace(first=chunk.start)
 
     def _usual(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
-        """Where activations bend, and approximations change from one piece to the next."""
+        """Fill the range in which activations curve and piecewise approximations switch pieces."""
         return self._in_domain(fills.spread(rng, shape, -3, 3))
 
-    def _far(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
-        """Tiny and saturating arguments short of overflow, with the kinks and ties among them."""
+    def _wide_range(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
+        """Fill with tiny and saturating arguments that do not overflow, plus kinks and ties."""
         values = fills.spread(rng, shape, -12, 6)
-        landmarks = [0.5, -0.5, 1, -1, 1.5, 2.5, -2.5]
+        special_values = [0.5, -0.5, 1, -1, 1.5, 2.5, -2.5]
         if not self._needs_positive():
-            landmarks += [0, 0] + [self.alpha, self.beta] * self.alg.startswith("clip")
-        return self._in_domain(fills.sprinkled(rng, values, landmarks))
+            special_values += [0, 0]
+            if self.alg.startswith("clip"):
+                special_values += [self.alpha, self.beta]
+        return self._in_domain(fills.sprinkled(rng, values, special_values))
 
     def _in_domain(self, src: Array) -> Array:
         return np.abs(src) if self._needs_positive() else src
 
     def _derive(self, drawn: Tensors) -> Tensors:
-        """What was drawn for a backward pass's dst is the argument that gave it."""
+        """Make a valid dst for a backward pass, by applying the function to the random data."""
         dst = reference.forward(self.alg, drawn["dst"], as_f32(self.alpha), as_f32(self.beta))
         return {"dst": dst.astype(np.float32)}
 

@@ -103,7 +103,7 @@ class Lrn(Problem):
         return {"src": given, "dst": given.as_output()}
 
     def ops(self) -> int:
-        """Per element: two for each term of its window, and four more. Backward, twice that."""
+        """Count 2 per term of each element's window, plus 4. The backward pass counts double."""
         return prod(self.shape.dims) * (2 * self._terms() + 4) * (2 if self.dir == "BWD_D" else 1)
 
     def perf_columns(self) -> dict[str, str]:
@@ -120,36 +120,41 @@ class Lrn(Problem):
 
     def expect(self, inputs: Tensors, exact: bool) -> Iterator[Expectation]:
         parameters, largest = self.parameters, named_fills.largest(inputs["src"])
-        share = self._roundings(largest) * UNIT_ROUNDOFF
+        relative_error = self._roundings(largest) * UNIT_ROUNDOFF
         for images in chunks(self.shape.mb, prod(self.shape.dims[1:])):
             src = inputs["src"][images]
             if self.dir == "BWD_D":
                 diff_dst = inputs["diff_dst"][images]
                 name, values = "diff_src", reference.backward(src, diff_dst, parameters)
                 own, neighbours = reference.backward_terms(abs(src), abs(diff_dst), parameters)
-                # The second term holds the base's error once more, and has a window sum of its own.
+                # The second term includes the base's error a second time, and has its own window
+                # sum.
                 magnitude = own + 2 * neighbours
             else:
                 name, values = "dst", reference.forward(src, parameters)
                 magnitude = np.abs(values)
-            # A power that is flushed to zero is then multiplied by src, and backward once more.
+            # A power that was flushed to zero is multiplied by src: once forward, and twice
+            # backward.
             floor = SMALLEST_NORMAL * max(1, largest) ** (2 if self.dir == "BWD_D" else 1)
-            yield Expectation(name, values, share * magnitude + floor, images.start)
+            yield Expectation(name, values, relative_error * magnitude + floor, images.start)
 
     def _terms(self) -> int:
         parameters = self.parameters
         return prod(min(2 * parameters.reach + 1, self.shape.dims[a]) for a in parameters.axes)
 
     def _amplitude(self) -> float:
-        """The size of data at which a window's sum weighs as much as k, so that both matter."""
+        """Return the data magnitude at which the window's term equals k, so that both matter."""
         weight = self.parameters.weight * self._terms()
         amplitude = sqrt((self.shape.k or 1) / weight) if weight else 1
         return min(max(amplitude, 1 / _LARGEST_AMPLITUDE), _LARGEST_AMPLITUDE)
 
     def _roundings(self, largest: float) -> float:
-        """The base is a sum of K positive terms, which errs by under 2 * sqrt(K) roundings, and
-        has four more; the power multiplies them by beta. A power taken as exp(beta * log(base))
-        adds 2 * beta * |log(base)|, and with the products around it about eight."""
+        """Return the relative error of one output, as a number of roundings.
+
+        The base is a sum of K positive terms, which errs by under 2 * sqrt(K) roundings, and has
+        four more. The power multiplies these by beta. Computing it as exp(beta * log(base)) adds 2
+        * beta * |log(base)|, and exp and the products around it add about eight.
+        """
         k = as_f32(self.shape.k) or 1
         largest_base = k + self.parameters.weight * self._terms() * largest**2
         logarithm = max(abs(log(k)) + 2, log(largest_base))

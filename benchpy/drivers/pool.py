@@ -79,9 +79,8 @@ class Pool(WindowProblem):
             "tag": choices.tag("tag"),
         }
         is_forward = options["dir"] != "BWD_D"
-        types = [
-            choices.data_type(name, *("s8", "u8", "s32") * is_forward) for name in ("sdt", "ddt")
-        ]
+        integers = ("s8", "u8", "s32") if is_forward else ()
+        types = [choices.data_type(name, *integers) for name in ("sdt", "ddt")]
         options["dt"] = ":".join(types) if choices.pick("mixed", (False, False, True)) else types[0]
         options |= choices.post_ops() if is_forward else {}
         return Sample(
@@ -128,19 +127,20 @@ class Pool(WindowProblem):
         return DataSets([DataSet(), ties], special=self._special_for_max())
 
     def _special_for_max(self) -> list[DataSet]:
-        # Which of a window's taps takes the gradient of a NaN is the kernel's choice.
+        # If a window's maximum is NaN, the kernel may give the gradient to any tap. So the backward
+        # pass gets no NaN.
         largest = largest_finite(self.dt[0])
         peaks = [np.inf, largest] if self.dir == "BWD_D" else [np.nan, np.inf, np.nan, largest]
 
         def with_peaks(rng: np.random.Generator, values: Array) -> Array:
-            """In about half of the windows."""
+            """Put a peak into about half of the windows."""
             count = values.size // (2 * prod(self.kernel) * len(peaks)) + 1
             return named_fills.planted(rng, values, peaks * count)
 
         def lowest(rng: np.random.Generator, values: Array) -> Array:
-            """Below any finite value that a maximum may start from, in about half the windows."""
-            sinks = rng.random(values.shape, np.float32) > 0.7 / prod(self.kernel)
-            values[sinks] = -np.inf
+            """Fill about half of the windows with -inf, to catch a finite initial maximum."""
+            is_minus_infinity = rng.random(values.shape, np.float32) > 0.7 / prod(self.kernel)
+            values[is_minus_infinity] = -np.inf
             return named_fills.planted(rng, values, [-np.inf, -largest])
 
         return [
@@ -175,12 +175,12 @@ class Pool(WindowProblem):
         return reference.max_forward(operand, axes, self.lowest)
 
     def _bound(self, values: Array, magnitude: Array) -> Array:
-        """How many roundings, each of at most u * sum(|term|), may add up in one output.
+        """Bound the error by counting roundings, each of at most u * sum(|term|).
 
-        A sum of K terms has K - 1, and scaling by a rounded reciprocal per axis adds up to 6.
-        That worst case holds up to K = 16. Beyond it the errors add like a random walk over
-        partial sums that grow like sqrt(k), whose deviation stays near u * sum(|term|) / 3.
-        Terms of one sign make partial sums grow like k, which `bounds.sum_bound` works out.
+        A sum of K terms has K - 1 roundings, and scaling by a rounded reciprocal per axis adds up
+        to 6. That worst case is used up to K = 16. Beyond it the errors add like a random walk over
+        partial sums that grow like sqrt(k), so their standard deviation stays near u * sum(|term|)
+        / 3. Terms of one sign make partial sums grow like k; `bounds.sum_bound` derives that term.
         """
         terms = prod(self.kernel)
         if self.dir == "BWD_D":
@@ -192,7 +192,10 @@ class Pool(WindowProblem):
 
 
 def _has_divisors(axis: Axis) -> bool:
-    """Whether avg_np is defined: benchdnn's rule, and no window that steps over the input."""
+    """Whether avg_np is defined: padding is smaller than the kernel, and no window is empty.
+
+    The first is benchdnn's rule. A dilated window can still be empty, by stepping over the input.
+    """
     if max(axis.padding, axis.right_padding) >= axis.kernel:
         return False
     if axis.dilation < axis.input:

@@ -26,13 +26,16 @@ from benchpy.tensors import fills, named_fills, tags
 from benchpy.tensors.dtypes import SUPPORTED_TYPES, Array, is_integer, numpy_type
 from benchpy.tensors.spec import Role, TensorSpec
 
-# A subtraction, two products, an addition, a reciprocal, its product and a last addition.
+# The seven roundings: a subtraction, two products, an addition, a reciprocal, the product with it,
+# and a last addition.
 _ARITHMETIC_ERROR = 7 * UNIT_ROUNDOFF
-# Halfway between neighbours of an integer type, of bf16 and of f16, and at each type's ends.
+# Values halfway between two neighbours of an integer type, of bf16 or of f16, including those at
+# the ends of each type's range.
 _TIES = [0.5, 1.5, 2.5, 126.5, 127.5, 128.5, 254.5, 255.5, 257, 259, 2049, 2051, 32767.5, 65519]
-_LANDMARKS = [0, 65520, 2**31, *_TIES, *(-each for each in (2**31, *_TIES))]
+_SPECIAL_VALUES = [0, 65520, 2**31, *_TIES, *(-each for each in (2**31, *_TIES))]
 
-# What each multiplies its sum by: the shift of an s8 source, or a zero point that comes later.
+# The factor by which each compensation multiplies its sum. s8s8_comp undoes the shift of an s8
+# source by 128. zp_comp is multiplied by a zero point later.
 COMPENSATION_FACTORS = {"s8s8_comp": -128, "zp_comp": -1}
 
 _RARE_TAGS = ("bax", "aBx12b", "Abx8a", "ABx16a16b", "ABx4b16a4b")
@@ -113,7 +116,7 @@ class Reorder(Problem):
 
     @property
     def compensations(self) -> dict[str, tuple[int, ...]]:
-        """The dimensions that each sums over."""
+        """For each compensation tensor, the dimensions that it sums over."""
         masks = (each.partition(":")[::2] for each in self.oflag.split("+") if each)
         dims = range(len(self.shape.dims))
         return {
@@ -173,7 +176,10 @@ class Reorder(Problem):
         }
 
     def ops(self) -> int:
-        """Per element: the conversion, each scale, zero point and compensation; two for a sum."""
+        """Count 1 per element for the conversion and each scale, zero point and compensation.
+
+        A sum post-op counts 2.
+        """
         return self.shape.size * (
             1 + len(self.operands) + 2 * len(self.attributes.post_ops) + len(self.compensations)
         )
@@ -210,21 +216,22 @@ class Reorder(Problem):
         store = partial(
             reference.store, dtype=numpy_type(self.ddt), down=self.attributes.rounds_down
         )
-        for some in chunks(dims[0], prod(dims[1:])):
-            part = {n: each[some] if len(each) > 1 else each for n, each in inputs.items()}
+        for chunk in chunks(dims[0], prod(dims[1:])):
+            part = {n: each[chunk] if len(each) > 1 else each for n, each in inputs.items()}
             if len(part) == 1:
                 src = part["src"].astype(np.float64)
                 values = src if self.sdt == self.ddt else store(src)
                 bound: Array | float = 0.0
             else:
                 real, error = self._arithmetic(part)
-                # Near a tie, a rounding on the way may tip the stored value to either neighbour.
+                # Near a tie, an intermediate rounding may move the stored value to either
+                # neighbour.
                 low, values, high = (store(real + i * error) for i in (-1, 0, 1))
                 bound = np.maximum(high - values, values - low)
-            if is_integer(self.ddt):  # No integer stands for NaN.
-                yield Expectation("dst", values, bound, some.start).open_at(np.isnan(values))
+            if is_integer(self.ddt):  # NaN has no integer value, so any result is allowed there.
+                yield Expectation("dst", values, bound, chunk.start).open_at(np.isnan(values))
             else:
-                yield Expectation("dst", values, flushable(values, bound), some.start)
+                yield Expectation("dst", values, flushable(values, bound), chunk.start)
 
     def _arithmetic(self, part: Tensors) -> tuple[Array, Array]:
         scale, zero_point = self.sum or (0, 0)
@@ -238,25 +245,25 @@ class Reorder(Problem):
         src, sizes = part["src"].astype(np.float64), [np.abs(np.float64(x)) for x in operands]
         sizes[1] = -sizes[1]
         error = _ARITHMETIC_ERROR * reference.forward(np.abs(src), *sizes)
-        # An infinity stays one, and a denormal may be taken for zero before it is scaled.
+        # A denormal may be flushed to zero before it is scaled. Infinities get no error margin.
         error += SMALLEST_NORMAL * (1 + sizes[0]) / np.minimum(1, sizes[3])
         return reference.forward(src, *operands), np.where(np.isfinite(error), error, 0)
 
 
 def _usual(rng: np.random.Generator, shape: tuple[int, ...], dtype: str) -> Array:
-    """Values that 8 bits can hold and tell apart."""
+    """Return values that fit in 8 bits, and are large enough to stay distinct there."""
     if is_integer(dtype):
         return rng.integers(0 if dtype == "u8" else -127, 128, shape, numpy_type(dtype))
     return fills.spread(rng, shape, 1, 7).astype(numpy_type(dtype))
 
 
 def _extreme(rng: np.random.Generator, shape: tuple[int, ...], dtype: str) -> Array:
-    """Every size that a source can hold, up to past each destination's range, and the ties."""
+    """Return values of every magnitude, beyond each destination's range, and rounding ties."""
     stored = numpy_type(dtype)
     if is_integer(dtype):
         limits = np.iinfo(stored)
         values = rng.integers(limits.min, limits.max, shape, stored, endpoint=True)
         values >>= rng.integers(limits.bits - 7, size=shape, dtype=stored)
         return fills.sprinkled(rng, values, [limits.min, limits.max, 0, 1])
-    values = fills.sprinkled(rng, fills.spread(rng, shape, -26, 34), _LANDMARKS)
+    values = fills.sprinkled(rng, fills.spread(rng, shape, -26, 34), _SPECIAL_VALUES)
     return (values.clip(-65504, 65504) if dtype == "f16" else values).astype(stored)

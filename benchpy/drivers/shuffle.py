@@ -20,7 +20,7 @@ from benchpy.tensors.spec import Role, TensorSpec
 
 
 class Shuffle(Problem):
-    """Channel shuffle: deals the groups of one axis out in turn."""
+    """Channel shuffle: interleaves the groups of one axis."""
 
     driver = "shuffle"
     descriptor_help = DIMENSIONS_HELP
@@ -61,7 +61,7 @@ class Shuffle(Problem):
 
     @property
     def data_names(self) -> tuple[str, str]:
-        """What this pass reads and writes."""
+        """The names of this pass's input and output."""
         return ("diff_dst", "diff_src") if self.dir == "BWD_D" else ("src", "dst")
 
     def require_fit(self) -> None:
@@ -99,6 +99,6 @@ class Shuffle(Problem):
     def expect(self, inputs: Tensors, exact: bool) -> Iterator[Expectation]:
         (source, target), dims = self.data_names, self.shape.dims
         move = reference.backward if self.dir == "BWD_D" else reference.forward
-        for some in chunks(dims[0], prod(dims[1:])) if self.axis else [slice(0, None)]:
-            values = move(inputs[source][some], self.axis, self.group)
-            yield Expectation(target, values, flushable(values, 0), some.start)
+        for chunk in chunks(dims[0], prod(dims[1:])) if self.axis else [slice(0, None)]:
+            values = move(inputs[source][chunk], self.axis, self.group)
+            yield Expectation(target, values, flushable(values, 0), chunk.start)

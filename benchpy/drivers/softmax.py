@@ -31,7 +31,7 @@ _ALGORITHMS = choice(
     *("SOFTMAX", "LOGSOFTMAX", "SOFTMAX_INF_AS_ZERO"),
     aliases={"softmax_accurate": "SOFTMAX", "softmax_log": "LOGSOFTMAX"},
 )
-# exp of this overflows, and that of its negative is zero.
+# In f32, exp(200) overflows and exp(-200) is zero.
 _FAR = 200
 
 
@@ -66,7 +66,7 @@ class Softmax(Problem):
     @classmethod
     def sample(cls, choices: FuzzChoices) -> Sample:
         descriptor, direction = Dimensions.sample(choices), choices.word("dir", "FWD_D FWD_I BWD_D")
-        integers = ("s8", "u8") * (direction != "BWD_D")
+        integers = () if direction == "BWD_D" else ("s8", "u8")
         options = {
             "dir": direction,
             "alg": choices.word("alg", "SOFTMAX SOFTMAX LOGSOFTMAX LOGSOFTMAX SOFTMAX_INF_AS_ZERO"),
@@ -78,7 +78,7 @@ class Softmax(Problem):
         if choices.pick("types", (False, False, True)):
             options |= {name: choices.data_type(name, *integers) for name in ("sdt", "ddt")}
             scales = ("", "src:common:64+dst:common:0.3")
-            options["attr_scales"] = choices.pick("scales", scales[: 1 + bool(integers)])
+            options["attr_scales"] = choices.pick("scales", scales if integers else scales[:1])
         return Sample(options | (choices.post_ops() if integers else {}), descriptor)
 
     @property
@@ -113,7 +113,7 @@ class Softmax(Problem):
         }
 
     def ops(self) -> int:
-        """Per element: a maximum, a difference, exp, a sum and a quotient. Backward, four."""
+        """Count 5 per element (maximum, subtraction, exp, sum, division), or 4 if backward."""
         return self.shape.size * (4 if self.dir == "BWD_D" else 5)
 
     def perf_columns(self) -> dict[str, str]:
@@ -128,15 +128,19 @@ class Softmax(Problem):
                 # The true gradient of a line of one element is 0. The formula holds for any dst.
                 default.append(DataSet(own_fills={"dst": fills.scaled(1 / 4, signed=False)}))
             return DataSets(default, "diff_dst")
-        if is_integer(self.sdt):  # Over their whole range, one element takes a line's whole sum.
+        # Over an integer type's whole range one element dominates each line, so small values are
+        # checked too.
+        if is_integer(self.sdt):
             small = DataSet(own_fills={"src": fills.whole(4, self.sdt != "u8")})
             return DataSets([small, DataSet()])
-        default = [DataSet(own_fills={"src": each}) for each in (fills.scaled(2), self._far_apart)]
+        default = [
+            DataSet(own_fills={"src": each}) for each in (fills.scaled(2), self._far_from_zero)
+        ]
         return DataSets(default, special=self._special_forward(default[0]))
 
     def _special_forward(self, usual: DataSet) -> list[DataSet]:
         def masked(rng: np.random.Generator, values: Array) -> Array:
-            """As attention masks are: a quarter of each line, and all of the first."""
+            """Mask the first line and a quarter of the others with -inf, as attention does."""
             fills.sprinkled(rng, values, [-np.inf])
             np.moveaxis(values, self.axis, -1)[(slice(1),) * (values.ndim - 1)] = -np.inf
             return values
@@ -145,53 +149,71 @@ class Softmax(Problem):
         return [usual.changed("src", named_fills.tiny, each) for each in changes]
 
     def expect(self, inputs: Tensors, exact: bool) -> Iterator[Expectation]:
-        dims, cut = self.shape.dims, int(self.axis == 0 and len(self.shape.dims) > 1)
-        parts = chunks(dims[cut], prod(dims) // max(1, dims[cut])) if dims[1:] else [slice(0, None)]
-        for some in parts if prod(dims) else ():
-            part = (*[slice(None)] * cut, some)
+        dims, chunk_axis = self.shape.dims, int(self.axis == 0 and len(self.shape.dims) > 1)
+        parts = (
+            chunks(dims[chunk_axis], prod(dims) // max(1, dims[chunk_axis]))
+            if dims[1:]
+            else [slice(0, None)]
+        )
+        for chunk in parts if prod(dims) else ():
+            part = (*[slice(None)] * chunk_axis, chunk)
             if self.dir == "BWD_D":
                 found = self._backward(inputs["dst"][part], inputs["diff_dst"][part])
             else:
                 found = self._forward(inputs["src"][part])
-            yield found._replace(first=some.start, axis=cut)
+            yield found._replace(first=chunk.start, axis=chunk_axis)
 
     def _forward(self, src: Array) -> Expectation:
-        """With z = x - max, a term exp(z) errs by CALL + 2 |z| roundings, as in eltwise. Their sum
-        errs by the mean of that, weighted by the results, and by 4 sqrt(K) for its K additions."""
+        """Return the forward pass's values and bounds.
+
+        With z = x - max, a term exp(z) errs by CALL + 2 |z| roundings, as in eltwise. The sum of
+        the terms errs by the mean of that, weighted by the probabilities, plus 4 sqrt(K) for its K
+        additions.
+        """
         axis, logs = self.axis, reference.forward(src, self.axis, log=True)
-        shares = np.exp(logs)
+        probabilities = np.exp(logs)
         top = np.nan_to_num(logs.max(axis, keepdims=True))
         roundings = CALL + 2 * np.where(np.isfinite(logs), top - logs, 0)
         if self.sdt == "s32":
             roundings += 2 * conversion_error(src).max(axis, keepdims=True) / UNIT_ROUNDOFF
-        of_sum = np.nansum(shares * roundings, axis, keepdims=True) + 4 * sqrt(src.shape[axis])
+        sum_error = np.nansum(probabilities * roundings, axis, keepdims=True) + 4 * sqrt(
+            src.shape[axis]
+        )
         if self.is_log:  # The logarithm of the sum is -top, and errs by CALL roundings of its own.
-            return Expectation("dst", logs, UNIT_ROUNDOFF * (roundings + of_sum + CALL * (1 - top)))
+            return Expectation(
+                "dst", logs, UNIT_ROUNDOFF * (roundings + sum_error + CALL * (1 - top))
+            )
         if self.alg == "SOFTMAX_INF_AS_ZERO":
-            shares = np.where(np.isneginf(src).all(axis, keepdims=True), 0, shares)
-        bound = UNIT_ROUNDOFF * np.nan_to_num(shares) * (roundings + of_sum + 2)
+            probabilities = np.where(np.isneginf(src).all(axis, keepdims=True), 0, probabilities)
+        bound = UNIT_ROUNDOFF * np.nan_to_num(probabilities) * (roundings + sum_error + 2)
         # As in eltwise, exp may flush to zero a little above the denormals.
-        return Expectation("dst", shares, bound + 4 * SMALLEST_NORMAL)
+        return Expectation("dst", probabilities, bound + 4 * SMALLEST_NORMAL)
 
     def _backward(self, dst: Array, diff_dst: Array) -> Expectation:
-        """A sum along the line enters each element with its error, times that element's share."""
+        """Return the gradient and its bounds.
+
+        The error of the sum along a line enters each element, multiplied by its probability.
+        """
         dst = dst.astype(np.float64)
-        shares, terms = (np.exp(dst), diff_dst) if self.is_log else (dst, dst * diff_dst)
+        probabilities, terms = (np.exp(dst), diff_dst) if self.is_log else (dst, dst * diff_dst)
         total, magnitude = (
             each.sum(self.axis, np.float64, keepdims=True) for each in (terms, np.abs(terms))
         )
         roundings = np.abs(total) * (2 + (CALL + 2 * np.abs(dst) if self.is_log else 0))
-        of_sum = sum_bound(total, magnitude, dst.shape[self.axis]) + UNIT_ROUNDOFF * roundings
-        bound = shares * of_sum + 2 * UNIT_ROUNDOFF * np.abs(terms)
+        sum_error = sum_bound(total, magnitude, dst.shape[self.axis]) + UNIT_ROUNDOFF * roundings
+        bound = probabilities * sum_error + 2 * UNIT_ROUNDOFF * np.abs(terms)
         flushed = SMALLEST_NORMAL * (dst.shape[self.axis] + np.abs(diff_dst) + magnitude)
         values = reference.backward(dst, diff_dst, self.axis, self.is_log)
         return Expectation("diff_src", values, bound + flushed)
 
-    def _far_apart(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
-        """Lines so far from zero that exp needs their maximum taken off, with a few leaders."""
+    def _far_from_zero(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
+        """Return lines that are far from zero, each dominated by a few elements.
+
+        exp overflows or underflows on these unless the kernel subtracts the line's maximum.
+        """
         lines = [1 if dim == self.axis else size for dim, size in enumerate(shape)]
         return np.asarray(fills.spread(rng, shape, -2, 6) + fills.scaled(_FAR)(rng, tuple(lines)))
 
     def _derive(self, drawn: Tensors) -> Tensors:
-        """What was drawn for dst is the src that gave it."""
+        """Make a valid dst for a backward pass, by applying softmax to the random data."""
         return {"dst": reference.forward(drawn["dst"], self.axis, self.is_log)}

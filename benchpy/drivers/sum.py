@@ -81,7 +81,7 @@ class Sum(MultiInput):
 
     @property
     def scales(self) -> tuple[float, ...]:
-        """One for each source."""
+        """The scale of each source."""
         return tuple(map(as_f32, self.for_each_source("scales", self.factors)))
 
     def require_fit(self) -> None:
@@ -104,21 +104,25 @@ class Sum(MultiInput):
         return dict(zip(self.source_names, sources, strict=True)) | {"dst": dst}
 
     def ops(self) -> int:
-        """Per element: a product for each source, and the additions between them."""
+        """Count a product for each source and the additions between them, per element."""
         return self.shape.size * (2 * self.source_count - 1)
 
     def perf_columns(self) -> dict[str, str]:
         return self.layout_columns()
 
     def expect(self, inputs: Tensors, exact: bool) -> Iterator[Expectation]:
-        """In any order, a term passes its conversion, its product and all but one addition."""
+        """Yield the sums and their bounds.
+
+        In any order of summation, a term is rounded by its conversion, by its product, and by at
+        most `source_count - 1` additions.
+        """
         dims, sizes = self.shape.dims, np.abs(self.scales).tolist()
         may_be_exact = all(map(is_integer, self.sdt)) and is_short(np.array(self.scales)).all()
-        for some in chunks(dims[0], prod(dims[1:])):
-            sources = [inputs[name][some] for name in self.source_names]
+        for chunk in chunks(dims[0], prod(dims[1:])):
+            sources = [inputs[name][chunk] for name in self.source_names]
             magnitude = reference.forward([np.abs(each) for each in sources], sizes)
             bound = (self.source_count + 1) * UNIT_ROUNDOFF * np.nan_to_num(magnitude, posinf=0)
             bound += SMALLEST_NORMAL * (self.source_count + sum(sizes))
             if may_be_exact:
                 bound[is_short(magnitude)] = 0
-            yield Expectation("dst", reference.forward(sources, self.scales), bound, some.start)
+            yield Expectation("dst", reference.forward(sources, self.scales), bound, chunk.start)

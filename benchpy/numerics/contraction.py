@@ -19,10 +19,11 @@ from benchpy.tensors.dtypes import Array, is_integer
 from benchpy.tensors.spec import TensorSpec
 
 WINDOW_AXIS = "."
-# On dense data one missing term moves a sum by at least 1/4, and the bound is about 2e-6 per
-# term. From this many terms on the margin is under four, so further data sets count the terms.
+# On dense data one missing term moves a sum by at least 1/4, and the bound is about 2e-6 per term.
+# With this many terms, a missing one is less than four times the bound, so longer sums get extra
+# data sets that can detect it.
 LONG_SUM = 1 << 15
-# A factor counts as at least this large, so that the bound covers denormals taken for zero.
+# A factor counts as at least this large, so that the bound covers denormals flushed to zero.
 _LEAST_MAGNITUDE = SMALLEST_NORMAL / UNIT_ROUNDOFF
 
 
@@ -32,7 +33,7 @@ class Factor(NamedTuple):
     name: str
     spec: TensorSpec
     axes: str
-    # The tensor that is subtracted from it first, if there is one.
+    # The name of the zero points that are subtracted from this tensor, if it has any.
     zero_points: str = ""
 
 
@@ -45,12 +46,12 @@ class Contraction:
     output: Factor
     # The float64 reference. It must be linear in each factor, and take any size along a letter.
     multiply: Callable[[Array, Array], Array]
-    # The most terms in one sum.
+    # The largest number of terms in one sum.
     terms: int
     # For a letter that runs over several independent groups, its size in one group.
     block_sizes: Mapping[str, int] = field(default_factory=dict)
     bias: Factor | None = None
-    # Whether the products add up in s32, and so exactly.
+    # Whether the products are accumulated in s32, which is exact.
     sums_integers: bool = False
     # The relative error that `--attr-fpmath` allows in each operand of a product.
     operand_error: float = 0.0
@@ -65,13 +66,14 @@ class Contraction:
         left, right = (_values(each, inputs) for each in (self.left, self.right))
         name = self.output.name
         if self.sums_integers:
-            # Exact until they are converted to f32. What a sum beyond s32 becomes is left open.
+            # The sums are exact until they are converted to f32. If one overflows s32, any result
+            # is allowed.
             for part, sums in self._sums(left, right):
                 found = Expectation(name, sums, conversion_error(sums), part.start)
                 yield found.open_at(np.abs(sums) >= 2**31)
             return
         terms, magnitudes = self.nonzero_terms(right), self._magnitudes(left, right)
-        of_algorithm = self.algorithm_bound(left, right, terms) if self.algorithm_bound else None
+        algorithm_error = self.algorithm_bound(left, right, terms) if self.algorithm_bound else None
         bias = self._aligned(self.bias, inputs) if self.bias else None
         if bias is not None:
             magnitudes = magnitudes + np.abs(bias)
@@ -79,15 +81,19 @@ class Contraction:
             if bias is not None:
                 sums += _rows(bias, part)
             bound = 0.0 if exact else self.bound(sums, _rows(magnitudes, part), terms)
-            if of_algorithm is not None:
+            if algorithm_error is not None:
                 # Exact sums are whole numbers, which a missing term moves by 1.
-                bound = np.minimum(of_algorithm, 0.5) if exact else np.maximum(of_algorithm, bound)
+                bound = (
+                    np.minimum(algorithm_error, 0.5)
+                    if exact
+                    else np.maximum(algorithm_error, bound)
+                )
             yield Expectation(name, sums, bound, part.start)
 
     def bound(self, sums: Array, magnitudes: Array, terms: int) -> Array:
         """The error of direct sums whose terms' magnitudes add up to at most `magnitudes`."""
         bound = sum_bound(sums, magnitudes, terms)
-        if error := self.operand_error:  # Both operands of each product may have it.
+        if error := self.operand_error:  # Both operands of each product may have this error.
             bound += error * (2 + error) * magnitudes
         if self.has_integer_factors and not self.bias:
             # Up to 2^24, every partial sum of integers is exact in f32.
@@ -95,7 +101,7 @@ class Contraction:
         return bound
 
     def nonzero_terms(self, right: Array) -> int:
-        """The most terms of a sum that are not zero. Adding a zero rounds nothing."""
+        """Return the largest number of non-zero terms in a sum. Adding zero causes no rounding."""
         own = [
             axis
             for axis, letter in enumerate(self.right.axes)
@@ -107,7 +113,7 @@ class Contraction:
         return min(self.terms, most + 1)
 
     def _sums(self, left: Array, right: Array) -> Iterator[tuple[slice, Array]]:
-        """Pieces of the output, each with its place along the first axis."""
+        """Yield pieces of the output, each with its slice of the first axis."""
         letter, output_shape = self.left.axes[0], self.output.spec.shape
         is_summed, is_shared = letter not in self.output.axes, letter == self.right.axes[0]
         other_shape = right.shape if is_summed else output_shape
@@ -151,7 +157,7 @@ class Contraction:
 
 
 def summed_magnitudes(values: Array, axes: tuple[int, ...]) -> Array:
-    """The sums of absolute values along some axes, which stay with a size of 1."""
+    """Sum the absolute values along the given axes, and keep those axes with a size of 1."""
     total = np.zeros([1 if axis in axes else size for axis, size in enumerate(values.shape)])
     for part in chunks(len(values), prod(values.shape[1:])):
         total[slice(None) if 0 in axes else part] += np.abs(values[part]).sum(
@@ -168,5 +174,5 @@ def _values(factor: Factor, inputs: Tensors) -> Array:
 
 
 def _rows(values: Array, part: slice) -> Array:
-    """A part of the first axis, unless the values broadcast along it."""
+    """Slice the first axis, unless the values broadcast along it."""
     return values[part] if len(values) > 1 else values

@@ -18,14 +18,15 @@ _THINNED_TERMS = 256
 # Without VNNI, oneDNN documents int8 results only for weights of 7 bits: larger ones saturate its
 # 16-bit sums of two products. It also halves them if src is signed. `extreme` has no such limits.
 _USUAL_INT8_WEIGHT = 64
-# Standard deviations of a sum of integers: one at which f32 holds it, and one at which s32 does.
+# Integer sums with the first standard deviation are exact in f32, and with the second fit s32.
 _EXACT_IN_F32, _INSIDE_S32 = 2**22, 2**28
-# The standard deviation at which most outputs of a narrow type neither saturate nor lose a term.
+# For each narrow output type, a standard deviation of the sums at which most outputs neither
+# saturate nor round a missing term away.
 _NARROW_OUTPUT_DEVIATIONS = {"s8": 48, "u8": 96, "s16": 4096, "f16": 512, "bf16": 96}
 
 
 def data_sets_for(sums: Contraction, operands: Mapping[str, Operand]) -> DataSets:
-    """`operands` has the scales and zero points, whose given values the data must suit."""
+    """Return the data sets. They are sized to suit the scales and zero points in `operands`."""
     default = _integer_sets(sums, operands) if sums.has_integer_factors else _float_sets(sums)
     return DataSets(
         default,
@@ -48,7 +49,7 @@ def _float_sets(sums: Contraction) -> list[DataSet]:
 
 
 def _extreme_integer_sets(sums: Contraction) -> list[DataSet]:
-    """Both factors take their whole range. If s32 cannot hold such sums, one at a time does."""
+    """Give both factors their whole range, or one at a time if the sums would overflow s32."""
     left, right = sums.left, sums.right
     if "s16" not in (left.spec.dtype, right.spec.dtype):
         return [
@@ -63,7 +64,7 @@ def _extreme_integer_sets(sums: Contraction) -> list[DataSet]:
 
 
 def _integer_sets(sums: Contraction, operands: Mapping[str, Operand]) -> list[DataSet]:
-    """Large values. A narrow output also gets small ones, whose sums it can tell apart."""
+    """Use large values. For a narrow output type, add a set of small ones that it can resolve."""
     left, right, root = sums.left, sums.right, sqrt(max(1, sums.terms))
     step = 2 if left.spec.dtype == right.spec.dtype == "s8" else 1
     # Values spread evenly up to `top` have a root mean square of top / sqrt(3).
@@ -89,14 +90,14 @@ def _up_to(top: float, factor: Factor, step: int = 1, share: float = 1) -> fills
 
 
 def _gain(sums: Contraction, operands: Mapping[str, Operand]) -> float:
-    """The factor by which the user's scales multiply a sum. Scales that we draw are near 1."""
+    """Return the factor by which the user's scales multiply a sum. Random scales are near 1."""
     given = {
         each.spec.belongs_to: each.value or 1
         for each in operands.values()
         if each.spec.kind is Kind.SCALES
     }
-    of_factors = prod(given.get(each.name, 1) for each in (sums.left, sums.right))
-    return of_factors / given.get(sums.output.name, 1)
+    factor_scales = prod(given.get(each.name, 1) for each in (sums.left, sums.right))
+    return factor_scales / given.get(sums.output.name, 1)
 
 
 def _around(zero_point: float | None, factor: Factor, fill: fills.Fill) -> fills.Fill:

@@ -25,11 +25,11 @@ class DataSet(NamedTuple):
     has_non_finite: bool = False
     # Whether a NaN may also reach outputs that do not depend on it, as in a Winograd tile.
     spreads_nan: bool = False
-    # What a named fill does to some tensors, once they have their own types.
+    # The changes that a named fill applies to some tensors, after conversion to their types.
     changes: Mapping[str, tuple[Change, ...]] = {}
 
     def inputs(self, specs: Mapping[str, TensorSpec], seed: int, number: int) -> dict[str, Array]:
-        """The data of a fill's `number`-th data set."""
+        """Generate the inputs. `number` is this data set's index within its fill."""
         drawn = {}
         for name, spec in specs.items():
             if spec.role.is_filled:

@@ -17,7 +17,8 @@ from benchpy.tensors.dtypes import Array
 
 Error = Callable[[Array, Array, float, float], Array | float]
 
-# Four units in the last place are up to 8 u. As many again cover the arithmetic around them.
+# The error allowed in one call of exp, log, tanh or erf, in units of u. Four units in the last
+# place are up to 8 u, and another 8 u cover the arithmetic around the call.
 CALL = 16
 _LARGEST = float(np.finfo(np.float32).max)
 # The functions that multiply x by a factor which may be zero.
@@ -40,29 +41,33 @@ def backward(
     values = slopes * diff_dst
     found = _bounded("diff_src", values, bound + UNIT_ROUNDOFF * np.abs(values) + SMALLEST_NORMAL)
     found = _with_overflows(found, data, algorithm, beta - 1, algorithm in _PRODUCTS)
-    # Libraries differ on the slope at a NaN, and a slope that overflows may or may not come back.
+    # Allow any result at a NaN, where libraries disagree on the slope, and where the slope may
+    # overflow f32 before diff_dst scales it back down.
     return found.open_at(np.isnan(data) | (np.isfinite(slopes) & (np.abs(slopes) > _LARGEST / 4)))
 
 
 def _with_overflows(
     found: Expectation, x: Array, name: str, exponent: float, is_product: bool
 ) -> Expectation:
-    """Where the textbook formula gives zero times infinity, or a power that f32 cannot hold."""
-    lost = np.isinf(x) & np.isfinite(found.values) if is_product else False
+    """Allow non-finite results where the formula has 0 * inf, or a power that overflows f32."""
+    may_be_non_finite = np.isinf(x) & np.isfinite(found.values) if is_product else False
     if name == "pow":
-        lost |= np.float_power(np.abs(x), exponent) > _LARGEST
-    return found._replace(may_be_non_finite=lost)
+        may_be_non_finite |= np.float_power(np.abs(x), exponent) > _LARGEST
+    return found._replace(may_be_non_finite=may_be_non_finite)
 
 
 def _with_flush(error: Error, x: Array, y: Array, alpha: float, beta: float) -> Array:
-    """An inexact result may hold an exponential that was flushed to zero, times alpha * x."""
+    """Return the absolute bound. Unless the result is exact, it includes flushing to zero.
+
+    An exponential may be flushed, and then multiplied by alpha * x.
+    """
     units = error(x.astype(np.float64), y, alpha, beta)
     flushed = (4 + np.minimum(np.abs(x), 128.0)) * max(1, abs(alpha)) * SMALLEST_NORMAL
     return np.where(units, units * UNIT_ROUNDOFF + flushed, 0)
 
 
 def _bounded(output: str, values: Array, bound: Array) -> Expectation:
-    """What f32 cannot hold is an infinity."""
+    """Build the expectation. A value that overflows f32 is expected as an infinity."""
     rounded = values.astype(np.float32)
     if not np.isfinite(bound.sum() + rounded.sum()):
         values = np.where(np.isinf(rounded), rounded, values)
@@ -72,7 +77,7 @@ def _bounded(output: str, values: Array, bound: Array) -> Expectation:
 
 
 def _exponential(y: Array, z: Array) -> Array:
-    """Of y, which is proportional to exp(z): two roundings of z move it by 2 |z|."""
+    """The error of y, which is proportional to exp(z). Two roundings of z add 2 |z| to it."""
     return np.asarray(np.abs(y) * (CALL + 2 * np.abs(z)))
 
 
@@ -89,7 +94,7 @@ def _line(x: Array, a: float, b: float) -> Array:
 
 
 def _ramp(x: Array, a: float, b: float) -> Array:
-    """Of a * x + b clipped to [0, 1]: none where it is clipped beyond doubt."""
+    """The error of a * x + b clipped to [0, 1]. It is zero where clipping is certain."""
     error = _line(x, a, b)
     return np.where(np.abs(a * x + b - 0.5) <= 0.5 + error * UNIT_ROUNDOFF, error, 0)
 
@@ -111,7 +116,7 @@ def _quotient(x: Array, y: Array, a: float, b: float) -> Array:
 
 
 def _tail(x: Array, y: Array, a: float, b: float) -> Array:
-    """Of a slope that adds to a step between 0 and 1 a term x * (1 - t^2), with t near 1."""
+    """The error of a slope made of a smooth 0-to-1 step plus x * (1 - t^2), with t near 1."""
     return np.asarray(CALL * (1 + np.minimum(np.abs(x), 16)))
 
 
@@ -140,7 +145,7 @@ _FORWARD: dict[str, Error] = {
     "round": _exact,
 }
 
-# Of the derivative y. For a name with _dst, x is the stored output.
+# The error of the derivative y. For a name that ends in _dst, x is the forward pass's output.
 _BACKWARD: dict[str, Error] = {
     **dict.fromkeys(("relu", "clip", "clip_v2", "abs", "square", "linear"), _exact),
     **dict.fromkeys(("relu_dst", "clip_v2_dst", "exp_dst"), _exact),

@@ -1,7 +1,8 @@
 """What follows a primitive's own math: scales, post-ops and the store into the output's type.
 
-A kernel's value lies within its bound of the reference. Each step maps both ends of that interval
-and adds its own roundings. The store rounds both ends, so only a value near a tie has a choice.
+A kernel's value must lie in an interval: the reference plus or minus its bound. Each step is
+applied to both ends of the interval, and widens it by its own roundings. The store rounds both
+ends, so two results are allowed only for a value near a tie.
 """
 
 from collections.abc import Sequence
@@ -25,9 +26,10 @@ from benchpy.reference import post_ops as reference
 from benchpy.reference.reorder import store
 from benchpy.tensors.dtypes import Array, is_integer, largest_finite, numpy_type
 
-# A division may be a reciprocal and a product. The other binary steps pick or compare.
+# The roundings in each binary step. A division may be a reciprocal and a product. The steps that
+# are not listed only select or compare.
 _ROUNDINGS = {"add": 1, "sub": 1, "mul": 1, "prelu": 1, "div": 2}
-# Of the old dst's share in a sum: its conversion, a subtraction and a product.
+# The roundings in a sum post-op's term: the old dst's conversion, a subtraction and a product.
 _SUM_ROUNDINGS = 3
 
 
@@ -44,7 +46,7 @@ class Step(NamedTuple):
     axis: int | None = None
 
     def operand_shape(self, rank: int) -> tuple[int, ...]:
-        """The shape in which such a list broadcasts against dst."""
+        """Return the shape in which an operand along `axis` broadcasts against dst."""
         return tuple(-1 if dim == self.axis else 1 for dim in range(rank))
 
 
@@ -63,45 +65,50 @@ def post_op_steps(attributes: Attributes, dst_type: str) -> list[Step]:
 
 
 def after(steps: Sequence[Step], piece: Expectation, inputs: Tensors) -> Expectation:
+    """Apply the steps to an expectation's values, and propagate its bound through them."""
     values, bound = piece.values, np.asarray(piece.bound)
-    is_open = _is_unknown(piece)
+    is_unconstrained = _is_unknown(piece)
     for step in steps:
         if (step.kind, step.alpha) == ("relu", 0) and np.isfinite(values.sum() + bound.sum()):
             values, bound = _after_relu(values, bound)
             continue
         operand = _operand(step, piece, inputs)
         if step.operand and step.kind not in (*_ROUNDINGS, "sum"):
-            is_open = is_open | np.isnan(values)
-        centre = _take(step, values, operand)
+            is_unconstrained = is_unconstrained | np.isnan(values)
+        centre = _apply(step, values, operand)
         error = np.where(_is_exact(step, values, bound, centre, operand), 0, centre.bound)
-        is_open = is_open | _is_unknown(centre)
+        is_unconstrained = is_unconstrained | _is_unknown(centre)
         for sign in (-1, 1) if bound.any() else ():
-            end = _take(step, values + sign * bound, operand)
+            end = _apply(step, values + sign * bound, operand)
             same = (end.values == centre.values) | (np.isnan(end.values) & np.isnan(centre.values))
             distance = np.where(same, 0, np.abs(end.values - centre.values))
             error = np.where(bound > 0, np.maximum(error, distance + end.bound), error)
         if step.kind in ("eq", "ne"):
             error = np.where((bound > 0) & (np.abs(values - operand) <= bound), 1, error)
-        if step.kind == "pow" and step.beta < 0:  # Its pole lies between the ends.
-            is_open = is_open | ((bound > 0) & (np.abs(values) <= bound))
-        is_open = is_open | ~np.isfinite(error)
-        values, bound = centre.values, np.where(is_open, 0, error)
-    return piece._replace(values=values, bound=bound, may_be_non_finite=False).open_at(is_open)
+        if step.kind == "pow" and step.beta < 0:  # The interval may contain the pole at 0.
+            is_unconstrained = is_unconstrained | ((bound > 0) & (np.abs(values) <= bound))
+        is_unconstrained = is_unconstrained | ~np.isfinite(error)
+        values, bound = centre.values, np.where(is_unconstrained, 0, error)
+    return piece._replace(values=values, bound=bound, may_be_non_finite=False).open_at(
+        is_unconstrained
+    )
 
 
 def stored(piece: Expectation, dtype: str, rounds_down: bool = False) -> Expectation:
-    """What a kernel may leave in a tensor of this type, if it rounds once."""
+    """Return the values allowed in a tensor of this type, for a kernel that rounds once."""
     if dtype == "f32":
         return piece
     reach = np.where(np.isfinite(piece.values), piece.bound, 0)
     ends = piece.values - reach, piece.values + reach
     low, high = (store(each, numpy_type(dtype), rounds_down) for each in ends)
-    if dtype == "s32":  # It need not pass through f32, which holds only 24 of its bits.
+    if dtype == "s32":  # A kernel need not convert through f32, which holds only 24 bits of an s32.
         whole = [(np.floor if rounds_down else np.rint)(x).clip(-(2**31), 2**31 - 1) for x in ends]
         low, high = np.minimum(low, whole[0]), np.maximum(high, whole[1])
-    if is_integer(dtype):  # No integer stands for NaN.
-        is_open = np.isnan(low) | np.isnan(high) | piece.may_be_non_finite
-        return piece._replace(values=(low + high) / 2, bound=(high - low) / 2).open_at(is_open)
+    if is_integer(dtype):  # NaN has no integer value, so any result is allowed there.
+        is_unconstrained = np.isnan(low) | np.isnan(high) | piece.may_be_non_finite
+        return piece._replace(values=(low + high) / 2, bound=(high - low) / 2).open_at(
+            is_unconstrained
+        )
     may_overflow = (low < high) & (np.isinf(low) | np.isinf(high))
     limit = largest_finite(dtype)
     low, high = (np.where(may_overflow, each.clip(-limit, limit), each) for each in (low, high))
@@ -113,13 +120,13 @@ def stored(piece: Expectation, dtype: str, rounds_down: bool = False) -> Expecta
 
 
 def _after_relu(values: Array, bound: Array) -> tuple[Array, Array]:
-    """What the general steps give for finite values, several times as fast. It rounds nothing."""
+    """A relu on finite values, several times as fast as the general path. It adds no rounding."""
     clipped = np.maximum(values, 0)
     return clipped, flushable(clipped, np.maximum(np.minimum(values, 0) + bound, 0))
 
 
 def _is_unknown(piece: Expectation) -> Array:
-    """What may be either infinity may become any finite value in a later step."""
+    """Mark the elements that may be either infinity. A later step could make them any value."""
     return np.asarray(piece.may_be_non_finite & ~np.isnan(piece.values) | np.isinf(piece.bound))
 
 
@@ -135,15 +142,15 @@ def _operand(step: Step, piece: Expectation, inputs: Tensors) -> Array:
     return (operand.view(numpy_type(step.dtype)) if step.dtype else operand).astype(np.float64)
 
 
-def _take(step: Step, values: Array, operand: Array) -> Expectation:
-    """One step from exact values, with the error of its own roundings."""
+def _apply(step: Step, values: Array, operand: Array) -> Expectation:
+    """Apply one step to exact values. The bound is the error of the step's own roundings."""
     if not step.operand:
         found = eltwise_bounds.forward(step.kind, values, step.alpha, step.beta)
         return found._replace(bound=np.where(np.isfinite(found.values), found.bound, 0))
     if step.kind == "sum":
         result = values + step.alpha * (operand - step.beta)
-        share = abs(step.alpha) * (np.abs(operand) + abs(step.beta))
-        roundings = np.abs(result) + _SUM_ROUNDINGS * share
+        term = abs(step.alpha) * (np.abs(operand) + abs(step.beta))
+        roundings = np.abs(result) + _SUM_ROUNDINGS * term
     else:
         result = reference.binary(step.kind, values, operand)
         roundings = _ROUNDINGS.get(step.kind, 0) * np.abs(result)
@@ -155,7 +162,7 @@ def _take(step: Step, values: Array, operand: Array) -> Expectation:
 
 
 def _is_exact(step: Step, values: Array, bound: Array, found: Expectation, operand: Array) -> Array:
-    """Where no order of operations rounds, so that a tie is a tie for every kernel."""
+    """Mark where no order of operations rounds, so that every kernel sees the same ties."""
     is_plain = step.operand or step.kind in ("relu", "linear")
     if not is_plain or bound.all():
         return np.asarray(False)

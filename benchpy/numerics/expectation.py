@@ -14,7 +14,7 @@ CHUNK_ELEMENTS = 1 << 19
 
 
 def chunks(count: int, elements_each: int) -> Iterator[slice]:
-    """Split images, or channels, into runs that a reference handles at once."""
+    """Split `count` images or channels into slices that are small enough for a reference."""
     step = max(1, CHUNK_ELEMENTS // max(1, elements_each))
     return (slice(first, first + step) for first in range(0, count, step))
 
@@ -24,24 +24,27 @@ def all_widened(tensors: Tensors) -> Tensors:
 
 
 class Expectation(NamedTuple):
-    """The right values of an output from `first` on along `axis`, and how far each may be off."""
+    """The expected values of part of an output, and the error allowed in each.
+
+    The part starts at index `first` along `axis`.
+    """
 
     output: str
     values: Array
     bound: Array | float
     first: int = 0
     axis: int = 0
-    # Where NaN and the infinities are right too.
+    # Marks the elements at which NaN and infinities are also accepted.
     may_be_non_finite: Array | bool = False
 
     @property
     def region(self) -> tuple[slice, ...]:
-        """Where the values lie in the whole output."""
+        """The position of these values in the whole output."""
         along = slice(self.first, self.first + self.values.shape[self.axis])
         return (*[slice(None)] * self.axis, along)
 
     def open_at(self, where: Array) -> Self:
-        """With any result allowed at some elements."""
+        """Return a copy that accepts any result at the marked elements."""
         if not where.any():
             return self
         return self._replace(
@@ -54,10 +57,10 @@ class Expectation(NamedTuple):
 def with_non_finite_inputs(
     expect: Callable[[Tensors], Iterator[Expectation]], inputs: Tensors, spreads: bool
 ) -> Iterator[Expectation]:
-    """The NaN policy for sums, in which the order of operations decides what an infinity becomes.
+    """Apply the NaN policy for sums, where the order of operations decides between NaN and inf.
 
-    An output that no NaN or infinity reaches keeps its bound, though it may be lost too if the
-    algorithm `spreads` them. One that is reached must not be finite, unless the reference is.
+    An output that depends on a non-finite input must be non-finite, unless the reference is finite.
+    Any other output keeps its bound. It may also be non-finite if the algorithm `spreads` NaN.
     """
 
     def replaced(value: float) -> Tensors:

@@ -1,4 +1,4 @@
-"""The tensors that attributes bring: scales, zero points and the operands of post-ops.
+"""The tensors that attributes add: scales, zero points and the operands of post-ops.
 
 Each is shaped to broadcast against the tensor that it belongs to.
 """
@@ -22,7 +22,7 @@ _MASKS |= {"per_tensor": ANY_MASK} | {f"per_dim_{dim}": 1 << dim for dim in rang
 class Quantizable(NamedTuple):
     """A tensor that takes scales, and perhaps zero points.
 
-    Each mask is the one that is allowed beside that of a single value.
+    A single value for the whole tensor is always allowed. Each mask is the one other choice.
     """
 
     tensor: str
@@ -35,7 +35,7 @@ class Operand(NamedTuple):
     mask: int
     # scales, zero_points, or the post-op's algorithm.
     kind: str
-    # The one value that the user gave; None where the harness picks.
+    # The single value that the user gave, or None if the values are random.
     value: float | None = None
     groups: str = ""
     # For scales and zero points: benchdnn's name of their tensor, and the mask that it allows.
@@ -64,7 +64,7 @@ def quantization_entries(attributes: Attributes) -> dict[str, tuple[str, Entry]]
 def of_quantization(
     attributes: Attributes, taken: Mapping[str, Quantizable], specs: Mapping[str, TensorSpec]
 ) -> dict[str, Operand]:
-    """The scales and zero points that are both given and taken."""
+    """Return the scales and zero points that the user gave and the driver takes."""
     found = {}
     for name, (kind, entry) in quantization_entries(attributes).items():
         if not (target := taken.get(entry.kind)):

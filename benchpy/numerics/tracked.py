@@ -1,8 +1,8 @@
 """Arrays that carry the variance of their rounding error through a reference.
 
-Worst cases multiply from step to step of a recurrence, until they allow anything. Independent
-errors add in variance instead. Each operation passes on its operands' variance to first order,
-and adds that of its own f32 roundings.
+Worst-case bounds multiply at each step of a recurrence, until they allow any result. The variances
+of independent errors only add. So each operation propagates its operands' variance to first order,
+and adds the variance of its own f32 roundings.
 """
 
 from collections.abc import Callable
@@ -15,16 +15,17 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from benchpy.numerics.bounds import SMALLEST_NORMAL, UNIT_ROUNDOFF
 from benchpy.tensors.dtypes import Array
 
-# A normal error passes this many deviations once in 10^15 elements.
+# A normally distributed error exceeds this many standard deviations once in 10^15 elements.
 _DEVIATIONS = 8
-# The variance of one rounding, per squared value: uniform within u of the value, at worst.
+# The relative variance of one rounding. At worst its error is uniform between -u and u.
 _ROUNDING = UNIT_ROUNDOFF**2 / 3
-# A vector tanh or logistic is good to a few u, absolutely: each is often made from the other.
+# A vectorised tanh or logistic has an absolute error of a few u, because each is often computed
+# from the other.
 _TANH_ERROR = (2 * UNIT_ROUNDOFF) ** 2
 
 
 class Tracked(NDArrayOperatorsMixin):
-    """`variance` has the shape of `values`, or is the scalar 0 for exact ones."""
+    """Values with their error variance, which has their shape or is the scalar 0 if exact."""
 
     def __init__(self, values: Any, variance: Any = 0.0) -> None:
         self.values: Array = np.asarray(values, np.float64)
@@ -32,24 +33,27 @@ class Tracked(NDArrayOperatorsMixin):
 
     @classmethod
     def accumulator(cls, values: Array, terms: int) -> "Tracked":
-        """The start of a sum, which takes part in the rounding after each term."""
+        """Track the initial value of a sum, which is rounded again after each of the terms."""
         return cls(values, _ROUNDING * terms * np.square(values, dtype=np.float64))
 
     @classmethod
     def converted(cls, values: Array) -> "Tracked":
-        """Values that a kernel gets by a division or a reciprocal's product."""
+        """Track values that a kernel computes by dividing, or by multiplying by a reciprocal."""
         return cls(values, 2 * _ROUNDING * np.square(values))
 
     def narrowed(self, roundoff: float, smallest: float) -> "Tracked":
-        """A kernel may round it to a type with this unit roundoff and smallest normal value."""
+        """Allow rounding to a type with this unit roundoff and smallest normal value."""
         return Tracked(self.values, self.variance + roundoff**2 / 3 * (self.squares + smallest**2))
 
     def snapped(self, snap: Callable[[Array], Array]) -> "Tracked":
-        """A kernel must move it to a grid. That removes its error, unless the error reaches past a
-        tie; then it may land on any level between those of its two ends."""
+        """Track a required rounding to a grid, such as the int8 levels.
+
+        Rounding removes the error, unless the error interval crosses a tie. The value may then land
+        on any level between those of the interval's two ends.
+        """
         values, reach = snap(self.values), self.bound + 4 * UNIT_ROUNDOFF * (1 + abs(self.values))
         jump = np.maximum(snap(self.values + reach) - values, values - snap(self.values - reach))
-        # Twice that, since such a jump is no rare tail: it may happen as often as not.
+        # Double the jump, because it is not a rare event: it may happen half of the time.
         return Tracked(values, (2 * jump / _DEVIATIONS) ** 2 + 2 * _ROUNDING * values**2)
 
     @property
@@ -88,7 +92,7 @@ class Tracked(NDArrayOperatorsMixin):
         return Tracked(values, _VARIANCES[ufunc](values, *tracked))
 
     def __array_function__(self, join: Any, _: Any, arguments: Any, options: Any) -> "Tracked":
-        """np.stack and np.concatenate."""
+        """Support np.stack and np.concatenate."""
         (parts,) = arguments
         variances = [np.broadcast_to(part.variance, part.shape) for part in parts]
         return Tracked(join([part.values for part in parts], **options), join(variances, **options))
@@ -102,15 +106,18 @@ def _sum_variance(result: Array, a: Tracked, b: Tracked) -> Any:
 
 
 def _product_variance(result: Array, a: Tracked, b: Tracked) -> Any:
-    """The errors' own product counts where both factors are near zero, as saturated gates are."""
-    if a is b:  # One error counts twice.
+    """Include the product of the errors. It matters near 0, for example in saturated gates."""
+    if a is b:  # In a square, both factors have the same error.
         return a.variance * (4 * a.squares + 3 * a.variance) + _ROUNDING * result**2
     return a.variance * (b.squares + b.variance) + b.variance * a.squares + _ROUNDING * result**2
 
 
 def _matrix_variance(result: Array, a: Tracked, b: Tracked) -> Any:
-    """In the worst order, one chain, the k-th of K partial sums has wandered off by k/K of the
-    terms' squares, and has drifted k/K of the way to the result."""
+    """The variance of a matrix product in the worst order, one sequential sum.
+
+    The k-th of K partial sums has a random part, whose variance is k/K of the sum of the squared
+    terms, and a systematic part, which is k/K of the result.
+    """
     terms = a.shape[-1]
     variance = (a.variance + _ROUNDING * terms / 2 * a.squares) @ b.squares
     if np.ndim(b.variance):

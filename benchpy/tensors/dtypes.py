@@ -11,12 +11,12 @@ Array = NDArray[Any]
 
 
 class DataType(NamedTuple):
-    """Problems and specs refer to a type by its name, as users type it."""
+    """A data type. Problems and specs refer to one by its name, which is what users type."""
 
     name: str
     bits: int
     is_integer: bool = False
-    # Empty for a type that only parses: the harness cannot fill or check it.
+    # Empty for a type that benchpy parses but cannot fill or check.
     numpy_name: str = ""
     largest_finite: float = 0.0
 
@@ -65,5 +65,5 @@ def largest_finite(dtype: str) -> float:
 
 
 def widened(values: Array) -> Array:
-    """The same values in a type that numpy computes with: f32, or for s32 f64."""
+    """Convert to a type that numpy can compute with, exactly: f64 for s32, and otherwise f32."""
     return values.astype(np.float64 if values.dtype == np.int32 else np.float32, copy=False)

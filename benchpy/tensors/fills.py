@@ -12,7 +12,7 @@ Fill = Callable[[np.random.Generator, tuple[int, ...]], Array]
 _SIGN_AND_LOW_24_BITS = np.uint32(0x80FF_FFFF)
 _SIGN_AND_FRACTION = np.uint32(0x807F_FFFF)
 _ONE_HALF = np.uint32(0x3F00_0000)
-# Of s32 data: past 16 bits, and so far below 2^24 that sums of it are exact in f32.
+# The limit of s32 data. It exceeds 16 bits, but is far enough below 2^24 for exact sums in f32.
 _USUAL_S32 = 1 << 17
 
 
@@ -21,8 +21,11 @@ def generator(seed: int, data_set: int, name: str) -> np.random.Generator:
 
 
 def as_type(values: Array, dtype: str) -> Array:
-    """Drawn values as a tensor's own type. Floats become integers of its whole range, with their
-    signs, zeros and ties kept."""
+    """Convert generated values to a tensor's type.
+
+    For an integer type, floats are mapped over its whole range. Signs and zeros are kept, and equal
+    values stay equal.
+    """
     stored, limit = numpy_type(dtype), largest_finite(dtype)
     if values.dtype == stored:
         return values
@@ -38,7 +41,7 @@ def as_type(values: Array, dtype: str) -> Array:
 
 
 def whole(top: int, signed: bool = True, step: int = 1, share: float = 1) -> Fill:
-    """Multiples of `step` with magnitudes up to `top`, at a share of the places; zero elsewhere."""
+    """Fill with multiples of `step` up to ±`top`. Only a fraction `share` is non-zero."""
     sizes = np.arange(step, max(step, top) + 1, step, dtype=np.int16)
     palette = np.concatenate([sizes, -sizes] if signed else [sizes])
 
@@ -54,7 +57,7 @@ def whole(top: int, signed: bool = True, step: int = 1, share: float = 1) -> Fil
 
 
 def dense(rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
-    """Either sign, magnitudes in [0.5, 2), and all 24 significant bits random.
+    """Return values with random signs, magnitudes in [0.5, 2), and all 24 significant bits random.
 
     Full significands expose lost precision. No value is near zero, so no term of a sum can go
     missing unnoticed.
@@ -78,7 +81,7 @@ def scaled(factor: float, signed: bool = True) -> Fill:
 
 
 def thinned(share: float) -> Fill:
-    """`dense` at about this share of the places, and zero elsewhere."""
+    """Fill about a fraction `share` of the elements with `dense`, and the rest with zero."""
 
     def fill(rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
         values = np.zeros(shape, np.float32)
@@ -90,7 +93,7 @@ def thinned(share: float) -> Fill:
 
 
 def spread(rng: np.random.Generator, shape: tuple[int, ...], low: int, high: int) -> Array:
-    """Like `dense`, but with magnitudes from 2^low to 2^high, as many in each octave."""
+    """Like `dense`, but with magnitudes from 2^low to 2^high, evenly spread over the exponents."""
     values = dense(rng, shape)
     exponents = rng.integers(127 + low, 127 + high, shape, np.uint8).astype(np.uint32)
     exponents <<= 23
@@ -98,21 +101,24 @@ def spread(rng: np.random.Generator, shape: tuple[int, ...], low: int, high: int
     return exponents.view(np.float32)
 
 
-def sprinkled(rng: np.random.Generator, values: Array, landmarks: Sequence[float]) -> Array:
-    """Replace about a quarter of the values by landmarks."""
-    picks = rng.integers(4 * len(landmarks), size=values.shape, dtype=np.uint8)
-    chosen = picks < len(landmarks)
-    values[chosen] = np.array(landmarks, values.dtype)[picks[chosen]]
+def sprinkled(rng: np.random.Generator, values: Array, special_values: Sequence[float]) -> Array:
+    """Replace about a quarter of the values with random picks from `special_values`."""
+    picks = rng.integers(4 * len(special_values), size=values.shape, dtype=np.uint8)
+    chosen = picks < len(special_values)
+    values[chosen] = np.array(special_values, values.dtype)[picks[chosen]]
     return values
 
 
 def signs(rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
-    """+1 and -1: up to 2^24 products of these add up exactly in f32, in any order."""
+    """Return +1 and -1. Up to 2^24 products of these add up exactly in f32, in any order."""
     values = dense(rng, shape)
     return np.sign(values, out=values)
 
 
 def negative_ties(rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
-    """Three negative values: most windows hold their maximum twice, and a stray zero beats it."""
+    """Return only three distinct values, all negative.
+
+    Most pooling windows then contain their maximum twice, and a stray zero exceeds it.
+    """
     palette = -np.abs(dense(rng, (3,)))
     return palette[rng.integers(len(palette), size=shape, dtype=np.uint8)]

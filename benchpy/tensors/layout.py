@@ -13,7 +13,11 @@ from benchpy.tensors.dtypes import Array
 
 
 class DimBlock(NamedTuple):
-    """One digit of a dimension's index: `index // unit % size` steps of `stride` elements."""
+    """One level of a blocked dimension. It adds `index // unit % size * stride` to the offset.
+
+    The channels of nChw8c have two levels: the block's number (unit 8), and the position within the
+    block (unit 1, size 8).
+    """
 
     size: int
     unit: int
@@ -22,13 +26,16 @@ class DimBlock(NamedTuple):
 
 @dataclass(frozen=True)
 class Layout:
-    """A dimension has one digit, and one more for each of its blocks; outermost first."""
+    """Maps logical indices to offsets.
+
+    Each dimension has one DimBlock, plus one for each of its inner blocks, outermost first.
+    """
 
     shape: tuple[int, ...]
     dim_blocks: tuple[tuple[DimBlock, ...], ...]
-    # A library may want room after the last element.
+    # The smallest length of the buffer. A library may want room after the last element.
     least_size: int = 0
-    # A kernel reads the places between the elements too.
+    # Whether the gaps between elements must be zero, because a kernel reads them too.
     zeroes_gaps: bool = False
 
     @classmethod
@@ -39,13 +46,13 @@ class Layout:
         inner: list[list[DimBlock]] = [[] for _ in shape]
         stride = 1
         for size, dim in reversed(blocks):
-            inner[dim].insert(0, DimBlock(size, prod(digit.size for digit in inner[dim]), stride))
+            inner[dim].insert(0, DimBlock(size, prod(level.size for level in inner[dim]), stride))
             stride *= size
-        digits = []
+        levels = []
         for length, outer_stride, rest in zip(shape, strides, inner, strict=True):
-            unit = prod(digit.size for digit in rest)
-            digits.append((DimBlock(-(-length // unit), unit, outer_stride), *rest))
-        return cls(tuple(shape), tuple(digits))
+            unit = prod(level.size for level in rest)
+            levels.append((DimBlock(-(-length // unit), unit, outer_stride), *rest))
+        return cls(tuple(shape), tuple(levels))
 
     @classmethod
     def from_tag(cls, tag: str, shape: Sequence[int]) -> Self:
@@ -60,7 +67,7 @@ class Layout:
 
     @classmethod
     def from_strides(cls, strides: Sequence[int], shape: Sequence[int]) -> Self:
-        """A view, which may leave gaps but never gives two elements one place."""
+        """Build a strided view. It may leave gaps, but its elements may not overlap."""
         text = "x".join(map(str, strides))
         if len(strides) != len(shape):
             raise InputError(f"strides {text} are for {len(strides)} dimensions, not {len(shape)}")
@@ -80,7 +87,7 @@ class Layout:
         """The length of the buffer in elements, with padding and gaps."""
         if 0 in self.shape:
             return 0
-        last = sum((digit.size - 1) * digit.stride for dim in self.dim_blocks for digit in dim)
+        last = sum((level.size - 1) * level.stride for dim in self.dim_blocks for level in dim)
         return max(last + 1, self.least_size)
 
     @property
@@ -90,7 +97,7 @@ class Layout:
     @property
     def tag(self) -> str:
         """The tag with the same order and blocks. It leaves out any gaps."""
-        # Of two dimensions with one stride, the inner has a size of 1.
+        # If two dimensions have the same stride, the inner one is the one of size 1.
         dims = sorted(
             range(len(self.shape)),
             key=lambda d: (-self.dim_blocks[d][0].stride, self.dim_blocks[d][0].size == 1),
@@ -106,29 +113,32 @@ class Layout:
         return "".join([*order, *(text for *_, text in blocks)])
 
     def offset(self, dim: int, index: int) -> int:
-        """What one index adds to an element's place in the buffer."""
+        """Return what an index along one dimension adds to an element's offset."""
         return sum(
-            index // digit.unit % digit.size * digit.stride for digit in self.dim_blocks[dim]
+            index // level.unit % level.size * level.stride for level in self.dim_blocks[dim]
         )
 
     def same_places(self, other: "Layout") -> bool:
-        """Whether the two describe one buffer, as abx and axb do for a single channel."""
-        return self._essence() == other._essence()
+        """Whether both put each element at the same offset, as abx and axb do for one channel."""
+        return self._canonical() == other._canonical()
 
     def matches_tag(self, tag: str) -> bool:
         return self.same_places(self.from_tag(tag, self.shape))
 
     @property
     def channel_block(self) -> int:
-        """The B of a layout that lies as aBx<B>b; 0 for any other."""
+        """The block size B if this layout is aBx<B>b, and otherwise 0."""
         block = self.dim_blocks[1][0].unit
         return block if block > 1 and self.matches_tag(f"aBx{block}b") else 0
 
     def view(self, flat: Array) -> Array:
-        """The buffer with one axis per digit. Without blocks, that is the logical tensor."""
-        digits = [digit for dim in self.dim_blocks for digit in dim]
-        strides = [digit.stride * flat.itemsize for digit in digits]
-        sizes = [digit.size for digit in digits]
+        """View the buffer with one axis per DimBlock.
+
+        Without blocks, that is the logical tensor.
+        """
+        levels = [level for dim in self.dim_blocks for level in dim]
+        strides = [level.stride * flat.itemsize for level in levels]
+        sizes = [level.size for level in levels]
         return np.ndarray(sizes, flat.dtype, flat.view(np.uint8).data, 0, strides)
 
     def write(self, flat: Array, tensor: Array) -> None:
@@ -145,7 +155,7 @@ class Layout:
         return self.view(flat).reshape(self.padded_shape)[tuple(map(slice, self.shape))]
 
     def padding(self, flat: Array) -> list[Array]:
-        """The elements that only round a blocked dimension up, one slab per dimension."""
+        """Return the padding that rounds blocked dimensions up, as one array per dimension."""
         if self.padded_shape == self.shape:
             return []
         padded = self.view(flat).reshape(self.padded_shape)
@@ -159,15 +169,15 @@ class Layout:
         self.view(unused)[...] = False
         return np.asarray(flat[unused])
 
-    def _essence(self) -> list[list[DimBlock]]:
-        """The digits without those of size 1, and with contiguous neighbours joined."""
-        essence = []
+    def _canonical(self) -> list[list[DimBlock]]:
+        """Return the DimBlocks in canonical form: size 1 is dropped, contiguous ones are merged."""
+        canonical = []
         for dim in self.dim_blocks:
             joined: list[DimBlock] = []
-            for digit in dim:
-                if joined and joined[-1].stride == digit.size * digit.stride:
-                    joined[-1] = digit._replace(size=joined[-1].size * digit.size)
-                elif digit.size != 1:
-                    joined.append(digit)
-            essence.append(joined)
-        return essence
+            for level in dim:
+                if joined and joined[-1].stride == level.size * level.stride:
+                    joined[-1] = level._replace(size=joined[-1].size * level.size)
+                elif level.size != 1:
+                    joined.append(level)
+            canonical.append(joined)
+        return canonical

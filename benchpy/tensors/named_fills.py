@@ -17,7 +17,7 @@ TINY = (0.0, -0.0, 2.0**-149, -(2.0**-130), 3 * 2.0**-128)
 NON_FINITE = (np.nan, np.inf, -np.inf)
 # With a mean this many times the spread, E[x^2] - E[x]^2 keeps only 8 of a variance's 24 bits.
 FAR_MEAN = 256
-# Far beyond f16, while a long sum of squares still fits f32.
+# This is far beyond the range of f16, but a long sum of its squares still fits f32.
 _HUGE = 2.0**40
 _WHOLE_NUMBER_LIMIT = 2**15 - 1
 
@@ -34,13 +34,16 @@ def offset(rng: np.random.Generator, values: Array) -> Array:
 
 
 def constant(rng: np.random.Generator, values: Array) -> Array:
-    """Of three significant bits. Longer ones would round the same way at each step of a sum."""
+    """Fill with one value of three significant bits.
+
+    A value with more bits would round in the same direction at every step of a sum.
+    """
     fraction, exponent = np.frexp(values.ravel()[:1].astype(np.float64))
     return np.full_like(values, np.ldexp(np.trunc(fraction * 8), exponent - 3).sum())
 
 
 def extreme(rng: np.random.Generator, values: Array) -> Array:
-    """An integer type's whole range, with its ends. Other types get whole numbers of 16 bits."""
+    """Use an integer type's whole range, including its limits. Floats get 16-bit integers."""
     low, high = -_WHOLE_NUMBER_LIMIT, _WHOLE_NUMBER_LIMIT
     if _is_integer(values):
         low, high = np.iinfo(values.dtype).min, np.iinfo(values.dtype).max
@@ -49,7 +52,7 @@ def extreme(rng: np.random.Generator, values: Array) -> Array:
 
 
 def ends(rng: np.random.Generator, values: Array) -> Array:
-    """An integer type's two ends, whose products overflow a narrow sum soonest."""
+    """Use only an integer type's two extremes, whose products overflow a narrow sum soonest."""
     limits = np.iinfo(values.dtype)
     palette = np.array([limits.min or limits.max - 1, limits.max], values.dtype)
     return palette.take(rng.integers(2, size=values.shape, dtype=np.uint8))
@@ -65,24 +68,32 @@ def tiny(rng: np.random.Generator, values: Array) -> Array:
 
 
 def few_non_finite(rng: np.random.Generator, values: Array) -> Array:
-    """So few that most sums stay finite."""
+    """Insert four non-finite values, so few that most sums stay finite."""
     return planted(rng, values, [*NON_FINITE, np.nan])
 
 
 def every_magnitude(rng: np.random.Generator, values: Array, top: int = 120) -> Array:
-    """From denormals to 2^top, for outputs of one input each. The usual values keep a share."""
+    """Mix in magnitudes from denormals to 2^top, and special values. Some usual values remain.
+
+    This suits primitives in which each output depends on one input.
+    """
     anything = fills.spread(rng, values.shape, -127, top).clip(-_limit(values), _limit(values))
     mixed = np.where(rng.integers(2, size=values.shape, dtype=bool), anything, values)
-    landmarks = [*NON_FINITE, *TINY]
-    return planted(rng, fills.sprinkled(rng, mixed.astype(values.dtype), landmarks), landmarks)
+    special_values = [*NON_FINITE, *TINY]
+    return planted(
+        rng, fills.sprinkled(rng, mixed.astype(values.dtype), special_values), special_values
+    )
 
 
-def planted(rng: np.random.Generator, values: Array, landmarks: Sequence[float]) -> Array:
-    """One of each, as far as there is room. The first goes last, where vector loops end."""
+def planted(rng: np.random.Generator, values: Array, special_values: Sequence[float]) -> Array:
+    """Insert each special value once, as far as there is room.
+
+    The first one becomes the last element, where a vector loop handles its tail.
+    """
     if flat_size := values.size:
-        others = rng.choice(flat_size - 1, min(flat_size, len(landmarks)) - 1, replace=False)
+        others = rng.choice(flat_size - 1, min(flat_size, len(special_values)) - 1, replace=False)
         places = [flat_size - 1, *others]
-        values.flat[places] = landmarks[: len(places)]
+        values.flat[places] = special_values[: len(places)]
     return values
 
 

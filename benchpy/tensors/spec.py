@@ -28,7 +28,7 @@ class Role(Enum):
 
 
 class Kind(Enum):
-    """What a tensor is to its primitive. A gradient has the kind of its tensor."""
+    """The part that a tensor plays in its primitive. A gradient has the kind of its tensor."""
 
     DATA = auto()
     WEIGHTS = auto()
@@ -46,7 +46,7 @@ class TensorSpec(NamedTuple):
     dtype: str
     tag: str = "abx"
     strides: tuple[int, ...] = ()
-    # In place: the input whose buffer this output takes.
+    # For an in-place output, the name of the input whose buffer it shares.
     overwrites: str = ""
     kind: Kind = Kind.DATA
     # For a gradient, the name of its tensor in the forward pass.

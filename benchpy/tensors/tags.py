@@ -12,7 +12,7 @@ LETTERS = "abcdefghijkl"
 MOST_BLOCKS = 12
 LARGEST_BLOCK = 1 << 20
 
-# Each alphabet of named tags, with the letters that every tag of it has.
+# The letters of each family of named tags, mapped to those that every tag of the family has.
 _ALPHABETS = {"ncdhw": "nc", "goidhw": "oi", "tnc": "tn", "ldnc": "ldnc", "ldigo": "ldo"}
 _FORM = re.compile(r"([a-zA-Z]+)((?:[1-9][0-9]{0,8}[a-z])*)")
 _COMMON = ("any", "abx", "axb", "xba", "aBx8b", "aBx16b", "nchw", "nhwc", "nChw8c", "oihw", "hwio")

@@ -14,7 +14,11 @@ def attribute_options() -> Attributes:
 
 
 def size_option(key: str, meaning: str = "") -> int:
-    """Declare the field KEY_override. The shape includes it, so it is not printed or compared."""
+    """Declare an option such as `--mb`, which overrides one size of the descriptor.
+
+    The field is named KEY_override. Its value goes into the shape, so it is not printed or
+    compared.
+    """
     help = f"Replaces the descriptor's {meaning or key} unless 0."
     return option(integer(), 0, help, key, printed=False)
 

@@ -1,7 +1,7 @@
-"""The choices from which a driver makes a problem for `benchpy fuzz`.
+"""The random choices from which a driver builds a problem for `benchpy fuzz`.
 
-Every choice has a name, and a number that is 0 for its simplest value. So one choice can be
-lowered while the others stay, which is how a failing problem shrinks.
+Each choice has a name, and is recorded as a number, with 0 for its simplest value. The fuzzer
+shrinks a failing problem by lowering one number at a time while the others stay the same.
 """
 
 from collections.abc import Mapping, Sequence
@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeVar
 T = TypeVar("T")
 
 TAGS = ("abx", "axb", "aBx8b", "aBx16b", "aBx4b", "xba", "ABx2a3b")
-# Vectors and register tiles are multiples of these.
+# The sizes of vectors and register tiles are multiples of these.
 _WIDTHS = (4, 8, 16, 32, 48, 64, 128)
 _POST_OPS = (
     "relu relu sum sum:0.5:2 relu:0.25 linear:2:1 tanh gelu_erf clip:-1:6 swish:1 abs round "
@@ -21,20 +21,24 @@ _POST_OPS = (
 
 
 class Sample(NamedTuple):
-    # By name, with _ for -.
+    # The options by name, with underscores in place of hyphens.
     options: Mapping[str, object]
     descriptor: str
 
 
 class FuzzChoices:
-    """Choices that are not `given` come from `rng`; without one, they are the simplest."""
+    """Makes and records choices.
+
+    A choice takes its number from `given` if it is there, or else from `rng`. Without an `rng` it
+    takes its simplest value.
+    """
 
     def __init__(self, rng: Random | None = None, given: Mapping[str, int] = {}) -> None:
         self.made: dict[str, int] = {}
         self._rng, self._given = rng, given
 
     def pick(self, name: str, values: Sequence[T]) -> T:
-        """Evenly. A value that is listed twice comes twice as often."""
+        """Pick one of the values uniformly. List a value twice to make it twice as likely."""
         number = self._rng.randrange(len(values)) if self._rng else 0
         return values[self._record(name, number, len(values) - 1)]
 
@@ -45,7 +49,7 @@ class FuzzChoices:
         return self.pick(name, (False, True))
 
     def size(self, name: str, most: int, least: int = 1) -> int:
-        """Often the least, and often within one of a multiple of a vector's width."""
+        """Pick a size. It is often `least`, and often within 1 of a multiple of a vector width."""
         size = least
         if rng := self._rng:
             ragged = rng.choice(_WIDTHS) * rng.choice((1, 1, 2, 3)) + rng.choice((-1, 0, 1))
@@ -57,11 +61,11 @@ class FuzzChoices:
         return self.pick(name, (default, default, *TAGS[:2], *TAGS))
 
     def data_type(self, name: str, *integers: str) -> str:
-        """Mostly f32."""
+        """Pick a data type: usually f32, and otherwise bf16, f16 or one of `integers`."""
         return self.pick(name, ("f32",) * (4 + len(integers)) + ("bf16", "f16", *integers))
 
     def post_ops(self) -> dict[str, str]:
-        """The option for a chain, which is mostly empty."""
+        """Pick a chain of post-ops, which is often empty, and return it as an option."""
         length = self.pick("post-ops", (0, 0, 0, 0, 0, 1, 1, 2, 4))
         chain = (self.word(f"post-op {number}", _POST_OPS) for number in range(length))
         return {"attr_post_ops": "+".join(chain)}

@@ -8,7 +8,10 @@ from benchpy.tensors.spec import Kind
 
 
 def data_sets(problem: Problem, fill: str = named_fills.DEFAULT) -> list[DataSet]:
-    """A named fill changes the main input of the first default data set."""
+    """Return the data sets of a fill.
+
+    A named fill takes the first default data set, and changes its main input.
+    """
     declared, specs = problem.data_sets(), problem.tensors()
     name = declared.main_input or next(n for n, spec in specs.items() if spec.role.is_filled)
     usual = declared.default[0]
@@ -20,8 +23,8 @@ def data_sets(problem: Problem, fill: str = named_fills.DEFAULT) -> list[DataSet
         sets = declared.special or special_for_sums(usual, name)
     else:
         sets = [usual.changed(name, named_fills.PLAIN[fill])]
-    of_operands = {name: each.fill for name, each in problem.operands.items()}
-    return [each._replace(own_fills={**of_operands, **each.own_fills}) for each in sets]
+    operand_fills = {name: each.fill for name, each in problem.operands.items()}
+    return [each._replace(own_fills={**operand_fills, **each.own_fills}) for each in sets]
 
 
 def fixed_inputs(problem: Problem) -> set[str]:

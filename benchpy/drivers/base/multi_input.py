@@ -50,14 +50,14 @@ class MultiInput(Problem):
         return values * (self.source_count // len(values))
 
     def spell_tags(self, given: tuple[str, ...]) -> None:
-        """As benchdnn prints them: one for each source, unless all are the default."""
+        """Normalize `stag` to benchdnn's printed form: one tag per source, unless all are abx."""
         tag_list = ("abx",) if given == ("abx",) * self.source_count else given
         if len(tag_list) == 1 and tag_list != ("abx",):
             tag_list *= self.source_count
         object.__setattr__(self, "stag", tag_list)
 
     def layout_columns(self) -> dict[str, str]:
-        """Of `perf_columns`."""
+        """Return the type and layout entries of `perf_columns`."""
         *sources, dst = (self.tensors()[name] for name in (*self.source_names, "dst"))
         dtag, rank = option_text(self, "dtag"), len(dst.shape)
         return {
@@ -68,7 +68,7 @@ class MultiInput(Problem):
         }
 
     def data_sets(self) -> DataSets:
-        """The named fills change the last source."""
+        """Return the data sets. The named fills change the last source."""
         name = self.source_names[-1]
         # Larger values would overflow when they are scaled.
         special = DataSet().changed(name, partial(named_fills.every_magnitude, top=64))
@@ -76,6 +76,6 @@ class MultiInput(Problem):
 
 
 def leading_tag(sources: list[TensorSpec]) -> str:
-    """That of the first blocked source, or else of the first."""
+    """Return the tag of the first blocked source, or of the first source if none is blocked."""
     blocked = (each for each in sources if each.layout and each.layout.is_blocked)
     return next(blocked, sources[0]).tag

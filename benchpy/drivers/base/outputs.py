@@ -11,7 +11,7 @@ from benchpy.numerics.expectation import Expectation, Tensors, all_widened, with
 
 
 def epilogue_steps(problem: Problem) -> list[Step]:
-    """All that comes between the primitive's own math and the store of dst."""
+    """Return every step between the primitive's own math and the store of dst."""
 
     def given(*steps: Step) -> list[Step]:
         return [step for step in steps if step.operand in problem.operands]
@@ -25,7 +25,7 @@ def epilogue_steps(problem: Problem) -> list[Step]:
 
 
 def expectations(problem: Problem, data_set: DataSet, inputs: Tensors) -> Iterator[Expectation]:
-    """What the outputs may hold when the kernel is done."""
+    """Yield the expected values and bounds of the outputs, as the kernel stores them."""
     expect = partial(problem.expect, exact=data_set.exact)
     if problem.expects_stored_values:
         yield from expect(inputs)

@@ -19,13 +19,13 @@ from benchpy.tensors.spec import Role, TensorSpec
 
 
 class Shape(Hashable, Protocol):
-    """What a descriptor says. `str` prints it in benchdnn's form."""
+    """A parsed descriptor. `str` prints it in benchdnn's form."""
 
     @property
     def name(self) -> str: ...
 
     def resized(self, key: str, size: int) -> Self:
-        """A copy with the size that an option such as `--mb` replaces."""
+        """Return a copy with one size replaced, for an option such as `--mb`."""
 
 
 @dataclass_transform(frozen_default=True, kw_only_default=True)
@@ -68,11 +68,11 @@ class Problem(ABC):
     @classmethod
     @abstractmethod
     def sample(cls, choices: FuzzChoices) -> Sample:
-        """A small problem for `benchpy fuzz`, of a shape at which kernels tend to break."""
+        """Return a small problem for `benchpy fuzz`, with a shape that tends to break kernels."""
 
     @abstractmethod
     def own_tensors(self) -> dict[str, TensorSpec]:
-        """The primitive's inputs and outputs, without the tensors that attributes bring."""
+        """Return the primitive's inputs and outputs, without the tensors that attributes add."""
 
     @abstractmethod
     def ops(self) -> int:
@@ -100,15 +100,15 @@ class Problem(ABC):
         """Raise InputError if the options in `shape_dependent_options` do not fit the shape."""
 
     def why_invalid(self) -> str:
-        """Why this combination of valid options has no meaning; empty if it has one."""
+        """Explain why this combination of valid options is meaningless, or return "" if not."""
         return ""
 
     def has_types(self) -> bool:
-        """False for data types that the harness knows, but this primitive does not have."""
+        """Return False if benchpy knows the data types, but this primitive does not take them."""
         return True
 
     def unsupported_feature(self) -> str:
-        """A valid feature of this problem that no back end gets to run, if there is one."""
+        """Name a valid feature of this problem that benchpy skips on every back end, if any."""
         return ""
 
     def quantizable(self) -> dict[str, Quantizable]:
@@ -116,19 +116,20 @@ class Problem(ABC):
         return {}
 
     def steps_before_post_ops(self) -> list[Step]:
-        """What is applied to the result after src's scale and before the post-ops."""
+        """Return the epilogue steps that come after src's scale and before the post-ops."""
         return []
 
     def working_bytes(self, plans: int) -> int:
-        """The memory that the reference and so many plans need beside the tensors.
+        """Estimate the memory that the reference and `plans` plans need besides the tensors.
 
-        A usual reference holds about six float64 arrays of one image, or of one chunk of them.
+        A typical reference holds about six float64 arrays, each the size of one image or of one
+        chunk of images.
         """
         images = (prod(spec.shape[1:]) for spec in self.tensors().values())
         return 6 * 8 * max(CHUNK_ELEMENTS, *images)
 
     def data_pass(self) -> Self:
-        """For a net: the problem that takes this forward pass's gradient back to src."""
+        """For a net: return the problem that computes the gradient of this forward pass's src."""
         return self.replaced(dir="BWD_D")
 
     def parameter_pass(self) -> Self | None:
@@ -151,7 +152,7 @@ class Problem(ABC):
 
     @cached_property
     def operands(self) -> dict[str, Operand]:
-        """The tensors that attributes bring, as far as the driver takes those attributes."""
+        """The tensors that attributes add, for those attributes that the driver takes."""
         if not self.attributes.words() or not self.is_forward:
             return {}
         specs = self.own_tensors()
@@ -170,7 +171,7 @@ class Problem(ABC):
         return replace(self, **fields)
 
     def words(self, defaults_too: bool = False) -> list[str]:
-        """The driver word, the options and the descriptor."""
+        """Return the problem's command-line arguments: the driver, options and descriptor."""
         options = option_words(self, defaults_too)
         return [f"--{self.driver}", *options, *self.attributes.words(), str(self.shape)]
 

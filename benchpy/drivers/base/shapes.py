@@ -20,7 +20,7 @@ DIMENSIONS_HELP = "1 to 12 sizes joined by x, such as 2x16x5x5. _nNAME ends it w
 
 @dataclass(frozen=True)
 class ImageShape:
-    """The fields that a subclass adds are further keys."""
+    """A batch of images. Each field that a subclass adds becomes another descriptor key."""
 
     mb: int
     ic: int
@@ -83,7 +83,9 @@ class Dimensions:
     def sample(choices: FuzzChoices) -> str:
         rank = choices.pick("rank", (1, 2, 3, 4, 4, 5))
         most = (5000, 300, 50, 20, 10)[rank - 1]
-        sizes = (choices.size(f"size {dim}", max(most, 35 * (dim == 1))) for dim in range(rank))
+        # Dimension 1 holds the channels, so it may always exceed two vectors.
+        limits = [max(most, 35) if dim == 1 else most for dim in range(rank)]
+        sizes = (choices.size(f"size {dim}", limit) for dim, limit in enumerate(limits))
         return "x".join(map(str, sizes))
 
     @property
@@ -103,7 +105,7 @@ def require_axis(axis: int, dims: tuple[int, ...]) -> None:
 
 
 def promotion(letters: str) -> int:
-    """How often the axes that a descriptor mentions are repeated: h is a square, d a cube."""
+    """Return how many times the given axes are repeated: h alone is a square, d alone a cube."""
     if letters in ("dh", "dw"):
         raise InputError("d goes with both h and w, or with neither")
     return {"d": 3, "h": 2}.get(letters, 1)

@@ -19,6 +19,7 @@ def memory_needed(problem: Problem, timed_plans: int) -> int:
     """An upper estimate in bytes: the data, the buffers of each plan, and the reference."""
     specs = problem.tensors().values()
     buffers = sum(spec.padded_bytes for spec in specs)
-    # A check holds the outputs of up to three plans. A timed one may convert its tensors.
+    # A check holds the outputs of up to three plans. A timed plan may also hold converted copies of
+    # its tensors.
     outputs = sum(spec.padded_bytes for spec in specs if spec.role.is_written)
     return (3 + 2 * timed_plans) * buffers + outputs + problem.working_bytes(2 + timed_plans)

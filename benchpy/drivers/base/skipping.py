@@ -1,4 +1,4 @@
-"""Why no back end gets to run a problem."""
+"""The reasons for which a problem is skipped on every back end."""
 
 from collections.abc import Mapping
 
@@ -15,7 +15,7 @@ _UNKNOWN_POST_OPS = {"dw": "the fused depthwise post-op", "select": "the select 
 
 
 def skip_reason(problem: Problem) -> str:
-    """The reason on the status line, or nothing if the problem can run."""
+    """Return the reason for the status line, or an empty string if the problem can run."""
     if problem.why_invalid():
         return INVALID_CASE
     types = [spec.dtype for spec in problem.tensors().values()]
@@ -29,7 +29,7 @@ def skip_reason(problem: Problem) -> str:
 
 
 def first_that_holds(conditions: Mapping[str, object]) -> str:
-    """The text of the first true condition, or nothing."""
+    """Return the key of the first true condition, or an empty string."""
     return next((text for text, holds in conditions.items() if holds), "")
 
 
@@ -54,7 +54,10 @@ def why_attributes_are_invalid(problem: Problem) -> str:
 
 
 def _unsupported_attribute(problem: Problem) -> str:
-    """`--attr-fpmath`, `--attr-scratchpad` and `--attr-deterministic` never skip a case."""
+    """Name the first attribute that benchpy cannot run for this problem, if any.
+
+    `--attr-fpmath`, `--attr-scratchpad` and `--attr-deterministic` never skip a case.
+    """
     attributes, operands = problem.attributes, problem.operands
     if not attributes.words():
         return ""

@@ -32,7 +32,7 @@ _SAMPLE_ZERO_POINTS = ("", "", "", "src:common:3", "src:per_dim_1", "src:common:
 
 
 class Math(NamedTuple):
-    """A driver's references, with its geometry bound."""
+    """A driver's reference functions, with the problem's geometry already bound."""
 
     forward: Callable[..., Array]
     backward_data: Callable[[Array, Array], Array]
@@ -48,7 +48,7 @@ class Math(NamedTuple):
 
 
 class Weighted(WindowProblem):
-    """Each pass is described as one of a convolution, so that they share bounds and kernels."""
+    """Describes each pass as a convolution pass, so the drivers share bounds and kernels."""
 
     takes_post_ops = True
 
@@ -70,7 +70,7 @@ class Weighted(WindowProblem):
             options |= {name: choices.tag(name, tags.ANY) for name in ("stag", "dtag")}
             options["wtag"] = choices.word("wtag", "any any any abx xba ABx2a3b")
         is_forward = options["dir"].startswith("FWD")
-        integers = _SAMPLE_INTEGERS * (1 + is_forward)
+        integers = _SAMPLE_INTEGERS * (2 if is_forward else 1)
         options["dt"] = choices.pick("dt", ("f32",) * 24 + _SAMPLE_FLOATS + integers)
         options["bia_dt"] = choices.word("bias", "undef undef undef undef f32 bf16 s32")
         if is_forward and options["dt"] in integers:
@@ -98,18 +98,22 @@ class Weighted(WindowProblem):
 
     @property
     def is_transposed(self) -> bool:
-        """Whether this pass spreads each input over a window, as conv's for data does."""
+        """Whether this pass scatters each input over a window, as conv's backward data does."""
         return not self.is_for_weights and (self.dir == "BWD_D") != self.shape.is_reversed
 
     @property
     def swaps_channels(self) -> bool:
-        """Whether the second of `data_names` has the weights' input channels."""
+        """Whether the channels of `data_names[1]` are the weights' input channels."""
         return self.dir == "BWD_D" or (self.is_for_weights and self.shape.is_reversed)
 
     @property
     def data_names(self) -> tuple[str, str]:
-        """What a pass for data reads and writes. For weights: what the windows slide over, and
-        what has an element for each window."""
+        """The names of the pass's two activation tensors.
+
+        For a forward or backward-data pass, these are its input and its output. For backward
+        weights, they are the tensor that the windows slide over and the one with an element per
+        window.
+        """
         if self.is_for_weights:
             return ("diff_dst", "src") if self.shape.is_reversed else ("src", "diff_dst")
         return ("diff_dst", "diff_src") if self.dir == "BWD_D" else ("src", "dst")
@@ -125,7 +129,7 @@ class Weighted(WindowProblem):
 
     @property
     def group_channels(self) -> tuple[int, int]:
-        """The channels of one group in each of `data_names`."""
+        """The number of channels per group in each tensor of `data_names`."""
         ic, oc = self.shape.ic // self.groups, self.shape.dst[1] // self.groups
         return (oc, ic) if self.swaps_channels else (ic, oc)
 
@@ -135,7 +139,7 @@ class Weighted(WindowProblem):
 
     @property
     def sums_integers(self) -> bool:
-        """Whether the products add up in s32, and so exactly."""
+        """Whether the products are accumulated in s32, which is exact."""
         narrow = all(each in ("s8", "u8", "s16") for each in self.factor_types)
         return narrow and not self.is_for_weights
 
@@ -153,7 +157,10 @@ class Weighted(WindowProblem):
 
     @property
     def sums_start_from_bias(self) -> bool:
-        """Otherwise any bias is an epilogue step, because the sums are scaled or are integers."""
+        """Whether the accumulators can start from the bias.
+
+        They cannot if the sums are scaled or are integers. Any bias is then an epilogue step.
+        """
         return not self.sums_integers and not {"src_scales", "wei_scales"} & self.operands.keys()
 
     @property
@@ -163,7 +170,7 @@ class Weighted(WindowProblem):
 
     @property
     def terms(self) -> int:
-        """The most terms in one output element."""
+        """The largest number of terms in one output element."""
         if self.is_for_weights:
             return self.shape.mb * prod(axis.output for axis in self.shape.axes)
         return self.group_channels[0] * prod(self.kernel) + 1
@@ -219,14 +226,14 @@ class Weighted(WindowProblem):
         return steps
 
     def ops(self) -> int:
-        """A multiplication and an addition for each term inside the input, as in benchdnn."""
+        """Count a multiply and an add for each tap inside the input, as benchdnn does."""
         mb, oc = self.shape.dst[:2]
         return 2 * mb * oc * (self.shape.ic // self.groups) * self.shape.valid_taps
 
     def working_bytes(self, plans: int) -> int:
-        """The reference holds three float64 copies of the weights.
+        """Add the weights: the reference holds three float64 copies of them.
 
-        A Winograd plan holds transformed f32 weights, which are up to eight times as many.
+        A Winograd plan also holds transformed f32 weights, which are up to eight times as many.
         """
         per_weight = 3 * 8 + (plans * 8 * 4 if self.allows_winograd else 0)
         return super().working_bytes(plans) + per_weight * prod(self.weights_shape)
@@ -251,7 +258,8 @@ class Weighted(WindowProblem):
             diff_dst = inputs["diff_dst"]
             values = backward_bias(diff_dst)
             magnitudes = backward_bias(summed_magnitudes(diff_dst, (0,)))
-            # In a deconvolution the bias has more terms than the weights: one for each of dst's.
+            # In a deconvolution the bias gradient has more terms than the weights' gradient: one
+            # for each position of dst.
             is_right = sums.right.name == "diff_dst"
             terms = sums.nonzero_terms(diff_dst) if is_right else diff_dst.size // len(values)
             bound = 0.0 if exact else sums.bound(values, magnitudes, terms)
@@ -297,7 +305,7 @@ class Weighted(WindowProblem):
     def _winograd_bound(
         self, operand_error: float, data: Array, filters: Array, terms: int
     ) -> Array:
-        """One bound for each channel of the second of `data_names`, shaped to broadcast."""
+        """Return one bound for each channel of `data_names[1]`, shaped to broadcast."""
         axes = self.shape.axes
         taps, first_channel_axis = [1] * len(axes), -len(axes) - 2
         if self.is_for_weights:

@@ -1,4 +1,4 @@
-"""The descriptor of a primitive with a sliding window: deduction, promotion and printing."""
+"""Parses and prints the descriptor of a primitive with a sliding window."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -14,7 +14,7 @@ from benchpy.reference.window import Axis, input_shape, kernel_shape, output_sha
 
 MOST_TAPS = 1 << 20
 AXIS_KEYS = tuple(key + letter for key in "iokspd" for letter in "dhw")
-# Kernel sizes and strides for which libraries have code of their own.
+# The (kernel size, stride) pairs for which libraries have specialised code.
 _USUAL_WINDOWS = ((1, 1), (1, 2), (2, 2), (3, 1), (3, 1), (3, 2), (5, 1), (7, 2))
 
 AXIS_HELP = (
@@ -26,7 +26,10 @@ AXIS_HELP = (
 
 @dataclass(frozen=True)
 class WindowShape:
-    """`oc` is None where the channels pass through; `groups` is None unless `g` was written."""
+    """The sizes of a sliding-window problem.
+
+    `oc` is None if dst has the same channels as src. `groups` is None unless `g` was given.
+    """
 
     mb: int
     ic: int
@@ -51,7 +54,7 @@ class WindowShape:
 
     @cached_property
     def valid_taps(self) -> int:
-        """The (output, tap) pairs of one plane that fall inside the input."""
+        """The number of (output, tap) pairs in one plane that fall inside the input."""
         return prod(
             sum(len(axis.reach(tap)[0]) for tap in range(axis.kernel)) for axis in self.axes
         )
@@ -87,7 +90,7 @@ class WindowShape:
 
 
 class WindowProblem(Problem):
-    """The geometry under the names that a user's kernel reads; one value per spatial axis."""
+    """A problem with a sliding window. A user's kernel reads its geometry, one value per axis."""
 
     shape: WindowShape
 
@@ -113,17 +116,20 @@ class WindowProblem(Problem):
 
 
 def sample_channels(choices: FuzzChoices) -> str:
-    """The keys g, mb, ic and oc."""
+    """Return a random descriptor's keys g, mb, ic and oc."""
     groups = choices.pick("g", (0, 0, 0, 0, 1, 2, 3, 5, 16, 19, 24, 33))
     ic, oc = (choices.size(key, 70 if groups < 4 else 3) for key in ("ic", "oc"))
     if groups > 1 and choices.flag("square groups"):
         ic = oc = choices.pick("group size", (1, 1, 1, 2, 4, 8))
     sizes = f"mb{choices.size('mb', 3)}ic{ic * (groups or 1)}oc{oc * (groups or 1)}"
-    return f"g{groups}" * bool(groups) + sizes
+    return f"g{groups}{sizes}" if groups else sizes
 
 
 def sample_axes(choices: FuzzChoices, keys: str = "iokspd") -> str:
-    """The spatial keys of a descriptor. The axes differ, unless they share a usual window."""
+    """Return a random descriptor's spatial keys.
+
+    Each axis is chosen separately, except that all may share one of the usual windows.
+    """
     letters = choices.word("axes", "w hw hw hw dhw")
     usual = choices.pick("window", (None, None, None, None, None, None, *_USUAL_WINDOWS))
     text = ""
@@ -135,7 +141,7 @@ def sample_axes(choices: FuzzChoices, keys: str = "iokspd") -> str:
         extent = (kernel - 1) * (dilation + 1) + 1
         least = max(1, extent - 2 * padding)
         size = choices.size(f"i{x}", least + {1: 200, 2: 36, 3: 6}[len(letters)], least)
-        # One more window hangs over the far end only.
+        # Sometimes add one more window, which overhangs only the right edge.
         output = (size + 2 * padding - extent) // stride + choices.pick(f"o{x}", (1, 1, 1, 1, 1, 2))
         numbers = zip(keys, (size, output, kernel, stride, padding, dilation), strict=True)
         text += "".join(f"{key}{x}{number}" for key, number in numbers)
@@ -143,7 +149,7 @@ def sample_axes(choices: FuzzChoices, keys: str = "iokspd") -> str:
 
 
 def read_channels(numbers: dict[str, int]) -> tuple[int, int, int, int | None]:
-    """mb, ic, oc and g."""
+    """Validate and return mb, ic, oc and g."""
     ic = require_positive(numbers, "ic", "the number of input channels")
     oc = require_positive(numbers, "oc", "the number of output channels")
     groups = require_positive(numbers, "g", "the number of groups") if "g" in numbers else None
@@ -156,7 +162,7 @@ def read_channels(numbers: dict[str, int]) -> tuple[int, int, int, int | None]:
 def read_axes(
     numbers: dict[str, int], may_drop_a_window: bool = False, is_reversed: bool = False
 ) -> tuple[Axis, ...]:
-    """Deduce each axis that the descriptor mentions, then promote a lone h or d."""
+    """Deduce each axis that the descriptor mentions. h alone becomes 2D, and d alone 3D."""
     letters = "".join(c for c in "dhw" if _is_mentioned(numbers, c))
     if not letters:
         raise InputError("no spatial axis; give at least iw and kw, or ih and kh")
@@ -217,7 +223,8 @@ def _deduce(numbers: dict[str, int], x: str, may_drop_a_window: bool) -> Axis:
     if f"p{x}" not in numbers:
         axis = axis._replace(padding=_divide_toward_zero(axis.right_padding, 2))
     # oneDNN refuses these, and they are nearly always typing errors.
-    if axis.padding < 0 or axis.right_padding <= -stride - may_drop_a_window:
+    slack = 1 if may_drop_a_window else 0
+    if axis.padding < 0 or axis.right_padding <= -stride - slack:
         raise InputError(
             f"o{x}{axis.output} is too small: i{x}{size} has room for {fitting} windows"
         )

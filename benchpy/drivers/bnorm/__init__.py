@@ -77,7 +77,8 @@ class Bnorm(Problem):
             "inplace": choices.word("inplace", "false false true"),
         }
         is_forward = options["dir"].startswith("FWD")
-        options["dt"] = choices.data_type("dt", *["s8"] * (is_forward and "G" in options["flags"]))
+        integers = ["s8"] if is_forward and "G" in options["flags"] else []
+        options["dt"] = choices.data_type("dt", *integers)
         options |= choices.post_ops() if is_forward else {}
         return Sample(options, BnormShape.sample(choices) + choices.pick("eps", ("", "eps1e-5")))
 
@@ -147,8 +148,9 @@ class Bnorm(Problem):
         return self.replaced(dir="BWD_DW") if {"C", "H"} & set(self.flags) else None
 
     def ops(self) -> int:
-        """Per element: three to normalize, and four for the statistics. Backward, five more."""
-        return prod(self.shape.dims) * (3 + 4 * ("G" not in self.flags) + 5 * self.is_backward)
+        """Count 3 per element to normalize, 4 for the statistics, and 5 more if backward."""
+        statistics = 0 if "G" in self.flags else 4
+        return prod(self.shape.dims) * (3 + statistics + (5 if self.is_backward else 0))
 
     def perf_columns(self) -> dict[str, str]:
         tag = tags.expand(self.tag, len(self.shape.dims))
@@ -160,8 +162,8 @@ class Bnorm(Problem):
     def data_sets(self) -> DataSets:
         def data_set(mean: float) -> DataSet:
             special: dict[str, fills.Fill] = {
-                "src": partial(_channels_apart, mean=mean),
-                # Small, so that a relu clips about half of each channel.
+                "src": partial(_varied_channels, mean=mean),
+                # The shift is small, so that a relu clips about half of each channel.
                 "shift": fills.scaled(1 / 8),
                 "variance": fills.scaled(1, signed=False),
             }
@@ -174,9 +176,10 @@ class Bnorm(Problem):
 
     def expect(self, inputs: Tensors, exact: bool) -> Iterator[Expectation]:
         outputs = [name for name, spec in self.tensors().items() if spec.role.is_written]
-        # Each value of a channel may be a denormal taken for zero, and is divided by the deviation.
+        # Any value of a channel may be a denormal that is flushed to zero. That error is then
+        # divided by the standard deviation.
         flushed = SMALLEST_NORMAL * 4 * self._values_per_channel() / min(1, sqrt(self.eps) or 1)
-        for some, channels in self._channels(inputs):
+        for chunk, channels in self._channels(inputs):
             if self.is_backward:
                 found = channels.backward(self.has_relu, constant="G" in self.flags)
             else:
@@ -184,35 +187,38 @@ class Bnorm(Problem):
             for name, (values, bound) in found.items():
                 if name in outputs:
                     axis = min(1, values.ndim - 1)
-                    yield Expectation(name, values, bound + flushed, some.start, axis)
+                    yield Expectation(name, values, bound + flushed, chunk.start, axis)
 
     def _derive(self, drawn: Tensors) -> Tensors:
-        """A backward pass gets the true statistics, and no gradient where the relu is in doubt."""
+        """Compute the true statistics for a backward pass.
+
+        Also zero the gradient wherever rounding could change the sign of the relu's input.
+        """
         derived = {name: drawn[name].copy() for name in ("mean", "variance", "diff_dst")}
         unknown = () if "G" in self.flags else ("mean", "variance")
-        for some, channels in self._channels({n: v for n, v in drawn.items() if n not in unknown}):
-            derived["mean"][some], derived["variance"][some] = channels.mean, channels.variance
+        for chunk, channels in self._channels({n: v for n, v in drawn.items() if n not in unknown}):
+            derived["mean"][chunk], derived["variance"][chunk] = channels.mean, channels.variance
             if self.has_relu:
                 values, bound = channels.before_relu()
-                gradient = derived["diff_dst"][:, some]
-                # A kernel may mask by a product, which would keep a NaN.
+                gradient = derived["diff_dst"][:, chunk]
+                # A kernel may apply the relu's mask by multiplying, and 0 * NaN is NaN.
                 masked = (values < 0) & ~np.isfinite(gradient)
                 gradient[masked | (np.abs(values) <= 4 * bound)] = 0
         return derived
 
     def _channels(self, tensors: Tensors) -> Iterator[tuple[slice, Channels]]:
-        for some in chunks(self.shape.ic, self._values_per_channel()):
+        for chunk in chunks(self.shape.ic, self._values_per_channel()):
             part = {
-                n: each[some] if each.ndim == 1 else each[:, some] for n, each in tensors.items()
+                n: each[chunk] if each.ndim == 1 else each[:, chunk] for n, each in tensors.items()
             }
-            yield some, Channels(part, self.eps)
+            yield chunk, Channels(part, self.eps)
 
     def _values_per_channel(self) -> int:
         return self.shape.mb * prod(self.shape.spatial)
 
 
-def _channels_apart(rng: np.random.Generator, shape: tuple[int, ...], mean: float) -> Array:
-    """Dense data, with a spread and a mean of about `mean` that differ from channel to channel."""
+def _varied_channels(rng: np.random.Generator, shape: tuple[int, ...], mean: float) -> Array:
+    """Return dense data with a different spread and mean, near `mean`, in each channel."""
     values = fills.dense(rng, shape)
     spread, centre = (
         reference.per_channel(each, values) for each in fills.dense(rng, (2, shape[1]))

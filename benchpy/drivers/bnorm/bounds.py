@@ -10,13 +10,13 @@ from benchpy.tensors.dtypes import Array
 
 Bounded = tuple[Array, Array]
 
-# Of one element: the sum with eps, a square root, a division, a subtraction, two products and an
-# addition, and one to spare for a reciprocal.
+# The roundings in one element: the sum with eps, a square root, a division, a subtraction, two
+# products, an addition, and a spare one for a reciprocal.
 _ELEMENT_ERROR = 8 * UNIT_ROUNDOFF
 
 
 class Channels:
-    """Some channels of the inputs. Statistics that are not among them are computed."""
+    """The inputs of a range of channels. The statistics are computed unless they are inputs."""
 
     def __init__(self, tensors: Tensors, eps: float) -> None:
         self._tensors, self._eps, src = tensors, eps, tensors["src"]
@@ -36,7 +36,7 @@ class Channels:
             self._variance_error += self._mean_error**2
         self._normalized = reference.normalize(src, self.mean, self.variance, eps)
         self._deviation = np.sqrt(self.variance.astype(np.float64) + eps)
-        # Kernels may fold the mean into the shift, and so round it at its own size.
+        # Kernels may fold the mean into the shift, so its rounding error scales with the mean.
         self._offset = np.abs(self.mean) / self._deviation
 
     def before_relu(self) -> Bounded:
@@ -61,32 +61,33 @@ class Channels:
 
     def backward(self, relu: bool, constant: bool) -> dict[str, Bounded]:
         gradient, count = self._tensors["diff_dst"], self._count
-        # What passes the relu or not as a rounding decides. The fills leave none, but a net may.
-        doubtful = np.zeros((1,) * gradient.ndim)
+        # The gradients that rounding may or may not let through the relu. The fills zero these, but
+        # a net may have some.
+        ambiguous = np.zeros((1,) * gradient.ndim)
         if relu:
             values, error = self.before_relu()
-            doubtful = np.where(np.abs(values) < error, np.abs(gradient), 0)
+            ambiguous = np.where(np.abs(values) < error, np.abs(gradient), 0)
             gradient = np.where(values > 0, gradient, 0)
         diff_src, diff_scale, diff_shift = reference.backward(
             self._normalized, gradient, self.variance, self._eps, self._scale, constant
         )
         size = np.abs(gradient, dtype=np.float64)
-        reach = np.abs(self._normalized) + per_channel(self._offset, gradient)
-        scale_error = sum_bound(diff_scale, channel_sums(size * reach), count)
+        magnitude = np.abs(self._normalized) + per_channel(self._offset, gradient)
+        scale_error = sum_bound(diff_scale, channel_sums(size * magnitude), count)
         shift_error = sum_bound(diff_shift, channel_sums(size), count)
-        if doubtful.any():
-            scale_error += channel_sums(doubtful * reach)
-            shift_error += channel_sums(doubtful)
-        bound = _ELEMENT_ERROR * size + doubtful
+        if ambiguous.any():
+            scale_error += channel_sums(ambiguous * magnitude)
+            shift_error += channel_sums(ambiguous)
+        bound = _ELEMENT_ERROR * size + ambiguous
         if not constant:
-            # The two sums enter each element with their own errors, and are rounded there again.
+            # The errors of both sums enter each element, where the sums are also rounded again.
             slope = (scale_error + 2 * _ELEMENT_ERROR * np.abs(diff_scale)) / count
             level = (shift_error + _ELEMENT_ERROR * np.abs(diff_shift)) / count
-            bound += reference.forward(reach, slope, level)
+            bound += reference.forward(magnitude, slope, level)
         bound *= per_channel(np.abs(self._scale) / self._deviation, bound)
         return {
             "diff_src": (diff_src, bound),
-            "diff_src_add": (gradient.astype(np.float64), doubtful),
+            "diff_src_add": (gradient.astype(np.float64), ambiguous),
             "diff_scale": (diff_scale, scale_error),
             "diff_shift": (diff_shift, shift_error),
         }

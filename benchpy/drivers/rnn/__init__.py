@@ -71,13 +71,17 @@ class Rnn(Problem):
     alg: str = option(choice(*_GATES), "VANILLA_RNN", "The cell.")
     with_peephole: bool = option(BOOLEAN, False, "LSTM gates see the cell state.")
     with_projection: bool = option(BOOLEAN, False, "An LSTM's output is projected to dic.")
-    scaling: str = option(_SCALING, "common", "Of int8 weights.")
-    scaling_proj: str = option(_SCALING, "common", "Of int8 projection weights.")
+    scaling: str = option(_SCALING, "common", "The scaling policy of int8 weights.")
+    scaling_proj: str = option(_SCALING, "common", "The scaling policy of int8 projection weights.")
     direction: str = option(
-        choice("left2right", "right2left", "concat", "sum"), "left2right", "The last two run both."
+        choice("left2right", "right2left", "concat", "sum"),
+        "left2right",
+        "concat and sum run both directions.",
     )
     activation: str = option(
-        choice("RELU", "LOGISTIC", "TANH", "UNDEF"), "RELU", "Of VANILLA_RNN. RELU has slope 0.9."
+        choice("RELU", "LOGISTIC", "TANH", "UNDEF"),
+        "RELU",
+        "VANILLA_RNN's activation. RELU has slope 0.9.",
     )
     skip_nonlinear: bool = option(BOOLEAN, False, "true skips the case.")
     trivial_strides: bool = option(BOOLEAN, True, "false leaves gaps in src_layer and dst_layer.")
@@ -94,12 +98,12 @@ class Rnn(Problem):
     @classmethod
     def sample(cls, choices: FuzzChoices) -> Sample:
         cell = choices.pick("alg", (*_GATES, "VANILLA_RNN", "VANILLA_LSTM", "VANILLA_LSTM"))
-        attends, is_lstm = "AUGRU" in cell, cell == "VANILLA_LSTM"
+        has_attention, is_lstm = "AUGRU" in cell, cell == "VANILLA_LSTM"
         options: dict[str, object] = {
             "prop": choices.word("prop", "FWD_I FWD_D BWD_DW BWD_DW"),
             "alg": cell,
             "direction": choices.word(
-                "direction", "left2right" + " right2left concat sum" * (not attends)
+                "direction", "left2right" if has_attention else "left2right right2left concat sum"
             ),
             "tag": choices.word("tag", "any any any tnc:ldigo:tnc ntc:ldgoi:ntc"),
             "flags": choices.pick("flags", ("", "O")),
@@ -117,7 +121,7 @@ class Rnn(Problem):
         if options["tag"] != tags.ANY:
             options["trivial_strides"] = not choices.flag("gaps")
         layers, steps, dic = (
-            1 if attends else choices.size("l", 3),
+            1 if has_attention else choices.size("l", 3),
             choices.size("t", 5),
             choices.size("dic", 70),
         )
@@ -148,7 +152,7 @@ class Rnn(Problem):
         return quantization_of(self.cfg)
 
     def weight_scales(self, name: str) -> Array:
-        """What int8 weights were multiplied by, as in benchdnn; it broadcasts against them."""
+        """Return benchdnn's scales for int8 weights, shaped to broadcast against them."""
         is_projection = name == "weights_projection"
         shape = (self.shape.dic,) if is_projection else (self.gates, self.shape.dhc)
         shape = (
@@ -157,7 +161,10 @@ class Rnn(Problem):
         return (64 * (1 + np.arange(prod(shape)) / prod(shape))).astype(np.float32).reshape(shape)
 
     def shifts_in(self, name: str) -> int:
-        """As in oneDNN, the sum of two directions is that of their int8 states, shifts and all."""
+        """Return how many times a quantized tensor includes the quantization shift.
+
+        As in oneDNN, the direction `sum` adds the two int8 states as they are, so it has two.
+        """
         return 2 if name == "dst_layer" and self.direction == "sum" else 1
 
     def why_invalid(self) -> str:
@@ -235,16 +242,17 @@ class Rnn(Problem):
                 role = Role.INPUT if spec.role is Role.OUTPUT else Role.OUTPUT
             else:
                 role = Role.OUTPUT if self.flags else Role.ACCUMULATOR
-                # As in benchdnn, the weights' tag does not bind their gradients.
+                # As in benchdnn, the weights' tag does not apply to their gradients.
                 spec = spec._replace(tag=tags.ANY) if len(spec.shape) == 5 else spec
             specs[f"diff_{name}"] = spec.as_gradient(name, role)._replace(dtype="f32")
         return specs
 
     def ops(self) -> int:
-        """The matrix products, as in benchdnn."""
+        """Count the operations of the matrix products, as benchdnn does."""
         s = self.shape
-        cell = 2 * s.mb * s.dhc * (self.gates * (s.sic + s.slc) + s.dic * self.with_projection)
-        return self.directions * s.l * s.t * cell * (1 + self.is_backward)
+        projected = s.dic if self.with_projection else 0
+        cell = 2 * s.mb * s.dhc * (self.gates * (s.sic + s.slc) + projected)
+        return self.directions * s.l * s.t * cell * (2 if self.is_backward else 1)
 
     def words(self, defaults_too: bool = False) -> list[str]:
         def place(word: str) -> int:
@@ -261,13 +269,13 @@ class Rnn(Problem):
 
     def working_bytes(self, plans: int) -> int:
         s = self.shape
-        # A step's Python objects weigh as much as a few hundred elements.
+        # A step's Python objects take as much memory as a few hundred elements.
         gates = self.directions * s.l * s.t * self.gates * (s.mb * max(s.dhc, s.dic) + 200)
         tensors = sum(prod(spec.shape) for spec in self.tensors().values())
         return 8 * (_ARRAYS_PER_GATE * gates + 6 * tensors)
 
     def data_sets(self) -> DataSets:
-        """Dense weights, scaled so that gates use their whole bend but states do not explode."""
+        """Use dense weights, scaled so that gates span their range but states do not explode."""
         special = {
             "weights_layer": fills.scaled(1 / sqrt(self.shape.slc)),
             "weights_iter": fills.scaled(0.5 / sqrt(self.shape.sic)),
@@ -318,7 +326,7 @@ class Rnn(Problem):
         return Storage(narrowed, narrowed)
 
     def _real(self, name: str, values: Array) -> Tracked:
-        """What an input stands for."""
+        """Return the real values that an input represents, dequantizing it if necessary."""
         if not (quantization := self.quantization):
             return Tracked(values)
         if not is_integer(type_of(self.cfg, name)):
@@ -338,9 +346,9 @@ class Rnn(Problem):
 
 
 def _with_gaps(spec: TensorSpec) -> TensorSpec:
-    """One unused element after each slice along the outermost axis in memory."""
+    """Add one unused element after each slice along the outermost axis in memory."""
     if spec.tag == tags.ANY or (layout := Layout.from_tag(spec.tag, spec.shape)).is_blocked:
         return spec
-    strides = [digits[0].stride for digits in layout.dim_blocks]
+    strides = [blocks[0].stride for blocks in layout.dim_blocks]
     strides[tags.LETTERS.index(tags.expand(spec.tag, len(strides))[0])] += 1
     return spec._replace(strides=tuple(strides))

@@ -1,4 +1,4 @@
-"""The data types that `--cfg` gives a recurrent network's tensors, and what they do to states."""
+"""The data types that `--cfg` gives a recurrent network's tensors, and int8 quantization."""
 
 import re
 from typing import NamedTuple
@@ -15,14 +15,15 @@ CONFIGURATIONS = (
         for form in ("qqqq", "qqqf32", "f32qf32q", "f32qf32f32")
     ),
 )
-# A kernel may keep its states and gates in these: each one's unit roundoff and smallest normal.
+# The types that a kernel may round its states and gates to, each with its unit roundoff and its
+# smallest normal value.
 NARROW_FLOATS = {"bf16": (2.0**-8, 2.0**-126), "f16": (2.0**-11, 2.0**-14)}
 _NAMED_BY_INT8 = ("src_iter", "src_layer", "dst_iter", "dst_layer")
 _INT8_WEIGHTS = ("weights_layer", "weights_iter", "weights_projection")
 
 
 class Quantization(NamedTuple):
-    """A state h is kept as the integer nearest to scale * h + shift. The numbers are benchdnn's."""
+    """A state h is stored as round(scale * h + shift), with benchdnn's scale and shift."""
 
     dtype: str
     scale: float
@@ -47,7 +48,7 @@ def quantization_of(cfg: str) -> Quantization | None:
 
 
 def type_of(cfg: str, name: str) -> str:
-    """Of a tensor of the forward pass. As in oneDNN, peepholes and all gradients are f32."""
+    """Return a forward tensor's type. As in oneDNN, peepholes and all gradients are f32."""
     types = re.findall("b?f16|f32|[us]8", cfg)
     if name == "weights_peephole":
         return "f32"
