@@ -1,1 +1,1 @@
-"""What a driver declares its command line with: options, values, descriptors and attributes."""
+"""The pieces with which a driver declares its options, values, descriptors and attributes."""

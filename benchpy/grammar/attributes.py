@@ -86,7 +86,7 @@ def _entry(kind: str, texts: Sequence[str], fields: Fields) -> Entry:
 
 
 def modern_function(algorithm: str, alpha: float, beta: float) -> tuple[str, float, float]:
-    """One of OLDER_ALGORITHMS as today's, with its alpha and beta. Others stay as they are."""
+    """Translate one of OLDER_ALGORITHMS to its current name, alpha and beta. Others pass as is."""
     older = {"brelu": ("clip", 0.0, alpha), "logsigmoid": ("soft_relu", -1.0, 0.0)}
     return older.get(algorithm, (algorithm, alpha, beta))
 
@@ -110,15 +110,17 @@ def _post_op(kind: str, texts: Sequence[str]) -> list[Entry]:
 
 
 def _function(kind: str, texts: Sequence[str]) -> list[Entry]:
-    """A third field once scaled the result, which is a post-op of its own today."""
+    """Read an eltwise post-op. An old third field, a scale, becomes a `linear` post-op."""
     alpha, beta, scale = _entry(kind, texts, [(real(), 0.0), (real(), 0.0), (real(), 1.0)]).fields
-    chain = [modern_function(kind, alpha, beta)] + [("linear", scale, 0.0)] * (scale != 1)
+    chain = [modern_function(kind, alpha, beta)]
+    if scale != 1:
+        chain.append(("linear", scale, 0.0))
     return [_entry(name, [repr(a), repr(b)], [(real(), 0.0)] * 2) for name, a, b in chain]
 
 
 def _quantization(value: Grammar[Any], neutral: float, dtype: str) -> Callable[..., list[Entry]]:
     def read(argument: str, texts: Sequence[str]) -> list[Entry]:
-        # A star once meant that the value is passed at run time, as all are today.
+        # In older versions a star meant that the value is passed at run time. Now all values are.
         texts = [each.removesuffix("*") for each in texts]
         if not re.fullmatch("msrc(0|[1-9][0-9]{0,8})", argument):
             argument = _ARGUMENT.read(argument)
@@ -141,7 +143,10 @@ def _rounding(argument: str, texts: Sequence[str]) -> list[Entry]:
 def _entries(
     form: str, read_entry: Callable[..., list[Entry]], keyed: bool = True
 ) -> Grammar[Entries]:
-    """Entries joined by `+`. Keyed ones name each argument once and print in a fixed order."""
+    """The grammar of entries joined by `+`.
+
+    If `keyed`, each argument may be named only once, and entries print in a fixed order.
+    """
 
     def read(text: str) -> Entries:
         # A plus sign inside an exponent, as in 1e+3, does not end the entry.
@@ -166,7 +171,7 @@ _CONTEXT = _or_default(_matching("THREADS", "(auto|[0-9]+)(:(auto|[0-9]+)){0,2}"
 
 @dataclass(frozen=True)
 class Attributes:
-    """In benchdnn's loop order."""
+    """The attribute options, declared in benchdnn's loop order."""
 
     scales: Entries = option(
         _entries("ARG:POLICY[:X]", _quantization(real(0), 1, "f32")), (), "Scales.", "attr-scales"
@@ -210,6 +215,6 @@ class Attributes:
         return any((each.kind, each.fields[0]) == ("dst", "down") for each in self.rounding_mode)
 
     def words(self) -> list[str]:
-        """In benchdnn's printing order, which moves the rounding mode up."""
+        """Return the options in benchdnn's printing order, which has the rounding mode earlier."""
         late = ("--attr-deterministic", "--attr-dropout", "--ctx")
         return sorted(option_words(self), key=lambda word: word.startswith(late))

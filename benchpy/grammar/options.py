@@ -33,7 +33,7 @@ class Option:
 
 @dataclass(frozen=True)
 class SameAs:
-    """In place of an option's value: whichever value this other field has in each case."""
+    """Stands for an option's value, and means the value of another field in the same case."""
 
     field: str
 
@@ -69,7 +69,7 @@ def options_of(owner: type) -> dict[str, Option]:
 
 
 def option_words(record: Any, defaults_too: bool = False) -> Iterator[str]:
-    """The words that set a record's own printed options."""
+    """Yield the arguments that set a record's printed options, without nested records'."""
     for each in _own_printed_options(record.__class__):
         value = getattr(record, each.field)
         if defaults_too or each.always_printed or value != each.default:
@@ -77,7 +77,7 @@ def option_words(record: Any, defaults_too: bool = False) -> Iterator[str]:
 
 
 def option_text(record: Any, *names: str) -> str:
-    """The values of those named options that the record has, as typed, joined by colons."""
+    """Join the values of the named options with colons. Skip those that the record lacks."""
     declared = filter(None, map(options_of(record.__class__).get, names))
     return ":".join(each.grammar.show(getattr(record, each.field)) for each in declared)
 

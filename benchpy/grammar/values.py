@@ -12,7 +12,7 @@ from benchpy.tensors import dtypes, tags
 T = TypeVar("T")
 
 LARGEST_INTEGER = 2**31 - 1
-# Of concat and sum. oneDNN numbers no more.
+# The most sources of a concat or sum. oneDNN has argument numbers for no more.
 MOST_SOURCES = 1024
 _REAL = re.compile(r"[-+]?([0-9]+(?:\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
 _LARGEST_F32 = 3.4028235e38
@@ -63,7 +63,7 @@ def real(least: float = -_LARGEST_F32) -> Grammar[float]:
 
 
 def show_real(value: float) -> str:
-    """Like C's %g, but with more digits where six would name another f32."""
+    """Format like C's %g, but with more digits where six would read back as a different f32."""
     short = f"{value:g}"
     return short if struct.pack("f", float(short)) == struct.pack("f", value) else repr(value)
 
@@ -93,7 +93,7 @@ def per_input(grammar: Grammar[T]) -> Grammar[tuple[T, ...]]:
 
 
 def letters(alphabet: str, aliases: Mapping[str, str] | None = None) -> Grammar[str]:
-    """Any of some flag letters, in any order and case; they print in the alphabet's order."""
+    """The grammar of flag letters, in any order and case. They print in the order of `alphabet`."""
     letter = choice(*alphabet, aliases=aliases)
 
     def read(text: str) -> str:

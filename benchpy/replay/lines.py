@@ -1,4 +1,4 @@
-"""The fields of an exec line, in one form whichever version of oneDNN printed it."""
+"""Splits an exec line into fields, in the same form for every version of oneDNN."""
 
 import re
 from collections.abc import Iterator
@@ -10,20 +10,21 @@ from benchpy.tensors.dtypes import DATA_TYPES
 
 LONGEST_CALL = 1 << 16
 
-# It starts with plain text, which is searched for several times as fast as a choice of names.
+# The pattern starts with a literal, because that is several times as fast to search for as a choice
+# between the library's names.
 _START = re.compile(
     r"_verbose,(?:(?<=(mkl)dnn_verbose,)|(?<=dnnl_verbose,)|(?<=onednn_verbose,))"
     r"(?:v[0-9]+,)?(?:[0-9.]+,)?(?:([a-z_]+),)?exec,"
 )
 _ENGINE = re.compile(r"(?:cpu|gpu)(?::[0-9]+)?(?:2[cg]pu(?::[0-9]+)?)?,")
-# A logger may put anything but more of a number after it.
+# A logger may append any text to the time, as long as it does not continue the number.
 _TIME = re.compile(r"[0-9]+(?:\.[0-9]*)?(?:e[-+]?[0-9]+)?(?![-+.0-9ex%])")
 # name, then : or _, then type:flags:kind:tag, strides from v3.2 on, and further flags.
 _MEMORY = re.compile(
     rf"([a-z_]+?)[:_]({'|'.join(DATA_TYPES)}|undef):([a-z0-9]*):(\w+):(\w*)(?::([-0-9x*]*))?:(f[0-9]+\S*)?"
 )
 # v1.0 leaves out some of the spaces between an rnn's tensors.
-_GLUED = re.compile("(?<=:f0)(?=[a-z])")
+_MISSING_SPACE = re.compile("(?<=:f0)(?=[a-z])")
 
 
 class Call(NamedTuple):
@@ -54,9 +55,12 @@ class Memory(NamedTuple):
 
     @classmethod
     def all_of(cls, call: Call) -> list[Self]:
-        """Without those that the call does not have. A layout that no tag describes has none."""
+        """Parse the tensors that a call has.
+
+        One whose layout no tag describes gets an empty tag.
+        """
         found = []
-        for text in _GLUED.sub(" ", call.memories).split():
+        for text in _MISSING_SPACE.sub(" ", call.memories).split():
             if match := _MEMORY.fullmatch(text):
                 name, dtype, flags, kind, tag, strides, extras = match.groups()
                 was_any = None if strides is None else "a" in flags
@@ -74,8 +78,8 @@ class Memory(NamedTuple):
 class Part(NamedTuple):
     """An exec line, or one of several that threads printed on one line."""
 
-    # Set if the library still had its first name, MKL-DNN.
-    first_name: str | None
+    # Set if the line comes from MKL-DNN, the library's name up to v1.0.
+    mkldnn: str | None
     component: str | None
     # What follows `exec`.
     text: str
@@ -87,12 +91,12 @@ def exec_parts(line: str) -> Iterator[Part]:
 
 
 def read_call(part: Part) -> tuple[Call, float]:
-    """With its milliseconds."""
+    """Parse an exec line into the call and its time in milliseconds."""
     if part.component not in (None, "primitive"):
         raise InputError(f"a call of the component {quoted(part.component)}, not of a primitive")
     engine = _ENGINE.match(part.text)
     fields = part.text[engine.end() if engine else 0 : LONGEST_CALL].split(",", 8)
-    if part.first_name:  # Attributes came with the next name, in v1.1.
+    if part.mkldnn:  # The attributes field was added in v1.1.
         fields.insert(4, "")
     time = _TIME.match(fields[7]) if fields[7:] else None
     if not time or not isfinite(float(time[0])):

@@ -22,7 +22,7 @@ def perf_line(result: Result) -> str:
             number = _numbers(result, token["statistic"])[token["name"]]
             return f"{number / UNITS[token['unit']]:g}"
         text = texts.get(token["name"], "")
-        # Between commas, a name with a comma of its own must not become two fields.
+        # In a comma-separated template, quote a text that contains a comma, to keep it one field.
         if "," in text and "," in template:
             return '"' + text.replace('"', '""') + '"'
         return text
@@ -46,7 +46,7 @@ def _numbers(result: Result, statistic: str) -> dict[str, float]:
         "obytes": bytes_moved(problem, Role.OUTPUT),
         "iobytes": bytes_moved(problem),
         "bw": bytes_moved(problem) * per_second,
-        # Set-up is one step here.
+        # benchdnn splits set-up into two steps. benchpy has one, and reports it as the second.
         "cpdtime": 0,
         "cptime": setup,
         "ctime": setup,

@@ -1,1 +1,1 @@
-"""benchdnn's language: from words to problems, and back."""
+"""benchdnn's command-line language: parses arguments into problems, and prints them back."""

@@ -19,7 +19,10 @@ BUNDLED = Path(_spec.origin).parent
 
 
 class Word(NamedTuple):
-    """A word with its place: a file and line, or on the command line no file and its number."""
+    """One word of input and its position.
+
+    For a command-line argument, `file` is empty and `line` is the argument's number.
+    """
 
     text: str
     file: str
@@ -36,7 +39,7 @@ class BatchFile(NamedTuple):
     text: str
 
     def words(self) -> Iterator[Word]:
-        """Split at white space, drop comments, and glue what a backslash joins."""
+        """Split at white space, drop comments, and join the words that a backslash connects."""
         name = "<stdin>" if self.path == STANDARD_INPUT else self.path
         pieces: list[str] = []
         start = 0
@@ -59,7 +62,7 @@ class BatchFiles:
 
     def __init__(self) -> None:
         self._read: dict[str, BatchFile] = {}
-        # Asking the file system is most of the time that a deep include takes.
+        # File system look-ups would take most of the time of a deep include, so they are cached.
         self._is_file = lru_cache(maxsize=4096)(_is_file)
 
     def find(self, name: str, folders: Iterable[str], driver: str) -> str | None:
@@ -91,5 +94,5 @@ def bundled_names(driver: str) -> list[str]:
 
 
 def _is_file(path: str) -> bool:
-    """Pipes count. os.path, unlike pathlib, answers no for a word too long to be a file name."""
+    """Whether this is a file or a pipe. os.path is used because pathlib raises on a long name."""
     return os.path.exists(path) and not os.path.isdir(path)  # noqa: PTH110, PTH112

@@ -1,4 +1,4 @@
-"""A problem together with the settings in force where it stood, and its REPRO text."""
+"""A case: a problem with the settings that were in force for it, and its REPRO text."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
@@ -15,7 +15,7 @@ class Settings(NamedTuple):
     selection: Selection = Selection()
 
     def impl_filter(self) -> tuple[str, tuple[str, ...]]:
-        """The option that filters implementations, and its names; no names if there is none."""
+        """Return the implementation filter in force, and its names, which are empty if none is."""
         filters = {
             "global-impl": self.globals.global_impl,
             "global-skip-impl": self.globals.global_skip_impl,
@@ -30,12 +30,12 @@ class Case:
     number: int
     problem: Problem
     settings: Settings
-    # The share of the input that is done once this case is.
+    # The fraction of the input that is done once this case is.
     progress: float = 0.0
 
     @cached_property
     def words(self) -> list[str]:
-        """REPRO text from the driver on."""
+        """The REPRO text, starting at the driver."""
         settings = self.settings.globals
         *options, descriptor = self.problem.words(settings.canonical)
         name, parts = self.settings.impl_filter()
@@ -44,12 +44,12 @@ class Case:
 
     @property
     def mode_words(self) -> tuple[str, ...]:
-        """REPRO text before the driver. As in benchdnn, mode C goes without saying."""
+        """The REPRO text before the driver. As in benchdnn, `--mode=C` is left out."""
         return tuple(word for word in _words(self.settings.measurement) if word != "--mode=C")
 
     @property
     def key(self) -> str:
-        """What joins runs. It is the same with `--canonical`."""
+        """The key that matches this case between runs. `--canonical` does not change it."""
         if self.settings.globals.canonical:
             brief = replace(self.settings.globals, canonical=False)
             return replace(self, settings=self.settings._replace(globals=brief)).key

@@ -13,7 +13,7 @@ _USUAL_TLB_SIZE = "1G"
 
 class ColdCache(NamedTuple):
     mode: str = "none"
-    # The address range to sweep, such as 1G; empty for none.
+    # The size of the memory to touch for evicting the TLB, such as 1G; empty to leave it alone.
     tlb_size: str = ""
 
     @property
@@ -22,7 +22,7 @@ class ColdCache(NamedTuple):
 
     def __str__(self) -> str:
         extension = f"+tlb:{self.tlb_size}".removesuffix(f":{_USUAL_TLB_SIZE}")
-        return self.mode + extension * bool(self.tlb_size)
+        return self.mode + extension if self.tlb_size else self.mode
 
 
 def _read(text: str) -> ColdCache:

@@ -1,4 +1,4 @@
-"""From a descriptor and the comma lists of options to problems."""
+"""Expands a descriptor and the comma-separated values of options into problems."""
 
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
@@ -16,7 +16,7 @@ Alternatives = Mapping[str, tuple[Any, ...]]
 
 
 def expand(driver: type[Problem], shape: Shape, alternatives: Alternatives) -> Iterator[Problem]:
-    """One problem for each combination of the alternatives, the last option fastest."""
+    """Yield a problem for each combination of the alternatives. The last option varies fastest."""
     given = [each for name, each in options_of(driver).items() if name in alternatives]
     attribute_fields = [each.field for each in given if each.name in options_of(Attributes)]
     resizing = [each for each in given if each.field.endswith("_override")]

@@ -1,4 +1,4 @@
-"""A whole command line: checked in one pass, then expanded case by case in a second."""
+"""A whole command line. A first pass validates it, and a second expands it case by case."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -14,11 +14,14 @@ MOST_CASES = 20_000_000
 
 
 class Job:
-    """Creating one finds every mistake in the input. It holds text, never a list of cases."""
+    """A validated command line. It keeps only the text, and generates the cases on demand."""
 
     def __init__(self, arguments: Sequence[str], mode: str = "", source: str = "") -> None:
-        """`mode` holds until the arguments name another. If the problems were printed from a
-        `source` file, no word names a batch file."""
+        """Validate the arguments, and raise InputError for any mistake.
+
+        `mode` applies until the arguments set another. Give `source` if the arguments were
+        generated from that file; they are then never taken for names of batch files.
+        """
         self._arguments, self._mode, self._source = arguments, mode, source
         self.files = _NoFiles() if source else BatchFiles()
         self.only_lists = True
@@ -49,7 +52,7 @@ class Job:
         return Reader(self.files, self._mode).groups(self._arguments)
 
     def cases(self, sharded: bool = True) -> Iterator[Case]:
-        """The cases that `--match` and `--shard` keep. A shard keeps the whole run's numbers."""
+        """Yield the cases that `--match` and `--shard` keep, numbered as in the unsharded run."""
         part, parts = self.options.shard if sharded else (1, 1)
         positions = count(1)
         number = 0
@@ -68,7 +71,7 @@ class Job:
 
 
 def read_problem(words: Sequence[str], validates: bool = False) -> Problem:
-    """The inverse of `Problem.words`. A message names the word at fault, but no place."""
+    """Parse one problem: the inverse of `Problem.words`. Errors omit the argument's number."""
     try:
         (group,) = Reader(_NoFiles()).groups(words)
         for name in (name for name, values in group.alternatives.items() if values[1:]):
@@ -82,7 +85,7 @@ def read_problem(words: Sequence[str], validates: bool = False) -> Problem:
 
 
 class _NoFiles(BatchFiles):
-    """A printed descriptor stays a descriptor, whatever the current directory holds."""
+    """Finds no batch files, so a generated descriptor is never mistaken for a file's name."""
 
     def find(self, *_: object) -> None:
         return None

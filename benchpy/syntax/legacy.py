@@ -9,10 +9,10 @@ from benchpy.grammar.attributes import Attributes
 from benchpy.grammar.options import SameAs, options_of
 from benchpy.tensors.dtypes import DATA_TYPES
 
-# What an old option sets: for each of today's, its text.
+# The current options that an old option sets, each with its value as text.
 Translation = dict[str, str | SameAs]
 
-# Among a reader's alternatives: the post-ops that `--merge` puts before all others.
+# A key in a reader's alternatives. It holds the post-ops that `--merge` puts before all others.
 MERGED = "merge"
 
 _REPLACED = {
@@ -23,14 +23,14 @@ _REPLACED = {
     "run": "the descriptor itself, which runs where it stands",
 }
 _RENAMED = {"idt": "sdt", "odt": "ddt", "ifmt": "stag", "ofmt": "dtag", "tag": "stag"}
-# One list for both ends of a reorder, and for softmax one type for both.
-_BOTH_ENDS = {"dt": ("sdt", "ddt"), "fmt": ("stag", "dtag")}
+# For a reorder, each of these sets the option of both the source and the destination.
+_SRC_AND_DST = {"dt": ("sdt", "ddt"), "fmt": ("stag", "dtag")}
 _ROUNDING = {"nearest": "", "down": "dst:down"}
 _TYPE = re.compile("|".join(sorted(DATA_TYPES, key=len, reverse=True)))
 
 
 def modernise(driver: str, options: Collection[str], name: str, text: str | None) -> Translation:
-    """For an option that a driver does not have. Empty unless it once had it."""
+    """Translate an option that the driver does not have. The result is empty if it never had it."""
     if name in _REPLACED:
         raise InputError(f"this option was replaced by {_REPLACED[name]}")
     found = {} if text is None else _translation(driver, name, text)
@@ -38,7 +38,7 @@ def modernise(driver: str, options: Collection[str], name: str, text: str | None
 
 
 def resolved(alternatives: Mapping[str, tuple[Any, ...]]) -> Mapping[str, tuple[Any, ...]]:
-    """With what `--merge` asks for put in front of each chain of post-ops."""
+    """Return the alternatives with `--merge`'s post-op put in front of each chain of post-ops."""
     if MERGED not in alternatives:
         return alternatives
     rest, grammar = dict(alternatives), options_of(Attributes)["attr-post-ops"].grammar
@@ -56,8 +56,8 @@ def _translation(driver: str, name: str, text: str) -> Translation:
         return _attributes(driver, text)
     if name == "attr-oscale":
         return {"attr-scales": ",".join(_scale(driver, each) for each in text.split(","))}
-    if driver == "reorder" and name in _BOTH_ENDS:
-        return dict.fromkeys(_BOTH_ENDS[name], text)
+    if driver == "reorder" and name in _SRC_AND_DST:
+        return dict.fromkeys(_SRC_AND_DST[name], text)
     if driver == "softmax" and name == "dt":
         return {"sdt": text, "ddt": SameAs("sdt")}
     if name in _RENAMED and (name != "tag" or driver == "softmax"):
@@ -66,7 +66,10 @@ def _translation(driver: str, name: str, text: str) -> Translation:
 
 
 def _types(configuration: str) -> str:
-    """u8s8u8s32 is u8:s8:u8. The accumulator follows from the rest; a suffix chose only a fill."""
+    """Translate a `--cfg` value: u8s8u8s32 becomes u8:s8:u8.
+
+    The accumulator's type follows from the others, and a suffix only chose the fill.
+    """
     configuration = re.sub("_(full|wino)$", "", configuration)
     types = _TYPE.findall(configuration)
     if "".join(types) != configuration or len(types) > 4:
@@ -75,7 +78,10 @@ def _types(configuration: str) -> str:
 
 
 def _attributes(driver: str, text: str) -> Translation:
-    """irmode=down;oscale=common:2;post_ops='sum:1.5;relu'. What it leaves out is reset."""
+    """Translate `--attr`, such as irmode=down;oscale=common:2;post_ops='sum:1.5;relu'.
+
+    Any attribute that the text leaves out is reset.
+    """
     found: Translation = {"attr-rounding-mode": "", "attr-scales": "", "attr-post-ops": ""}
     for part in re.findall("(?:[^;']|'[^']*'|')+", text.replace('"', "")):
         key, _, value = part.partition("=")
@@ -94,7 +100,7 @@ def _attributes(driver: str, text: str) -> Translation:
 
 
 def _scale(driver: str, text: str) -> str:
-    """An output scale also multiplied the bias, so only a reorder's is one of today's."""
+    """Translate an output scale. It also scaled the bias, so only a reorder's has an equivalent."""
     policy, _, value = text.lower().removesuffix("*").partition(":")
     if policy in ("", "none"):
         return ""
@@ -105,5 +111,5 @@ def _scale(driver: str, text: str) -> str:
         )
     if policy == "common" and re.fullmatch(r"0+(\.0*)?", value):
         raise InputError(f"a scale of 0 was replaced by {_REPLACED['def-scales']}")
-    # Beside another policy, the value only seeded the generated ones.
+    # With any policy but common, the value only seeded the generated scales.
     return f"src:common:{value or 1}" if policy == "common" else f"src:{policy}"

@@ -1,4 +1,4 @@
-"""Drivers' options on the command lines of `net` and `replay`, whose problems come from a file."""
+"""Driver options on the command lines of `net` and `replay`, which override a file's problems."""
 
 from collections.abc import Sequence
 
@@ -15,7 +15,7 @@ def name_of(word: str) -> str:
 
 
 def split_command(words: Sequence[str], wanted: str, hint: str) -> tuple[str, list[str], list[str]]:
-    """The one file, the drivers' options, and the other options."""
+    """Split a command into its one file name, the driver options, and the other options."""
     names = [word for word in words if word == "-" or not word.startswith("-")]
     if len(names) != 1:
         many = f"{wanted}, not {len(names)}; an option takes its value after an equals sign"
@@ -30,16 +30,15 @@ def split_command(words: Sequence[str], wanted: str, hint: str) -> tuple[str, li
 
 
 def overridden(problems: Sequence[Problem], word: str) -> list[Problem]:
-    """With the option set in every problem that can take its value. One at least must."""
+    """Set an option in every problem that accepts its value. Raise InputError if none does."""
     changed, refusals = list(problems), list[str]()
     places = [n for n, each in enumerate(problems) if _takes(each, word)]
     for number in places:
         *options, descriptor = problems[number].words()
-        # FWD_B stands for a bias too, which the problem keeps in another forward pass.
+        # FWD_B implies a bias, which the problem must keep when it becomes FWD_I or FWD_D.
         was_biased = option_text(problems[number], "dir") == "FWD_B"
-        options += ["--bia-dt=f32"] * (
-            was_biased and word.upper() in ("--DIR=FWD_I", "--DIR=FWD_D")
-        )
+        if was_biased and word.upper() in ("--DIR=FWD_I", "--DIR=FWD_D"):
+            options.append("--bia-dt=f32")
         try:
             changed[number] = read_problem([*options, word, descriptor], validates=True)
         except InputError as error:

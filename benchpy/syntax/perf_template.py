@@ -45,7 +45,7 @@ def header(template: str) -> str:
 
 
 def resolve(template: str, columns: list[str]) -> str:
-    """Spell out `def` and `csv`, given the driver's own columns."""
+    """Expand the presets `def` and `csv` into templates, given the driver's own columns."""
     if template == "def":
         return _PRESET.format("%prb%")
     if template == "csv":

@@ -1,4 +1,4 @@
-"""benchdnn's state machine: options stay in force, and each descriptor takes the current ones."""
+"""Reads arguments as benchdnn does: options stay in force, and apply to each later descriptor."""
 
 import os
 import re
@@ -26,13 +26,13 @@ LONGEST_WORD = 1 << 16
 MOST_SEARCHED_FOLDERS = 30
 
 _PLAIN_OPTIONS = ("batch", "reset", "help")
-# Setting the first clears the second.
-_RIVALS = {"impl": "skip_impl", "skip_impl": "impl"}
-_RIVALS |= {f"global_{name}": f"global_{rival}" for name, rival in _RIVALS.items()}
+# Options that exclude each other: setting the key clears the value.
+_EXCLUDES = {"impl": "skip_impl", "skip_impl": "impl"}
+_EXCLUDES |= {f"global_{name}": f"global_{other}" for name, other in _EXCLUDES.items()}
 
 
 class Group(NamedTuple):
-    """One descriptor, which stands for a case per combination of the alternatives."""
+    """One descriptor with its options. It expands to a case per combination of their values."""
 
     word: Word
     driver: type[Problem]
@@ -64,7 +64,8 @@ class Reader:
         self._open_files: dict[str, str] = {}
         self._inclusions = 0
         self._batch_text = 0
-        # Words of the command line that still wait for a problem.
+        # These track command-line arguments that no problem has followed yet, to report them as
+        # errors.
         self._waiting: Word | None = None
         self._waiting_for_driver: Word | None = None
         self._last_file_argument: Word | None = None
@@ -90,7 +91,7 @@ class Reader:
                 self._open_files.popitem()
 
     def _interpret(self, word: Word) -> Group | Iterator[Word] | None:
-        """Return a descriptor's group or a batch file's words; an option gives nothing."""
+        """Return a Group for a descriptor, the words for a batch file, and None for an option."""
         text = word.text
         if len(text) > LONGEST_WORD:
             raise InputError(f"longer than the limit of {LONGEST_WORD} characters")
@@ -225,11 +226,11 @@ _SHARED_OPTIONS = {name for each in _SHARED_RECORDS for name in options_of(each.
 
 
 def _updated(record: Any, name: str, text: str) -> Any:
-    """The record with one option set, or unchanged if that option is not its own."""
+    """Return the record with one option set, or unchanged if it has no such option."""
     declared = options_of(record.__class__).get(name)
     if not declared:
         return record
-    cleared = {_RIVALS[declared.field]: ()} if declared.field in _RIVALS else {}
+    cleared = {_EXCLUDES[declared.field]: ()} if declared.field in _EXCLUDES else {}
     return replace(record, **{declared.field: declared.read_one(text)}, **cleared)
 
 

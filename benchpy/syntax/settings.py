@@ -58,7 +58,7 @@ def _read_pattern(text: str) -> str:
 
 @dataclass(frozen=True)
 class RunOptions:
-    """benchpy's own options, which hold for the whole run wherever they stand."""
+    """benchpy's own options. They apply to the whole run, wherever they appear."""
 
     backend: tuple[str, ...] = option(
         _distinct_list(Grammar("NAME", str)),
@@ -68,7 +68,7 @@ class RunOptions:
     threads: tuple[int, ...] = option(
         _distinct_list(integer(1, MOST_THREADS)),
         (),
-        "Thread counts; by default OMP_NUM_THREADS, or the CPUs at hand.",
+        "Thread counts; by default OMP_NUM_THREADS, or the available CPUs.",
     )
     isa: tuple[str, ...] = option(
         _distinct_list(choice(*ISAS)), (), "Instruction sets; by default the CPU's best."
@@ -141,7 +141,7 @@ class Measurement:
 
 @dataclass(frozen=True)
 class Globals:
-    """benchdnn's other global options: they hold for later problems and survive `--reset`."""
+    """benchdnn's other global options. They apply to later problems and survive `--reset`."""
 
     engine: str = option(Grammar("cpu|gpu[:N]", _read_engine), "cpu", "The device.")
     canonical: bool = option(BOOLEAN, False, "REPRO text shows defaults too.")
@@ -182,7 +182,7 @@ class Globals:
     global_skip_impl: tuple[str, ...] = option(NAMES, (), "Overrides --skip-impl.", printed=False)
 
     def skip_reason(self, timed: bool) -> str:
-        """Why a case cannot run as these options ask, if so."""
+        """Return why these options make a case skip, or an empty string if they do not."""
         if self.cpu_isa_hints == "prefer_ymm":
             return "Case not supported: --cpu-isa-hints"
         if timed and self.cold_cache.mode == "custom":
@@ -190,7 +190,7 @@ class Globals:
         return "Case not supported: --num-streams" if timed and self.num_streams > 1 else ""
 
     def summarises(self, part: str) -> bool:
-        """Whether a closing table is wanted. The last mention wins."""
+        """Whether `--summary` asks for a closing table. Its last mention of the table decides."""
         mentions = [p for p in f"failures+impl+{self.summary}".split("+") if p.endswith(part)]
         return mentions[-1:] == [part]
 
@@ -200,7 +200,7 @@ class Selection:
     """The filters that `--reset` clears."""
 
     match: str = option(
-        Grammar("REGEX", _read_pattern), "", "Keep the cases whose REPRO text it finds."
+        Grammar("REGEX", _read_pattern), "", "Keep the cases whose REPRO text matches."
     )
     impl: tuple[str, ...] = option(NAMES, (), "Use only a kernel whose name has one of these.")
     skip_impl: tuple[str, ...] = option(NAMES, (), "Use no kernel whose name has one of these.")

@@ -1,4 +1,4 @@
-"""The real oneDNN, loaded at run time: the speed yardstick, and a witness for the references."""
+"""The oneDNN back end, loaded at run time. It is the speed baseline, and checks the references."""
 
 from typing import TYPE_CHECKING
 

@@ -1,4 +1,4 @@
-"""A problem's attributes as the library takes them, and the numbers of a primitive's arguments."""
+"""Converts a problem's attributes for oneDNN, and numbers a primitive's arguments."""
 
 import re
 from math import prod
@@ -29,35 +29,35 @@ _ARGUMENTS = {
 _ARGUMENTS |= {f"diff_{name}": 128 + number for name, number in _ARGUMENTS.items()}
 _ARGUMENTS |= {"mean": 49, "variance": 50, "scale": 51, "shift": 52}
 _ARGUMENTS |= {"diff_scale": 255, "diff_shift": 256, "workspace": 64, "scratchpad": 80}
-_FIRST_OF_SEVERAL, _POST_OP_STEP = 1024, 32768
+_MULTIPLE_SRC, _POST_OP_STEP = 1024, 32768
 _KINDS = {"scales": 4096, "zero_points": 8192}
 _FPMATH = ("strict", "bf16", "f16", "any", "tf32")
 _USER_SCRATCHPAD = 1
 
 
-class Attributes:
-    """Scratch memory comes from the harness too, so that it is guarded."""
+class PrimitiveAttributes:
+    """A dnnl_primitive_attr_t. It always asks for user scratch memory, so that can be guarded."""
 
     def __init__(self, library: Library, problem: Problem | None = None) -> None:
         self._library = library
         self.handle = library.create("primitive_attr_create", destroy="primitive_attr_destroy")
         self.set("scratchpad_mode", _USER_SCRATCHPAD)
-        # For arguments of which the library keeps no descriptor.
+        # The descriptors of arguments for which the library keeps none.
         self.descs: dict[str, Handle] = {}
         self._operand_arguments: dict[str, int] = {}
-        self.is_for_weights_too = False
+        self.applies_to_weights_reorder = False
         if problem:
-            self._take(problem)
+            self._set_from(problem)
 
     def set(self, what: str, *values: object) -> None:
         self._library.call(f"primitive_attr_set_{what}", self.handle, *values)
 
     def argument(self, name: str) -> int:
         if numbered := re.fullmatch("(?:msrc|src_)([0-9]+)", name):
-            return _FIRST_OF_SEVERAL + int(numbered[1])
+            return _MULTIPLE_SRC + int(numbered[1])
         return self._operand_arguments.get(name) or _ARGUMENTS[name]
 
-    def _take(self, problem: Problem) -> None:
+    def _set_from(self, problem: Problem) -> None:
         if problem.attributes.rounds_down:
             raise Unsupported("oneDNN no longer rounds down")
         if problem.fpmath != "strict":

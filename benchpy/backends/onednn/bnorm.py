@@ -21,15 +21,15 @@ def prepare(library: Library, problem: Bnorm, _: Tensors, context: Context) -> P
 
     if not problem.is_backward:
         return forward(flags).plan(specs, context)
-    # With the statistics given, the earlier forward pass writes no tensor of the problem.
-    earlier = forward(flags | _FLAGS["G"])
+    # The backward pass needs a forward one. With the flag G, that one overwrites no statistics.
+    forward_pass = forward(flags | _FLAGS["G"])
     kind = BACKWARD if problem.dir == "BWD_DW" else BACKWARD_DATA
-    arguments = (kind, src, dst, src, problem.eps, flags, earlier.desc)
+    arguments = (kind, src, dst, src, problem.eps, flags, forward_pass.desc)
     backward = Primitive(library, "batch_normalization_backward", *arguments)
     extra = {}
     if problem.has_relu:
         given = {n: context.tensor(n).data for n, spec in specs.items() if not spec.gradient_of}
-        extra = earlier.workspace(context, **given)
+        extra = forward_pass.workspace(context, **given)
     # The library writes these even when they are not asked for.
     for name, letter in (("diff_scale", "C"), ("diff_shift", "H")):
         if letter in problem.flags and name not in specs:

@@ -1,4 +1,4 @@
-"""oneDNN's convolution, deconvolution and inner product, which take their tensors alike."""
+"""oneDNN's convolution, deconvolution and inner product, which have similar arguments."""
 
 from benchpy.backends.onednn.descriptors import describe
 from benchpy.backends.onednn.library import Library

@@ -10,7 +10,7 @@ TYPES = {"f16": 1, "bf16": 2, "f32": 3, "s32": 4, "s8": 5, "u8": 6}
 
 
 def describe(library: Library, spec: TensorSpec | None) -> Handle:
-    """A tensor's memory descriptor."""
+    """Create a tensor's memory descriptor, or return NULL for no tensor."""
     if spec is None:
         return library.ffi.NULL
     if spec.dtype not in TYPES:
@@ -24,14 +24,17 @@ def describe(library: Library, spec: TensorSpec | None) -> Handle:
     assert layout
     if layout.is_blocked:
         raise Unsupported(f"oneDNN has no tag {spec.tag}")
-    strides = [digits[0].stride for digits in layout.dim_blocks]
+    strides = [blocks[0].stride for blocks in layout.dim_blocks]
     return library.create(
         "memory_desc_create_with_strides", *common, strides, destroy="memory_desc_destroy"
     )
 
 
 def _tag_number(library: Library, spec: TensorSpec) -> int | None:
-    """Where a dimension has a size of 1, several blocked tags are one layout."""
+    """Find oneDNN's number for a tensor's tag, or for another tag with the same layout.
+
+    Different blocked tags can give the same layout if a dimension has a size of 1.
+    """
     tag, layout = tags.expand(spec.tag, len(spec.shape)), spec.layout
     if tag in library.tags or not layout or not layout.is_blocked:
         return library.tags.get(tag)

@@ -19,7 +19,7 @@ Handle = Any
 
 _CPU_ENGINE = _IN_ORDER = 1
 _OUT_OF_MEMORY, _UNIMPLEMENTED, _LAST_IMPL = 1, 3, 4
-# With the dot products that `native` uses too, where the CPU has them.
+# oneDNN's cap for each `--isa`. It includes the dot-product instructions, which `native` uses too.
 _MAX_ISA = {"avx512": "AVX512_CORE_BF16", "avx2": "AVX2_VNNI", "generic": "SSE41"}
 _MOST_TAGS = 4096
 
@@ -80,7 +80,7 @@ class Library:
 
     @cached_property
     def tags(self) -> dict[str, int]:
-        """The library's own names for its format tags; the numbers change between versions."""
+        """The library's number for each format tag. It is queried because versions differ."""
         found = {}
         for number in range(_MOST_TAGS):
             name = self.text(self.lib.dnnl_fmt_tag2str(number))

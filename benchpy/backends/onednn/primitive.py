@@ -1,11 +1,11 @@
-"""From a problem's tensors to a oneDNN primitive with its arguments bound."""
+"""Creates a oneDNN primitive, and binds a problem's tensors to its arguments."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
 
-from benchpy.backends.onednn.attributes import Attributes
+from benchpy.backends.onednn.attributes import PrimitiveAttributes
 from benchpy.backends.onednn.descriptors import describe
 from benchpy.backends.onednn.library import Handle, Library
 from benchpy.backends.protocol import Context, Plan
@@ -21,30 +21,32 @@ FORWARD_TRAINING, FORWARD_INFERENCE, BACKWARD, BACKWARD_DATA = 64, 96, 128, 160
 _QUERY_IMPL, _QUERY_STRIDES, _QUERY_ARGUMENT = 8, 14, 255
 _QUERY_BLOCK_COUNT, _QUERY_BLOCK_SIZES, _QUERY_BLOCK_DIMS = 263, 264, 265
 _QUERY_FORMAT, _BLOCKED_FORMAT = 262, 2
-# These have no next implementation to ask for.
-_SINGLE_CHOICES = ("reorder", "concat", "sum")
+# oneDNN cannot step through the implementations of these operations.
+_WITHOUT_NEXT_IMPL = ("reorder", "concat", "sum")
 _ALIGNMENT = 64
 
 
 def forward_kind(direction: str) -> int:
-    """The kind of the forward pass, or of the one that comes before a backward pass."""
+    """Return the forward propagation kind. A backward pass follows a training forward pass."""
     return FORWARD_INFERENCE if direction == "FWD_I" else FORWARD_TRAINING
 
 
 class Primitive:
-    """An operation with a chosen implementation, which has settled the layouts left as `any`."""
+    """A primitive descriptor: an operation, its implementation, and its layouts for `any`."""
 
     def __init__(
         self,
         library: Library,
         operation: str,
         *arguments: object,
-        of: Problem | Attributes | None = None,
+        of: Problem | PrimitiveAttributes | None = None,
     ) -> None:
-        """With the attributes `of` a problem, if one is given."""
+        """Create the descriptor. `of` gives its attributes, directly or as a problem's."""
         self._library, self._operation, self._arguments = library, operation, arguments
-        self._attributes = of if isinstance(of, Attributes) else Attributes(library, of)
-        # For arguments of which the library keeps no descriptor.
+        self._attributes = (
+            of if isinstance(of, PrimitiveAttributes) else PrimitiveAttributes(library, of)
+        )
+        # The descriptors of arguments for which the library keeps none.
         self.own_descs = dict(self._attributes.descs)
         engine = () if operation == "reorder" else (library.engine,)
         self.desc = library.create(
@@ -57,7 +59,11 @@ class Primitive:
 
     @classmethod
     def reorder(
-        cls, library: Library, src: Handle, dst: Handle, of: Problem | Attributes | None = None
+        cls,
+        library: Library,
+        src: Handle,
+        dst: Handle,
+        of: Problem | PrimitiveAttributes | None = None,
     ) -> Self:
         return cls(library, "reorder", src, library.engine, dst, library.engine, of=of)
 
@@ -69,18 +75,18 @@ class Primitive:
     def plan(self, specs: dict[str, TensorSpec], context: Context, **extra: Array) -> Plan:
         """Bind the problem's tensors to the first implementation that the user allows."""
         while not context.accepts(self.impl):
-            if self._operation in _SINGLE_CHOICES:
+            if self._operation in _WITHOUT_NEXT_IMPL:
                 raise Unsupported("Skip-impl option hit")
             self._library.call("primitive_desc_next_impl", self.desc)
         data = {name: self._place(context, name, spec) for name, spec in specs.items()}
         return Plan(self.impl, self.bind(context, data | extra), context.outputs)
 
     def allocate(self, context: Context, name: str) -> Array:
-        """Memory for an argument that is no tensor of the problem."""
+        """Allocate an argument that is not one of the problem's tensors."""
         return context.scratch(self._size(name) + -self._size(name) % _ALIGNMENT)
 
     def workspace(self, context: Context, **inputs: Array) -> dict[str, Array]:
-        """Run this forward pass once, as training would, for what it leaves to the backward one."""
+        """Run this forward pass once, and return the workspace that its backward pass needs."""
         if not self._size("workspace"):
             return {}
         kept = {"workspace": self.allocate(context, "workspace")}
@@ -88,10 +94,10 @@ class Primitive:
         return kept
 
     def converted(self, context: Context, name: str, desc: Handle, data: Array) -> Array:
-        """A copy of some data in the layout that an argument has here."""
+        """Reorder data into the layout that this primitive wants for an argument."""
         copy = self.allocate(context, name)
-        # An int8 recurrent network's quantization is part of its weights' reorder too.
-        of = self._attributes if self._attributes.is_for_weights_too else None
+        # For an int8 rnn, the reorder of the weights needs the quantization attributes too.
+        of = self._attributes if self._attributes.applies_to_weights_reorder else None
         reorder = self.reorder(self._library, desc, self.desc_of(name), of)
         reorder.bind(context, {"src": data, "dst": copy})()
         return copy
@@ -130,7 +136,8 @@ class Primitive:
 
         if spec.layout or 0 in spec.shape:  # oneDNN leaves the layout of an empty tensor open.
             return context.tensor(name).data
-        # Packed weights are opaque, and the library may append sums of its own to integer ones.
+        # Packed weights are opaque, and the library may append compensation sums to integer
+        # weights.
         is_opaque = spec.kind is Kind.WEIGHTS and is_integer(spec.dtype)
         if is_opaque or query(_QUERY_FORMAT, "int") != _BLOCKED_FORMAT:
             plain = describe(self._library, spec._replace(tag="abx"))
@@ -148,7 +155,7 @@ class Primitive:
 class _Call:
     library: Library
     execute: Callable[[], int]
-    # C holds pointers into these.
+    # The objects that C holds pointers into.
     kept_alive: object
 
     def run(self) -> None:

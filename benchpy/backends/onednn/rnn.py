@@ -1,6 +1,6 @@
 """oneDNN's recurrent networks."""
 
-from benchpy.backends.onednn.attributes import ALGORITHMS, Attributes
+from benchpy.backends.onednn.attributes import ALGORITHMS, PrimitiveAttributes
 from benchpy.backends.onednn.descriptors import describe
 from benchpy.backends.onednn.library import Handle, Library
 from benchpy.backends.onednn.primitive import BACKWARD, Primitive, forward_kind
@@ -14,10 +14,10 @@ from benchpy.tensors import tags
 from benchpy.tensors.spec import Role, TensorSpec
 
 _DIRECTIONS = {"left2right": 1, "right2left": 2, "concat": 3, "sum": 4}
-# The dimensions of their out channels. weights_iter has the scales of weights_layer.
+# The mask of each tensor's output channels. weights_iter shares the scales of weights_layer.
 _WEIGHT_MASKS = {"weights_layer": 0b11000, "weights_projection": 0b1000}
 _PLAIN = ("src_layer", "src_iter", "weights_layer", "weights_iter", "bias", "dst_layer", "dst_iter")
-_ATTENTIVE = (*_PLAIN[:2], "attention", *_PLAIN[2:])
+_WITH_ATTENTION = (*_PLAIN[:2], "attention", *_PLAIN[2:])
 _LSTM = (
     *(*_PLAIN[:2], "src_iter_c", *_PLAIN[2:4], "weights_peephole", "weights_projection"),
     *(*_PLAIN[4:], "dst_iter_c"),
@@ -28,8 +28,8 @@ _CELLS = {
     "VANILLA_LSTM": ("lstm", _LSTM),
     "VANILLA_GRU": ("gru", _PLAIN),
     "LBR_GRU": ("lbr_gru", _PLAIN),
-    "VANILLA_AUGRU": ("augru", _ATTENTIVE),
-    "LBR_AUGRU": ("lbr_augru", _ATTENTIVE),
+    "VANILLA_AUGRU": ("augru", _WITH_ATTENTION),
+    "LBR_AUGRU": ("lbr_augru", _WITH_ATTENTION),
 }
 
 
@@ -37,7 +37,8 @@ def prepare(library: Library, problem: Rnn, _: Tensors, context: Context) -> Pla
     specs, forward_specs = problem.tensors(), problem.forward_tensors()
     if not problem.is_backward:
         return _primitive(library, problem, specs).plan(specs, context)
-    if problem.with_projection and problem.cfg != "f32":  # It accepts them, and fails to run.
+    # oneDNN accepts these types with a projection, but then fails to run.
+    if problem.with_projection and problem.cfg != "f32":
         raise Unsupported(NO_SUCH_TYPE)
     # The two passes want their weights in different layouts.
     free = {n: s._replace(tag=tags.ANY) for n, s in forward_specs.items() if len(s.shape) == 5}
@@ -58,7 +59,7 @@ def prepare(library: Library, problem: Rnn, _: Tensors, context: Context) -> Pla
 def _primitive(
     library: Library, problem: Rnn, specs: dict[str, TensorSpec], forward: Handle = None
 ) -> Primitive:
-    """The backward pass if the forward one is given."""
+    """Create the forward primitive, or the backward one if `forward` is given."""
     cell, names = _CELLS[problem.alg]
     names += tuple(f"diff_{name}" for name in names if forward)
     is_vanilla = problem.alg == "VANILLA_RNN"
@@ -77,14 +78,14 @@ def _primitive(
     return Primitive(library, operation, *arguments, of=_attributes(library, problem))
 
 
-def _attributes(library: Library, problem: Rnn) -> Attributes:
-    attributes = Attributes(library, problem)
+def _attributes(library: Library, problem: Rnn) -> PrimitiveAttributes:
+    attributes = PrimitiveAttributes(library, problem)
     if quantization := problem.quantization:
-        attributes.is_for_weights_too = True
+        attributes.applies_to_weights_reorder = True
         attributes.set("rnn_data_qparams", quantization.scale, quantization.shift)
         for name, mask in _WEIGHT_MASKS.items():
             if name in problem.tensors():
                 scales = problem.weight_scales(name).ravel().tolist()
                 setter = f"rnn_{name.removesuffix('_layer')}_qparams"
-                attributes.set(setter, len(scales), mask * (len(scales) > 1), scales)
+                attributes.set(setter, len(scales), mask if len(scales) > 1 else 0, scales)
     return attributes

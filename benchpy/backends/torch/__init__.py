@@ -1,4 +1,4 @@
-"""PyTorch's own operators, on the CPU or with CUDA. Where one means something else, it skips."""
+"""PyTorch's operators, on the CPU or with CUDA. A case that it defines differently is skipped."""
 
 import os
 from importlib import import_module

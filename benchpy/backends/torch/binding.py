@@ -1,4 +1,4 @@
-"""A problem's tensors as PyTorch sees them, and a plan around a function of them."""
+"""Exposes a problem's tensors to PyTorch, and builds a plan from a function of them."""
 
 import warnings
 from collections.abc import Callable, Mapping
@@ -32,7 +32,10 @@ def find_gpu(index: int) -> str:
 
 
 class Binding:
-    """On the CPU, tensors are views of the guarded buffers. A GPU gets copies, untimed."""
+    """A problem's tensors as torch tensors.
+
+    On the CPU they are views of the guarded buffers. On a GPU they are copies, made untimed.
+    """
 
     def __init__(
         self,
@@ -42,7 +45,12 @@ class Binding:
         only_moves: bool = False,
         converts: bool = False,
     ) -> None:
-        """A composite primitive takes several operators; one that only moves takes any type."""
+        """Raise Unsupported unless PyTorch can run the problem.
+
+        `is_composite`: the primitive takes more than one operator, so it must be f32. `only_moves`:
+        it does no arithmetic, so it takes integers too. `converts`: its tensors may have different
+        types.
+        """
         self._specs, self._context, self._steps = (
             problem.tensors(),
             context,
@@ -66,7 +74,8 @@ class Binding:
         torch.set_num_threads(context.threads)
         if self.is_gpu:
             torch.cuda.set_device(gpu_index(context.engine))
-            # TF32 has the bits of f16, and more than bf16. For convolutions it is on by default.
+            # TF32 has as many significand bits as f16, and more than bf16. PyTorch enables it for
+            # convolutions by default.
             precision = "ieee" if problem.fpmath == "strict" else "tf32"
             cudnn = torch.backends.cudnn
             for operators in (torch.backends.cuda.matmul, cudnn.conv, cudnn.rnn):
@@ -87,7 +96,10 @@ class Binding:
         )
 
     def plan(self, operator: str, compute: Callable[[], Results]) -> Plan:
-        """A result in another layout than the problem's is copied there, as part of the call."""
+        """Build the plan.
+
+        A result in the wrong layout is copied to its tensor in the timed call.
+        """
         outputs = {name: spec for name, spec in self._specs.items() if spec.role.is_written}
         targets = {
             name: self.tensor(name)
@@ -107,7 +119,7 @@ class Binding:
             for place in places.values():
                 handover.pop(place, None)
             if handover:
-                self._take_over()
+                self._adopt_previous_results()
             latest.update(compute())
             for step in steps:
                 latest["dst"] = step(latest["dst"])
@@ -117,7 +129,7 @@ class Binding:
                 elif latest[name] is not target and (
                     outputs[name].overwrites
                     or outputs[name].role.is_filled
-                    or not _lie_alike(latest[name], target)
+                    or not _same_strides(latest[name], target)
                 ):
                     latest[name] = target.copy_(latest[name])
                 elif name in places:
@@ -130,8 +142,8 @@ class Binding:
             return Plan(f"cpu:{operator}", run, download)
         return Plan(f"cuda:{operator}", run, download, self._reload, partial(_time_calls, run))
 
-    def _take_over(self) -> None:
-        """In a net, an input becomes the result of the operator before, without a copy."""
+    def _adopt_previous_results(self) -> None:
+        """In a net, point each input at the previous operator's result, without a copy."""
         for place, tensor in self._inputs.items():
             if isinstance(given := self._context.handover.get(place), torch.Tensor):
                 tensor.data = given.detach().as_strided(tensor.shape, tensor.stride())
@@ -147,7 +159,10 @@ class Binding:
 
 
 def gradients(outputs: Results, inputs: Results, binding: Binding) -> Callable[[], Results]:
-    """The backward pass of a forward one that has just run, from diff_ of each of its outputs."""
+    """Return the backward pass of a forward pass that has just run, using autograd.
+
+    The incoming gradient of each output NAME is the problem's tensor diff_NAME.
+    """
     seeds = [binding.tensor(f"diff_{name}") for name in outputs]
     ends, leaves, names = [*outputs.values()], [*inputs.values()], [f"diff_{n}" for n in inputs]
 
@@ -168,12 +183,12 @@ def _time_calls(run: Callable[[], None], calls: int) -> float:
     return float(start.elapsed_time(end)) / 1000
 
 
-def _lie_alike(first: torch.Tensor, second: torch.Tensor) -> bool:
+def _same_strides(first: torch.Tensor, second: torch.Tensor) -> bool:
     steps = zip(first.shape, first.stride(), second.stride(), strict=True)
     return all(size == 1 or one == other for size, one, other in steps)
 
 
-# numpy and PyTorch do not know each other's bf16, so it crosses as its bits.
+# numpy and PyTorch cannot exchange bf16 directly, so it is passed as int16 bits.
 
 
 def _from_numpy(array: Array) -> torch.Tensor:

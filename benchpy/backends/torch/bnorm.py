@@ -22,7 +22,7 @@ def prepare(problem: Bnorm, _: Tensors, context: Context) -> Plan:
     def normalized(
         mean: torch.Tensor | None, variance: torch.Tensor | None, trains: bool
     ) -> torch.Tensor:
-        """With a momentum of one, running statistics become those of the batch."""
+        """Normalize. With a momentum of 1, the running statistics become those of the batch."""
         dst = torch.native_batch_norm(src, scale, shift, mean, variance, trains, 1, problem.eps)[0]
         dst = dst if src_add is None else dst.add_(src_add)
         return dst.relu_() if problem.has_relu else dst
@@ -40,7 +40,7 @@ def prepare(problem: Bnorm, _: Tensors, context: Context) -> Plan:
             "native_batch_norm", lambda: {"dst": normalized(mean, variance, trains)}
         )
 
-    # What the forward pass would have saved.
+    # Compute what the forward pass would have saved.
     dst = normalized(mean, variance, False) if problem.has_relu else None
     saved = (mean, (binding.tensor("variance") + problem.eps).rsqrt()) if trains else (None, None)
     diff_dst, names = binding.tensor("diff_dst"), ("diff_src", "diff_scale", "diff_shift")

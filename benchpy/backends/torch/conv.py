@@ -14,17 +14,17 @@ from benchpy.numerics.expectation import Tensors
 
 
 class Operands:
-    """The tensors of conv, deconv or ip. Each is the gradient, where the pass has only that."""
+    """The tensors of conv, deconv or ip. Where a pass has only a tensor's gradient, it is that."""
 
     def __init__(
         self, problem: Weighted, context: Context, free_weights: str, free: str = ""
     ) -> None:
-        """The tags are for tensors whose layout is free."""
+        """`free_weights` and `free` are the layouts for weights and data whose tag is `any`."""
         require(problem.algorithm != "wino", "cannot be asked for Winograd's algorithm")
         self._problem, specs = problem, problem.tensors()
         is_composite = not problem.is_forward or problem.shape.is_reversed
         self.binding = binding = Binding(problem, context, is_composite)
-        # Channels last is what its CPU and GPU kernels take without a conversion.
+        # PyTorch's CPU and GPU kernels take channels last without a conversion.
         free = free or ("axb" if problem.kernel[1:] else "abx")
         self.src, self.weights, self.dst = (
             binding.tensor(name if name in specs else f"diff_{name}", tag)
@@ -35,7 +35,7 @@ class Operands:
     def gradients(
         self, src: torch.Tensor, filters: torch.Tensor, window: tuple[object, ...]
     ) -> tuple[torch.Tensor, ...]:
-        """Of src, the weights and the bias, as far as the pass wants them."""
+        """Return the gradients of src, weights and bias. Only those of this pass are computed."""
         problem, dst = self._problem, self.dst
         wanted = [not problem.is_for_weights, problem.is_for_weights, bool(problem.bias_type)]
         found = torch.ops.aten.convolution_backward(
@@ -50,12 +50,12 @@ def prepare(problem: Conv, _: Tensors, context: Context) -> Plan:
         problem, context, ("abxc" if problem.shape.groups else "axb") if axes[1:] else "abx"
     )
     binding, src, weights, bias = given.binding, given.src, given.weights, given.bias
-    # It pads both ends alike. Any other padding is added to the input, as part of the call.
+    # PyTorch pads both ends equally. For any other padding, the timed call pads the input itself.
     is_even = all(0 <= axis.padding - axis.right_padding < axis.stride for axis in axes)
     padding = problem.padding if is_even else (0,) * len(axes)
     ends = [*chain(*((axis.padding, axis.right_padding) for axis in reversed(axes)))]
-    gaps = [each + 1 for each in problem.dilation]
-    window = (problem.strides, padding, gaps, False, [0] * len(axes), problem.groups)
+    dilation_factors = [each + 1 for each in problem.dilation]
+    window = (problem.strides, padding, dilation_factors, False, [0] * len(axes), problem.groups)
 
     def operands() -> tuple[torch.Tensor, torch.Tensor]:
         filters = weights.flatten(0, 1) if problem.shape.groups else weights
@@ -76,6 +76,6 @@ def prepare(problem: Conv, _: Tensors, context: Context) -> Plan:
 
 
 def _padded(tensor: torch.Tensor, ends: list[int]) -> torch.Tensor:
-    """A negative end cuts. That comes second, since it may cut off all that there was."""
+    """Pad, and crop where an amount is negative. Cropping is second, as it may remove all data."""
     longer = functional.pad(tensor, [max(each, 0) for each in ends])
     return functional.pad(longer, [min(each, 0) for each in ends]) if min(ends) < 0 else longer

@@ -11,16 +11,17 @@ from benchpy.numerics.expectation import Tensors
 
 
 def prepare(problem: Deconv, _: Tensors, context: Context) -> Plan:
-    # Its output_padding lengthens the far end, by less than a stride.
+    # PyTorch's output_padding extends the right end, by less than a stride.
     extra = [axis.padding - axis.right_padding for axis in problem.shape.axes]
     fits = all(0 <= more < stride for more, stride in zip(extra, problem.strides, strict=True))
     require(fits, "pads both ends alike, and gets another output size")
-    # Its weights are [G x IC/G, OC/G, kernel]; channels last puts OC/G innermost.
-    grouped, is_line = bool(problem.shape.groups), len(problem.kernel) == 1
-    free = (("acxb", "acbx") if grouped else ("bxa", "bax"))[is_line]
+    # PyTorch's weights are [G x IC/G, OC/G, kernel]; channels last puts OC/G innermost.
+    grouped, is_1d = bool(problem.shape.groups), len(problem.kernel) == 1
+    free_1d, free_nd = ("acbx", "acxb") if grouped else ("bax", "bxa")
+    free = free_1d if is_1d else free_nd
     operands, rank = Operands(problem, context, free), len(problem.kernel)
-    gaps = [each + 1 for each in problem.dilation]
-    window = (problem.strides, problem.padding, gaps, True, extra, problem.groups)
+    dilation_factors = [each + 1 for each in problem.dilation]
+    window = (problem.strides, problem.padding, dilation_factors, True, extra, problem.groups)
     swapped = operands.weights.transpose(-rank - 2, -rank - 1)
 
     def filters() -> torch.Tensor:

@@ -13,7 +13,7 @@ from benchpy.numerics.expectation import Tensors
 
 _aten = torch.ops.aten
 
-# Of diff_dst, dst, alpha and beta.
+# The backward passes that read dst. Each takes diff_dst, dst, alpha and beta.
 _FROM_DST: dict[str, Callable[[torch.Tensor, torch.Tensor, float, float], torch.Tensor]] = {
     "relu": lambda dy, y, a, b: _aten.leaky_relu_backward(dy, y, a, True),
     "elu": lambda dy, y, a, b: _aten.elu_backward(dy, a, 1, 1, True, y),

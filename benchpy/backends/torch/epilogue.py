@@ -1,4 +1,4 @@
-"""Scales and post-ops as PyTorch has them: an operator each, after the primitive's own."""
+"""Scales and post-ops in PyTorch: each is a separate operator after the primitive's own."""
 
 from collections.abc import Callable
 from functools import partial
@@ -12,7 +12,7 @@ from benchpy.numerics.epilogue import Step
 
 Function = Callable[[torch.Tensor], torch.Tensor]
 
-# Of x, alpha and beta.
+# Each function takes x, alpha and beta.
 _FUNCTIONS: dict[str, Callable[..., torch.Tensor]] = {
     "relu": lambda x, a, b: functional.leaky_relu(x, a) if a else x.relu(),
     "elu": lambda x, a, b: functional.elu(x, a),
@@ -56,7 +56,7 @@ def activation(name: str, alpha: float, beta: float) -> Function:
 
 
 def function_of(step: Step, operand: torch.Tensor | None, rank: int) -> Function:
-    if (step.kind, step.alpha) == ("relu", 0):  # In place, as models have it.
+    if (step.kind, step.alpha) == ("relu", 0):  # In place, as models usually do it.
         return lambda x: x.relu_()
     if operand is None:
         return activation(step.kind, step.alpha, step.beta)

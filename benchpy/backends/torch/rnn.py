@@ -70,7 +70,7 @@ def _require_same_meaning(problem: Rnn) -> None:
 
 
 def _parameters(problem: Rnn, given: Results) -> list[torch.Tensor]:
-    """For each layer and direction: both weights, both biases, and any projection."""
+    """Return, for each layer and direction, both weights, both biases and any projection."""
     gates, parameters = _CELLS[problem.alg][1], []
     for stack in product(range(problem.shape.l), range(problem.directions)):
         for name in ("weights_layer", "weights_iter"):

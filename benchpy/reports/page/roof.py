@@ -18,7 +18,7 @@ class Roof(NamedTuple):
 
 
 def of(cases: pd.DataFrame) -> Roof:
-    """Reports hold no peaks, so they are measured now if the reports come from such a machine."""
+    """Measure the peaks if the reports come from this CPU model, or else use their best rates."""
     threads = int(max(float(each or 0) for each in cases.threads.unique()))
     if set(cases.cpu) == {machine.cpu_name()} and 0 < threads <= machine.default_threads():
         isa = cases.isa.iloc[0] if cases.isa.nunique() == 1 else ""
