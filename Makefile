@@ -48,7 +48,7 @@ lint: $(INSTALLED) $(DEV_INSTALLED)
 	cp -rs "$(CURDIR)/reference" "$(CURDIR)/inputs" build/typed/benchpy
 	cd build/typed && ../../$(BIN)/mypy --config-file ../../pyproject.toml \
 		--cache-dir ../../.mypy_cache benchpy benchmarks examples/*_kernel.py ../../setup.py
-	cd build/typed && ../../$(BIN)/lint-imports --no-logo --no-cache --config ../../pyproject.toml
+	cd build/typed && ../../$(BIN)/lint-imports --no-logo --no-cache ../../pyproject.toml
 
 format: $(DEV_INSTALLED)
 	$(BIN)/ruff check --fix-only

@@ -1,20 +1,17 @@
 """Plans epilogue.c: whether the post-ops take its single pass, and each operand's layout."""
 
 from math import prod
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from benchpy.backends.native.common import copies
+from benchpy.backends.native.common.buffers import Buffers
 from benchpy.backends.native.common.kernels import Fields, Structs, kernels_for
 from benchpy.backends.protocol import Tensor
 from benchpy.drivers.base.outputs import epilogue_steps
 from benchpy.drivers.base.problem import Problem
 from benchpy.numerics.epilogue import Step
 from benchpy.tensors.layout import DimBlock, Layout
-
-if TYPE_CHECKING:
-    from benchpy.backends.native.common.program import Program
 
 # The row length for a flat buffer whose channels are not innermost.
 _FLAT_ROW = 256
@@ -35,22 +32,22 @@ def fits_registers(problem: Problem, name: str) -> bool:
     return is_f32 and steps in ([], [sum_step], [relu], [sum_step, relu])
 
 
-def fields(program: "Program", name: str, layout: Layout, is_flat: bool = False) -> Fields:
+def fields(buffers: Buffers, name: str, layout: Layout, is_flat: bool = False) -> Fields:
     """The Epilogue struct for an output.
 
     `is_flat` means that the sums come as a flat buffer, so their channels are known only if those
     are innermost.
     """
     problem, kernels, dtype = (
-        program.problem,
-        kernels_for(program.context.isa),
-        program.specs[name].dtype,
+        buffers.problem,
+        kernels_for(buffers.context.isa),
+        buffers.specs[name].dtype,
     )
     knows_channels = not is_flat or (len(layout.shape) > 1 and layout.matches_tag("axb"))
     channels = max(1, layout.shape[1]) if knows_channels else _FLAT_ROW
-    operands = _EpilogueOperands(program, layout, knows_channels)
+    operands = _EpilogueOperands(buffers, layout, knows_channels)
     result: Fields = {
-        "dst": program.buffer(name, layout, dirties_padding=True),
+        "dst": buffers.buffer(name, layout, dirties_padding=True),
         "type": kernels.type_of(dtype),
         "has_arithmetic": bool(epilogue_steps(problem)),
         "rounds_down": problem.attributes.rounds_down,
@@ -58,7 +55,7 @@ def fields(program: "Program", name: str, layout: Layout, is_flat: bool = False)
         "table_size": channels + kernels.lanes,
     }
     if result["has_arithmetic"]:
-        result["tables"] = program.zeros(kernels.lib.EPILOGUE_TABLES * result["table_size"])
+        result["tables"] = buffers.zeros(kernels.lib.EPILOGUE_TABLES * result["table_size"])
     result |= {
         s.operand: operands.of(s) for s in epilogue_steps(problem) if s.operand in _PER_CHANNEL
     }
@@ -91,21 +88,21 @@ class _EpilogueOperands:
     """Gives each operand to the kernel as one value, one per channel or one per element. An operand
     of any other shape is first broadcast to one per element."""
 
-    def __init__(self, program: "Program", layout: Layout, knows_channels: bool) -> None:
-        self._program, self._layout, self._knows_channels = program, layout, knows_channels
-        self.kernels = kernels_for(program.context.isa)
+    def __init__(self, buffers: Buffers, layout: Layout, knows_channels: bool) -> None:
+        self._buffers, self._layout, self._knows_channels = buffers, layout, knows_channels
+        self.kernels = kernels_for(buffers.context.isa)
 
     def of(self, step: Step) -> Fields:
-        program, lib, name = self._program, self.kernels.lib, step.operand
-        spec = program.specs[name]
+        buffers, lib, name = self._buffers, self.kernels.lib, step.operand
+        spec = buffers.specs[name]
         is_per_channel = step.axis == 1 or spec.shape[1:2] == (prod(spec.shape),)
         if step.kind == "sum":
-            data, granularity = program.buffer(name, self._layout), lib.PER_ELEMENT
+            data, granularity = buffers.buffer(name, self._layout), lib.PER_ELEMENT
         elif prod(spec.shape) == 1 or (is_per_channel and self._knows_channels):
-            data = program.buffer(name, program.layout(name, "abx"))
+            data = buffers.buffer(name, buffers.layout(name, "abx"))
             granularity = lib.ONE_VALUE if data.size == 1 else lib.PER_CHANNEL
         elif spec.shape == self._layout.shape:
-            data, granularity = program.buffer(name, self._layout), lib.PER_ELEMENT
+            data, granularity = buffers.buffer(name, self._layout), lib.PER_ELEMENT
         else:
             data, granularity = self._broadcast(name).data, lib.PER_ELEMENT
         return {
@@ -115,15 +112,15 @@ class _EpilogueOperands:
         }
 
     def _broadcast(self, name: str) -> Tensor:
-        program, shape = self._program, self._layout.shape
-        plain = program.layout(name, "abx")
-        data = program.buffer(name, plain)
+        buffers, shape = self._buffers, self._layout.shape
+        plain = buffers.layout(name, "abx")
+        data = buffers.buffer(name, plain)
         dim_blocks = tuple(
             (DimBlock(size, 1, block.stride if block.size > 1 else 0),)
             for size, (block,) in zip(shape, plain.dim_blocks, strict=True)
         )
-        whole = copies.scratch_tensor(self._layout, program.context, np.dtype(data.dtype))
-        program.add_conversion(
-            copies.copy(Tensor(Layout(shape, dim_blocks), data), whole, program.context)
+        whole = copies.scratch_tensor(self._layout, buffers.context, np.dtype(data.dtype))
+        buffers.add_conversion(
+            copies.copy(Tensor(Layout(shape, dim_blocks), data), whole, buffers.context)
         )
         return whole

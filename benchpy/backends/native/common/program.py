@@ -1,24 +1,15 @@
-"""Kernel calls, with reorders around them for tensors that come in another layout or type."""
+"""Kernel calls, with the conversions and the epilogue around them."""
 
-import numpy as np
-
-from benchpy.backends.native.common import copies, epilogue
-from benchpy.backends.native.common.copies import PLAIN, Arithmetic
-from benchpy.backends.native.common.kernels import FLOAT_BYTES, Call, Fields, kernels_for, scratch
-from benchpy.backends.protocol import Context, Plan
-from benchpy.drivers.base.problem import Problem
-from benchpy.tensors.dtypes import Array, numpy_type
+from benchpy.backends.native.common import epilogue
+from benchpy.backends.native.common.buffers import Buffers
+from benchpy.backends.native.common.kernels import Call, Fields, kernels_for
+from benchpy.backends.protocol import Plan
+from benchpy.tensors.dtypes import Array
 from benchpy.tensors.layout import Layout
-from benchpy.tensors.spec import Kind, Role
 
 
-class Program:
-    def __init__(self, problem: Problem, context: Context) -> None:
-        self.problem, self.context, self.specs = problem, context, problem.tensors()
-        self._before: list[Call] = []
-        self._after: list[Call] = []
-        self._buffers: dict[tuple[str, Layout, str], Array] = {}
-        self._converts = self._has_epilogue_pass = False
+class Program(Buffers):
+    _has_epilogue_pass = False
 
     def data(self, name: str, tag: str = "abx", dirties_padding: bool = False) -> Array | None:
         """A tensor as floats in the kernel's layout; None if the problem has no such tensor.
@@ -34,46 +25,12 @@ class Program:
             return self._before_epilogue(layout)
         return self.buffer(name, layout, "f32", dirties_padding)
 
-    def layout(self, name: str, tag: str) -> Layout:
-        return Layout.from_tag(tag, self.specs[name].shape)
-
-    def buffer(
-        self,
-        name: str,
-        layout: Layout,
-        dtype: str = "",
-        dirties_padding: bool = False,
-        arithmetic: Arithmetic = PLAIN,
-    ) -> Array:
-        """A tensor in this layout and data type (by default its own), converted if necessary.
-
-        The conversion also applies `arithmetic`.
-        """
-        key = name, layout, dtype or self.specs[name].dtype
-        if key not in self._buffers:
-            self._buffers[key] = self._convert_if_needed(*key, dirties_padding, arithmetic)
-        return self._buffers[key]
-
     def fused_epilogue(self, name: str, layout: Layout, has_integer_sums: bool = False) -> Fields:
         """The Epilogue struct for a kernel that applies it itself; empty if none is needed."""
         is_plain = self.specs[name].dtype == "f32" and not epilogue.is_needed(self.problem)
         if is_plain and not has_integer_sums:
             return {}
         return epilogue.fields(self, name, layout) | {"has_integer_sums": has_integer_sums}
-
-    def floats(self, count: int) -> Array:
-        """Scratch memory."""
-        return scratch(self.context, count * FLOAT_BYTES).view(np.float32)[:count]
-
-    def zeros(self, count: int) -> Array:
-        floats = self.floats(count)
-        floats.fill(0)
-        return floats
-
-    def add_conversion(self, calls: list[Call]) -> None:
-        """Add a conversion that comes before the kernels."""
-        self._before += calls
-        self._converts = True
 
     def plan(self, impl: str, *kernels: Call) -> Plan:
         calls = [*self._before, *kernels, *self._after]
@@ -87,28 +44,6 @@ class Program:
         if self._converts:
             impl += "+reorder"
         return Plan(impl, calls[0] if len(calls) == 1 else run, self.context.outputs)
-
-    def _convert_if_needed(
-        self, name: str, layout: Layout, dtype: str, dirties_padding: bool, arithmetic: Arithmetic
-    ) -> Array:
-        spec, context = self.specs[name], self.context
-        keeps_values = spec.dtype == dtype and not arithmetic.operands and not layout.zeroes_gaps
-        is_packed_once = spec.kind is Kind.WEIGHTS and spec.role is Role.INPUT and not spec.layout
-        given = context.tensor(name, layout if keeps_values or not is_packed_once else "abx")
-        if keeps_values and given.layout.same_places(layout) and given.layout.size >= layout.size:
-            if dirties_padding:
-                self._after += copies.clear_padding(given, context)
-            return given.data
-        converted = copies.scratch_tensor(layout, context, numpy_type(dtype))
-        if spec.role.is_written:
-            self._after += copies.copy(converted, given, context, arithmetic)
-            self._converts = True
-        if is_packed_once:
-            for call in copies.copy(given, converted, context, arithmetic):
-                call()
-        elif spec.role.is_filled:
-            self.add_conversion(copies.copy(given, converted, context, arithmetic))
-        return converted.data
 
     def _before_epilogue(self, layout: Layout) -> Array:
         sums, position = self.zeros(layout.size), len(self._after)
