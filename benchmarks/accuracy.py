@@ -1,4 +1,4 @@
-"""How close the kernels come: to the true element-wise functions, and to their bounds."""
+"""Measures the errors of the element-wise functions, and how close kernels come to bounds."""
 
 import numpy as np
 from benchpy.reference import eltwise

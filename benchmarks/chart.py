@@ -15,7 +15,7 @@ def draw(cases: pd.DataFrame, peak: float) -> None:
     axes, places, first = figure.subplots(), np.arange(len(cases)), cases.iloc[0]
     for shift, label, colour, times in (
         (-0.2, "benchpy", "#1f6fb4", cases.time_min_ms),
-        (0.2, "oneDNN", "#a8a8a8", cases.rival_ms),
+        (0.2, "oneDNN", "#a8a8a8", cases.onednn_ms),
     ):
         axes.bar(places + shift, cases.ops / times / 1e6, 0.4, label=label, color=colour)
     axes.axhline(peak, color="#c43c2e", linestyle="--", label="measured multiply-add peak")

@@ -11,7 +11,7 @@ RUNS = 3
 
 
 def rows_of(words: str) -> pd.DataFrame:
-    """The CSV of a run."""
+    """Run benchpy, and return its CSV report."""
     with NamedTemporaryFile(suffix=".csv") as report:
         command = [*BENCHPY, *words.split(), f"--csv={report.name}"]
         if subprocess.run(command, stdout=subprocess.DEVNULL).returncode not in (0, 1):
@@ -20,14 +20,14 @@ def rows_of(words: str) -> pd.DataFrame:
 
 
 def require_pass(words: str) -> None:
-    """A wrong kernel has no speed worth reporting. oneDNN is timed despite its known faults."""
+    """Exit unless `native` passes every case. oneDNN is timed despite its known faults."""
     rows = rows_of(f"{words} --mode=C" if words.startswith("net ") else f"--mode=C {words}")
     for command in rows.repro[rows.status != "PASSED"]:
         raise SystemExit(f"did not pass: {command}")
 
 
 def print_table(rows: list[dict[str, str]]) -> None:
-    """In Markdown, ready for the manual."""
+    """Print a Markdown table, ready for the manual."""
     header = list(rows[0])
     for cells in (header, ["---"] * len(header), *(row.values() for row in rows)):
         print("|", " | ".join(cells), "|")

@@ -6,7 +6,7 @@ import benchpy
 from benchmarks.command import RUNS, print_table, require_pass, rows_of
 
 _CHAIN = "--attr-post-ops=,sum+relu"
-# The two cases of a layer follow each other this often, and each keeps its best time.
+# A layer's plain and fused cases alternate this many times, and each keeps its best time.
 _ROUNDS = 12
 
 

@@ -1,4 +1,4 @@
-"""How often the gate is right, on real runs; and how far apart two unpaired runs lie."""
+"""Measures how often the gate is right, and how much two separate runs of one kernel differ."""
 
 import os
 import subprocess

@@ -1,4 +1,4 @@
-"""The native kernels beside oneDNN's, or beside a plain copy where oneDNN's is scalar."""
+"""Compares the native kernels with oneDNN's, or with a plain copy where oneDNN's is scalar."""
 
 from contextlib import closing
 from statistics import geometric_mean, median
@@ -48,7 +48,8 @@ SETS = {
     "rnn, forward": "--rnn speed",
     "rnn, backward": "--rnn --prop=BWD_DW speed",
 }
-# Their plain C++ in oneDNN is a matrix product or a vectorised copy, and so no scalar code.
+# For these drivers even oneDNN's plain C++ calls a matrix product or a vectorised copy, so it never
+# counts as scalar code.
 _ALWAYS_TUNED = ["conv", "deconv", "ip", "rnn", "concat", "sum"]
 _CHARTED = "conv auto, forward"
 TIMING = "--mode=P --max-ms-per-prb=200"
@@ -64,29 +65,29 @@ def report(titles: list[str]) -> None:
         print_table([_case_row(problem, row) for problem, row in cases.iterrows()])
         summaries.append({"Set": title} | _summary(runs))
         if title == _CHARTED:
-            chart.draw(cases, max(_limits(cases, []).gflops for _ in range(RUNS)))
+            chart.draw(cases, max(_peaks(cases, []).gflops for _ in range(RUNS)))
     if summaries:
         print_table(summaries)
 
 
 def _measure(words: str) -> pd.DataFrame:
-    """One row per case. `ratio` is against a JIT kernel, and `share` against a copy."""
+    """Return one row per case. `ratio` compares with a JIT kernel, and `share` with a copy."""
     rows = rows_of(f"--backend=native,onednn {TIMING} {words}").set_index("problem")
     ours, theirs = rows[rows.backend == "native"], rows[rows.backend == "onednn"]
     is_tuned = theirs.impl.fillna("").str.contains("jit|brg") | ours.driver.isin(_ALWAYS_TUNED)
     is_tuned &= theirs.time_min_ms.notna()
     sizes = ours.bytes[~is_tuned]
-    rates = _limits(ours, sizes.tolist()).gbps if len(sizes) else []
+    rates = _peaks(ours, sizes.tolist()).gbps if len(sizes) else []
     copy = pd.Series(rates, sizes.index, float)
     return ours.assign(
-        rival=theirs.impl,
-        rival_ms=theirs.time_min_ms,
+        onednn_impl=theirs.impl,
+        onednn_ms=theirs.time_min_ms,
         ratio=(theirs.time_min_ms / ours.time_min_ms)[is_tuned],
         share=ours.gbps / copy,
     )
 
 
-def _limits(cases: pd.DataFrame, copy_bytes: list[int]) -> PeakRates:
+def _peaks(cases: pd.DataFrame, copy_bytes: list[int]) -> PeakRates:
     with closing(Worker("native", machine.default_threads(), cases.isa.iloc[0])) as worker:
         return worker.ask(MeasureMachine(copy_bytes), 600)
 
@@ -101,8 +102,8 @@ def _case_row(problem: object, row: "pd.Series[Any]") -> dict[str, str]:
         "Problem": f"`{problem}`",
         "Kernel": row.impl,
         "ms": f"{row.time_min_ms:.3f}",
-        "oneDNN": str(row.rival),
-        "oneDNN ms": f"{row.rival_ms:.3f}",
+        "oneDNN": str(row.onednn_impl),
+        "oneDNN ms": f"{row.onednn_ms:.3f}",
         "Speed": f"{row.share:.0%} of a copy" if pd.isna(row.ratio) else f"{row.ratio:.2f}x",
     }
 

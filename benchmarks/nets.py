@@ -33,6 +33,6 @@ def report() -> None:
 
 def _cells(times: list[float]) -> dict[str, str]:
     return {
-        backend: f"{ms:.2f}" + f" ({ms / times[0]:.2f}x)" * (backend != _BACKENDS[0])
+        backend: f"{ms:.2f}" if backend == _BACKENDS[0] else f"{ms:.2f} ({ms / times[0]:.2f}x)"
         for backend, ms in zip(_BACKENDS, times, strict=True)
     }

@@ -7,7 +7,7 @@ import pandas as pd
 from benchmarks.command import RUNS, print_table, require_pass, rows_of
 from benchmarks.kernels import TIMING
 
-# Operations per byte, below which a layer waits for memory.
+# A layer with fewer operations per byte than this is limited by memory.
 _COMPUTE_BOUND = 50
 
 

@@ -1,4 +1,4 @@
-"""What a verdict costs: time beside one oneDNN call or an import of numpy, and memory."""
+"""Measures what checking costs: memory, and time relative to a oneDNN call or importing numpy."""
 
 import subprocess
 import sys
@@ -36,13 +36,13 @@ def _measure() -> dict[str, float]:
     tensors = rows_of(_LARGE.replace("=C", "=L --backend=onednn")).bytes[0]
     return {
         "Checking conv/speed, s": check,
-        "The same, in oneDNN calls of each case": check * 1000 / calls,
+        "Divided by the time of one oneDNN call per case": check * 1000 / calls,
         "A run of one tiny case, s": one,
-        "The same, in imports of numpy": one / numpy,
+        "Divided by the time to import numpy": one / numpy,
         "Each further tiny case, ms": further * 1000,
-        "The same, in % of an import of numpy": further / numpy * 100,
+        "As a percentage of the time to import numpy": further / numpy * 100,
         "Peak memory of a batch of 256, MB": peak / 1e6,
-        "The same, in multiples of its tensors": peak / tensors,
+        "Divided by the size of its tensors": peak / tensors,
     }
 
 

@@ -17,7 +17,7 @@ BAD_INPUT, INTERRUPTED = 2, 130
 
 
 class _Benchpy(click.Group):
-    """Words that name no command are benchdnn's command line, which click cannot parse."""
+    """Passes arguments that name no subcommand to `run`: click cannot parse benchdnn's syntax."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         own = (*self.commands, *ctx.help_option_names, "--version")
@@ -37,7 +37,7 @@ class _Benchpy(click.Group):
         except OSError as error:
             if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
                 raise
-            # Python would try what is still buffered again, on its way out.
+            # Otherwise Python would try to flush the buffered output again when it exits.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             click.echo(f"benchpy: error: cannot write the output: {error.strerror}", err=True)
             sys.exit(BAD_INPUT)
@@ -70,7 +70,7 @@ def main() -> None:
 @click.argument("words", nargs=-1, type=click.UNPROCESSED)
 @click.pass_context
 def run(ctx: click.Context, words: tuple[str, ...]) -> None:
-    # Commands import what they need themselves, which keeps the start quick.
+    # Each command imports its own modules, which keeps start-up fast.
     if {"-h", "--help"} & set(words):
         from benchpy.cli.help import driver_help
 
@@ -90,19 +90,19 @@ def run(ctx: click.Context, words: tuple[str, ...]) -> None:
     help="How many to run. One that the back end skips does not count.",
 )
 @click.option(
-    "--failures", type=click.IntRange(1), default=1, show_default=True, help="Stop after so many."
+    "--failures", type=click.IntRange(1), default=1, show_default=True, help="Stop after this many."
 )
 @click.option(
     "--mixed/--plain",
     default=None,
-    help="Draw data types and attributes too, or keep to f32. Default: plain for a FILE.py.",
+    help="Vary data types and attributes too, or keep to f32. Default: plain for a FILE.py.",
 )
 @click.argument("words", nargs=-1, type=click.UNPROCESSED, metavar="--DRIVER [options]")
 def fuzz(cases: int, failures: int, mixed: bool | None, words: tuple[str, ...]) -> None:
     """Check generated edge shapes, and shrink a failure to a small command.
 
     It takes the options of a run, such as --backend, --seed and --fill. An option of the driver
-    holds for every case, and the others are drawn.
+    applies to every case, and the others are chosen at random.
 
     \b
     benchpy fuzz --pool --cases=1000 --seed=7
@@ -133,7 +133,7 @@ def net(words: tuple[str, ...]) -> None:
 
 @main.command(context_settings={"ignore_unknown_options": True}, options_metavar="")
 @click.option("--emit", metavar="FILE", help="Only write the problems there, as a batch file.")
-@click.option("--top", type=click.IntRange(1), help="Keep so many of the longest problems.")
+@click.option("--top", type=click.IntRange(1), help="Keep the top N problems by logged time.")
 @click.argument("words", nargs=-1, type=click.UNPROCESSED, metavar="LOG [options]")
 def replay(emit: str | None, top: int | None, words: tuple[str, ...]) -> None:
     """Rank, check and time the problems in a oneDNN verbose log.
@@ -161,7 +161,7 @@ def replay(emit: str | None, top: int | None, words: tuple[str, ...]) -> None:
     type=seconds,
     default="45",
     show_default=True,
-    help="For the whole gate. Checks always finish; timing stops.",
+    help="Seconds for the whole gate. Checks always finish; only timing is cut short.",
 )
 @comparison_options
 def gate(

@@ -14,7 +14,8 @@ from benchpy.reports import text
 from benchpy.results.result import FAILED, SKIPPED, Result
 from benchpy.syntax.case import Case
 
-# A back end that skips more cases than this for each that it runs needs options to narrow them.
+# Fuzzing gives up if the back end skips more cases than this for each one that is wanted. The user
+# must then narrow the cases with options.
 _MOST_SKIPS_PER_CASE = 50
 _REASONS_SHOWN = 8
 
@@ -43,7 +44,7 @@ def fuzz(words: Sequence[str], count: int, most_failures: int, mixed: bool | Non
 def _executed(
     fuzzer: Fuzzer, session: Session, count: int, skips: Counter[str]
 ) -> Iterator[tuple[Drawn, list[Result]]]:
-    """Unless the run is strict, a case that every back end skips does not count."""
+    """Run and yield random cases. Drop those that every back end skips, unless with `--strict`."""
     options, number = fuzzer.job.options, 0
     part, parts = options.shard
     stop = parts * (_MOST_SKIPS_PER_CASE * count + 1000)

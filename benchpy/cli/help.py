@@ -10,7 +10,7 @@ from benchpy.syntax.batch import bundled_names
 from benchpy.syntax.settings import Globals, Measurement, RunOptions, Selection
 
 _PLAIN_OPTIONS = (
-    ("--batch=FILE", "Read a file's words here. A bare file name does the same; - is stdin."),
+    ("--batch=FILE", "Read a batch file here. A bare file name does the same; - is stdin."),
     ("--reset", "Restore the driver's options and these filters."),
 )
 
@@ -33,7 +33,7 @@ def write_overview(formatter: HelpFormatter) -> None:
 
 
 def driver_help(words: Sequence[str], formatter: HelpFormatter) -> str:
-    """The page of the first driver among the words; empty if there is none."""
+    """Return the help page of the first driver named in `words`, or "" if there is none."""
     name = next((word[2:] for word in words if word[2:] in DRIVERS), None)
     if not name:
         return ""

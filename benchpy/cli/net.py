@@ -18,7 +18,7 @@ from benchpy.results import result as statuses
 from benchpy.results.result import Result, Target, Verdict
 from benchpy.results.row import Row, unquoted
 
-# A step has the first of these that any of its passes has.
+# A step's status is the first of these that any of its passes has.
 _WORST_FIRST = (
     *(statuses.FAILED, statuses.SKIPPED, statuses.LISTED, statuses.EXECUTED),
     *(statuses.PASSED, statuses.MISTRUSTED),
@@ -27,22 +27,24 @@ _WORST_FIRST = (
 
 def net(words: Sequence[str]) -> int:
     """Return the exit status."""
-    read = read_net(words)
-    with Session(read.job) as session:
+    parsed = read_net(words)
+    with Session(parsed.job) as session:
         with showing(session) as display:
-            runs = new_runs(read, session.runner)
+            runs = new_runs(parsed, session.runner)
             try:
-                run_net(read, runs, session.runner, display.begin)
-            finally:  # Ctrl-C keeps the finished checks.
+                run_net(parsed, runs, session.runner, display.begin)
+            finally:  # Record the finished checks even after Ctrl-C.
                 by_pass = results_of(runs)
                 for results in by_pass:
-                    results = [replace(each, given_words=_command(read, each)) for each in results]
+                    results = [
+                        replace(each, given_words=_command(parsed, each)) for each in results
+                    ]
                     session.record(results)
                     display.add(results)
-                session.tally.ratios.clear()  # The table has them.
-        steps = [_step(read, run) for run in runs]
-        session.record_rows([_step_row(read, each) for each in steps])
-    for run in runs if read.cases[0].settings.globals.verbose >= 5 else ():
+                session.tally.ratios.clear()  # The closing table shows the ratios instead.
+        steps = [_step(parsed, run) for run in runs]
+        session.record_rows([_step_row(parsed, each) for each in steps])
+    for run in runs if parsed.cases[0].settings.globals.verbose >= 5 else ():
         click.echo("\n  ".join([f"calls on {session.tally.label(run.step.target)}:", *run.calls]))
     if any(each.timing for each in steps):
         header = [*(f"{session.tally.label(each.target)} ms" for each in steps), "pass"]
@@ -50,29 +52,29 @@ def net(words: Sequence[str]) -> int:
     return exit_status(session)
 
 
-def _command(read: Net, result: Result) -> tuple[str, ...]:
-    return ("net", *read.words, *result.target.words, *result.case.mode_words)
+def _command(parsed: Net, result: Result) -> tuple[str, ...]:
+    return ("net", *parsed.words, *result.target.words, *result.case.mode_words)
 
 
-def _step(read: Net, run: NetRun) -> Result:
+def _step(parsed: Net, run: NetRun) -> Result:
     worst = min(run.passes, key=lambda each: _WORST_FIRST.index(each.verdict.status))
     causes = "; ".join(text.causes(worst.result()))
     run.step.verdict = Verdict(
         worst.verdict.status, causes and f"pass {worst.case.number}: {causes}"
     )
     step = run.step.result()
-    return replace(step, given_words=_command(read, step))
+    return replace(step, given_words=_command(parsed, step))
 
 
-def _step_row(read: Net, step: Result) -> Row:
-    problems = [case.problem for case in read.cases]
+def _step_row(parsed: Net, step: Result) -> Row:
+    problems = [case.problem for case in parsed.cases]
     ops, moved = sum(each.ops() for each in problems), sum(bytes_moved(each) for each in problems)
     nanoseconds = step.timing and step.timing.minimum * 1e6
     return replace(
-        Row.of(step, read.job.options),
-        problem=shlex.join(["net", *read.words]),
+        Row.of(step, parsed.job.options),
+        problem=shlex.join(["net", *parsed.words]),
         driver="net",
-        name=read.words[0],
+        name=parsed.words[0],
         dir="",
         dt="",
         descriptor="",

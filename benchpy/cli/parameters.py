@@ -17,7 +17,7 @@ _REPORTS = {
 
 
 def percent(text: str) -> float:
-    """Return a share."""
+    """Parse a percentage, and return it as a fraction."""
     if not re.fullmatch(r"([0-9]{1,6}(\.[0-9]*)?|\.[0-9]+)%?", text):
         raise click.BadParameter(f"{text!r} is not a percentage, such as 5 or 2.5%")
     number = float(text.removesuffix("%"))

@@ -17,16 +17,17 @@ from benchpy.syntax.overrides import name_of, overridden, split_command
 from benchpy.syntax.settings import Selection
 from benchpy.text import printable
 
-_OTHER_WORK = ("dir", "prop", "mb", "l", "t")
+# These options would change the logged work, so replay refuses them.
+_REFUSED_OPTIONS = ("dir", "prop", "mb", "l", "t")
 
 
 def replay(words: Sequence[str], emit: str | None, top: int | None) -> int:
     """Return the exit status."""
     path, overrides, options = split_command(words, "replay needs one LOG", HOW_TO_RECORD)
-    for word in (each for each in overrides if name_of(each) in _OTHER_WORK):
+    for word in (each for each in overrides if name_of(each) in _REFUSED_OPTIONS):
         raise InputError(f"{quoted(word)}: that would be other work than was logged")
     log = read_log(path)
-    entries = _changed(log, overrides)[:top]
+    entries = _with_overrides(log, overrides)[:top]
     job = _job(entries, options, path)
     if emit is not None:
         _emit(emit, _batch_file(log, _selected(job, entries).values()), path)
@@ -38,7 +39,7 @@ def replay(words: Sequence[str], emit: str | None, top: int | None) -> int:
     return status
 
 
-def _changed(log: Log, overrides: list[str]) -> list[LogEntry]:
+def _with_overrides(log: Log, overrides: list[str]) -> list[LogEntry]:
     entries = list(log.entries.values())
     for word in overrides:
         problems = overridden([each.problem for each in entries], word)
@@ -47,7 +48,7 @@ def _changed(log: Log, overrides: list[str]) -> list[LogEntry]:
 
 
 def _job(entries: list[LogEntry], options: list[str], path: str) -> Job:
-    # Each driver word clears the filters, so they are given again after it.
+    # Each --DRIVER clears the filters, so they are repeated after it.
     filters = [each for each in options if name_of(each) in options_of(Selection)]
     words = [each for each in options if each not in filters]
     for driver, *rest in (each.problem.words() for each in entries):
@@ -72,7 +73,7 @@ def _emit(path: str, lines: Iterable[str], source: str) -> None:
 
 
 def _selected(job: Job, entries: list[LogEntry]) -> dict[str, LogEntry]:
-    """Those that the filters keep, by problem."""
+    """Return the entries that the filters keep, keyed by problem."""
     by_problem = {str(each.problem): each for each in entries}
     return {text: by_problem[text] for text in (str(case.problem) for case in job.cases())}
 
@@ -85,7 +86,7 @@ def _run(job: Job, entries: list[LogEntry], log: Log) -> int:
             display.begin(case)
             (entry, times), results = replayed[str(case.problem)], session.runner.run(case)
             session.record(results, calls=entry.calls, logged_ms=entry.logged_ms)
-            session.tally.ratios.clear()  # They would not be weighted.
+            session.tally.ratios.clear()  # These ratios are not weighted by the number of calls.
             display.add(results)
             label = session.tally.label
             times |= {label(r.target): r.timing.minimum * entry.calls for r in results if r.timing}

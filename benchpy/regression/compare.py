@@ -1,4 +1,4 @@
-"""The gate's verdicts from two stored reports."""
+"""`benchpy compare`: the same verdicts as the gate's, computed from two stored reports."""
 
 from typing import Any
 
@@ -11,7 +11,7 @@ from benchpy.results import result as statuses
 from benchpy.results.outcome import ABSENT, INCONCLUSIVE, Comparison, Outcome, Side, by_status
 
 _MACHINE = {"cpu": "CPU", "isa": "instruction set", "threads": "thread count"}
-_GRAVITY = {statuses.FAILED: 3, statuses.MISTRUSTED: 2, statuses.SKIPPED: -1, statuses.LISTED: -2}
+_SEVERITY = {statuses.FAILED: 3, statuses.MISTRUSTED: 2, statuses.SKIPPED: -1, statuses.LISTED: -2}
 _SIDES = ("_old", "_new")
 
 
@@ -50,7 +50,7 @@ def _machine_notes(old: pd.DataFrame, new: pd.DataFrame, force: bool) -> list[st
 
 
 def _settings(old: pd.DataFrame, new: pd.DataFrame) -> list[str]:
-    """The columns that tell the rows of one problem apart."""
+    """Return the columns that distinguish the rows of one problem."""
     varied = [
         c for c in ("backend", "threads", "isa") if max(old[c].nunique(), new[c].nunique()) > 1
     ]
@@ -63,11 +63,13 @@ def _settings(old: pd.DataFrame, new: pd.DataFrame) -> list[str]:
 
 
 def _one_row_each(report: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
-    """A case that was repeated gets its gravest status and its median time."""
-    report = report.assign(order=range(len(report)), gravity=report.status.map(_GRAVITY).fillna(0))
-    gravest = report.sort_values("gravity", ascending=False, kind="stable").drop_duplicates(keys)
+    """Merge repeated cases into one row each, with their worst status and median time."""
+    report = report.assign(
+        order=range(len(report)), severity=report.status.map(_SEVERITY).fillna(0)
+    )
+    worst = report.sort_values("severity", ascending=False, kind="stable").drop_duplicates(keys)
     times = report.groupby(keys)[["time_min_ms", "time_spread"]].median()
-    return gravest[[*keys, "order", "name", "status", "reason", "repro"]].join(times, keys)
+    return worst[[*keys, "order", "name", "status", "reason", "repro"]].join(times, keys)
 
 
 def _outcome(

@@ -20,28 +20,28 @@ from benchpy.syntax.case import Case
 from benchpy.syntax.job import Job
 from benchpy.syntax.settings import Measurement, RunOptions
 
-# Bursts of noise last seconds, so with turns this short both sides meet the same noise.
+# Bursts of noise last seconds, so with turns this short both sides see the same noise.
 _TURN_SECONDS = 0.003
-_SECONDS_A_ROUND = 0.06
+_SECONDS_PER_ROUND = 0.06
 _WARMING_UP = Budget(0, 1)
-# A turn's first call finds the caches cold, and its minimum leaves that call out.
+# A turn needs no warm-up. Its first call has cold caches, but only its minimum time is used.
 _WARM = _WARMING_UP._replace(warms_up=False)
 
 
 @dataclass
-class _Contest:
-    """One case, at one thread count and instruction set."""
+class _PairedCase:
+    """One case on both back ends, at one thread count and instruction set."""
 
-    # The baseline's and the candidate's.
+    # The baseline's result, then the candidate's.
     results: tuple[Result, Result]
-    # Of the baseline among a runner's targets; the candidate follows it.
-    place: int
+    # The baseline's index among a runner's targets. The candidate's is the next one.
+    index: int
     setting: str
     rounds: list[statistics.Round] = field(default_factory=list)
 
 
 class Gate:
-    """Use `check`, then `time`. `comparison` has the verdicts so far at any moment."""
+    """Call `check`, then `time`. `comparison` returns the verdicts so far at any moment."""
 
     def __init__(
         self, backends: tuple[str, str], job: Job, threshold: float, budget: float
@@ -51,7 +51,7 @@ class Gate:
         job.options = replace(job.options, backend=backends)
         self._job, self._threshold, self._budget = job, threshold, budget
         self._deadline = monotonic() + budget
-        self._contests: list[_Contest] = []
+        self._cases: list[_PairedCase] = []
 
     def runner(self, reversed_order: bool = False) -> Runner:
         options = self._job.options
@@ -59,38 +59,44 @@ class Gate:
         return Runner(replace(options, backend=backends), engines=self._job.engines)
 
     def check(self, runner: Runner) -> Iterator[Result]:
-        """Every case, whatever the budget: as a plain run does, so again after some timing."""
+        """Check every case, whatever the budget.
+
+        As in a plain run, each case is then timed briefly and its outputs are checked again.
+        """
         options = self._job.options
         for case in self._job.cases():
             results = runner.run(_in_mode(case, ""))
-            for place in range(0, len(results), 2):
-                target = results[place].target
-                parts = [f"threads={target.threads}"] * (len(options.threads) > 1)
-                parts += [f"isa={target.isa}"] * (len(options.isa) > 1)
-                pair = results[place], results[place + 1]
-                self._contests.append(_Contest(pair, place, " ".join(parts)))
+            for index in range(0, len(results), 2):
+                target = results[index].target
+                parts = []
+                if len(options.threads) > 1:
+                    parts.append(f"threads={target.threads}")
+                if len(options.isa) > 1:
+                    parts.append(f"isa={target.isa}")
+                pair = results[index], results[index + 1]
+                self._cases.append(_PairedCase(pair, index, " ".join(parts)))
             yield from results
 
     def time(self, announce: Callable[[int, int], None]) -> None:
-        """Until every case is settled or the budget is spent. A round has fresh processes."""
-        number, longest_start, longest_contest = 0, 0.0, 0.0
-        while waiting := [each for each in self._contests if self._is_open(each)]:
-            if (start := monotonic()) + longest_start + longest_contest > self._deadline:
+        """Time in rounds, each in new processes, until all cases are settled or time is up."""
+        number, longest_start, longest_case = 0, 0.0, 0.0
+        while waiting := [each for each in self._cases if self._is_open(each)]:
+            if (start := monotonic()) + longest_start + longest_case > self._deadline:
                 return
             number += 1
             announce(number, len(waiting))
-            # Whatever the first to start or to allocate gains goes to each side in turn.
+            # Starting or allocating first may be an advantage, so the sides take turns at it.
             is_swapped = number % 2 == 0
             with self.runner(is_swapped) as runner:
                 longest_start = max(longest_start, monotonic() - start)
-                for contest in waiting:
-                    if (start := monotonic()) + longest_contest > self._deadline:
+                for paired in waiting:
+                    if (start := monotonic()) + longest_case > self._deadline:
                         return
-                    _play_round(contest, runner, is_swapped)
-                    longest_contest = max(longest_contest, monotonic() - start)
+                    _time_round(paired, runner, is_swapped)
+                    longest_case = max(longest_case, monotonic() - start)
 
     def comparison(self) -> Comparison:
-        outcomes = [self._outcome(each) for each in self._contests]
+        outcomes = [self._outcome(each) for each in self._cases]
         baseline, candidate = self._job.options.backend
         method = f"paired timing, threshold {self._threshold * 100:g}%"
         found = Comparison(baseline, candidate, method, outcomes)
@@ -98,32 +104,32 @@ class Gate:
             found.notes.append(f"a --budget above {self._budget:g} seconds gives more rounds")
         return found
 
-    def _is_open(self, contest: _Contest) -> bool:
-        if self._by_status(contest):
+    def _is_open(self, paired: _PairedCase) -> bool:
+        if self._by_status(paired):
             return False
-        outcome = self._outcome(contest)
+        outcome = self._outcome(paired)
         return not statistics.is_settled(outcome.verdict, outcome.rounds or 0)
 
-    def _by_status(self, contest: _Contest) -> tuple[str, str] | None:
+    def _by_status(self, paired: _PairedCase) -> tuple[str, str] | None:
         baseline, candidate = (
-            Side(each.verdict.status, "; ".join(text.causes(each))) for each in contest.results
+            Side(each.verdict.status, "; ".join(text.causes(each))) for each in paired.results
         )
         return by_status(baseline, candidate, self._job.options.strict)
 
-    def _outcome(self, contest: _Contest) -> Outcome:
-        candidate = contest.results[1]
+    def _outcome(self, paired: _PairedCase) -> Outcome:
+        candidate = paired.results[1]
         words = [each for each in candidate.words if not each.startswith("--backend=")]
-        rounds = statistics.undisturbed(contest.rounds)
+        rounds = statistics.undisturbed(paired.rounds)
         outcome = Outcome(
             problem=candidate.case.key,
             name=unquoted(candidate.case.problem.shape.name),
-            setting=contest.setting,
+            setting=paired.setting,
             verdict=INCONCLUSIVE,
-            reason="too few rounds" * (len(rounds) < statistics.FEWEST_ROUNDS),
+            reason="too few rounds" if len(rounds) < statistics.FEWEST_ROUNDS else "",
             rounds=len(rounds),
             repro=shlex.join(["benchpy", "gate", *self._job.options.backend, "--", *words]),
         )
-        if decided := self._by_status(contest):
+        if decided := self._by_status(paired):
             return replace(outcome, verdict=decided[0], reason=decided[1], repro=candidate.command)
         if not rounds:
             return outcome
@@ -131,7 +137,7 @@ class Gate:
         baseline_ms, candidate_ms = (
             median(min(pair[side] for pair in pairs) for pairs in rounds) for side in (0, 1)
         )
-        estimate = statistics.paired_estimate(ratios, len(self._contests))
+        estimate = statistics.paired_estimate(ratios, len(self._cases))
         return replace(
             outcome,
             verdict=statistics.paired_verdict(estimate, self._threshold),
@@ -143,26 +149,29 @@ class Gate:
         )
 
 
-def _play_round(contest: _Contest, runner: Runner, is_swapped: bool) -> None:
-    checked = contest.results
-    attempts = runner.attempts(_in_mode(checked[0].case, "P"))[contest.place : contest.place + 2]
+def _time_round(paired: _PairedCase, runner: Runner, is_swapped: bool) -> None:
+    checked = paired.results
+    attempts = runner.attempts(_in_mode(checked[0].case, "P"))[paired.index : paired.index + 2]
     for attempt in attempts:
         attempt.start()
     pairs = _alternate(attempts)
     if is_swapped:
         attempts, pairs = attempts[::-1], [(second, first) for first, second in pairs]
     if all(each.verdict.can_be_timed for each in attempts):
-        contest.rounds.append(pairs)
+        paired.rounds.append(pairs)
     else:
         baseline, candidate = (
             result if attempt.verdict.can_be_timed else replace(result, verdict=attempt.verdict)
             for result, attempt in zip(checked, attempts, strict=True)
         )
-        contest.results = baseline, candidate
+        paired.results = baseline, candidate
 
 
 def _alternate(attempts: Sequence[Attempt]) -> list[tuple[float, float]]:
-    """The least time of each side in blocks of four turns, ABBA, which cancels a steady drift."""
+    """Time blocks of four turns, and return both sides' minimum time in each block.
+
+    The order within a block is ABBA, which cancels a steady drift.
+    """
 
     def turn(attempt: Attempt, seconds: float, budget: Budget) -> list[float]:
         return attempt.take_turn(seconds, budget) if attempt.verdict.can_be_timed else []
@@ -170,7 +179,7 @@ def _alternate(attempts: Sequence[Attempt]) -> list[tuple[float, float]]:
     for attempt in attempts:
         turn(attempt, 0, _WARMING_UP)
     pairs: list[tuple[float, float]] = []
-    deadline = monotonic() + _SECONDS_A_ROUND
+    deadline = monotonic() + _SECONDS_PER_ROUND
     while not pairs or monotonic() < deadline:
         times: tuple[list[float], list[float]] = [], []
         for side in (0, 1, 1, 0):
