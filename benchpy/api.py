@@ -103,16 +103,16 @@ class _KeptRunners:
         atexit.register(self._close_all_but, 0)
 
     def results(self, job: Job) -> list[Result]:
-        # An edited file needs a new worker, and a forked process its own.
-        sources = [Path(each) for each in job.options.backend if each.endswith(".py")]
-        versions = tuple(each.read_bytes() for each in sources if each.is_file())
-        key = job.options, frozenset(job.engines), versions, Path.cwd(), os.getpid()
+        # A forked process needs workers of its own.
+        key = job.options, frozenset(job.engines), Path.cwd(), os.getpid()
         with self._lock:
-            runner = (
-                self._runners.pop(key, None) or Runner(job.options, False, job.engines).__enter__()
-            )
+            if (runner := self._runners.pop(key, None)) and runner.is_stale():
+                runner.__exit__()
+                runner = None
+            runner = runner or Runner(job.options, False, job.engines).__enter__()
             try:
                 results = [result for case in job.cases() for result in runner.run(case)]
+                runner.is_stale()  # This records the files that the cases have loaded.
             except BaseException:  # Its worker may still owe an answer.
                 runner.__exit__()
                 raise

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 from pathlib import Path
-from traceback import format_exception
+from traceback import format_exception, walk_tb
 
 _LONGEST_QUOTE = 120
 
@@ -25,11 +25,18 @@ def quoted(text: object) -> str:
 def users_traceback(error: BaseException) -> str:
     """From the first frame outside benchpy on; whole if there is none."""
     ours, frames = str(Path(__file__).parent) + "/", error.__traceback__
-    while frames and frames.tb_frame.f_code.co_filename.startswith(ours):
+    while frames and frames.tb_frame.f_code.co_filename.startswith((ours, "<frozen importlib")):
         frames = frames.tb_next
     if not frames and not isinstance(error, SyntaxError):
         frames = error.__traceback__
     return "".join(format_exception(type(error), error, frames)).rstrip()
+
+
+def is_from_users_code(error: BaseException) -> bool:
+    """Whether the code that raised it, or that called the numpy function that did, is not ours."""
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in walk_tb(error.__traceback__))
+    packages = [each.partition(".")[0] for each in modules]
+    return [each for each in packages if each not in ("numpy", "scipy")][-1:] != ["benchpy"]
 
 
 def suggestion(word: str, candidates: Iterable[str]) -> str:

@@ -115,3 +115,26 @@ def test_a_dump_holds_the_inputs_and_both_outputs(tmp_path):
     assert np.array_equal(wrong["expected_dst"], wrong["src"])
     assert np.array_equal(wrong["actual_dst"], 2 * wrong["src"])
     assert set(crashed) == {"src", "expected_dst", "bound_dst"}
+
+
+def test_check_sees_an_edit_of_a_module_or_a_library_that_the_kernel_loads(tmp_path):
+    def write(factor, offset):
+        (tmp_path / "helper.py").write_text(f"OFFSET = {offset}")
+        command = ["gcc", "-shared", "-fPIC", "-xc", "-", "-o", tmp_path / "factor.so"]
+        if factor is not None:
+            subprocess.run(command, input=f"int factor = {factor};", text=True, check=True)
+
+    (tmp_path / "mine.py").write_text(
+        "import ctypes, helper\n"
+        "def reorder(problem, tensors):\n"
+        f"    factor = ctypes.c_int.in_dll(ctypes.CDLL('{tmp_path}/factor.so'), 'factor').value\n"
+        "    tensors['dst'][...] = tensors['src'] * factor + helper.OFFSET\n"
+    )
+    for wrong, right in (((None, 1), (None, 0)), ((2, 0), (1, 0))):
+        write(1, 0)
+        benchpy.check("--reorder 9", tmp_path / "mine.py")
+        write(*wrong)
+        with pytest.raises(AssertionError, match="errors:"):
+            benchpy.check("--reorder 9", tmp_path / "mine.py")
+        write(*right)
+        benchpy.check("--reorder 9", tmp_path / "mine.py")

@@ -1,5 +1,7 @@
 """A crash or a hang costs one row, and no process outlives the run."""
 
+import os
+import platform
 import signal
 import subprocess
 import time
@@ -62,7 +64,7 @@ def folder(tmp_path):
         ("scribble", "FAILED", "crashed: SIGSEGV"),
         ("overwrite", "FAILED", "wrote outside dst"),
         ("exit", "FAILED", "crashed: exit status 0"),
-        ("hang", "FAILED", "timed out after 2 s"),
+        ("hang", "FAILED", "timed out after 2 s; --timeout allows more"),
         ("raise", "FAILED", "KeyError: 'mine'"),
         ("idle", "FAILED", "errors:30 total:30"),
         ("accumulates", "FAILED", "wrong after timing errors:30 total:30"),
@@ -123,3 +125,81 @@ def test_files_in_the_current_directory_do_not_shadow_packages(tmp_path):
     for name in ("numpy.py", "benchpy.py"):
         (tmp_path / name).write_text("raise SystemExit(5)")
     assert benchpy(f"--pool {SHAPE}", cwd=tmp_path).status == 0
+
+
+WORKSPACE = """
+import ctypes
+
+capacity = 0
+
+def eltwise(problem, tensors):
+    global capacity
+    capacity = capacity or tensors["src"].size
+    if tensors["src"].size > capacity:
+        ctypes.string_at(0)
+    tensors["dst"][...] = abs(tensors["src"])
+"""
+
+
+def test_a_crash_that_needs_earlier_cases_fails_and_names_them(tmp_path):
+    (tmp_path / "mine.py").write_text(WORKSPACE)
+    run = benchpy("--backend=mine.py --mode=C --eltwise --alg=abs 2x3 2x2 9x9 9x8", cwd=tmp_path)
+    assert (run.status, run.column("status")) == (1, ["PASSED", "PASSED", "FAILED", "PASSED"])
+    earlier = "case {} (--eltwise --alg=abs --alpha=0 --beta=0 {})"
+    assert run.rows[2]["reason"] == (
+        "crashed: SIGSEGV; it does not fail alone, but did after "
+        f"{earlier.format(0, '2x3')}, {earlier.format(1, '2x2')}"
+    )
+    again = benchpy(run.rows[2]["repro"].removeprefix("benchpy "), cwd=tmp_path)
+    assert again.column("status") == ["PASSED", "PASSED", "FAILED"]
+
+
+@pytest.mark.parametrize("sent", [signal.SIGKILL, signal.SIGHUP])
+def test_a_kernels_child_does_not_outlive_the_run(tmp_path, sent):
+    (tmp_path / "mine.py").write_text(
+        "import pathlib, subprocess\n"
+        "def eltwise(problem, tensors):\n"
+        "    child = subprocess.Popen(['sleep', '1000'])\n"
+        "    pathlib.Path('pid').write_text(f'{child.pid} ')\n"
+        "    child.wait()\n"
+    )
+    pid_file = tmp_path / "pid"
+    options = {"cwd": tmp_path, "preexec_fn": lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL)}
+    with subprocess.Popen([*COMMAND, "--backend=mine.py", "--eltwise", "9"], **options) as process:
+        wait_until(lambda: pid_file.exists() and pid_file.read_text().endswith(" "))
+        process.send_signal(sent)
+    wait_until(lambda: state_and_parent(pid_file.read_text().strip())[0] == "Z")
+
+
+def test_the_thread_count_reaches_every_library(tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "import os, benchpy\n"
+        "def eltwise(problem, tensors):\n"
+        "    names = ('OMP', 'NUMBA', 'MKL', 'OPENBLAS')\n"
+        "    raise benchpy.Unsupported(*{os.environ[f'{n}_NUM_THREADS'] for n in names})\n"
+    )
+    environment = os.environ | {"NUMBA_NUM_THREADS": "64", "OPENBLAS_NUM_THREADS": "8"}
+    run = benchpy("--backend=mine.py --threads=3 --eltwise 9", cwd=tmp_path, env=environment)
+    assert run.column("reason") == ["3"]
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="it sets x86's control register")
+@pytest.mark.parametrize(
+    ("bits", "change"), [(0x8040, "denormals flushed to zero"), (0x4000, "another rounding mode")]
+)
+def test_the_floating_point_environment_is_checked_and_restored(tmp_path, bits, change):
+    (tmp_path / "mode.c").write_text(
+        f"void change(void) {{ __builtin_ia32_ldmxcsr(__builtin_ia32_stmxcsr() | {bits}); }}"
+    )
+    subprocess.run(["gcc", "-shared", "-fPIC", "mode.c", "-o", "mode.so"], cwd=tmp_path, check=True)
+    (tmp_path / "mine.py").write_text(
+        "import ctypes\n"
+        "change = ctypes.CDLL('./mode.so').change\n"
+        "change()\n"
+        "def reorder(problem, tensors):\n"
+        "    tensors['dst'][...] = tensors['src']\n"
+        "    problem.shape.name and change()\n"
+    )
+    run = benchpy("--backend=mine.py --reorder --sdt=s32 9x9 9x9_nchanges 9x9", cwd=tmp_path)
+    assert run.column("status") == ["PASSED", "FAILED", "PASSED"]
+    assert change in run.rows[1]["reason"]

@@ -10,6 +10,7 @@ from benchpy.harness.check.checker import Checker
 from benchpy.harness.check.context import Resources
 from benchpy.harness.process import messages
 from benchpy.harness.process.crash_record import CrashRecord
+from benchpy.harness.process.loaded_files import LoadedFiles
 from benchpy.harness.process.messages import CaseRequest, Progress
 from benchpy.harness.timing.loop import TimingLoop
 from benchpy.harness.trial import Trial
@@ -34,7 +35,7 @@ class Service:
         self._backend, self._resources = backend, Resources(threads, isa)
         self._crash_record = CrashRecord(crash_record)
         self._crash_record.catch_faults()
-        self._dump = ""
+        self._loaded_files = LoadedFiles()
         self._trial: Trial | None = None
         self._loop: TimingLoop | None = None
         net = NetService(backend, self._resources, self._crash_record.note)
@@ -45,6 +46,7 @@ class Service:
             messages.DumpInputs: self._dump_inputs,
             messages.FindGpu: self._find_gpu,
             messages.MeasureMachine: self._measure_machine,
+            messages.CheckSources: self._check_sources,
             messages.StartNet: net.start,
             messages.AddPass: net.add_pass,
             messages.TakeNetSamples: net.take_samples,
@@ -57,7 +59,7 @@ class Service:
     def _start(self, request: messages.Start) -> Progress:
         case = request.case
         try:
-            self._loop, self._trial, self._dump = None, self._new_trial(case), case.dump
+            self._loop, self._trial, self._case = None, self._new_trial(case), case
         except InputError as error:  # A later benchpy sent it.
             return Progress(Verdict(SKIPPED, f"Unknown to this benchpy: {error}"))
 
@@ -65,7 +67,7 @@ class Service:
             if request.mode in _FIRST_STEPS:
                 _FIRST_STEPS[request.mode](trial)
             if request.timed:
-                self._loop = trial.start_timing(COLD_CACHE.read(case.cold_cache))
+                self._loop = trial.start_timing(COLD_CACHE.read(case.cold_cache), case.evidence)
 
         return Progress(self._verdict_after(begin, is_last=not request.timed))
 
@@ -81,7 +83,14 @@ class Service:
         return Progress(self._verdict_after(measure, is_last=False), samples)
 
     def _finish(self, _: messages.Finish) -> Progress:
-        return Progress(self._verdict_after(Trial.finish_timing, is_last=True))
+        def finish(_: Trial) -> None:
+            assert self._loop
+            self._loop.finish(self._case.recheck_seconds)
+
+        return Progress(self._verdict_after(finish, is_last=True))
+
+    def _check_sources(self, _: messages.CheckSources) -> messages.Staleness:
+        return messages.Staleness(self._loaded_files.have_changed())
 
     def _dump_inputs(self, request: messages.DumpInputs) -> messages.Dumped:
         trial = self._new_trial(request.case)
@@ -113,11 +122,11 @@ class Service:
         checker = self._trial.checker
         try:
             step(self._trial)
-            verdict = checker.verdict()
+            verdict = self._loop.verdict(self._loop.calls[0]) if self._loop else checker.verdict()
         except (Exception, SystemExit) as error:
             verdict = checker.failure(error)
-        if self._dump and verdict.status == FAILED:
-            verdict = verdict.with_details(checker.dump(Path(self._dump)))
+        if self._case.dump and verdict.status == FAILED:
+            verdict = verdict.with_details(checker.dump(Path(self._case.dump)))
         if is_last or not verdict.can_be_timed:
             self._trial = self._loop = None
         return verdict

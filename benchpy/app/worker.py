@@ -11,6 +11,7 @@ import sys
 from typing import TYPE_CHECKING, BinaryIO
 
 from benchpy import backends
+from benchpy.devices import clock, float_mode  # noqa: F401 - before a back end can change them.
 from benchpy.errors import InputError
 from benchpy.kernels import isa as instruction_sets
 
@@ -18,12 +19,14 @@ if TYPE_CHECKING:
     from benchpy.backends.protocol import Backend
 
 _PR_SET_PDEATHSIG = 1
+_MOST_INHERITED_FILES = 1024
 
 
 def main(name: str, threads: str, isa: str, crash_record: str) -> None:
     _die_with_parent()
     requests, replies = _take_pipes()
     backend = _loaded(name, isa)
+    float_mode.restore()  # Loading a library that was built with -ffast-math changes it.
     # These import numpy, which must come after the back end.
     from benchpy.app.service import Service
     from benchpy.harness.process import messages
@@ -37,8 +40,9 @@ def main(name: str, threads: str, isa: str, crash_record: str) -> None:
         reply(messages.Greeting(error=str(backend)))
         return
     isas = instruction_sets.supported()
-    service = Service(backend, int(threads), isa or isas[0], int(crash_record))
-    reply(messages.Greeting(messages.PROTOCOL, isa or isas[0], isas, backend.description, True))
+    isa, description, fixed_threads = isa or isas[0], backend.description, backend.fixed_threads
+    service = Service(backend, fixed_threads or int(threads), isa, int(crash_record))
+    reply(messages.Greeting(messages.PROTOCOL, isa, isas, description, True, fixed_threads))
     for line in requests:
         reply(service.answer(messages.read_request(line)))
 
@@ -57,6 +61,21 @@ def _die_with_parent() -> None:
     """Leave nothing behind, even if the parent gets SIGKILL: no process and no core file."""
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     resource.setrlimit(resource.RLIMIT_CORE, (0, resource.getrlimit(resource.RLIMIT_CORE)[1]))
+    worker = os.getpid()
+    if os.getpgrp() != worker or os.fork():
+        return
+    # This child waits for the worker's end, and then kills the processes that kernels started. It
+    # leaves their group, so that it is not paused with them.
+    try:
+        os.setpgid(0, 0)
+        os.closerange(0, _MOST_INHERITED_FILES)
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)
+        while os.getppid() == worker:
+            signal.sigwait([signal.SIGTERM])
+        os.killpg(worker, signal.SIGKILL)
+    finally:
+        os._exit(0)
 
 
 def _take_pipes() -> tuple[BinaryIO, BinaryIO]:

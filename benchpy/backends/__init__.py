@@ -9,6 +9,8 @@ if TYPE_CHECKING:
     from benchpy.backends.protocol import Backend
 
 BUNDLED = ("native", "onednn", "torch")
+# The name of a user's file as a module. So a file called numpy.py or pool.py hides nothing.
+USER_MODULE = "benchpy_user_backend"
 
 
 def load(name: str, isa: str) -> "Backend":

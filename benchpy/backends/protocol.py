@@ -81,6 +81,8 @@ class Backend(NamedTuple):
     prepare: Prepare
     # Returns the name of the GPU with this index, or raises Unsupported.
     find_gpu: Callable[[int], str] = no_gpu
+    # The number of threads that its kernels use, if that cannot be chosen.
+    fixed_threads: int | None = None
 
     @classmethod
     def of_package(cls, description: str, package: str, *first_arguments: object) -> Self:

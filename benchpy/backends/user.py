@@ -1,17 +1,28 @@
 """A user's FILE.py: one function per driver, or a `prepare` like the bundled back ends'."""
 
+import os
 import sys
 from collections.abc import Callable
 from functools import partial
+from importlib.machinery import (
+    EXTENSION_SUFFIXES,
+    SOURCE_SUFFIXES,
+    ExtensionFileLoader,
+    FileFinder,
+    SourceFileLoader,
+)
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
-from types import ModuleType
+from types import CodeType, ModuleType
 
+from benchpy.backends import USER_MODULE
 from benchpy.backends.protocol import Backend, Context, Plan, no_gpu
 from benchpy.drivers.base.problem import Problem
 from benchpy.errors import InputError, Unsupported, users_traceback
 from benchpy.numerics.expectation import Tensors
 from benchpy.tensors.dtypes import Array
+
+_STDLIB = Path(os.__file__).parent
 
 
 def load(path: str, isa: str) -> Backend:
@@ -28,17 +39,37 @@ class _FixedTensors(dict[str, Array]):
         super().__setitem__(name, value)
 
 
+class _SourceLoader(SourceFileLoader):
+    """Cached bytecode would hide an edit that keeps the file's size and its time in seconds."""
+
+    def get_code(self, fullname: str) -> CodeType:
+        return compile(self.get_data(self.path), self.path, "exec", dont_inherit=True)
+
+
+def _finder_without_bytecode(users_folder: Path, folder: str) -> FileFinder:
+    """A path hook for the user's own modules. ImportError leaves a folder to Python's hook."""
+    path = Path(folder)
+    is_installed = {"site-packages", "dist-packages"} & {*path.parts} or path.is_relative_to(
+        _STDLIB
+    )
+    if is_installed or not path.is_relative_to(users_folder) or not path.is_dir():
+        raise ImportError
+    return FileFinder(
+        folder, (ExtensionFileLoader, EXTENSION_SUFFIXES), (_SourceLoader, SOURCE_SUFFIXES)
+    )
+
+
 def _import(path: Path) -> ModuleType:
     if not path.is_file():
         raise InputError("no such file")
-    # A name of its own, so that a file called numpy.py or pool.py hides nothing.
-    spec = spec_from_file_location("benchpy_user_backend", path.resolve())
+    spec = spec_from_file_location(USER_MODULE, path.resolve())
     assert spec
     module = sys.modules[spec.name] = module_from_spec(spec)
     sys.path.append(str(path.resolve().parent))
+    sys.path_hooks.insert(0, partial(_finder_without_bytecode, path.resolve().parent))
+    sys.path_importer_cache.pop(sys.path[-1], None)
     try:
-        # Cached bytecode would hide an edit that keeps the file's size and second.
-        exec(compile(path.read_bytes(), str(path.resolve()), "exec"), vars(module))
+        _SourceLoader(spec.name, str(path.resolve())).exec_module(module)
     except (Exception, SystemExit) as error:
         raise InputError(f"importing it failed:\n{users_traceback(error)}") from error
     return module

@@ -40,7 +40,7 @@ def net(words: Sequence[str]) -> int:
                         replace(each, given_words=_command(parsed, each)) for each in results
                     ]
                     session.record(results)
-                    display.add(results)
+                    display.add(results if results[0].case is parsed.cases[-1] else _quiet(results))
                 session.tally.ratios.clear()  # The closing table shows the ratios instead.
         steps = [_step(parsed, run) for run in runs]
         session.record_rows([_step_row(parsed, each) for each in steps])
@@ -52,17 +52,32 @@ def net(words: Sequence[str]) -> int:
     return exit_status(session)
 
 
+def _quiet(results: list[Result]) -> list[Result]:
+    """A disturbance affects the whole step, so the screen shows it only with the last pass."""
+
+    def without_disturbances(verdict: Verdict) -> Verdict:
+        kept = [each for each in verdict.warnings if not each.startswith(statuses.DISTURBED)]
+        return replace(verdict, warnings=kept)
+
+    return [replace(each, verdict=without_disturbances(each.verdict)) for each in results]
+
+
 def _command(parsed: Net, result: Result) -> tuple[str, ...]:
     return ("net", *parsed.words, *result.target.words, *result.case.mode_words)
 
 
 def _step(parsed: Net, run: NetRun) -> Result:
-    worst = min(run.passes, key=lambda each: _WORST_FIRST.index(each.verdict.status))
-    causes = "; ".join(text.causes(worst.result()))
+    results = [each.result() for each in run.passes]
+    # A pass with a reason to mistrust it has an impossible time, and then so has the step.
+    too_fast = [r for r in results if r.verdict.status == statuses.MISTRUSTED and r.verdict.reason]
+    worst = min(too_fast or results, key=lambda each: _WORST_FIRST.index(each.verdict.status))
+    causes = "; ".join(text.causes(worst))
     run.step.verdict = Verdict(
-        worst.verdict.status, causes and f"pass {worst.case.number}: {causes}"
+        worst.verdict.status,
+        causes and f"pass {worst.case.number}: {causes}",
+        warnings=list(dict.fromkeys(w for each in run.passes for w in each.verdict.warnings)),
     )
-    step = run.step.result()
+    step = replace(run.step.result(), timing=None) if too_fast else run.step.result()
     return replace(step, given_words=_command(parsed, step))
 
 

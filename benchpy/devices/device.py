@@ -36,6 +36,12 @@ class Buffer(Protocol):
     def editing(self) -> AbstractContextManager[Array]:
         """The contents as bytes on the host, which are uploaded again when the block ends."""
 
+    def peek(self, offset: int) -> int:
+        """Read one byte."""
+
+    def poke(self, offset: int, value: int) -> None:
+        """Write one byte."""
+
     def make_read_only(self) -> None:
         """From now on a kernel's write faults. `editing` still works."""
 

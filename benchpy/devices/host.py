@@ -6,10 +6,10 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import repeat
-from time import perf_counter
 
 import numpy as np
 
+from benchpy.devices.clock import perf_counter
 from benchpy.devices.device import GUARD_BYTES, Buffer, Placement
 from benchpy.kernels.isa import runtime
 from benchpy.tensors.bits import POISON, address, is_poison
@@ -86,6 +86,12 @@ class HostBuffer:
         yield self.bytes
         if self._is_read_only:
             self.make_read_only()
+
+    def peek(self, offset: int) -> int:
+        return int(self.bytes[offset])
+
+    def poke(self, offset: int, value: int) -> None:
+        self.bytes[offset] = value
 
     def make_read_only(self) -> None:
         _protect(self._pages, mmap.PROT_READ)

@@ -14,6 +14,8 @@ from benchpy.harness.process.messages import (
 )
 from benchpy.harness.process.supervisor import Worker, WorkerLost
 from benchpy.harness.timing.budget import Budget
+from benchpy.harness.timing.new_data import MOST_TRIES
+from benchpy.harness.timing.plausible import judged
 from benchpy.results import result
 from benchpy.results.result import Result, Target, Timing, Verdict
 from benchpy.syntax.case import Case
@@ -63,11 +65,22 @@ class Attempt:
 
     def finish(self) -> None:
         if self.verdict.can_be_timed:
-            self.ask(Finish())
+            self.ask(Finish(), self.finishing_seconds)
+
+    @property
+    def finishing_seconds(self) -> float:
+        """What the checks after timing may take beyond the timeout. Each try repeats a check."""
+        return self.request.recheck_seconds + MOST_TRIES * max(0, self.elapsed - self.timed_seconds)
 
     def result(self, device: str = "") -> Result:
-        timing = Timing.of(self.samples) if self.samples and self.verdict.can_be_timed else None
-        return Result(self.case, self.target, self.verdict, timing, self.elapsed * 1000, device)
+        verdict, timing = self.verdict, None
+        if self.samples and verdict.can_be_timed:
+            timing = Timing.of([max(each, verdict.floor_ms) for each in self.samples])
+            is_on_cpu = self.request.engine == "cpu"
+            verdict, timing = judged(
+                self.case.problem, verdict, timing, self.target.threads, is_on_cpu
+            )
+        return Result(self.case, self.target, verdict, timing, self.elapsed * 1000, device)
 
     def ask(self, request: Request[Progress], extra_seconds: float = 0) -> Progress:
         """A worker that crashes or hangs gives a failed verdict."""

@@ -1,5 +1,6 @@
 """Takes each case through every back end: skip it, or check it and then time it."""
 
+from collections import deque
 from collections.abc import Collection
 from dataclasses import replace
 from itertools import product
@@ -14,7 +15,14 @@ from benchpy.drivers.base.skipping import skip_reason
 from benchpy.errors import InputError, quoted
 from benchpy.grammar.options import option_words
 from benchpy.harness.attempt import Attempt, take_turns
-from benchpy.harness.process.messages import CaseRequest, DumpInputs, FindGpu, Gpu
+from benchpy.harness.process.messages import (
+    CaseRequest,
+    CheckSources,
+    DumpInputs,
+    FindGpu,
+    Gpu,
+    Greeting,
+)
 from benchpy.harness.process.supervisor import Worker, WorkerLost
 from benchpy.harness.timing.budget import Budget
 from benchpy.results import result
@@ -25,6 +33,27 @@ from benchpy.syntax.settings import RunOptions, gpu_index
 # Asking how much memory is free takes longer than running a case this small.
 _ALWAYS_FITS = 32 << 20
 _LONGEST_GPU_START = 120.0
+# In seconds. A user's kernel may compile in its first call, and torch.compile can take minutes.
+_USUAL_TIMEOUT, _TIMEOUT_WITH_COMPILING = 60.0, 300.0
+# After a crash, the command repeats up to this many earlier cases, and the reason names this many.
+_MOST_CASES_REPEATED, _MOST_CASES_NAMED = 50, 5
+
+
+class _History:
+    """The cases that a worker has run since it started."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self.latest: deque[Case] = deque(maxlen=_MOST_CASES_REPEATED)
+
+    def add(self, case: Case) -> None:
+        self.count += 1
+        self.latest.append(case)
+
+    def __str__(self) -> str:
+        named = [f"case {each.number} (--{each.key})" for each in self.latest][-_MOST_CASES_NAMED:]
+        earlier = [f"{self.count - len(named)} earlier cases"] if self.count > len(named) else []
+        return ", ".join([*earlier, *named])
 
 
 class Runner:
@@ -41,6 +70,7 @@ class Runner:
         choices = product(threads, options.isa or ("",), options.backend)
         self._workers = [Worker(backend, count, isa) for count, isa, backend in choices]
         self.targets: list[Target] = []
+        self._histories = {worker: _History() for worker in self._workers}
 
     def __enter__(self) -> Self:
         try:
@@ -67,26 +97,39 @@ class Runner:
             shown = attempts[:1] if verdict.status == result.LISTED else attempts
             return [Result(case, attempt.target, verdict) for attempt in shown]
         _run_together(case, attempts)
-        for number, attempt in enumerate(attempts):
-            if attempt.loss and not attempt.worker.is_fresh:
-                attempt = attempts[number] = _rerun_alone(attempt)
-            attempt.worker.is_fresh = False
-            if attempt.loss and attempt.loss.data_set and attempt.request.dump:
-                _dump_inputs(attempt, *attempt.loss.data_set)
-        device = self._gpus.get(case.settings.globals.engine, "")
-        return [attempt.result(device) for attempt in attempts]
+        device, results = self._gpus.get(case.settings.globals.engine, ""), []
+        for attempt in attempts:
+            history = self._histories[attempt.worker]
+            if attempt.loss and history.count:
+                results.append(_after_earlier_cases(attempt, history, device))
+            else:
+                _dump_inputs(attempt)
+                results.append(attempt.result(device))
+            if attempt.loss:
+                attempt.worker.close()
+                self._histories[attempt.worker] = _History()
+            else:
+                history.add(case)
+        return results
+
+    def is_stale(self) -> bool:
+        """Whether a user's code has changed on disk since its worker loaded it."""
+        users = [each for each in self._workers if each.backend.endswith(".py") and each.is_running]
+        try:
+            return any(each.ask(CheckSources(), _USUAL_TIMEOUT).is_stale for each in users)
+        except WorkerLost:  # A library that is overwritten crashes the process that has it mapped.
+            return True
 
     def attempts(self, case: Case, dumps: bool = False) -> list[Attempt]:
         """One for each target, yet to be started."""
         dump = self._options.dump if dumps else ""
-        timeout = self._options.timeout or _default_timeout(case) * len(self._options.fills)
         return [
             Attempt(
                 case,
                 worker,
                 target,
                 self._request(case, target, dump),
-                timeout,
+                self._options.timeout or _default_timeout(case, worker) * len(self._options.fills),
                 other_workers=[each for each in self._workers if each is not worker],
             )
             for worker, target in zip(self._workers, self.targets, strict=True)
@@ -100,8 +143,9 @@ class Runner:
             seed=self._options.seed,
             fill=self._options.fill,
         )
-        isa = worker.isa if self._only_lists else worker.greeting().isa
-        return Target(worker.backend, worker.threads, isa, tuple(option_words(chosen)))
+        greeting = Greeting(isa=worker.isa) if self._only_lists else worker.greeting()
+        threads = greeting.threads or worker.threads
+        return Target(worker.backend, threads, greeting.isa, tuple(option_words(chosen)))
 
     def _require_gpus(self) -> None:
         for engine, worker in product(sorted(set(self._engines) - {"cpu"}), self._workers):
@@ -125,6 +169,7 @@ class Runner:
             engine=case.settings.globals.engine,
             cold_cache=str(case.settings.globals.cold_cache),
             dump=dump and str(Path(dump, name)),
+            recheck_seconds=Budget.recheck_seconds(case.settings.measurement),
         )
 
     def verdict_without_running(self, case: Case) -> Verdict | None:
@@ -154,23 +199,35 @@ def _run_together(case: Case, attempts: list[Attempt]) -> None:
             attempt.verdict = replace(attempt.verdict, status=result.FAILED, reason=reason)
 
 
-def _rerun_alone(lost: Attempt) -> Attempt:
-    """Run a case again in a fresh worker: an earlier case may have damaged the old one's heap."""
+def _after_earlier_cases(lost: Attempt, history: _History, device: str) -> Result:
+    """The result of a case that killed a worker which had run other cases before.
+
+    One of those may have caused it, by damaging the heap or leaving a workspace too small. So the
+    case runs again in a fresh worker. It fails either way, but the row says which it was.
+    """
     again = replace(lost, verdict=Verdict(result.EXECUTED), samples=[], timed_seconds=0, loss=None)
     _run_together(lost.case, [again])
-    if again.verdict.can_be_timed:
-        warning = f"warning: {lost.verdict.reason} after earlier cases, but not when run alone"
-        again.verdict = replace(again.verdict, details=warning)
-    return again
+    if again.verdict.status == result.FAILED:
+        _dump_inputs(again)
+        return again.result(device)
+    reason = f"{lost.verdict.reason}; it does not fail alone, but did after {history}"
+    lost.verdict = replace(lost.verdict, reason=reason)
+    _dump_inputs(lost)
+    cases = (*history.latest, lost.case)
+    words = (word for case in cases for word in (*case.mode_words, *case.words))
+    return replace(lost.result(device), given_words=(*lost.target.words, *words))
 
 
-def _dump_inputs(lost: Attempt, fill: str, number: int) -> None:
-    request = DumpInputs(lost.request, fill, number)
+def _dump_inputs(attempt: Attempt) -> None:
+    """A worker that has died could not save its data, so a new one draws that again."""
+    if not (attempt.loss and attempt.loss.data_set and attempt.request.dump):
+        return
+    request = DumpInputs(attempt.request, *attempt.loss.data_set)
     try:
-        note = lost.worker.ask(request, _default_timeout(lost.case)).note
+        note = attempt.worker.ask(request, _default_timeout(attempt.case, attempt.worker)).note
     except WorkerLost as error:
         note = f"--dump: {error}"
-    lost.verdict = lost.verdict.with_details(note)
+    attempt.verdict = attempt.verdict.with_details(note)
 
 
 def _make_dump_folder(name: str) -> None:
@@ -182,6 +239,7 @@ def _make_dump_folder(name: str) -> None:
         raise InputError(f"--dump={quoted(name)}: cannot write there: {error.strerror}") from error
 
 
-def _default_timeout(case: Case) -> float:
-    """A minute, plus the time of a very slow kernel: 0.5 GFLOPS and 10 MB/s."""
-    return 60 + case.problem.ops() / 0.5e9 + bytes_moved(case.problem) / 10e6
+def _default_timeout(case: Case, worker: Worker) -> float:
+    """A fixed time, plus that of a very slow kernel: 0.5 GFLOPS and 10 MB/s."""
+    fixed = _TIMEOUT_WITH_COMPILING if worker.backend.endswith(".py") else _USUAL_TIMEOUT
+    return fixed + case.problem.ops() / 0.5e9 + bytes_moved(case.problem) / 10e6

@@ -1,25 +1,34 @@
 """One case on one back end, inside a worker: what each `--mode` does with it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from benchpy.devices.device import Placement
 from benchpy.drivers.base.inputs import data_sets, fixed_inputs
 from benchpy.errors import Unsupported
-from benchpy.harness.check.call import CheckFailed, PreparedCall, are_identical
+from benchpy.harness.check.call import CheckFailed, are_identical, checksum
 from benchpy.harness.check.checker import Checker, Data
+from benchpy.harness.check.context import GuardedContext
 from benchpy.harness.timing.loop import TimingLoop
+from benchpy.harness.timing.new_data import Variation
+from benchpy.harness.timing.timed_call import TimedCall
 from benchpy.numerics.expectation import Tensors
 from benchpy.results import result
+from benchpy.results.result import Evidence
 from benchpy.syntax.cold_cache import ColdCache
 from benchpy.tensors.bits import same_bits
 from benchpy.tensors.named_fills import DEFAULT
+from benchpy.tensors.spec import Kind, TensorSpec
 
 _CHECK_PLACEMENTS = (Placement.FLUSH_START, Placement.FLUSH_END)
 _SECOND_CALL = "wrong on a second call with other data"
 # The decoy of a larger input is that input reversed, which is different enough and takes no memory.
 _LARGEST_DRAWN_DECOY = 1 << 16
+
+
+# The inputs that this process has run on. A kernel may have cached its results for these.
+_used_inputs: set[tuple[object, ...]] = set()
 
 
 class Trial:
@@ -30,7 +39,7 @@ class Trial:
         # The first data set, which timing uses too, and the outputs that passed on it.
         self._first: Data | None = None
         self._checked_outputs: Tensors = {}
-        self._timed: PreparedCall | None = None
+        self._first_call_ms: float | None = None
 
     def initialize(self) -> None:
         self.use_data()
@@ -48,9 +57,12 @@ class Trial:
         plan, and on one that was used for other data before.
         """
         checker, decoys = self.checker, self._decoys(self.use_data())
-        reused = checker.run(
-            checker.prepare_on_decoys(decoys, fixed_inputs(self._problem), Placement.FLUSH_END)
-        )
+        call = checker.prepare_on_decoys(decoys, fixed_inputs(self._problem), Placement.FLUSH_END)
+        reused = checker.run(call)
+        if self._is_first_use_of_data():
+            self._first_call_ms = checker.call_ms
+        checker.require_deterministic(call, reused)
+        del call, decoys
         for fill in self._fills:
             for number in range(len(data_sets(self._problem, fill))):
                 self.use_data(fill, number)
@@ -72,27 +84,23 @@ class Trial:
                     raise CheckFailed(f"{name} differs between two runs")
         self.checker.status = result.PASSED
 
-    def start_timing(self, cold_cache: ColdCache) -> TimingLoop:
-        self.use_data()
-        _, plan, context = self._timed = self.checker.prepare(Placement.TIMING)
-        device = self.checker.resources.device
-        if cold_cache == ColdCache():
-            return TimingLoop(device, [plan])
-        if context.engine != "cpu":
-            raise Unsupported("Case not supported: --cold-cache on a GPU")
-        buffers = {"all": context.buffers, "wei": context.weight_buffers}.get(cold_cache.mode, list)
-        return TimingLoop(device, [plan], device.cache_flusher(buffers(), cold_cache.tlb_bytes))
-
-    def finish_timing(self) -> None:
-        """The plan that was timed is not the one that was checked, so check what it left."""
-        assert self._timed
-        _, plan, context = self._timed
-        if self._checked_outputs and context.restore_overwritten():
-            plan.reload()
-            plan.run()
-        outputs = self._timed.outputs()
-        if self._checked_outputs and not are_identical(outputs, self._checked_outputs):
-            self.checker.compare({"wrong after timing": outputs})
+    def start_timing(self, cold_cache: ColdCache, evidence: Evidence = Evidence()) -> TimingLoop:
+        """The timed calls are checked if `check` has run, or if there is evidence from another."""
+        if self._checked_outputs:
+            evidence = Evidence([checksum(self._checked_outputs)], self._first_call_ms)
+            self._checked_outputs = {}
+        data = self.use_data()
+        prepared = self.checker.prepare(Placement.TIMING)
+        call, context = TimedCall(self.checker, prepared, data, evidence), prepared.context
+        # Only fixed inputs need to be derived from the others, and those stay as they are.
+        usual, varying = data_sets(self._problem)[0]._replace(derive=None), self._varying_inputs()
+        variation = Variation(
+            draw=lambda seed: usual.inputs(varying, seed, 0),
+            read=lambda: context.current_inputs(varying),
+            write=context.refill,
+            calls=[call],
+        )
+        return TimingLoop([call], [variation], self._cache_flusher(cold_cache, context))
 
     def use_data(self, fill: str = "", number: int = 0) -> Data:
         """Make a data set the current one; by default, the first."""
@@ -108,6 +116,35 @@ class Trial:
             self._first = self._first or data
         self.checker.use(data)
         return data
+
+    def _is_first_use_of_data(self) -> bool:
+        """A tensor's values follow from its name, its size and the seed, whatever the problem."""
+        inputs = self.use_data().inputs
+        keys = {(name, inputs[name].size, self._seed) for name in self._varying_inputs()}
+        is_first = not keys <= _used_inputs
+        _used_inputs.update(keys)
+        return is_first
+
+    def _varying_inputs(self) -> dict[str, TensorSpec]:
+        """The inputs that a user of the kernel may change from one call to the next."""
+        fixed = fixed_inputs(self._problem)
+        return {
+            name: spec
+            for name, spec in self._problem.tensors().items()
+            if spec.role.is_filled
+            and name not in fixed
+            and spec.kind not in (Kind.SCALES, Kind.ZERO_POINTS)
+        }
+
+    def _cache_flusher(
+        self, cold_cache: ColdCache, context: GuardedContext
+    ) -> Callable[[], None] | None:
+        if cold_cache == ColdCache():
+            return None
+        if context.engine != "cpu":
+            raise Unsupported("Case not supported: --cold-cache on a GPU")
+        buffers = {"all": context.buffers, "wei": context.weight_buffers}.get(cold_cache.mode, list)
+        return self.checker.resources.device.cache_flusher(buffers(), cold_cache.tlb_bytes)
 
     def _run_new_plan(self, placement: Placement) -> Tensors:
         return self.checker.run(self.checker.prepare(placement))

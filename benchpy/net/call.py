@@ -1,7 +1,6 @@
 """One call of a net's step, inside a worker."""
 
 from collections.abc import Mapping
-from zlib import crc32
 
 import numpy as np
 
@@ -9,10 +8,12 @@ from benchpy.backends.protocol import Tensor
 from benchpy.devices.device import Placement
 from benchpy.drivers.base.inputs import fixed_inputs
 from benchpy.errors import Unsupported
-from benchpy.harness.check.call import CheckFailed
+from benchpy.harness.check.call import CheckFailed, checksum
 from benchpy.harness.check.checker import Checker, Data
 from benchpy.harness.check.context import Neighbours
+from benchpy.harness.timing.timed_call import TimedCall
 from benchpy.numerics.expectation import Tensors
+from benchpy.results.result import Evidence
 from benchpy.tensors.bits import same_bits
 from benchpy.tensors.dtypes import Array
 from benchpy.tensors.layout import Layout
@@ -45,7 +46,7 @@ class NetCall:
         self._shared, self._drawn = neighbours.tensors, drawn
         # What it has written, for later plans to read.
         self.outputs: Mapping[str, Tensor] = {}
-        self._checksums: list[int] = []
+        self._evidence = Evidence()
         if not checks:
             checker.use(Data(self._inputs()))
             self.prepared = checker.prepare(Placement.TIMING, neighbours)
@@ -68,16 +69,16 @@ class NetCall:
             if not same_bits(self._received[name], tensor.logical()):
                 raise CheckFailed(f"wrote to the input {name}")
         self.checker.compare({"": outputs})
+        self._evidence = Evidence([checksum(outputs)], self.checker.call_ms)
+        self.checker.require_deterministic(self.prepared, outputs)
         self.checker.mark_passed()
         self._drop_copies()
 
-    def finish_timing(self) -> None:
-        checked = self._checksums
-        outputs = self._pass_on(self.prepared.outputs())
-        if self._checks and self._checksums != checked:
-            self.checker.use(Data(self._copied_inputs()))
-            self.checker.compare({"wrong after timing": outputs})
-            self._drop_copies()
+    def timed(self) -> TimedCall:
+        def collect() -> Tensors:
+            return self._pass_on(self.prepared.outputs())
+
+        return TimedCall(self.checker, self.prepared, Data({}), self._evidence, collect)
 
     def _inputs(self) -> Tensors:
         return {name: each.logical() for name, each in self._shared.items()} | dict(self._drawn)
@@ -97,7 +98,6 @@ class NetCall:
         for name, (layout, data) in self.outputs.items():
             if not np.may_share_memory(outputs[name], data):
                 layout.write(data, outputs[name])
-        self._checksums = [crc32(each.data.view(np.uint8).data) for each in self.outputs.values()]
         return outputs
 
 

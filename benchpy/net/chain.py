@@ -21,6 +21,9 @@ from benchpy.drivers.reorder import Reorder
 from benchpy.harness.check.call import CheckFailed
 from benchpy.harness.check.checker import Checker, Note
 from benchpy.harness.check.context import Neighbours, Resources
+from benchpy.harness.timing.loop import TimingLoop
+from benchpy.harness.timing.new_data import Variation
+from benchpy.harness.timing.timed_call import TimedCall
 from benchpy.net.call import NetCall, chosen_layouts
 from benchpy.net.layers import Layer, Pass, passes
 from benchpy.numerics.data_sets import DataSet
@@ -59,6 +62,8 @@ class Chain:
         # Each tensor in every layout in which it exists, starting with the one it was written in.
         self._held: dict[_Key, list[Tensor]] = {}
         self._handover: dict[int, object] = {}
+        # The data and the weights that no call writes, but that a real net's steps would change.
+        self._sources: dict[_Key, tuple[Tensor, TensorSpec]] = {}
         self.calls: list[NetCall] = []
         self.added: list[PassCalls] = []
         # In the latest pass: the checker of the first call that was wrong or raised, and its error.
@@ -74,6 +79,41 @@ class Chain:
             return False
         return True
 
+    def timing_loop(self) -> TimingLoop:
+        """A backward plan may keep what it computed from the forward pass's inputs. So the
+        gradient is varied first, for the backward passes, and the other sources last."""
+        calls = [call.timed() for call in self.calls]
+        backward = [
+            calls[number]
+            for each, added in zip(self.passes, self.added, strict=True)
+            for number in added.numbers
+            if each.is_backward
+        ]
+        gradients = [key for key in self._sources if key[1] == "diff_dst"]
+        others = [key for key in self._sources if key not in gradients]
+        forward = [call for call in calls if call.checker.problem.is_forward]
+        variations = [self._variation(gradients, backward), self._variation(others, forward)]
+        return TimingLoop(calls, variations)
+
+    def _variation(self, keys: list[_Key], calls: list[TimedCall]) -> Variation:
+        sources = {f"{layer} {name}": (layer, name) for layer, name in keys}
+
+        def draw(seed: int) -> Tensors:
+            return {
+                label: self._drawn(key, self._sources[key][1], seed)[key[1]]
+                for label, key in sources.items()
+            }
+
+        def read() -> Tensors:
+            return {label: self._sources[key][0].logical().copy() for label, key in sources.items()}
+
+        def write(values: Tensors) -> None:
+            for label, key in sources.items():
+                layout, data = self._sources[key][0]
+                layout.write(data, values[label])
+
+        return Variation(draw, read, write, calls)
+
     def _add(self, added: Pass) -> None:
         first, given = len(self.calls), added.problem.tensors()
         names = _AS_GRADIENTS if added.is_backward and added.problem.is_forward else {}
@@ -84,7 +124,7 @@ class Chain:
             if spec.role.is_filled and spec.layout:
                 shared[name] = self._in_layout(keys[name], given[name], spec.tag)
             elif spec.role.is_filled:
-                drawn |= self._drawn(keys[name], spec)
+                drawn |= self._drawn(keys[name], spec, self._seed)
         own = len(self.calls)
         for name, tensor in self._connect(problem, self._resources, shared, drawn).outputs.items():
             self._held[keys[name]] = [tensor]
@@ -144,13 +184,15 @@ class Chain:
         nbytes = DATA_TYPES[spec.dtype].nbytes(layout.size)
         buffer = self._resources.device.allocate(nbytes, Placement.TIMING)
         data = buffer.bytes.view(numpy_type(spec.dtype))
-        layout.write(data, self._drawn((layer, name), spec)[name])
+        layout.write(data, self._drawn((layer, name), spec, self._seed)[name])
+        if name in _SOURCES or spec.kind is Kind.WEIGHTS:
+            self._sources[layer, name] = Tensor(layout, data), spec
         return [Tensor(layout, data)]
 
-    def _drawn(self, key: _Key, spec: TensorSpec) -> Tensors:
+    def _drawn(self, key: _Key, spec: TensorSpec, seed: int) -> Tensors:
         layer, name = key
         src = self._held[layer, "src"][0] if spec.kind is Kind.WEIGHTS else None
-        return _data_set(self._layers[layer].problem, src).inputs({name: spec}, self._seed, layer)
+        return _data_set(self._layers[layer].problem, src).inputs({name: spec}, seed, layer)
 
     def _connect(
         self, problem: Problem, resources: Resources, shared: dict[str, Tensor], drawn: Tensors

@@ -115,8 +115,18 @@ def _finish(run: NetRun) -> None:
             reason = f"while the step was timed: {run.step.verdict.reason}"
             attempt.verdict = replace(run.step.verdict, reason=reason, impl=attempt.verdict.impl)
             continue
-        reply = attempt.ask(FinishPass(number, attempt.request))
+        checked, request = attempt.verdict, FinishPass(number, attempt.request)
+        reply = attempt.ask(
+            request, run.step.timeout + sum(each.finishing_seconds for each in run.passes)
+        )
+        if reply.pass_ is not None:
+            attempt.verdict = checked
+            run.passes[reply.pass_].verdict = run.step.verdict = reply.verdict
+            return
         attempt.samples = reply.samples
         run.reorder_ms += reply.reorder_ms
         if attempt.loss:
             run.step.verdict = attempt.verdict
+    if run.can_be_timed and any(each.verdict.floor_ms for each in run.passes):
+        least = sum(min(each.samples) for each in run.passes)
+        run.step.samples = [max(each, least) for each in run.step.samples]

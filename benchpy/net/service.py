@@ -22,10 +22,12 @@ class NetService:
         layers = [Layer(read_problem(words), any_layout) for words, any_layout in request.layers]
         self._chain = Chain(self._backend, layers, request.seed, request.checks, self._note)
         self._loop: TimingLoop | None = None
+        self._dumps: list[str] = []
         return Progress(Verdict(EXECUTED))
 
     def add_pass(self, request: AddPass) -> Progress:
         chain = self._chain
+        self._dumps.append(request.case.dump)
         goes_on = chain.add(self._resources.for_case(request.case))
         if chain.failure:
             return Progress(_failure(*chain.failure, request.case.dump), goes_on=goes_on)
@@ -33,29 +35,41 @@ class NetService:
         return Progress(self._verdict(-1), goes_on=True, calls=calls)
 
     def take_samples(self, request: TakeNetSamples) -> Progress:
-        chain = self._chain
-        plans = [call.prepared.plan for call in chain.calls]
-        loop = self._loop = self._loop or TimingLoop(self._resources.device, plans)
+        loop = self._loop = self._loop or self._chain.timing_loop()
         try:
             if request.warm_up:
                 loop.warm_up(request.batches)
             return Progress(Verdict(EXECUTED), loop.sample(request.seconds, request.most))
         except (Exception, SystemExit) as error:
-            number = next(n for n, each in enumerate(chain.added) if loop.current in each.numbers)
-            return Progress(_failure(chain.calls[loop.current].checker, error, ""), pass_=number)
+            return self._timing_failure(loop, error)
 
     def finish_pass(self, request: FinishPass) -> Progress:
-        assert self._loop
-        numbers, own = self._chain.added[request.number]
-        for call in self._chain.calls[numbers.start : numbers.stop]:
+        """The checks after timing are for the whole step, and run when the first pass finishes."""
+        loop = self._loop
+        assert loop
+        if request.number == 0:
             try:
-                call.finish_timing()
+                loop.finish(request.case.recheck_seconds)
             except (Exception, SystemExit) as error:
-                return Progress(_failure(call.checker, error, request.case.dump))
-        laps = self._loop.laps
-        samples = [sum(each[numbers.start : numbers.stop]) * 1000 for each in laps]
-        reorder_ms = min(ms - each[own] * 1000 for ms, each in zip(samples, laps, strict=True))
-        return Progress(self._verdict(request.number), samples, reorder_ms=reorder_ms)
+                return self._timing_failure(loop, error)
+        numbers, own = self._chain.added[request.number]
+        floors = {number: loop.calls[number].floor_seconds for number in numbers}
+        steps = [{n: max(laps[n], floors[n]) * 1000 for n in numbers} for laps in loop.laps]
+        samples = [sum(each.values()) for each in steps]
+        reorder_ms = min(ms - each[own] for ms, each in zip(samples, steps, strict=True))
+        verdicts = [loop.verdict(loop.calls[number]) for number in numbers]
+        verdict = replace(
+            self._verdict(request.number),
+            warnings=list(dict.fromkeys(text for each in verdicts for text in each.warnings)),
+            floor_ms=sum(each.floor_ms for each in verdicts),
+            threads=verdicts[0].threads,
+        )
+        return Progress(verdict, samples, reorder_ms=reorder_ms)
+
+    def _timing_failure(self, loop: TimingLoop, error: BaseException) -> Progress:
+        place = loop.calls.index(loop.current)
+        number = next(n for n, each in enumerate(self._chain.added) if place in each.numbers)
+        return Progress(_failure(loop.current.checker, error, self._dumps[number]), pass_=number)
 
     def _verdict(self, number: int) -> Verdict:
         numbers, own = self._chain.added[number]

@@ -14,7 +14,7 @@ from benchpy.harness.timing.budget import Budget
 from benchpy.regression import statistics
 from benchpy.reports import text
 from benchpy.results.outcome import INCONCLUSIVE, Comparison, Outcome, Side, by_status
-from benchpy.results.result import Result
+from benchpy.results.result import DISTURBED, Result
 from benchpy.results.row import unquoted
 from benchpy.syntax.case import Case
 from benchpy.syntax.job import Job
@@ -102,6 +102,9 @@ class Gate:
         found = Comparison(baseline, candidate, method, outcomes)
         if found.counts[INCONCLUSIVE]:
             found.notes.append(f"a --budget above {self._budget:g} seconds gives more rounds")
+        rounds = [each.rounds for each in self._cases]
+        if dropped := sum(len(each) - len(statistics.undisturbed(each)) for each in rounds):
+            found.notes.append(f"disturbed rounds that were left out: {dropped}")
         return found
 
     def _is_open(self, paired: _PairedCase) -> bool:
@@ -125,7 +128,9 @@ class Gate:
             name=unquoted(candidate.case.problem.shape.name),
             setting=paired.setting,
             verdict=INCONCLUSIVE,
-            reason="too few rounds" if len(rounds) < statistics.FEWEST_ROUNDS else "",
+            reason="too few rounds"
+            if len(rounds) < statistics.FEWEST_ROUNDS
+            else _warnings(paired),
             rounds=len(rounds),
             repro=shlex.join(["benchpy", "gate", *self._job.options.backend, "--", *words]),
         )
@@ -150,21 +155,39 @@ class Gate:
 
 
 def _time_round(paired: _PairedCase, runner: Runner, is_swapped: bool) -> None:
+    """The evidence from each side's check lets its new worker check the timed calls too."""
     checked = paired.results
     attempts = runner.attempts(_in_mode(checked[0].case, "P"))[paired.index : paired.index + 2]
+    sides = attempts[::-1] if is_swapped else attempts
+    for attempt, result in zip(sides, checked, strict=True):
+        evidence = result.verdict.evidence
+        attempt.request = replace(attempt.request, evidence=evidence, recheck_seconds=0)
     for attempt in attempts:
         attempt.start()
     pairs = _alternate(attempts)
-    if is_swapped:
-        attempts, pairs = attempts[::-1], [(second, first) for first, second in pairs]
-    if all(each.verdict.can_be_timed for each in attempts):
-        paired.rounds.append(pairs)
-    else:
-        baseline, candidate = (
-            result if attempt.verdict.can_be_timed else replace(result, verdict=attempt.verdict)
-            for result, attempt in zip(checked, attempts, strict=True)
-        )
-        paired.results = baseline, candidate
+    for attempt in attempts:
+        attempt.finish()
+    verdicts = [each.result().verdict for each in sides]
+    if all(each.can_be_timed and not each.reason for each in verdicts):
+        floors = [each.floor_ms for each in verdicts]
+        pairs = [(second, first) for first, second in pairs] if is_swapped else pairs
+        paired.rounds.append([(max(old, floors[0]), max(new, floors[1])) for old, new in pairs])
+        return
+    baseline, candidate = (
+        result if verdict.can_be_timed and not verdict.reason else replace(result, verdict=verdict)
+        for result, verdict in zip(checked, verdicts, strict=True)
+    )
+    paired.results = baseline, candidate
+
+
+def _warnings(paired: _PairedCase) -> str:
+    """Those of the check, apart from disturbances, which the rounds' statistics allow for."""
+    return "; ".join(
+        f"{side}: {warning}"
+        for side, result in zip(("baseline", "candidate"), paired.results, strict=True)
+        for warning in result.verdict.warnings
+        if not warning.startswith(DISTURBED)
+    )
 
 
 def _alternate(attempts: Sequence[Attempt]) -> list[tuple[float, float]]:

@@ -22,12 +22,16 @@ class RunFiles:
     ) -> None:
         self._options, self._tally = options, tally
         wanted = options.csv or options.json
-        self._records = RecordFiles(files, [*COLUMNS, *own_columns]) if wanted else None
+        # Programs may read columns by position, so later additions follow a command's own.
+        split = COLUMNS.index("format") + 1
+        self._columns = [*COLUMNS[:split], *own_columns, *COLUMNS[split:]]
+        self._records = RecordFiles(files, self._columns) if wanted else None
         self._junit = junit.JUnitReport(files["junit"]) if options.junit else None
 
     def add_rows(self, rows: Iterable[Row], own_cells: Record) -> None:
         if self._records:
-            self._records.add([{**vars(each), **own_cells} for each in rows])
+            empty = dict.fromkeys(self._columns)
+            self._records.add([{**empty, **vars(each), **own_cells} for each in rows])
 
     def add(self, results: list[Result], own_cells: Record) -> None:
         self.add_rows((Row.of(each, self._options) for each in results), own_cells)

@@ -50,6 +50,7 @@ def notes(result: Result) -> Iterator[str]:
         yield f"compared {verdict.total} elements; worst error/bound: {verdict.error_ratio:.3g}"
     if verdict.details:
         yield printable(verdict.details)
+    yield from (f"warning: {each}" for each in verdict.warnings)
 
 
 def status_line(result: Result) -> str:

@@ -55,20 +55,26 @@ class Side(NamedTuple):
     status: str
     reason: str = ""
 
+    @property
+    def has_failed(self) -> bool:
+        """A mistrusted case has a reason only if its time cannot be real."""
+        is_too_fast = self.status == statuses.MISTRUSTED and bool(self.reason)
+        return is_too_fast or self.status == statuses.FAILED
+
     def described(self, who: str) -> str:
-        return f"{who}: {self.status}" + f" ({self.reason})" * bool(self.reason)
+        return f"{who}: {self.status} ({self.reason})" if self.reason else f"{who}: {self.status}"
 
 
 def by_status(baseline: Side, candidate: Side, strict: bool) -> tuple[str, str] | None:
-    """The verdict and its reason, unless both ran soundly and so their times decide."""
+    """The verdict and its reason, unless both sides ran correctly, so that their times decide."""
     if candidate.status == ABSENT:
         return FAILED, "missing from the candidate"
     is_lost = candidate.status in _NOT_RUN and baseline.status not in _NOT_RUN
-    if is_lost or candidate.status in statuses.rejected(strict):
+    if is_lost or candidate.has_failed or candidate.status in statuses.rejected(strict):
         return FAILED, candidate.described("candidate")
     if candidate.status in _NOT_RUN:
         return SKIPPED, candidate.reason
-    if baseline.status == statuses.FAILED:
+    if baseline.has_failed:
         return FIXED, baseline.described("baseline")
     if baseline.status == ABSENT:
         return NEW, ""

@@ -14,6 +14,8 @@ PASSED, FAILED, SKIPPED, MISTRUSTED = "PASSED", "FAILED", "SKIPPED", "MISTRUSTED
 LISTED, INITIALIZED, EXECUTED = "LISTED", "INITIALIZED", "EXECUTED"
 STATUSES = (PASSED, FAILED, SKIPPED, MISTRUSTED, LISTED, INITIALIZED, EXECUTED)
 NOT_ENOUGH_RAM = "Not enough RAM"
+# The start of a warning that other processes have slowed a timing.
+DISTURBED = "disturbed"
 
 
 def with_fill(reason: str, fill: str) -> str:
@@ -24,6 +26,16 @@ def with_fill(reason: str, fill: str) -> str:
 def rejected(strict: bool) -> tuple[str, ...]:
     """The statuses that fail a run."""
     return (FAILED, SKIPPED, MISTRUSTED) if strict else (FAILED,)
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What a check has established. With it, timed calls can be checked without the reference."""
+
+    # Checksums of outputs that passed.
+    checksums: list[int] = field(default_factory=list)
+    # The time of a call that is known to have done the work; None if there was no such call.
+    call_ms: float | None = None
 
 
 @dataclass(frozen=True)
@@ -41,11 +53,21 @@ class Verdict:
     setup_ms: float | None = None
     # Seconds per phase, under benchdnn's names.
     phases: dict[str, float] = field(default_factory=dict)
+    # Doubts about the time, which do not change the status.
+    warnings: list[str] = field(default_factory=list)
+    # A sample below this counts as this, because it was shown not to include all the work.
+    floor_ms: float = 0.0
+    # The threads that were seen running, if that was more than the kernel was allowed.
+    threads: int | None = None
+    evidence: Evidence = Evidence()
 
     @property
     def can_be_timed(self) -> bool:
         """Whether the back end has a kernel for the case, and no check has failed it."""
         return self.status not in (FAILED, SKIPPED, LISTED)
+
+    def with_warning(self, text: str) -> Self:
+        return replace(self, warnings=[*self.warnings, text])
 
     def with_details(self, line: str) -> Self:
         return replace(self, details="\n".join(filter(None, (self.details, line))))
@@ -90,6 +112,10 @@ class Result:
     device: str = ""
     # The command's words, where the case alone would not run on the same data.
     given_words: tuple[str, ...] = ()
+
+    @property
+    def threads(self) -> int:
+        return self.verdict.threads or self.target.threads
 
     @property
     def words(self) -> list[str]:

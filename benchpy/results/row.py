@@ -50,6 +50,7 @@ class Row:
     version: str
     repro: str
     format: int = FORMAT
+    warning: str = ""
 
     @classmethod
     def of(cls, result: Result, options: RunOptions) -> Self:
@@ -76,13 +77,14 @@ class Row:
             setup_ms=verdict.setup_ms,
             gflops=result.gflops,
             gbps=result.gbps,
-            threads=result.target.threads,
+            threads=result.threads,
             isa=result.target.isa,
             cpu=result.device or machine.cpu_name(),
             seed=options.seed,
             fill=",".join(options.fill),
             version=__version__,
             repro=result.command,
+            warning="; ".join(verdict.warnings),
         )
 
     def __getitem__(self, column: str) -> Any:

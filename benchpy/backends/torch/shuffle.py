@@ -10,9 +10,10 @@ def prepare(problem: Shuffle, _: Tensors, context: Context) -> Plan:
     binding, axis = Binding(problem, context, only_moves=True), problem.axis
     source, target = map(binding.tensor, problem.data_names)
     rows = (problem.group, -1) if problem.dir == "BWD_D" else (-1, problem.group)
-    transposed = source.unflatten(axis, rows).transpose(axis, axis + 1)
 
     def shuffle() -> Results:
+        # In a net, source is another tensor in each call, so a view of it cannot be kept.
+        transposed = source.unflatten(axis, rows).transpose(axis, axis + 1)
         target.unflatten(axis, rows[::-1]).copy_(transposed)
         return {problem.data_names[1]: target}
 

@@ -7,18 +7,19 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Set
 from contextlib import contextmanager
 from pathlib import Path
-from time import perf_counter
 from typing import NamedTuple
 
 import numpy as np
 
 from benchpy.backends.protocol import Backend, Plan
+from benchpy.devices import float_mode
+from benchpy.devices.clock import perf_counter
 from benchpy.devices.device import Placement
 from benchpy.drivers.base.outputs import expectations
 from benchpy.drivers.base.problem import Problem
-from benchpy.errors import Unsupported, users_traceback
+from benchpy.errors import Unsupported, is_from_users_code, users_traceback
 from benchpy.harness.check import dump
-from benchpy.harness.check.call import CheckFailed, PreparedCall
+from benchpy.harness.check.call import CheckFailed, PreparedCall, checksum
 from benchpy.harness.check.compare import ErrorTally
 from benchpy.harness.check.context import ALONE, GuardedContext, Neighbours, PlainInputs, Resources
 from benchpy.harness.process.crash_record import Extent
@@ -30,6 +31,10 @@ from benchpy.tensors.named_fills import DEFAULT
 
 # Records which data set is in use and where the buffers are, in case the worker crashes.
 Note = Callable[[tuple[str, int] | None, list[Extent]], None]
+
+NOT_DETERMINISTIC = "not deterministic: two calls on the same data gave different bits"
+# How often a plan is called again to see whether it is deterministic.
+_FEWEST_REPEATS, _MOST_REPEATS, _REPEAT_SECONDS = 3, 64, 0.05
 
 
 class Data(NamedTuple):
@@ -54,14 +59,18 @@ class Checker:
         self._impl = ""
         self._setup_ms: float | None = None
         self._tally = ErrorTally()
+        # The time of the latest `run`, with the back end's `reload` before it and `outputs` after.
+        self.call_ms = 0.0
         # The data in use and, after a mismatch, the wrong outputs. A dump holds both.
         self._data: Data | None = None
         self._wrong_outputs: Tensors = {}
 
     def use(self, data: Data) -> None:
         """The following steps work on this data."""
+        is_other = not self._data or self._data[2:] != data[2:]
         self._data, self._wrong_outputs = data, {}
-        self._note((data.fill, data.number), [])
+        if is_other:
+            self._note((data.fill, data.number), [])
 
     def prepare(
         self,
@@ -78,13 +87,14 @@ class Checker:
         self._note(data_set, [])
         with self.phase("create_prim"):
             plan = self._backend.prepare(self.problem, PlainInputs(context, list(inputs)), context)
+        float_mode.restore()  # Loading a library that was built with -ffast-math changes it.
         if not isinstance(plan, Plan):
             raise CheckFailed(f"prepare returned {type(plan).__name__}, not a benchpy.Plan")
         if not context.accepts(str(plan.impl)):
             raise Unsupported("Skip-impl option hit")
         self._impl, self._setup_ms = str(plan.impl), (perf_counter() - start) * 1000
         self._note(data_set, context.extents())
-        return PreparedCall(self.problem, plan, context)
+        return PreparedCall(self.problem, plan, context, self.resources.device)
 
     def prepare_on_decoys(
         self, decoys: Tensors, fixed: Set[str], placement: Placement, neighbours: Neighbours = ALONE
@@ -99,21 +109,41 @@ class Checker:
         call = self.prepare(placement, neighbours, early)
         with self.phase("fill"):
             call.context.refill({name: decoys[name] for name in decoys.keys() & fixed})
-        call.plan.reload()
+        call.reload()
         self.run(call)
         with self.phase("fill"):
-            call.load({name: self._data.inputs[name] for name in decoys})
+            call.context.refill({name: self._data.inputs[name] for name in decoys})
+            call.context.fill_outputs_with_junk()
+        call.reload()
         return call
 
     def run(self, call: PreparedCall) -> Tensors:
+        start = perf_counter()
         with self.phase("execute"):
-            call.plan.run()
-        return call.outputs()
+            call.run()
+        seconds, outputs = perf_counter() - start, call.outputs()
+        self.call_ms = (call.reload_seconds + seconds + call.outputs_seconds) * 1000
+        return outputs
 
-    def compare(self, candidates: Mapping[str, Tensors]) -> None:
+    def require_deterministic(self, call: PreparedCall, outputs: Tensors) -> None:
+        """With `--attr-deterministic`, call the plan again: each call must give the same bits."""
+        if not self.problem.attributes.deterministic:
+            return
+        first, deadline = checksum(outputs), perf_counter() + _REPEAT_SECONDS
+        for number in range(_MOST_REPEATS):
+            if number >= _FEWEST_REPEATS and perf_counter() > deadline:
+                return
+            with self.phase("execute"):
+                if not call.restore_and_run():
+                    call.run()
+            if checksum(call.outputs()) != first:
+                raise CheckFailed(NOT_DETERMINISTIC)
+
+    def compare(self, candidates: Mapping[str, Tensors], counts: bool = True) -> None:
         """Compare sets of outputs with one pass of the reference. Raise at the first wrong set.
 
-        Each set's key is the reason that is reported if it is wrong.
+        Each set's key is the reason that is reported if it is wrong. Outputs that pass go into the
+        verdict's figures only if the comparison `counts`.
         """
         assert self._data
         found = {reason: ErrorTally() for reason in candidates}
@@ -130,7 +160,8 @@ class Checker:
             if found[reason].errors:
                 self._tally, self._wrong_outputs = found[reason], outputs
                 raise CheckFailed(reason)
-            self._tally.include(found[reason])
+            if counts:
+                self._tally.include(found[reason])
 
     def mark_passed(self) -> None:
         """A check that an output of zeros would have passed too proves nothing."""
@@ -155,11 +186,12 @@ class Checker:
 
     def failure(self, error: BaseException) -> Verdict:
         """The verdict after a step has raised."""
+        float_mode.restore()
         if isinstance(error, CheckFailed):
             return self.verdict(result.FAILED, str(error))
         if isinstance(error, Unsupported):
             return self.verdict(result.SKIPPED, str(error) or "Case not supported")
-        if isinstance(error, MemoryError):
+        if isinstance(error, MemoryError) and not is_from_users_code(error):
             return self.verdict(result.SKIPPED, result.NOT_ENOUGH_RAM)
         reason = f"{type(error).__name__}: {error}".removesuffix(": ")
         return self.verdict(result.FAILED, reason, users_traceback(error))

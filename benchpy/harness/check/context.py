@@ -1,6 +1,6 @@
 """The memory of one plan: handed to the back end, then inspected for damage."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -148,6 +148,30 @@ class GuardedContext:
         for name in inputs.keys() & self._shared.keys():
             self._shared[name].layout.write(self._shared[name].data, inputs[name])
 
+    def input_values(self) -> Tensors:
+        """What the inputs held before the latest call."""
+        shared = {name: np.array(each.logical(), order="C") for name, each in self._shared.items()}
+        return self._values | shared
+
+    def current_inputs(self, names: Iterable[str]) -> Tensors:
+        """Copies of what some inputs hold now. A call in place has changed them."""
+        written = {each.name: each for each in self._inputs if each.is_written}
+        return {
+            name: np.array(
+                written[name].download().logical() if name in written else self._values[name],
+                order="C",
+            )
+            for name in names
+        }
+
+    def pure_outputs(self) -> list[Placed]:
+        """The placed outputs that a call must write in full, and may not read."""
+        return [
+            placed
+            for name, placed in self._placed_outputs()
+            if self._specs[name].role is Role.OUTPUT and not self._specs[name].overwrites
+        ]
+
     def drop_shared_values(self) -> None:
         """Let go of the copies that `refill` was given for tensors of other plans."""
         self._values |= {name: each.logical() for name, each in self._shared.items()}
@@ -161,12 +185,11 @@ class GuardedContext:
 
     def fill_outputs_with_junk(self) -> None:
         """A kernel that leaves an element unwritten, or reads it first, is then wrong there."""
-        for name, placed in self._placed_outputs():
-            if self._specs[name].role is Role.OUTPUT and not self._specs[name].overwrites:
-                dtype = numpy_type(placed.dtype)
-                with placed.buffer.editing() as data:
-                    junk = np.full(dtype.itemsize, JUNK, np.uint8).view(dtype)[0]
-                    placed.layout.view(data.view(dtype))[...] = junk
+        for placed in self.pure_outputs():
+            dtype = numpy_type(placed.dtype)
+            junk = np.full(dtype.itemsize, JUNK, np.uint8).view(dtype)[0]
+            with placed.buffer.editing() as data:
+                placed.layout.view(data.view(dtype))[...] = junk
 
     def _placed_outputs(self) -> Iterator[tuple[str, Placed]]:
         for name, spec in self._specs.items():

@@ -9,7 +9,7 @@ import json
 from dataclasses import dataclass, field, fields, is_dataclass
 from typing import Any, ClassVar, Generic, TypeVar, get_args
 
-from benchpy.results.result import Verdict
+from benchpy.results.result import Evidence, Verdict
 
 PROTOCOL = 1
 
@@ -27,6 +27,8 @@ class Greeting:
     isas: list[str] = field(default_factory=list)
     description: str = ""
     runs_nets: bool = False
+    # The threads that its kernels will use, if the back end cannot use as many as were asked for.
+    threads: int | None = None
     error: str | None = None
 
 
@@ -65,6 +67,11 @@ class PeakRates:
     gbps: list[float]
 
 
+@dataclass(frozen=True)
+class Staleness:
+    is_stale: bool
+
+
 # Requests.
 
 
@@ -93,6 +100,10 @@ class CaseRequest:
     cold_cache: str
     # Where to save the tensors if the case fails; empty for nowhere.
     dump: str
+    # After timing, the outputs of further calls are checked one by one for up to this long.
+    recheck_seconds: float = 0.0
+    # From an earlier run of the case. With it, a mode that only times checks its calls too.
+    evidence: Evidence = Evidence()
 
 
 @dataclass(frozen=True)
@@ -170,6 +181,13 @@ class FindGpu(Request[Gpu]):
 class MeasureMachine(Request[PeakRates]):
     method = "measure_machine"
     copy_bytes: list[int]
+
+
+@dataclass(frozen=True)
+class CheckSources(Request[Staleness]):
+    """Has a file changed since the worker loaded it? This is never sent to another benchpy."""
+
+    method = "check_sources"
 
 
 def encoded(message: object) -> bytes:

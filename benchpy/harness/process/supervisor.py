@@ -13,6 +13,7 @@ from benchpy.errors import InputError, quoted
 from benchpy.harness.process import messages
 from benchpy.harness.process.crash_record import CrashRecord
 from benchpy.harness.process.messages import PROTOCOL, Greeting, Request, T
+from benchpy.syntax.settings import MOST_THREADS
 
 # A user's file may compile its kernel when it is imported.
 _LONGEST_START = 300.0
@@ -39,8 +40,6 @@ class Worker:
 
     def __init__(self, backend: str, threads: int, isa: str = "") -> None:
         self.backend, self.threads, self.isa = backend, threads, isa
-        # True until the process has run a case. Before that, no kernel can have damaged it.
-        self.is_fresh = True
         self.is_paused = False
         self._process: subprocess.Popen[bytes] | None = None
         self._greeting: Greeting | None = None
@@ -59,13 +58,13 @@ class Worker:
                 stdout=subprocess.PIPE,
                 bufsize=0,
                 pass_fds=[descriptor],
-                env=_DEFAULT_ENVIRONMENT | environment | {"OMP_NUM_THREADS": str(self.threads)},
+                env=_DEFAULT_ENVIRONMENT | environment | _thread_limits(self.threads),
                 start_new_session=True,  # Ctrl-C is the parent's to handle.
             )
         except OSError as error:
             self._crash_record.close()
             raise InputError(f"--backend={self.backend}: {error.strerror}") from error
-        self.is_fresh, self.is_paused, self._greeting = True, False, None
+        self.is_paused, self._greeting = False, None
 
     def greeting(self) -> Greeting:
         """What the worker says once its back end is loaded. Raises InputError if it cannot be."""
@@ -99,7 +98,11 @@ class Worker:
         with suppress(BrokenPipeError):  # `_receive` then finds out how it died.
             self._process.stdin.write(messages.encoded(request))
         reply_type: type[T] = request.reply_type
-        return self._receive(reply_type, timeout)
+        return self._receive(reply_type, timeout, "; --timeout allows more")
+
+    @property
+    def is_running(self) -> bool:
+        return self._process is not None
 
     def pause(self) -> None:
         """Stop all its threads until the next request."""
@@ -128,7 +131,7 @@ class Worker:
         error.fault, error.data_set = fault, data_set
         return error
 
-    def _receive(self, kind: type[T], timeout: float) -> T:
+    def _receive(self, kind: type[T], timeout: float, hint: str = "") -> T:
         assert self._process and self._process.stdout
         pipe, line = self._process.stdout, b""
         deadline = monotonic() + timeout
@@ -145,7 +148,7 @@ class Worker:
             if self._process.poll() is not None:
                 raise self._lost()
             if monotonic() >= deadline:
-                raise self._lost(f"timed out after {timeout:.3g} s")
+                raise self._lost(f"timed out after {timeout:.3g} s{hint}")
         with suppress(ValueError, TypeError):
             return messages.read_reply(kind, line)
         raise self._lost(f"it answered {quoted(line.decode(errors='replace').strip())}")
@@ -162,6 +165,16 @@ def _interpreter(backend: str) -> tuple[str, str, dict[str, str]]:
     # These would make it import this benchpy, not its own.
     own = ("PYTHONPATH", "PYTHONHOME")
     return python, "native", {name: text for name, text in os.environ.items() if name not in own}
+
+
+def _thread_limits(threads: int) -> dict[str, str]:
+    """Each of these libraries has a variable of its own. A lower limit that the user set stays."""
+    limits = {"OMP_NUM_THREADS": str(threads)}
+    for library in ("OPENBLAS", "MKL", "BLIS", "NUMBA", "NUMEXPR", "RAYON"):
+        given = os.environ.get(name := f"{library}_NUM_THREADS", "")
+        limits[name] = given if given.isdecimal() and 0 < int(given) < threads else str(threads)
+    # OpenMP would otherwise be free to use fewer.
+    return limits | {"OMP_DYNAMIC": "false", "OMP_THREAD_LIMIT": str(MOST_THREADS)}
 
 
 def _cause_of_death(status: int) -> str:

@@ -5,6 +5,7 @@ from typing import NamedTuple, Self
 from benchpy.syntax.settings import Measurement
 
 _UNLIMITED = 2**62
+_SHORTEST_RECHECK = 0.25
 
 
 class Budget(NamedTuple):
@@ -16,6 +17,12 @@ class Budget(NamedTuple):
     # Whether a sample may be several calls in a row.
     batches: bool = True
     warms_up: bool = True
+
+    @staticmethod
+    def recheck_seconds(measurement: Measurement) -> float:
+        """For how long calls are checked one by one after timing: half as long as the timing."""
+        seconds = Budget.of(measurement).seconds / 2
+        return seconds if measurement.is_brief else max(seconds, _SHORTEST_RECHECK)
 
     @classmethod
     def of(cls, measurement: Measurement) -> Self:

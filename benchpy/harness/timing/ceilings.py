@@ -2,16 +2,16 @@
 
 from collections.abc import Callable
 from functools import partial
+from math import ceil
 
 import numpy as np
 
 from benchpy.backends.native.common.kernels import FLOAT_BYTES, kernels_for
-from benchpy.backends.protocol import Plan
+from benchpy.devices.clock import perf_counter
 from benchpy.devices.device import Placement
 from benchpy.devices.host import Host
-from benchpy.harness.timing.loop import TimingLoop
 
-_SECONDS = 0.3
+_SECONDS, _SHORTEST_BATCH = 0.3, 200e-6
 _TURNS = 200_000
 
 
@@ -29,6 +29,11 @@ def copy_gbps(isa: str, threads: int, nbytes: int) -> float:
 
 
 def _nanoseconds(call: Callable[[], object]) -> float:
-    loop = TimingLoop(Host(), [Plan("peak", call, dict)])
-    loop.warm_up(batches=True)
-    return min(loop.sample(_SECONDS, most=100_000)) * 1e6
+    """The least time of a call. Short calls are timed in batches."""
+    host = Host()
+    call()
+    calls = ceil(_SHORTEST_BATCH / host.time_calls(call, 1))
+    times, deadline = [host.time_calls(call, calls)], perf_counter() + _SECONDS
+    while perf_counter() < deadline:
+        times.append(host.time_calls(call, calls))
+    return min(times) / calls * 1e9

@@ -133,6 +133,9 @@ typedef struct {
 
 void column_sums_run(const ColumnSums *sums);
 
+/* False if the compiler had no OpenMP. Then every kernel runs on one thread. */
+int has_threads(void);
+
 /* ---- Peak arithmetic and memory throughput ---- */
 
 /* Returns the number of floating-point operations done. */

@@ -35,6 +35,14 @@ static void run_threaded(int threads, int64_t tasks, Task *run, const void *job,
 }
 #endif
 
+int has_threads(void) {
+#ifdef _OPENMP
+    return true;
+#else
+    return false;
+#endif
+}
+
 static void run_all(int threads, int64_t tasks, Task *run, const void *job, bool reversed) {
 #ifdef _OPENMP
     if (threads > 1 && tasks > 1) {
