@@ -13,13 +13,19 @@ ifneq ($(wildcard $(ONEDNN)),)
 export BENCHPY_LIBDNNL ?= $(CURDIR)/$(ONEDNN)
 endif
 
-.PHONY: run test lint format bench gate onednn arm clean
+.PHONY: run test test-all lint format bench gate onednn arm clean
 
 run: $(INSTALLED)
 	$(BIN)/benchpy $(ARGS)
 
+PYTEST := $(BIN)/pytest --numprocesses=auto --maxprocesses=8 --dist=worksteal --durations=12
+
 test: $(INSTALLED) $(DEV_INSTALLED)
-	$(BIN)/pytest --numprocesses=auto --maxprocesses=8 --dist=worksteal --durations=12
+	$(PYTEST)
+
+# Also every edge case on every instruction set, under the sanitizers, and on NEON as it ships.
+test-all: $(INSTALLED) $(DEV_INSTALLED)
+	$(PYTEST) --full
 
 bench: $(INSTALLED) $(DEV_INSTALLED)
 	$(BIN)/python -m benchmarks $(SETS)

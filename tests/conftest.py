@@ -1,5 +1,6 @@
 import os
 
+import outcomes
 from hypothesis import HealthCheck, settings
 
 # Tests run side by side, so idle threads must not spin.
@@ -13,3 +14,23 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--full", action="store_true", help="also run the tests marked `full`")
+    parser.addoption(
+        "--rewrite-outcomes",
+        action="store_true",
+        help="write which cases do not pass into tests/data/outcomes/",
+    )
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "full: runs only with --full, as in `make test-all`")
+    outcomes.rewriting = config.getoption("rewrite_outcomes")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("full"):
+        config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("full")])
+        items[:] = [item for item in items if not item.get_closest_marker("full")]

@@ -11,7 +11,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 import pytest
+from outcomes import assert_outcomes
 
+from benchpy.drivers import DRIVERS
 from benchpy.harness.fuzzing import Fuzzer
 from benchpy.kernels import isa as instruction_sets
 from benchpy.syntax.job import Job
@@ -36,6 +38,8 @@ EDGE_OPTIONS = {
     "concat": "--sdt=f32,u8 --stag=abx,axb,aBx8b --dtag=undef,aBx16b",
     "sum": "--sdt=f32:f32,f16:s8:s32 --stag=abx,aBx8b --dtag=undef,axb --scales=0.3",
 }
+EDGES = " ".join(f"--{driver} {EDGE_OPTIONS[driver]} edge" for driver in DRIVERS)
+SMOKE = " ".join(f"--{driver} smoke" for driver in DRIVERS)
 # Integer products, and the epilogue in each kernel that has one of its own.
 TYPED_EDGES = """
     --conv --dir=FWD_B --dt=u8:s8:u8,s8:s8:f32,s16:s16:s32 --attr-scales=wei:per_oc edge
@@ -51,11 +55,13 @@ needs_onednn = pytest.mark.skipif(
 needs_suites = pytest.mark.skipif(
     not SUITES.is_dir(), reason="oneDNN's own batch files are not at hand"
 )
-MEANINGLESS = (
-    "Invalid case",
-    "Case not supported: --alg=wino needs windows that overlap",
-    "Case not supported: a zero point that takes values beyond 16 bits",
-)
+needs_avx2 = pytest.mark.skipif("avx2" not in ISAS, reason="it is about oneDNN's kernels for AVX2")
+# Values of ONEDNN_MAX_CPU_ISA. Under the first, oneDNN does the same on every x86 machine.
+# --isa=avx2 would not do, since it allows VNNI where the CPU has it.
+CAPS = [
+    pytest.param("AVX2", marks=needs_avx2),
+    pytest.param("ALL", marks=[pytest.mark.full] * ("avx2" in ISAS)),
+]
 
 
 class Run(NamedTuple):
@@ -68,9 +74,22 @@ class Run(NamedTuple):
         return [row[name] for row in self.rows]
 
 
-def share_of(isa):
-    """The sources are the same, so each lesser instruction set takes a fifth of a long run."""
-    return f"--shard={ISAS.index(isa)}/5" if ISAS.index(isa) else ""
+def fifths(*first, quick):
+    """Parameters that cut a long run into five shards, each after the values `first`.
+
+    Those whose numbers are not in `quick` run only with --full. Five, because few lists of options
+    have that length, so each shard meets every value.
+    """
+    return [
+        pytest.param(*first, f"{number}/5", marks=() if number in quick else pytest.mark.full)
+        for number in range(1, 6)
+    ]
+
+
+# The sources are the same, so without --full each lesser instruction set takes one shard.
+ISA_SHARDS = fifths(ISAS[0], quick=range(1, 6)) + [
+    each for number, isa in enumerate(ISAS[1:], 1) for each in fifths(isa, quick=[number])
+]
 
 
 def split(words):
@@ -108,13 +127,16 @@ def smoke_files():
     )
 
 
-def assert_all_pass(run, may_skip=MEANINGLESS, may_be_mistrusted=False):
-    allowed = [("PASSED", ""), *(("SKIPPED", reason) for reason in may_skip)]
-    allowed += [("MISTRUSTED", "")] * may_be_mistrusted
-    bad = [row for row in run.rows if (row["status"], row["reason"]) not in allowed]
-    assert not [f"{row['status']} ({row['reason']}) {row['repro']}" for row in bad]
-    assert run.column("status").count("PASSED") > 0.6 * len(run.rows)
-    assert run.status == 0, run.err
+def share_of(isa):
+    return f"--shard={ISAS.index(isa)}/5" if ISAS.index(isa) else ""
+
+
+def assert_all_pass(run, may_skip=(), may_be_mistrusted=False):
+    """No case fails, skips or is mistrusted. outcomes.py is for runs in which some do."""
+    if may_be_mistrusted:  # Only test_types.py still asks for this.
+        assert run.status == 0 and run.column("status").count("PASSED") > 0.6 * len(run.rows)
+    else:
+        assert_outcomes(run, {})
 
 
 def problems(words):

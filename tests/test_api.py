@@ -80,7 +80,7 @@ def test_the_example_suite_passes(tmp_path):
 
 def test_the_c_example_passes_every_fill():
     words = "--fill=all --eltwise --alpha=0,0.1 --tag=abx,aBx16b --inplace=0,1 2x19x5"
-    assert_all_pass(command(f"--backend=examples/c_kernel.py {words}", cwd=ROOT), may_skip=())
+    assert_all_pass(command(f"--backend=examples/c_kernel.py {words}", cwd=ROOT))
 
 
 def test_an_exception_shows_only_the_users_frames(tmp_path):

@@ -1,7 +1,8 @@
 """benchpy reads and prints what benchdnn does. data/expected.tsv is output of benchdnn v3.13.1."""
 
 import pytest
-from support import ROOT, SUITES, assert_all_pass, benchpy, needs_suites, read_table, smoke_files
+from outcomes import assert_recorded
+from support import ROOT, SUITES, benchpy, needs_suites, read_table, smoke_files
 
 from benchpy.drivers import DRIVERS
 from benchpy.syntax.job import Job
@@ -26,7 +27,7 @@ def test_repro_text_and_operation_counts_match(driver):
 @needs_suites
 def test_onednns_smoke_files_pass():
     run = benchpy(f"--mode=C {smoke_files()}")
-    assert_all_pass(run, may_skip=["Invalid case"], may_be_mistrusted=True)
+    assert_recorded(run, "suites", by_number=True)
 
 
 @needs_suites

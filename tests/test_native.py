@@ -3,29 +3,54 @@
 import numpy as np
 import pytest
 from in_process import dense_inputs, native_outputs
-from support import EDGE_OPTIONS, ISAS, assert_all_pass, batch_text, benchpy, problems, share_of
+from outcomes import MISTRUSTED, assert_outcomes, assert_recorded
+from support import (
+    EDGES,
+    ISA_SHARDS,
+    ISAS,
+    SMOKE,
+    TYPED_EDGES,
+    assert_all_pass,
+    batch_text,
+    benchpy,
+    listed,
+    problems,
+)
 
 from benchpy.drivers import DRIVERS
 from benchpy.syntax.batch import bundled_names
 from benchpy.tensors.dtypes import numpy_type
 
 
-@pytest.mark.parametrize("isa", ISAS)
-def test_edge_and_smoke_files_pass(isa):
-    files = "edge --reset smoke" if isa == ISAS[0] else "edge"
-    words = " ".join(f"--{driver} {EDGE_OPTIONS[driver]} {files}" for driver in DRIVERS)
-    run = benchpy(f"--mode=C --isa={isa} {share_of(isa)} --threads=3 {words}")
-    assert_all_pass(run, may_be_mistrusted=True)
+@pytest.mark.parametrize(("isa", "shard"), ISA_SHARDS)
+def test_edge_files_pass(isa, shard):
+    run = benchpy(f"--mode=C --isa={isa} --shard={shard} --threads=3 {EDGES}")
+    assert_recorded(run, "edges", shard_of=listed(EDGES))
+
+
+@pytest.mark.parametrize(("isa", "shard"), ISA_SHARDS)
+def test_integers_and_epilogues_pass_on_the_edges(isa, shard):
+    words = f"--mode=C --fill=default,extreme --isa={isa} --shard={shard} --threads=3"
+    assert_recorded(benchpy(f"{words} {TYPED_EDGES}"), "typed_edges", shard_of=listed(TYPED_EDGES))
+
+
+@pytest.mark.parametrize(
+    "isa", [ISAS[0], *(pytest.param(isa, marks=pytest.mark.full) for isa in ISAS[1:])]
+)
+def test_smoke_files_pass(isa):
+    assert_recorded(benchpy(f"--mode=C --isa={isa} --threads=3 {SMOKE}"), "smoke")
 
 
 @pytest.mark.parametrize("driver", DRIVERS)
-def test_every_other_bundled_file_parses_and_a_fifth_passes(driver):
+def test_every_other_bundled_file_passes(driver, pytestconfig):
+    """Without --full, all are read and a fifth of the cases run."""
     names = set(bundled_names(driver)) - {"edge", "smoke", "algorithms", "field_faults"}
-    assert_all_pass(benchpy(f"--mode=C --shard=1/5 --{driver} " + " --reset ".join(sorted(names))))
+    shard = "" if pytestconfig.getoption("full") else "--shard=1/5"
+    assert_all_pass(benchpy(f"--mode=C {shard} --{driver} " + " --reset ".join(sorted(names))))
 
 
 def test_results_repeat_bit_for_bit():
-    assert_all_pass(benchpy("--mode=B --threads=7" + "".join(f" --{d} smoke" for d in DRIVERS)))
+    assert_recorded(benchpy(f"--mode=B --threads=7 {SMOKE}"), "smoke")
 
 
 @pytest.mark.parametrize("isa", ISAS)
@@ -33,13 +58,13 @@ def test_generated_problems_pass_every_fill(isa):
     number = ISAS.index(isa)
     words = f"--mode=C --fill=all --isa={isa} --threads={(7, 1, 2)[number]} -"
     batch = "\n".join(batch_text(f"--{d}", 8 if d == "rnn" else 20, number) for d in DRIVERS)
-    assert_all_pass(benchpy(words, input=batch), may_be_mistrusted=True)
+    assert_recorded(benchpy(words, input=batch), f"generated_{number}")
 
 
 def test_faults_seen_in_other_libraries_are_not_ours():
     drivers = [driver for driver in DRIVERS if "field_faults" in bundled_names(driver)]
     words = " ".join(f"--{driver} field_faults" for driver in drivers)
-    assert_all_pass(benchpy(f"--mode=C --fill=all {words}"), may_skip=())
+    assert_all_pass(benchpy(f"--mode=C --fill=all {words}"))
 
 
 @pytest.mark.parametrize("isa", ISAS)
@@ -49,17 +74,18 @@ def test_lrn_edges_pass_every_fill(isa):
 
 
 def test_an_empty_batch_passes():
-    conv = "--alg=direct,auto --dir=FWD_B,BWD_D,BWD_WB mb0ic3ih5oc4kh3"
-    conv += " mb0ic3iw5oc4kw1 g2mb0ic2iw5oc2kw3"
+    shapes = "mb0ic3ih5oc4kh3 mb0ic3iw5oc4kw1 g2mb0ic2iw5oc2kw3"
+    conv = f"--alg=direct,auto --dir=FWD_B,BWD_D,BWD_WB {shapes}"
     pool = "--dir=FWD_D,BWD_D mb0ic3ih5kh3"
     others = "--lrn mb0ic3ih4 --bnorm --dir=FWD_I mb0ic3 --eltwise 0x3 3x0 --reorder --dtag=ba 0x3"
     others += " --ip --dir=FWD_B,BWD_D,BWD_WB --dt=f32,u8:s8:u8 mb0ic3oc5 --softmax 0x3 3x0"
     others += " --deconv --dir=FWD_B,BWD_D,BWD_WB mb0ic3ih5oc4kh3 --shuffle 0x3 3x0 --sum 0x3"
     others += " --concat 0x3:0x2 2x0:2x0 --conv --attr-post-ops=sum+tanh mb0ic3ih5oc4kh3"
-    assert_all_pass(
-        benchpy(f"--conv {conv} --pool --tag=abx,axb {pool} {others} --rnn mb0sic4"),
-        may_be_mistrusted=True,
-    )
+    run = benchpy(f"--conv {conv} --pool --tag=abx,axb {pool} {others} --rnn mb0sic4")
+    # The weights' gradient is a sum of no terms, so zeros are right.
+    zeros = f"--conv --dir=BWD_WB --alg=direct,auto {shapes} --deconv --dir=BWD_WB mb0ic3ih5oc4kh3"
+    zeros += " --ip --dir=BWD_WB --dt=f32,u8:s8:u8 mb0ic3oc5"
+    assert_outcomes(run, {MISTRUSTED: listed(zeros)})
 
 
 @pytest.mark.parametrize("tag", ["abx", "axb", "aBx8b"])

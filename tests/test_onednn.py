@@ -4,11 +4,14 @@ import os
 import re
 
 import pytest
+from outcomes import PASSED, WRONG, assert_recorded, outcome_of
 from support import (
+    CAPS,
     EDGE_OPTIONS,
     ISAS,
     assert_all_pass,
     benchpy,
+    needs_avx2,
     needs_onednn,
     needs_suites,
     smoke_files,
@@ -32,56 +35,73 @@ OPTIONS = {
     "concat": "--stag=abx,axb --dtag=undef,abx",
     "sum": EDGE_OPTIONS["sum"].replace("f16", "f32"),
 }
-# The library's own faults; docs/findings.md describes each.
-FAULTS = (
-    r"lrn --dir=BWD_D .*ih1ls1",
-    r"(pool|lrn) --dir=BWD_D --dt=b?f16",
-    r"softmax .*--alg=LOGSOFTMAX",
-    r"reorder --sdt=s32 --ddt=s32 .*--attr-zero-points",
-    r"eltwise (--(dt|tag)=\S+ )*--alg=(log|soft_relu) ",
-    r"eltwise --dir=BWD_D --alg=swish --alpha=-1.7",
-    r"rnn --prop=BWD_DW .*AUGRU",
-    r"reorder --sdt=bf16 --ddt=[su]8",
-    r"reorder .*--attr-zero-points=src:per_dim",
-    r"reorder .*--attr-scales=\S*dst.*sum",
-)
+NOT_SUPPORTED = "SKIPPED (Case not supported)"
+# The files in data/outcomes/onednn/ hold under the cap AVX2. These are the faults that only its
+# kernels for AVX-512 have. docs/findings.md describes both kinds.
+AVX512_FAULTS = {
+    r"lrn --dir=BWD_D ic9ih1ls1$": "FAILED (crashed: SIGSEGV)",
+    r"lrn --dir=BWD_D --dt=b?f16 --tag=axb ": WRONG,
+    r"pool --dir=BWD_D --dt=b?f16:b?f16 --tag=axb --alg=avg_n?p ": WRONG,
+    r"eltwise --dt=b?f16 --tag=axb --alg=(log|soft_relu) ": WRONG,
+    r"reorder --sdt=bf16 --ddt=[su]8 --stag=abx --dtag=axb \S+$": WRONG,
+}
+
+
+def onednn(words, cap, **options):
+    env = os.environ | {"ONEDNN_MAX_CPU_ISA": cap}
+    return benchpy(
+        f"--backend=onednn --mode=C --threads=2 --timeout=20 {words}", env=env, **options
+    )
+
+
+def depends_on_the_cpu(row, under_avx2):
+    """The only ways in which an outcome without a cap may differ from the recorded one."""
+    outcome = outcome_of(row)
+    if "f16" in row["dt"] and {outcome, under_avx2} == {PASSED, NOT_SUPPORTED}:
+        return True  # Which 16-bit floats it has kernels for.
+    if "avx512" in ISAS:
+        return any(re.match(p, row["problem"]) and outcome == o for p, o in AVX512_FAULTS.items())
+    # Without AVX2 it has other kernels, which need not share the faults.
+    return "avx2" not in ISAS and (outcome, under_avx2) == (PASSED, WRONG)
+
+
+def assert_as_recorded(run, name, cap, by_number=False):
+    excuse = depends_on_the_cpu if cap == "ALL" else None
+    assert_recorded(run, f"onednn/{name}", by_number=by_number, may_fail=True, excuse=excuse)
 
 
 @needs_onednn
+@pytest.mark.parametrize("cap", CAPS)
 @pytest.mark.parametrize("driver", DRIVERS)
-def test_onednn_agrees_with_the_references(driver):
-    run = benchpy(f"--backend=onednn --mode=C --timeout=20 --{driver} {OPTIONS[driver]} edge smoke")
-    rows = [row for row in run.rows if row["status"] != "SKIPPED"]
-    failed = [row["problem"] for row in rows if row["status"] == "FAILED"]
-    assert [each for each in failed if not re.match("|".join(FAULTS), each)] == []
-    assert run.column("status").count("PASSED") > 0.65 * len(run.rows)
+def test_onednn_agrees_with_the_references(driver, cap):
+    assert_as_recorded(onednn(f"--{driver} {OPTIONS[driver]} edge smoke", cap), driver, cap)
 
 
 @needs_onednn
 @needs_suites
-def test_its_smoke_files_pass_but_for_its_tuned_kernels_own_faults():
-    run = benchpy(f"--backend=onednn --mode=C --timeout=20 {smoke_files()}")
+@pytest.mark.parametrize("cap", CAPS)
+def test_its_smoke_files_pass_but_for_its_tuned_kernels_own_faults(cap):
+    run = onednn(smoke_files(), cap)
+    assert_as_recorded(run, "suites", cap, by_number=True)
     failed = [row["problem"] for row in run.rows if row["status"] == "FAILED"]
-    assert [each for each in failed if not re.match("|".join(FAULTS), each)] == []
-    assert run.column("status").count("PASSED") > 10 * len(failed)
     plain = [
         f"--{each}".replace(" ", " --impl=ref ", 1) for each in failed if "reorder" not in each
     ]
-    again = benchpy("--backend=onednn --mode=C --pool ic1iw4kw2 -", input="\n".join(plain))
-    assert set(again.column("status")) == {"PASSED"}
+    assert_all_pass(onednn("--pool ic1iw4kw2 -", cap, input="\n".join(plain)))
 
 
 @needs_onednn
-def test_it_reads_int8_networks_and_each_post_op_as_the_references_do():
+@needs_avx2
+@pytest.mark.parametrize("cap", CAPS)
+def test_it_reads_int8_networks_and_each_post_op_as_the_references_do(cap):
     chains = ",".join(f"{name}:s8:per_oc+sum:0.5+prelu:per_oc" for name in BINARY_ALGORITHMS)
     conv = f"--conv --dt=f32,u8:s8:s8 --attr-post-ops={chains} g2ic8ih5oc10kh3ph1"
     rnn = "--rnn --cfg=u8u8u8u8,f32u8f32f32 --alg=VANILLA_LSTM,VANILLA_GRU --scaling=per_oc"
-    run = benchpy(f"--backend=onednn --mode=C {conv} {rnn} --direction=concat,sum l2t3mb4sic16")
-    assert_all_pass(run, may_skip=["Case not supported"])
+    assert_all_pass(onednn(f"{conv} {rnn} --direction=concat,sum l2t3mb4sic16", cap))
 
 
 @needs_onednn
-@pytest.mark.skipif("avx2" not in ISAS, reason="the defects are those of its x86 kernels")
+@needs_avx2
 def test_onednns_defects_are_reported_and_the_run_goes_on():
     defects = (
         "--conv --dir=BWD_W --stag=axb --dtag=axb mb32ic4oc8_ih32oh16kh1sh2ph0",
@@ -91,16 +111,26 @@ def test_onednns_defects_are_reported_and_the_run_goes_on():
     )
     words = f"--backend=native,onednn --isa=avx2 --mode=C --timeout=10 {' '.join(defects)}"
     run = benchpy(f"{words} --rnn --alg=LBR_AUGRU t3sic8")
-    assert run.column("status") == ["PASSED", "FAILED"] * len(defects) + ["PASSED"] * 2
+    padding = "FAILED (the padding of diff_weights is not zero)"
+    theirs = [padding, WRONG, WRONG, WRONG, PASSED]
+    assert list(map(outcome_of, run.rows)) == [each for one in theirs for each in (PASSED, one)]
 
 
 @needs_onednn
+@needs_avx2
 @pytest.mark.parametrize("algorithm", ["log", "soft_relu --alpha=1"])
 def test_onednns_coarse_functions_still_confirm_the_reference(algorithm):
     """They miss benchpy's bounds, but by no more than their own precision."""
-    run = benchpy(f"--backend=onednn --mode=C --eltwise --alg={algorithm} 1x3x131x127")
-    differences = [float(each) for each in re.findall(r" diff: *(\S+)", run.out)]
-    assert run.column("status") == ["PASSED"] or 0 < max(differences) < 5e-6
+    run = onednn(f"--eltwise --alg={algorithm} 1x3x131x127", "AVX2")
+    assert list(map(outcome_of, run.rows)) == [WRONG]
+    assert 0 < max(float(each) for each in re.findall(r" diff: *(\S+)", run.out)) < 5e-6
+
+
+@needs_onednn
+@needs_avx2
+def test_that_log_takes_one_log_softmax_just_past_its_bound():
+    (row,) = onednn("--softmax --alg=LOGSOFTMAX --axis=2 7x25x2x6", "AVX2").rows
+    assert outcome_of(row) == WRONG and float(row["error_ratio"]) < 1.5
 
 
 @needs_onednn

@@ -9,66 +9,92 @@ import sys
 import sysconfig
 
 import pytest
-from foreign import BUILD, build_package
-from support import EDGE_OPTIONS, ROOT, TYPED_EDGES, assert_all_pass, benchpy
+from foreign import build_package, made_once
+from outcomes import assert_recorded
+from support import EDGES, ROOT, SMOKE, TYPED_EDGES, assert_all_pass, benchpy, fifths, listed
 
 ARM, ARM_COMPILER = ROOT / ".arm", "aarch64-linux-gnu-gcc"
-EDGES = " ".join(f"--{name} {options} edge" for name, options in EDGE_OPTIONS.items())
-# Emulated, the edge files would take minutes.
-SMOKE = " ".join(f"--{name} smoke" for name in EDGE_OPTIONS) + " --conv --alg=wino"
-SMOKE += " --wtag=any,abx,xba --dir=FWD_B,BWD_D,BWD_WB ic19ih14oc35kh3ph1"
-SMOKE += " ic3ih23oc9kh7sh2 ic33iw20oc33kw3sw2 ic5ih9oc7kh5"
-# Five of each, so that one of each is in any shard.
+# Wide enough for whole tiles of Winograd's algorithm, in each layout of the weights.
+WINOGRAD = "--conv --alg=wino --wtag=any,abx,xba --dir=FWD_B,BWD_D,BWD_WB ic19ih14oc35kh3ph1"
+WINOGRAD += " ic3ih23oc9kh7sh2 ic33iw20oc33kw3sw2 ic5ih9oc7kh5"
 INTEGERS = (
     "--conv --dt=u8:s8:u8,s8:s8:s32,s16:s16:s32 --mb=1,2,3,4,5 ic9iw9oc19kw3 g21ic21iw9oc21kw3"
 )
+LONG_RUNS = {"edges": EDGES, "typed_edges": TYPED_EDGES, "smoke": SMOKE}
 CHECK = "--mode=C --threads=3 --timeout=200"
 
 
-def with_workers(folder, command):
-    """The option for a `native` whose workers start through `command`."""
+def write_python(folder, command):
+    """A script that stands for a Python, and starts it through `command`."""
     script = folder / "python"
     script.write_text(f'#!/bin/sh\nexec {shlex.join(map(str, command))} "$@"\n')
     script.chmod(0o755)
-    return f"--backend=native@{script}"
 
 
-def test_sixteen_lanes_pass_without_avx512_under_the_sanitizers(tmp_path):
-    sanitizers = [
-        "-DQUICK_BUILD",
-        "-O1",
-        "-g0",
-        "-fsanitize=address,undefined",
-        "-fno-sanitize-recover=all",
-    ]
-    options = [*BUILD["Build"]("", 16, 32).options, *sanitizers]
-    build_package(tmp_path, "generic", "gcc", options, sysconfig.get_path("include"))
-    runtime = subprocess.check_output(["gcc", "-print-file-name=libasan.so"], text=True).strip()
-    settings = [f"LD_PRELOAD={runtime}", "ASAN_OPTIONS=detect_leaks=0", f"PYTHONPATH={tmp_path}"]
-    backend = with_workers(tmp_path, ["env", *settings, sys.executable])
+@pytest.fixture(scope="session")
+def sanitized_python(tmp_path_factory):
+    """One whose `generic` kernels have the lanes and registers of AVX-512."""
+
+    def build(folder):
+        options = ["-ULANES", "-DLANES=16", "-UREGISTERS", "-DREGISTERS=32", "-DQUICK_BUILD"]
+        options += ["-O1", "-g0", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
+        build_package(folder, "generic", "gcc", sysconfig.get_path("include"), options)
+        runtime = subprocess.check_output(["gcc", "-print-file-name=libasan.so"], text=True).strip()
+        settings = [f"LD_PRELOAD={runtime}", "ASAN_OPTIONS=detect_leaks=0", f"PYTHONPATH={folder}"]
+        write_python(folder, ["env", *settings, sys.executable])
+
+    python = made_once(tmp_path_factory, "sanitized", build) / "python"
     lanes = "from benchpy.kernels import isa; print(isa.load('generic').lib.vector_lanes)"
-    assert subprocess.check_output([tmp_path / "python", "-P", "-c", lanes]) == b"16\n"
-    run = benchpy(f"{backend} {CHECK} --isa=generic --shard=5/5 {EDGES} {TYPED_EDGES}")
-    assert run.err == ""
-    assert_all_pass(run, may_be_mistrusted=True)
+    assert subprocess.check_output([python, "-P", "-c", lanes]) == b"16\n"
+    return python
 
 
-@pytest.mark.skipif(platform.machine() == "aarch64", reason="NEON is this CPU's own")
-@pytest.mark.skipif(
-    not (ARM.exists() and shutil.which(ARM_COMPILER) and shutil.which("qemu-aarch64")),
-    reason="needs `make arm`, gcc-aarch64-linux-gnu and qemu-user",
-)
-def test_neon_passes_under_qemu(tmp_path):
-    options = [*BUILD["BUILDS"]["neon"].options, "-DQUICK_BUILD"]
-    build_package(tmp_path, "neon", ARM_COMPILER, options, ARM / "include/python3.11")
-    path = os.pathsep.join(map(str, (tmp_path, ARM / "packages")))
-    emulator = ["qemu-aarch64", "-cpu", "neoverse-n1", "-L", "/usr/aarch64-linux-gnu"]
-    python = ["env", f"PYTHONPATH={path}", *emulator, ARM / "bin/python3.11"]
+@pytest.fixture(scope="session")
+def arm_python(tmp_path_factory, pytestconfig):
+    """With --full its kernels are built as they ship. The quick build compiles much faster."""
+    if platform.machine() == "aarch64":
+        pytest.skip("NEON is this CPU's own")
+    if not (ARM.exists() and shutil.which(ARM_COMPILER) and shutil.which("qemu-aarch64")):
+        pytest.skip("needs `make arm`, gcc-aarch64-linux-gnu and qemu-user")
+
+    def build(folder):
+        options = ["-DNDEBUG", "-fwrapv"]  # Python adds these to every extension's.
+        options += [] if pytestconfig.getoption("full") else ["-DQUICK_BUILD"]
+        build_package(folder, "neon", ARM_COMPILER, ARM / "include/python3.11", options)
+        path = os.pathsep.join(map(str, (folder, ARM / "packages")))
+        emulator = ["qemu-aarch64", "-cpu", "neoverse-n1", "-L", "/usr/aarch64-linux-gnu"]
+        write_python(folder, ["env", f"PYTHONPATH={path}", *emulator, ARM / "bin/python3.11"])
+
+    return made_once(tmp_path_factory, "arm", build) / "python"
+
+
+def check_shard(python, isa, name, shard):
     run = benchpy(
-        f"{with_workers(tmp_path, python)} {CHECK} --isa=neon --shard=1/5 {SMOKE} {INTEGERS}"
+        f"--backend=native@{python} {CHECK} --isa={isa} --shard={shard} {LONG_RUNS[name]}"
     )
+    assert run.err == ""
+    assert_recorded(run, name, shard_of=listed(LONG_RUNS[name]))
+    assert {impl.partition(":")[0] for impl in run.column("impl") if impl} == {isa}
+
+
+@pytest.mark.parametrize(
+    ("name", "shard"), [*fifths("edges", quick=[5]), *fifths("typed_edges", quick=[5])]
+)
+def test_sixteen_lanes_pass_without_avx512_under_the_sanitizers(sanitized_python, name, shard):
+    check_shard(sanitized_python, "generic", name, shard)
+
+
+@pytest.mark.parametrize(
+    ("name", "shard"),
+    [("smoke", "1/5"), *fifths("edges", quick=[]), *fifths("typed_edges", quick=[])],
+)
+def test_neon_passes_under_qemu(arm_python, name, shard):
+    check_shard(arm_python, "neon", name, shard)
+
+
+def test_neons_winograd_and_integer_kernels_pass_under_qemu(arm_python):
+    run = benchpy(f"--backend=native@{arm_python} {CHECK} --isa=neon {WINOGRAD} {INTEGERS}")
+    assert_all_pass(run)
     assert {"neon:direct_sdot", "neon:depthwise_sdot", "neon:direct_words"} <= {
         impl.partition("+")[0] for impl in run.column("impl")
     }
-    assert_all_pass(run, may_be_mistrusted=True)
-    assert {impl.partition(":")[0] for impl in run.column("impl") if impl} == {"neon"}

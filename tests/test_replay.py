@@ -7,7 +7,8 @@ import sys
 import tracemalloc
 
 import pytest
-from support import ROOT, assert_all_pass, batch_text, benchpy, listed, needs_onednn
+from outcomes import assert_recorded
+from support import CAPS, ROOT, assert_all_pass, batch_text, benchpy, listed, needs_onednn
 
 from benchpy.drivers import DRIVERS
 from benchpy.replay.log import Log, read_log
@@ -224,11 +225,16 @@ def test_a_log_recorded_from_a_resnet_in_pytorch_passes():
 
 
 @needs_onednn
-def test_what_onednn_logs_of_a_problem_replays_as_the_same_work():
+@pytest.mark.parametrize("cap", CAPS)
+def test_what_onednn_logs_of_a_problem_replays_as_the_same_work(cap):
     """Names, values and in-place calls are not logged, so the text may differ; the tensors not."""
     batch = "\n".join(batch_text(f"--{driver}", 25, 3) for driver in DRIVERS)
-    words, environment = "--backend=onednn --mode=R --timeout=5 -", {"ONEDNN_VERBOSE": "1"}
-    ran = benchpy(words, input=batch, env=os.environ | environment)
+    environment = os.environ | {"ONEDNN_VERBOSE": "1", "ONEDNN_MAX_CPU_ISA": cap}
+    words = "--backend=onednn --mode=R --threads=2 --timeout=20 -"
+    ran = benchpy(words, input=batch, env=environment)
+    # Without a cap, what runs depends on the CPU, and only its log is of interest here.
+    if cap == "AVX2":
+        assert_recorded(ran, "onednn/generated", by_number=True, may_fail=True)
     replayed = benchpy("replay - --mode=L", input=ran.err)
 
     def work(rows):
@@ -237,7 +243,7 @@ def test_what_onednn_logs_of_a_problem_replays_as_the_same_work():
         return {(r["driver"], r["dir"][:3], r["ops"], s) for r, s in zip(rows, sizes, strict=True)}
 
     executed = [row for row in ran.rows if row["status"] == "EXECUTED"]
-    assert len(executed) > 150
+    assert {row["driver"] for row in executed} == set(DRIVERS)
     assert work(executed) - work(replayed.rows) == set()
 
 

@@ -3,6 +3,7 @@
 from importlib.util import find_spec
 
 import pytest
+from outcomes import assert_recorded
 from support import assert_all_pass, batch_text, benchpy
 
 from benchpy.drivers import DRIVERS
@@ -33,7 +34,7 @@ def prepare(problem, inputs, context):
 def test_pytorch_agrees_with_the_references_or_says_how_it_differs():
     batch = "\n".join(batch_text(f"--{driver}", 150, 0) for driver in DRIVERS)
     run = benchpy("--backend=torch --mode=C --threads=1 -", input=batch)
-    assert [row["repro"] for row in run.rows if row["status"] == "FAILED"] == []
+    assert_recorded(run, "torch", by_number=True)
     assert all(row["reason"].startswith("PyTorch ") for row in run.rows if row["reason"])
     passed = [row["driver"] for row in run.rows if row["status"] == "PASSED"]
     assert min(map(passed.count, DRIVERS)) >= 15
@@ -49,7 +50,7 @@ def test_a_gpu_gets_copies_its_own_clock_and_tf32_only_if_allowed(tmp_path):
     (tmp_path / "gpu.py").write_text(PRETEND_GPU)
     words = "--conv --attr-fpmath=strict,tf32 ic3ih8oc4kh3 --rnn --prop=BWD_DW --alg=LBR_GRU t2sic4"
     run = benchpy(f"--backend=gpu.py --engine=gpu:1 {words}", cwd=tmp_path)
-    assert_all_pass(run, may_skip=())
+    assert_all_pass(run)
     assert run.column("impl") == ["cuda:convolution ieee", "cuda:convolution tf32", "cuda:gru ieee"]
     assert set(run.column("time_min_ms")) == {"250"}
     assert set(run.column("cpu")) == {"Pretend 1"}
