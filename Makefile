@@ -23,7 +23,7 @@ PYTEST := $(BIN)/pytest --numprocesses=auto --maxprocesses=8 --dist=worksteal --
 test: $(INSTALLED) $(DEV_INSTALLED)
 	$(PYTEST)
 
-# Also every edge case on every instruction set, under the sanitizers, and on NEON as it ships.
+# Adds every edge case on every instruction set, the sanitizers, NEON and a fresh install.
 test-all: $(INSTALLED) $(DEV_INSTALLED)
 	$(PYTEST) --full
 

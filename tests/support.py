@@ -74,7 +74,7 @@ class Run(NamedTuple):
         return [row[name] for row in self.rows]
 
 
-def fifths(*first, quick):
+def fifths(*first, quick=()):
     """Parameters that cut a long run into five shards, each after the values `first`.
 
     Those whose numbers are not in `quick` run only with --full. Five, because few lists of options
@@ -127,16 +127,9 @@ def smoke_files():
     )
 
 
-def share_of(isa):
-    return f"--shard={ISAS.index(isa)}/5" if ISAS.index(isa) else ""
-
-
-def assert_all_pass(run, may_skip=(), may_be_mistrusted=False):
+def assert_all_pass(run):
     """No case fails, skips or is mistrusted. outcomes.py is for runs in which some do."""
-    if may_be_mistrusted:  # Only test_types.py still asks for this.
-        assert run.status == 0 and run.column("status").count("PASSED") > 0.6 * len(run.rows)
-    else:
-        assert_outcomes(run, {})
+    assert_outcomes(run, {})
 
 
 def problems(words):

@@ -25,6 +25,7 @@ def test_repro_text_and_operation_counts_match(driver):
 
 
 @needs_suites
+@pytest.mark.full
 def test_onednns_smoke_files_pass():
     run = benchpy(f"--mode=C {smoke_files()}")
     assert_recorded(run, "suites", by_number=True)

@@ -25,6 +25,7 @@ def assert_installs_and_runs(requirement, folder):
     run(folder / "venv/bin/python", "-c", "from benchpy.reference import conv", cwd=folder)
 
 
+@pytest.mark.full
 def test_from_a_wheel_built_from_the_sdist_and_from_a_git_url(tmp_path):
     """In one environment, so that the dependencies are installed once."""
     run(sys.executable, "-m", "venv", tmp_path / "venv")

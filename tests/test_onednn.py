@@ -79,6 +79,7 @@ def test_onednn_agrees_with_the_references(driver, cap):
 
 @needs_onednn
 @needs_suites
+@pytest.mark.full
 @pytest.mark.parametrize("cap", CAPS)
 def test_its_smoke_files_pass_but_for_its_tuned_kernels_own_faults(cap):
     run = onednn(smoke_files(), cap)

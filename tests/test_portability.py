@@ -13,6 +13,8 @@ from foreign import build_package, made_once
 from outcomes import assert_recorded
 from support import EDGES, ROOT, SMOKE, TYPED_EDGES, assert_all_pass, benchpy, fifths, listed
 
+pytestmark = pytest.mark.full  # Each build takes most of a minute.
+
 ARM, ARM_COMPILER = ROOT / ".arm", "aarch64-linux-gnu-gcc"
 # Wide enough for whole tiles of Winograd's algorithm, in each layout of the weights.
 WINOGRAD = "--conv --alg=wino --wtag=any,abx,xba --dir=FWD_B,BWD_D,BWD_WB ic19ih14oc35kh3ph1"
@@ -20,7 +22,8 @@ WINOGRAD += " ic3ih23oc9kh7sh2 ic33iw20oc33kw3sw2 ic5ih9oc7kh5"
 INTEGERS = (
     "--conv --dt=u8:s8:u8,s8:s8:s32,s16:s16:s32 --mb=1,2,3,4,5 ic9iw9oc19kw3 g21ic21iw9oc21kw3"
 )
-LONG_RUNS = {"edges": EDGES, "typed_edges": TYPED_EDGES, "smoke": SMOKE}
+LONG_RUNS = {"edges": EDGES, "typed_edges_default_fill": TYPED_EDGES, "smoke": SMOKE}
+EVERY_EDGE = [*fifths("edges"), *fifths("typed_edges_default_fill")]
 CHECK = "--mode=C --threads=3 --timeout=200"
 
 
@@ -50,8 +53,8 @@ def sanitized_python(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def arm_python(tmp_path_factory, pytestconfig):
-    """With --full its kernels are built as they ship. The quick build compiles much faster."""
+def arm_python(tmp_path_factory):
+    """One for Arm, under qemu, whose kernels are built as they ship."""
     if platform.machine() == "aarch64":
         pytest.skip("NEON is this CPU's own")
     if not (ARM.exists() and shutil.which(ARM_COMPILER) and shutil.which("qemu-aarch64")):
@@ -59,7 +62,6 @@ def arm_python(tmp_path_factory, pytestconfig):
 
     def build(folder):
         options = ["-DNDEBUG", "-fwrapv"]  # Python adds these to every extension's.
-        options += [] if pytestconfig.getoption("full") else ["-DQUICK_BUILD"]
         build_package(folder, "neon", ARM_COMPILER, ARM / "include/python3.11", options)
         path = os.pathsep.join(map(str, (folder, ARM / "packages")))
         emulator = ["qemu-aarch64", "-cpu", "neoverse-n1", "-L", "/usr/aarch64-linux-gnu"]
@@ -77,17 +79,12 @@ def check_shard(python, isa, name, shard):
     assert {impl.partition(":")[0] for impl in run.column("impl") if impl} == {isa}
 
 
-@pytest.mark.parametrize(
-    ("name", "shard"), [*fifths("edges", quick=[5]), *fifths("typed_edges", quick=[5])]
-)
+@pytest.mark.parametrize(("name", "shard"), EVERY_EDGE)
 def test_sixteen_lanes_pass_without_avx512_under_the_sanitizers(sanitized_python, name, shard):
     check_shard(sanitized_python, "generic", name, shard)
 
 
-@pytest.mark.parametrize(
-    ("name", "shard"),
-    [("smoke", "1/5"), *fifths("edges", quick=[]), *fifths("typed_edges", quick=[])],
-)
+@pytest.mark.parametrize(("name", "shard"), [("smoke", "1/5"), *EVERY_EDGE])
 def test_neon_passes_under_qemu(arm_python, name, shard):
     check_shard(arm_python, "neon", name, shard)
 

@@ -86,7 +86,7 @@ def test_one_bad_path_leaves_the_other_reports_alone(tmp_path, last):
 
 def test_cold_cases_are_timed_and_are_other_problems():
     run = benchpy("--conv --cold-cache=WEI ic8ih9oc8kh3 --cold-cache=all+tlb:8m ic8ih9oc8kh3")
-    assert_all_pass(run, may_skip=())
+    assert_all_pass(run)
     assert [each.split()[1] for each in run.column("problem")] == [
         "--cold-cache=wei",
         "--cold-cache=all+tlb:8M",

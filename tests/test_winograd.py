@@ -6,6 +6,7 @@ from math import ceil, prod
 import numpy as np
 import pytest
 from in_process import NATIVE, dense_inputs, verdict_of
+from outcomes import assert_recorded
 from support import ISAS, assert_all_pass, batch_text, benchpy, problems
 
 from benchpy.backends.native.common.program import Program
@@ -93,10 +94,11 @@ def test_every_tiling_passes_with_any_blocks(isa):
 
 @pytest.mark.parametrize("isa", ISAS)
 def test_generated_problems_pass(isa):
-    text = batch_text("--conv --alg=wino", 60, 10 + ISAS.index(isa))
+    seed = 10 + ISAS.index(isa)
+    text = batch_text("--conv --alg=wino", 60, seed)
     run = benchpy(f"--mode=C --isa={isa} --threads=2,7 -", input=text)
-    assert not [row["repro"] for row in run.rows if row["status"] == "FAILED"]
-    assert sum("winograd" in impl for impl in run.column("impl")) > len(run.rows) / 3
+    assert_recorded(run, f"generated_winograd_{seed}")
+    assert [row["repro"] for row in run.rows if row["impl"] and "winograd" not in row["impl"]] == []
 
 
 def test_large_layers_pass_and_repeat_bit_for_bit():
