@@ -2,13 +2,15 @@
 
 import sys
 
-from benchmarks import accuracy, fusion, gates, kernels, nets, scaling, verdicts
+from benchmarks import accuracy, checks, fusion, gates, kernels, nets, scaling, training, verdicts
 
 _OTHERS = {
     "fusion": fusion.report,
     "nets": nets.report,
     "scaling": scaling.report,
     "verdicts": verdicts.report,
+    "checks": checks.report,
+    "training": training.report,
     "gate": gates.report,
     "unpaired": gates.report_noise,
     "margins": accuracy.report_margins,
