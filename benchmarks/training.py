@@ -28,7 +28,7 @@ def _rows(algorithm: str) -> list[dict[str, str]]:
     return [
         {"Algorithm": algorithm, "Layers": name}
         | {
-            weights: f"{geometric_mean(each[weights]):.2f}x ({each[weights].min():.2f}x)"
+            str(weights): f"{geometric_mean(each[weights]):.2f}x ({each[weights].min():.2f}x)"
             for weights in each
         }
         for name, each in (("all", ratios), ("without the first", later))
