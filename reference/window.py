@@ -41,6 +41,18 @@ class Axis(NamedTuple):
         inputs = range(first * self.stride + shift, stop * self.stride + shift, self.stride)
         return range(first, stop), inputs
 
+    def window(self, output: int) -> range:
+        """Return the inputs that this output reads."""
+        start, step = output * self.stride - self.padding, self.dilation + 1
+        return range(max(start, start % step), min(start + self.extent, self.input), step)
+
+    def tap_counts(self) -> Array:
+        """Count the taps of each window that are inside the input."""
+        starts, step = np.arange(self.output) * self.stride - self.padding, self.dilation + 1
+        first = np.maximum(0, -(starts // step))
+        stop = np.minimum(self.kernel, (self.input - 1 - starts) // step + 1)
+        return np.asarray(np.maximum(0, stop - first))
+
 
 class Tap(NamedTuple):
     """One kernel position. Each element of `dst[outputs]` reads its match in `src[inputs]`."""

@@ -55,9 +55,7 @@ class WindowShape:
     @cached_property
     def valid_taps(self) -> int:
         """The number of (output, tap) pairs in one plane that fall inside the input."""
-        return prod(
-            sum(len(axis.reach(tap)[0]) for tap in range(axis.kernel)) for axis in self.axes
-        )
+        return prod(map(_valid_taps, self.axes))
 
     def __str__(self) -> str:
         return self._text
@@ -173,6 +171,12 @@ def read_axes(
     if prod(kernel_shape(axes)) > MOST_TAPS:
         raise InputError(f"the kernel has more taps than the limit of {MOST_TAPS:,}")
     return axes
+
+
+def _valid_taps(axis: Axis) -> int:
+    if axis.output < axis.kernel:
+        return int(axis.tap_counts().sum())
+    return sum(len(axis.reach(tap)[0]) for tap in range(axis.kernel))
 
 
 def _is_mentioned(numbers: dict[str, int], letter: str) -> bool:
