@@ -164,8 +164,8 @@ def test_each_named_fill_is_what_its_name_says():
     assert set(np.signbit(finite[finite == 0])) == {False, True}
     assert 0 < abs(finite[finite != 0]).min() < 1e-38 and abs(finite).max() > 1e12
     assert offset.mean() > 100 * offset.std()
-    assert src(problem, "negative").max() < 0
-    assert len(np.unique(src(problem, "constant"))) == 1
+    assert src(problem, "negative")[0].max() < 0
+    assert len(np.unique(src(problem, "constant")[0])) == 1
     assert {-128, 127} < set(src(integers, "extreme").flat)
 
 

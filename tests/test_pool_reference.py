@@ -5,9 +5,8 @@ from time import process_time
 
 import numpy as np
 import pytest
-from support import generated
-
 from benchpy.reference import Axis, pool
+from support import generated
 
 
 def window_by_window(src, diff_dst, axes):

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from math import prod
+from math import inf, prod
 
 from benchpy.drivers.base.common_options import attribute_options, size_option
 from benchpy.drivers.base.fuzz_choices import FuzzChoices, Sample
@@ -42,6 +42,7 @@ class Ip(Weighted):
     driver = "ip"
     descriptor_help = f"oc outputs, {IMAGE_HELP}"
     descriptor_keys = _Descriptor.keys()
+    most_cheap_ops = inf
     examples = (
         "mb32ic2048oc1000",
         "--dir=FWD_B,BWD_D,BWD_WB mb8ic256ih6oc4096",

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from math import log, prod, sqrt
+from math import log, log2, prod, sqrt
 
 import numpy as np
 
@@ -19,16 +19,22 @@ from benchpy.errors import InputError
 from benchpy.grammar.attributes import Attributes
 from benchpy.grammar.options import option
 from benchpy.grammar.values import DATA_TYPE, choice
+from benchpy.numerics import drift
 from benchpy.numerics.bounds import SMALLEST_NORMAL, UNIT_ROUNDOFF, as_f32
 from benchpy.numerics.data_sets import DataSet, DataSets
 from benchpy.numerics.expectation import Expectation, Tensors, chunks
+from benchpy.numerics.long_sums import MISSING_TERM_HINT
 from benchpy.reference import lrn as reference
 from benchpy.tensors import fills, named_fills, tags
-from benchpy.tensors.dtypes import FLOATS
+from benchpy.tensors.dtypes import FLOATS, Array, largest_finite
 from benchpy.tensors.spec import Role, TensorSpec
 
 # Sums of squares of data this large or small still fit f32.
 _LARGEST_AMPLITUDE = 2.0**40
+# Sums of up to this many positive terms err by under 2 * sqrt(K) roundings, even if all are equal.
+_SHORT_SUM = 64
+# In longer sums of dense data, the bound could hide a missing term.
+_LONG_SUM = 2048
 
 
 @dataclass(frozen=True)
@@ -112,15 +118,28 @@ class Lrn(Problem):
 
     def data_sets(self) -> DataSets:
         usual = DataSet(own_fills={"src": fills.scaled(self._amplitude())})
+        default = [usual]
+        if self._terms() > _LONG_SUM:
+            size = np.float32(2.0 ** round(log2(self._amplitude())))
+            signs = {"src": lambda rng, shape: size * fills.signs(rng, shape)}
+            default.append(DataSet(own_fills=signs, exact=True, hint=MISSING_TERM_HINT))
         if self.shape.k:
-            return DataSets([usual])
+            return DataSets(default)
         # Without k, a window of tiny values would divide by zero.
         special = usual.changed("src", named_fills.few_non_finite)._replace(has_non_finite=True)
-        return DataSets([usual], special=[special])
+        domains = {"src": self._away_from_zero}
+        return DataSets(default, special=[special], domains=domains)
+
+    def _away_from_zero(self, rng: np.random.Generator, values: Array) -> Array:
+        values[np.abs(values) < self._amplitude() / 4] = min(
+            self._amplitude(), largest_finite(self.dt)
+        )
+        return values
 
     def expect(self, inputs: Tensors, exact: bool) -> Iterator[Expectation]:
         parameters, largest = self.parameters, named_fills.largest(inputs["src"])
-        relative_error = self._roundings(largest) * UNIT_ROUNDOFF
+        relative_error = self._roundings(largest, self._sum_roundings(inputs["src"], exact))
+        relative_error *= UNIT_ROUNDOFF
         for images in chunks(self.shape.mb, prod(self.shape.dims[1:])):
             src = inputs["src"][images]
             if self.dir == "BWD_D":
@@ -148,14 +167,27 @@ class Lrn(Problem):
         amplitude = sqrt((self.shape.k or 1) / weight) if weight else 1
         return min(max(amplitude, 1 / _LARGEST_AMPLITUDE), _LARGEST_AMPLITUDE)
 
-    def _roundings(self, largest: float) -> float:
+    def _sum_roundings(self, src: Array, exact: bool) -> float:
+        """Return the error of a window's sum of K positive terms, as a number of roundings.
+
+        On `exact` data it is an eighth of a term, for a kernel that scales each term first.
+        """
+        terms = self._terms()
+        if exact:
+            return 0.125 / terms / UNIT_ROUNDOFF
+        if terms <= _SHORT_SUM or not src.size:
+            return 2 * sqrt(terms)
+        squares = np.square(src[:1].ravel(), dtype=np.float64)
+        return max(2 * sqrt(terms), float(drift.roundings(squares, terms)))
+
+    def _roundings(self, largest: float, in_sum: float) -> float:
         """Return the relative error of one output, as a number of roundings.
 
-        The base is a sum of K positive terms, which errs by under 2 * sqrt(K) roundings, and has
-        four more. The power multiplies these by beta. Computing it as exp(beta * log(base)) adds 2
-        * beta * |log(base)|, and exp and the products around it add about eight.
+        The base has the roundings of its sum, and four more. The power multiplies these by beta.
+        Computing it as exp(beta * log(base)) adds 2 * beta * |log(base)|, and exp and the products
+        around it add about eight.
         """
         k = as_f32(self.shape.k) or 1
         largest_base = k + self.parameters.weight * self._terms() * largest**2
         logarithm = max(abs(log(k)) + 2, log(largest_base))
-        return max(1, self.shape.beta) * (2 * sqrt(self._terms()) + 4 + 2 * logarithm) + 8
+        return max(1, self.shape.beta) * (in_sum + 4 + 2 * logarithm) + 8

@@ -1,7 +1,8 @@
 """Pooling."""
 
 from collections.abc import Iterator
-from math import prod, sqrt
+from functools import partial
+from math import prod
 
 import numpy as np
 
@@ -25,13 +26,15 @@ from benchpy.grammar.attributes import Attributes
 from benchpy.grammar.descriptor import read_keyed, require_positive
 from benchpy.grammar.options import option
 from benchpy.grammar.values import DATA_TYPE, choice, per_tensor
+from benchpy.numerics import drift, ties
 from benchpy.numerics.bounds import SMALLEST_NORMAL, UNIT_ROUNDOFF, conversion_error, flushable
 from benchpy.numerics.data_sets import DataSet, DataSets
 from benchpy.numerics.expectation import Expectation, Tensors, chunks
+from benchpy.numerics.long_sums import MISSING_TERM_HINT, balanced
 from benchpy.reference import pool as reference
 from benchpy.reference.window import Axis
 from benchpy.tensors import fills, named_fills, tags
-from benchpy.tensors.dtypes import FLOATS, Array, largest_finite, numpy_type
+from benchpy.tensors.dtypes import FLOATS, Array, is_integer, largest_finite, numpy_type
 from benchpy.tensors.spec import Role, TensorSpec
 
 _ALGORITHMS = choice(
@@ -41,6 +44,11 @@ _ALGORITHMS = choice(
     aliases={"avg_exclude_padding": "avg_np", "avg_include_padding": "avg_p"},
     prefix="pooling_",
 )
+# Dense data shows a missing term, or a wrong divisor, in sums of up to this many terms.
+_SHORT_SUM = 64
+# A kernel may scale by a rounded reciprocal along each of three axes.
+_SCALING_ROUNDINGS = 6
+_DIVISOR_HINT = "In this data each sum has one term that is not zero. Look at the divisor."
 
 
 class Pool(WindowProblem):
@@ -121,10 +129,69 @@ class Pool(WindowProblem):
         return {"dir": self.dir, "sdt": ":".join(self.dt), "tag": tag, "alg": self.alg}
 
     def data_sets(self) -> DataSets:
+        default = [DataSet(), *self._sets_for_rounding()]
         if self.alg != "max":
-            return DataSets()
-        ties = DataSet(own_fills={"src": fills.negative_ties})
-        return DataSets([DataSet(), ties], special=self._special_for_max())
+            return DataSets(default + self._sets_for_long_sums())
+        default.append(DataSet(own_fills={"src": fills.negative_ties}))
+        return DataSets(default, special=self._special_for_max())
+
+    def _sets_for_rounding(self) -> list[DataSet]:
+        """Return a set whose results are often ties of a narrow dst, if there can be any."""
+        (src_type, dst_type), taps = self.dt, prod(self.kernel)
+        if self.dir == "BWD_D" or not ties.has_ties(dst_type):
+            return []
+        can_tie = src_type != dst_type if self.alg == "max" else taps.bit_count() == 1
+        if not can_tie or taps > _SHORT_SUM:
+            return []
+        own_fills = {"src": ties.addends(1, src_type, dst_type)}
+        return [DataSet(own_fills=own_fills, exact=True, hint=ties.HINT)]
+
+    def _sets_for_long_sums(self) -> list[DataSet]:
+        """Return a set whose terms cancel, and a set with one term in each sum."""
+        is_forward, signs = self.dir != "BWD_D", balanced(tuple(range(2, len(self.shape.src))))
+        if prod(self.kernel) <= _SHORT_SUM:
+            return []
+        if is_integer(self.dt[1]):
+            return [
+                DataSet(
+                    own_fills={"src": partial(_beside_a_tie, signs, side)},
+                    exact=True,
+                    hint=MISSING_TERM_HINT,
+                )
+                for side in (1, -1)
+            ]
+        name = "src" if is_forward else "diff_dst"
+        sets = [DataSet(own_fills={name: self._one_per_window}, hint=_DIVISOR_HINT)]
+        if self._terms() > _SHORT_SUM:
+            signs = fills.whole(1, signed=False) if self.dt[0] == "u8" else signs
+            sets.append(DataSet(own_fills={name: signs}, exact=is_forward, hint=MISSING_TERM_HINT))
+        return sets
+
+    def _one_per_window(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
+        """Return zeros, except on a grid whose points are a window's extent apart."""
+        values = np.zeros(shape, np.float32)
+        spans = zip(self.shape.axes, shape[2:], strict=True)
+        steps = [slice(rng.integers(min(a.extent, n)), None, a.extent) for a, n in spans]
+        grid = (slice(None), slice(None), *steps)
+        values[grid] = self._dividends(rng, values[grid].shape)
+        return values
+
+    def _dividends(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
+        """For a narrow output, prefer values that a divisor off by one rounds another way."""
+        given, output = self.dt[::-1] if self.dir == "BWD_D" else self.dt
+        if output == "f32" or is_integer(given):
+            return fills.dense(rng, shape)
+        taps, values = prod(self.kernel), np.arange(1024, 2048, 1 / 64, dtype=np.float32)
+        values = np.unique(fills.as_type(values, given).astype(np.float64))
+        margin = _SCALING_ROUNDINGS * UNIT_ROUNDOFF
+        picks = [
+            rng.choice(values[shows] if shows.any() else values, prod(shape))
+            for shows in (
+                ties.lie_across(values / taps, values / wrong, output, margin)
+                for wrong in (taps - 1, taps + 1)
+            )
+        ]
+        return np.stack(picks, -1).ravel()[: prod(shape)].reshape(shape)
 
     def _special_for_max(self) -> list[DataSet]:
         # If a window's maximum is NaN, the kernel may give the gradient to any tap. So the backward
@@ -159,7 +226,10 @@ class Pool(WindowProblem):
                 # A maximum is one of the inputs.
                 bound = flushable(values, conversion_error(values) if self.dt[0] == "s32" else 0)
             else:
-                bound = self._bound(values, self._pool(np.abs(operand), src))
+                magnitude = self._pool(np.abs(operand), src)
+                bound = self._bound(values, magnitude, self._nonzero_terms(operand))
+                if exact:
+                    bound = self._exact_bound(values, bound)
             yield Expectation("diff_src" if backward else "dst", values, bound, images.start)
 
     def _pool(self, operand: Array, src: Array | None) -> Array:
@@ -174,21 +244,57 @@ class Pool(WindowProblem):
             return reference.max_backward(src, operand, axes)
         return reference.max_forward(operand, axes, self.lowest)
 
-    def _bound(self, values: Array, magnitude: Array) -> Array:
+    def _bound(self, values: Array, magnitude: Array, terms: Array | int) -> Array:
         """Bound the error by counting roundings, each of at most u * sum(|term|).
 
         A sum of K terms has K - 1 roundings, and scaling by a rounded reciprocal per axis adds up
         to 6. That worst case is used up to K = 16. Beyond it the errors add like a random walk over
         partial sums that grow like sqrt(k), so their standard deviation stays near u * sum(|term|)
-        / 3. Terms of one sign make partial sums grow like k; `bounds.sum_bound` derives that term.
+        / 3. Terms of one sign make partial sums grow like k. `bounds.sum_bound` and `drift` derive
+        that part.
         """
-        terms = prod(self.kernel)
+        roundings = np.clip(terms, 1, 16) - 1 + (0 if self.alg == "max" else _SCALING_ROUNDINGS)
+        growth = np.clip(terms - 16, 0, 4 * np.sqrt(terms)) * np.abs(values)
+        bound = UNIT_ROUNDOFF * (roundings * magnitude + growth)
+        if self._terms() > 16:
+            bound += drift.of_signed_terms(values, magnitude, terms)
+        return np.asarray(bound + self._terms() * SMALLEST_NORMAL * (magnitude > 0))
+
+    def _exact_bound(self, values: Array, usual: Array) -> Array:
+        """Bound averages of small whole numbers or halves, whose sums are exact.
+
+        Dividing by a power of two is exact too. A kernel that divides each term first has the usual
+        errors, but on terms of ±1 that cancel they stay far below a quarter of a term.
+        """
+        divisors = reference.divisors(self.shape.axes, self.alg == "avg_p")
+        bound = np.minimum(
+            usual, 0.25 / divisors + _SCALING_ROUNDINGS * UNIT_ROUNDOFF * abs(values)
+        )
+        # Padding may be accounted for by a second factor, which is not exact.
+        is_exact = (divisors == prod(self.kernel)) & (prod(self.kernel).bit_count() == 1)
+        return np.where(is_exact, 0, bound)
+
+    def _terms(self) -> int:
+        """The largest number of terms in one sum."""
         if self.dir == "BWD_D":
-            terms = prod(min(a.kernel, a.output, -(-a.extent // a.stride)) for a in self.shape.axes)
-        roundings = min(terms, 16) - 1 + (0 if self.alg == "max" else 6)
-        drift = min(max(terms - 16, 0), 4 * sqrt(terms)) * np.abs(values)
-        flushed = terms * SMALLEST_NORMAL * (magnitude > 0)
-        return np.asarray(UNIT_ROUNDOFF * (roundings * magnitude + drift) + flushed)
+            return prod(min(a.kernel, a.output, -(-a.extent // a.stride)) for a in self.shape.axes)
+        return prod(self.kernel)
+
+    def _nonzero_terms(self, operand: Array) -> Array | int:
+        """Count the terms of each long average that are not zero. Only those cause roundings."""
+        if self.alg == "max" or self._terms() <= _SHORT_SUM or operand.all():
+            return self._terms()
+        average = reference.average_backward if self.dir == "BWD_D" else reference.average_forward
+        return np.rint(average(operand != 0, self.shape.axes, True) * prod(self.kernel))
+
+
+def _beside_a_tie(
+    signs: fills.Fill, side: int, rng: np.random.Generator, shape: tuple[int, ...]
+) -> Array:
+    """Return two adjacent integers, whose average is less than one term above or below the tie."""
+    # The signs add up to at most 2 for each axis, so the sum is at most half of that from the tie.
+    lower = 2 ** (len(shape) - 3) + 1
+    return np.asarray(lower + (side * signs(rng, shape) > 0))
 
 
 def _has_divisors(axis: Axis) -> bool:
@@ -200,4 +306,4 @@ def _has_divisors(axis: Axis) -> bool:
         return False
     if axis.dilation < axis.input:
         return True
-    return sum(len(axis.reach(tap)[0]) for tap in range(axis.kernel)) == axis.output
+    return bool(axis.tap_counts().all())

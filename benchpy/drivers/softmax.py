@@ -1,6 +1,7 @@
 """Softmax and its logarithm."""
 
 from collections.abc import Iterator
+from functools import partial
 from math import prod, sqrt
 
 import numpy as np
@@ -17,10 +18,12 @@ from benchpy.drivers.base.shapes import DIMENSIONS_HELP, Dimensions, require_axi
 from benchpy.grammar.attributes import Attributes
 from benchpy.grammar.options import option
 from benchpy.grammar.values import BOOLEAN, DATA_TYPE, choice, integer
+from benchpy.numerics import drift, ties
 from benchpy.numerics.bounds import SMALLEST_NORMAL, UNIT_ROUNDOFF, conversion_error, sum_bound
 from benchpy.numerics.data_sets import DataSet, DataSets
 from benchpy.numerics.eltwise_bounds import CALL
 from benchpy.numerics.expectation import Expectation, Tensors, chunks
+from benchpy.numerics.long_sums import PROBE_HINT, Probes, probes
 from benchpy.numerics.operands import Quantizable
 from benchpy.reference import softmax as reference
 from benchpy.tensors import fills, named_fills, tags
@@ -33,6 +36,22 @@ _ALGORITHMS = choice(
 )
 # In f32, exp(200) overflows and exp(-200) is zero.
 _FAR = 200
+# A term this far below a line's maximum is zero in f32. Every source type holds the distance.
+_NEGLIGIBLE = 120
+# Even the logarithm of a sum of this many equal terms shows a missing one in bf16.
+_FEW_TERMS = 16
+# One of this many equal terms is 512 roundings of their sum, which is twice the bound on its
+# logarithm.
+_FORWARD_PROBES = 1 << 15
+# The relative bound on such a line is less than this.
+_PROBE_ERROR = 80 * UNIT_ROUNDOFF
+# With this many terms of either sign, the smallest is over ten times the bound on their sum. With
+# the second figure, it is also more than the spacing of bf16 at the sum.
+_BACKWARD_PROBES, _NARROW_BACKWARD_PROBES = 1 << 15, 256
+_PRECISION_HINT = (
+    "In this data few terms of each line matter, so the bound is tight. Look for a missing term, "
+    "or for an exp with less precision than f32."
+)
 
 
 class Softmax(Problem):
@@ -127,16 +146,82 @@ class Softmax(Problem):
             if self.shape.dims[self.axis] == 1:
                 # The true gradient of a line of one element is 0. The formula holds for any dst.
                 default.append(DataSet(own_fills={"dst": fills.scaled(1 / 4, signed=False)}))
-            return DataSets(default, "diff_dst")
+            return DataSets(default + self._probing_backward(), "diff_dst")
         # Over an integer type's whole range one element dominates each line, so small values are
         # checked too.
         if is_integer(self.sdt):
             small = DataSet(own_fills={"src": fills.whole(4, self.sdt != "u8")})
-            return DataSets([small, DataSet()])
+            return DataSets([small, DataSet(), *self._probing_forward()])
         default = [
             DataSet(own_fills={"src": each}) for each in (fills.scaled(2), self._far_from_zero)
         ]
+        default += self._probing_forward()
         return DataSets(default, special=self._special_forward(default[0]))
+
+    def _probing_forward(self) -> list[DataSet]:
+        """Return sets in which all but some terms of a line are too small to matter.
+
+        In the first, a few terms vary, so that the bound is tight. In the others the terms that
+        matter are exactly 1.
+        """
+        lines, length = self._lines
+        if length <= _FEW_TERMS or not lines:
+            return []
+        top = _NEGLIGIBLE if is_integer(self.sdt) else 0
+
+        def src(live: Probes, varies: bool, rng: np.random.Generator, _: tuple[int, ...]) -> Array:
+            values = top + (2 * fills.dense(rng, (lines, live.live)) if varies else 0)
+            placed = self._from_lines(live.placed(values, top - _NEGLIGIBLE))
+            return placed.astype(np.int16) if is_integer(self.sdt) else placed
+
+        few = partial(src, Probes(lines, length, _FEW_TERMS), True)
+        live = self._most_equal_terms(length)
+        return [DataSet(own_fills={"src": few}, hint=_PRECISION_HINT)] + [
+            DataSet(own_fills={"src": partial(src, each, False)}, exact=True, hint=PROBE_HINT)
+            for each in probes(lines, length, live)
+        ]
+
+    def _most_equal_terms(self, length: int) -> int:
+        """Return the largest number of equal terms of which dst still shows a missing one."""
+        if self.ddt == "f32":
+            return _FORWARD_PROBES
+        if is_integer(self.ddt) or self.operands or self.post_ops:
+            return _FEW_TERMS
+        counts = np.arange(_FEW_TERMS, min(length, _FORWARD_PROBES) + 1.0)
+        results = [np.log(each) if self.is_log else 1 / each for each in (counts, counts - 1)]
+        shows = ties.lie_across(results[0], results[1], self.ddt, _PROBE_ERROR)
+        return int(counts[shows].max(initial=_FEW_TERMS))
+
+    def _probing_backward(self) -> list[DataSet]:
+        """Return sets in which most of diff_dst is zero. There the gradient shows only the sum."""
+        lines, length = self._lines
+        live = _BACKWARD_PROBES if self.sdt == "f32" else _NARROW_BACKWARD_PROBES
+        if length <= _FEW_TERMS:
+            return []
+
+        def diff_dst(live: Probes, rng: np.random.Generator, _: tuple[int, ...]) -> Array:
+            return self._from_lines(live.placed(fills.dense(rng, (lines, live.live))))
+
+        # The probabilities are about equal, so that no term is small.
+        even = {"dst": fills.scaled(1 / 8)}
+        return [
+            DataSet(
+                own_fills=even | {"diff_dst": partial(diff_dst, each)},
+                derive=self._derive,
+                hint=PROBE_HINT,
+            )
+            for each in probes(lines, length, min(live, length // 2))
+        ]
+
+    @property
+    def _lines(self) -> tuple[int, int]:
+        """The number of lines, and their length."""
+        length = self.shape.dims[self.axis]
+        return self.shape.size // max(1, length), length
+
+    def _from_lines(self, lines: Array) -> Array:
+        others = [size for dim, size in enumerate(self.shape.dims) if dim != self.axis]
+        return np.ascontiguousarray(np.moveaxis(lines.reshape(*others, -1), -1, self.axis))
 
     def _special_forward(self, usual: DataSet) -> list[DataSet]:
         def masked(rng: np.random.Generator, values: Array) -> Array:
@@ -160,15 +245,15 @@ class Softmax(Problem):
             if self.dir == "BWD_D":
                 found = self._backward(inputs["dst"][part], inputs["diff_dst"][part])
             else:
-                found = self._forward(inputs["src"][part])
+                found = self._forward(inputs["src"][part], exact)
             yield found._replace(first=chunk.start, axis=chunk_axis)
 
-    def _forward(self, src: Array) -> Expectation:
+    def _forward(self, src: Array, exact: bool) -> Expectation:
         """Return the forward pass's values and bounds.
 
         With z = x - max, a term exp(z) errs by CALL + 2 |z| roundings, as in eltwise. The sum of
-        the terms errs by the mean of that, weighted by the probabilities, plus 4 sqrt(K) for its K
-        additions.
+        the terms errs by the mean of that, weighted by the probabilities, plus the drift of its
+        additions, unless those are `exact`.
         """
         axis, logs = self.axis, reference.forward(src, self.axis, log=True)
         probabilities = np.exp(logs)
@@ -176,9 +261,12 @@ class Softmax(Problem):
         roundings = CALL + 2 * np.where(np.isfinite(logs), top - logs, 0)
         if self.sdt == "s32":
             roundings += 2 * conversion_error(src).max(axis, keepdims=True) / UNIT_ROUNDOFF
-        sum_error = np.nansum(probabilities * roundings, axis, keepdims=True) + 4 * sqrt(
-            src.shape[axis]
-        )
+        sum_error = np.nansum(probabilities * roundings, axis, keepdims=True)
+        if not exact:
+            additions = drift.roundings(np.moveaxis(probabilities, axis, -1))
+            sum_error += np.expand_dims(additions, axis)
+        # An online softmax rescales its partial sums, and exp(x - log(sum)) rounds the logarithm.
+        sum_error += 4 * sqrt(min(src.shape[axis], _FEW_TERMS)) - 2 * top
         if self.is_log:  # The logarithm of the sum is -top, and errs by CALL roundings of its own.
             return Expectation(
                 "dst", logs, UNIT_ROUNDOFF * (roundings + sum_error + CALL * (1 - top))
@@ -200,7 +288,9 @@ class Softmax(Problem):
             each.sum(self.axis, np.float64, keepdims=True) for each in (terms, np.abs(terms))
         )
         roundings = np.abs(total) * (2 + (CALL + 2 * np.abs(dst) if self.is_log else 0))
-        sum_error = sum_bound(total, magnitude, dst.shape[self.axis]) + UNIT_ROUNDOFF * roundings
+        count = np.count_nonzero(terms, self.axis, keepdims=True)
+        sum_error = sum_bound(total, magnitude, count) + UNIT_ROUNDOFF * roundings
+        sum_error += drift.of_signed_terms(total, magnitude, count)
         bound = probabilities * sum_error + 2 * UNIT_ROUNDOFF * np.abs(terms)
         flushed = SMALLEST_NORMAL * (dst.shape[self.axis] + np.abs(diff_dst) + magnitude)
         values = reference.backward(dst, diff_dst, self.axis, self.is_log)

@@ -80,6 +80,10 @@ class Sum(MultiInput):
         return len(self.sdt)
 
     @property
+    def terms(self) -> int:
+        return self.source_count
+
+    @property
     def scales(self) -> tuple[float, ...]:
         """The scale of each source."""
         return tuple(map(as_f32, self.for_each_source("scales", self.factors)))
@@ -117,12 +121,17 @@ class Sum(MultiInput):
         most `source_count - 1` additions.
         """
         dims, sizes = self.shape.dims, np.abs(self.scales).tolist()
-        may_be_exact = all(map(is_integer, self.sdt)) and is_short(np.array(self.scales)).all()
+        has_short_scales = is_short(np.array(self.scales)).all()
+        has_integers = all(map(is_integer, self.sdt))
+        may_be_exact = has_short_scales and (has_integers or self.tensors()["dst"].dtype != "f32")
         for chunk in chunks(dims[0], prod(dims[1:])):
             sources = [inputs[name][chunk] for name in self.source_names]
             magnitude = reference.forward([np.abs(each) for each in sources], sizes)
             bound = (self.source_count + 1) * UNIT_ROUNDOFF * np.nan_to_num(magnitude, posinf=0)
             bound += SMALLEST_NORMAL * (self.source_count + sum(sizes))
             if may_be_exact:
-                bound[is_short(magnitude)] = 0
+                is_exact = is_short(magnitude)
+                for source, scale in zip(sources, self.scales, strict=True):
+                    is_exact &= is_short(source * np.float64(scale))
+                bound[is_exact] = 0
             yield Expectation("dst", reference.forward(sources, self.scales), bound, chunk.start)

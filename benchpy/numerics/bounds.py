@@ -1,7 +1,5 @@
 """Error bounds that several drivers share. docs/checking.md has the measured margins."""
 
-from math import sqrt
-
 import numpy as np
 
 from benchpy.tensors.dtypes import Array
@@ -22,17 +20,18 @@ def flushable(values: Array, bound: Array | float) -> Array:
     return np.asarray(bound + np.where(sizes < SMALLEST_NORMAL, sizes, 0))
 
 
-def sum_bound(values: Array, magnitude: Array, terms: int) -> Array:
+def sum_bound(values: Array, magnitude: Array, terms: Array | int) -> Array:
     """The error allowed in an f32 sum of products: u * (16 * S + 4 * sqrt(K) * |sum|).
 
     S is the sum of the K terms' magnitudes. Each addition errs by at most u times its partial sum,
     and the errors add like a random walk. With mixed signs, partial sums grow like sqrt(k). That
     gives a standard deviation of about u * S / 3 in the worst order, which is one sequential sum.
     If the terms' mean is not zero, partial sums grow linearly, which gives about u * sqrt(K) *
-    |sum| / 4. The worst-case bound, K * u * S, would pass inputs rounded to f16.
+    |sum| / 4. The worst-case bound, K * u * S, would pass inputs rounded to f16. If the terms may
+    all have one sign, see `drift`.
     """
     bound: Array = np.abs(values)
-    bound *= 4 * sqrt(terms) * UNIT_ROUNDOFF
+    bound *= 4 * np.sqrt(terms) * UNIT_ROUNDOFF
     bound += 16 * UNIT_ROUNDOFF * magnitude
     return bound
 

@@ -18,11 +18,13 @@ from benchpy.tensors import named_fills
 from benchpy.tensors.dtypes import Array, is_integer
 from benchpy.tensors.spec import TensorSpec
 
-WINDOW_AXIS = "."
+WINDOW_AXIS, GROUP_AXIS = ".", "g"
 # On dense data one missing term moves a sum by at least 1/4, and the bound is about 2e-6 per term.
 # With this many terms, a missing one is less than four times the bound, so longer sums get extra
 # data sets that can detect it.
 LONG_SUM = 1 << 15
+# A factor that starts with this many values other than zero is not searched for zeros.
+_DENSE_PREFIX = 64
 # A factor counts as at least this large, so that the bound covers denormals flushed to zero.
 _LEAST_MAGNITUDE = SMALLEST_NORMAL / UNIT_ROUNDOFF
 
@@ -77,6 +79,8 @@ class Contraction:
         bias = self._aligned(self.bias, inputs) if self.bias else None
         if bias is not None:
             magnitudes = magnitudes + np.abs(bias)
+        if terms < self.terms:
+            left, right = self._without_zero_slices(left, right)
         for part, sums in self._sums(left, right):
             if bias is not None:
                 sums += _rows(bias, part)
@@ -100,17 +104,29 @@ class Contraction:
             bound = np.where(magnitudes <= 2**24, 0, bound)
         return bound
 
+    @property
+    def summed_axes(self) -> tuple[int, ...]:
+        """The axes of the right factor along which one sum runs."""
+        kept = set(self.output.axes) - {WINDOW_AXIS} | {GROUP_AXIS}
+        return tuple(axis for axis, letter in enumerate(self.right.axes) if letter not in kept)
+
     def nonzero_terms(self, right: Array) -> int:
         """Return the largest number of non-zero terms in a sum. Adding zero causes no rounding."""
-        own = [
-            axis
-            for axis, letter in enumerate(self.right.axes)
-            if letter in self.output.axes and letter not in self.left.axes
-        ]
-        if self.terms < LONG_SUM or not own:
+        if right.flat[:_DENSE_PREFIX].all():
             return self.terms
-        most = max(int(np.count_nonzero(each)) for each in right.swapaxes(0, own[-1]))
-        return min(self.terms, most + 1)
+        return min(self.terms, int(np.count_nonzero(right, self.summed_axes).max()) + 1)
+
+    def _without_zero_slices(self, left: Array, right: Array) -> tuple[Array, Array]:
+        """Drop the summed channels or images in which the right factor is all zero."""
+        axis = self.summed_axes[0]
+        others = tuple(each for each in range(right.ndim) if each != axis)
+        used = np.flatnonzero(right.any(others))
+        # A NaN must still reach the sums through a product with zero.
+        if not 0 < len(used) <= right.shape[axis] // 2 or not np.isfinite(left.sum()):
+            return left, right
+        left_axis = self.left.axes.index(self.right.axes[axis])
+        groups = np.arange(0, left.shape[left_axis], right.shape[axis])
+        return left.take(np.add.outer(groups, used).ravel(), left_axis), right.take(used, axis)
 
     def _sums(self, left: Array, right: Array) -> Iterator[tuple[slice, Array]]:
         """Yield pieces of the output, each with its slice of the first axis."""

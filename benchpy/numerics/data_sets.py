@@ -17,7 +17,7 @@ class DataSet(NamedTuple):
 
     fill: fills.Fill = fills.dense
     own_fills: Mapping[str, fills.Fill] = {}
-    # Whether f32 arithmetic is exact on this data, so that no error is allowed.
+    # Whether f32 sums are exact on this data in any order, so that their bound does not apply.
     exact: bool = False
     # Computes the inputs that follow from the others, such as the mean that a backward pass reads.
     derive: Callable[[Tensors], Tensors] | None = None
@@ -27,6 +27,8 @@ class DataSet(NamedTuple):
     spreads_nan: bool = False
     # The changes that a named fill applies to some tensors, after conversion to their types.
     changes: Mapping[str, tuple[Change, ...]] = {}
+    # What a failure on this data suggests. It is added to the failure's details.
+    hint: str = ""
 
     def inputs(self, specs: Mapping[str, TensorSpec], seed: int, number: int) -> dict[str, Array]:
         """Generate the inputs. `number` is this data set's index within its fill."""
@@ -56,6 +58,13 @@ class DataSets(NamedTuple):
     special: Sequence[DataSet] = ()
     # For `--fill=extreme`; if empty, the main input takes its type's whole range.
     extreme: Sequence[DataSet] = ()
+    # For an input that cannot take every value, a change that comes after those of a named fill.
+    domains: Mapping[str, Change] = {}
+    # How `--fill=special` makes an input small, and how it makes one large.
+    small: Change = named_fills.small
+    large: Change = named_fills.large
+    # Whether the sums are exact if every input has only the round values of `named_fills.coarse`.
+    exact_if_coarse: bool = False
 
 
 def special_for_sums(usual: DataSet, name: str, spreads_nan: bool = False) -> list[DataSet]:

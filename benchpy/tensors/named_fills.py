@@ -20,6 +20,9 @@ FAR_MEAN = 256
 # This is far beyond the range of f16, but a long sum of its squares still fits f32.
 _HUGE = 2.0**40
 _WHOLE_NUMBER_LIMIT = 2**15 - 1
+# The factors of small and of large inputs. A product of three such values still fits f32.
+_SMALL, _LARGE = 2.0**-30, 2.0**20
+_SMALL_F16, _LARGE_F16 = 2.0**-10, 2.0**8
 
 
 def negative(rng: np.random.Generator, values: Array) -> Array:
@@ -67,6 +70,42 @@ def tiny(rng: np.random.Generator, values: Array) -> Array:
     return fills.sprinkled(rng, values, TINY)
 
 
+def zeros(rng: np.random.Generator, values: Array) -> Array:
+    """Make about a quarter of the values zero, and at least one."""
+    return planted(rng, fills.sprinkled(rng, values, [0.0, -0.0]), [0])
+
+
+def small(rng: np.random.Generator, values: Array) -> Array:
+    return _times(values, _SMALL_F16 if values.dtype == np.float16 else _SMALL)
+
+
+def large(rng: np.random.Generator, values: Array) -> Array:
+    return _times(values, _LARGE_F16 if values.dtype == np.float16 else _LARGE)
+
+
+def few_large(rng: np.random.Generator, values: Array) -> Array:
+    """Insert four values far above the others, which is as much as a recurrence can take."""
+    return values if _is_integer(values) else planted(rng, values, [9.3, -8.7, 4.1, -5.9])
+
+
+def coarse(rng: np.random.Generator, values: Array) -> Array:
+    """Keep only a few round values, so that inputs and results are often exactly equal."""
+    if _is_integer(values):
+        return np.asarray(np.sign(values) * (values & 2), values.dtype)
+    step = 2.0 ** np.ceil(np.log2(largest(values) or 1)) / 2
+    return np.asarray(np.trunc(values.astype(np.float64) * 1.5 / step) * step).astype(values.dtype)
+
+
+def wide(rng: np.random.Generator, values: Array) -> Array:
+    """Multiply each value by a power of two of its own, from 2^-8 to 2^8."""
+    return np.asarray(values * 2.0 ** rng.integers(-8, 9, values.shape)).astype(values.dtype)
+
+
+def not_zero(rng: np.random.Generator, values: Array) -> Array:
+    values[values == 0] = largest(values) or 1
+    return values
+
+
 def few_non_finite(rng: np.random.Generator, values: Array) -> Array:
     """Insert four non-finite values, so few that most sums stay finite."""
     return planted(rng, values, [*NON_FINITE, np.nan])
@@ -100,6 +139,14 @@ def planted(rng: np.random.Generator, values: Array, special_values: Sequence[fl
 def largest(values: Array) -> float:
     """The largest magnitude, without a copy of the tensor."""
     return max(float(values.max(initial=0)), -float(values.min(initial=0)))
+
+
+def _times(values: Array, factor: float) -> Array:
+    """Scale floats. Integers stay as they are."""
+    if _is_integer(values):
+        return values
+    limit = _limit(values)
+    return np.asarray((values.astype(np.float32) * factor).clip(-limit, limit), values.dtype)
 
 
 def _is_integer(values: Array) -> bool:

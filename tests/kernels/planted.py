@@ -131,6 +131,37 @@ def through(dtype):
     return lambda values: values.astype(dtype).astype(np.float32)
 
 
+def to_bits(count):
+    """Round to this many significant bits."""
+
+    def rounded(values):
+        fractions, exponents = np.frexp(values)
+        return np.ldexp(np.rint(fractions * 2**count), exponents - count)
+
+    return rounded
+
+
+def half_away(values):
+    return np.trunc(values + np.copysign(0.5, values))
+
+
+def ties_away(problem, tensors):
+    """Compute in f32, and round ties away from zero into a 16-bit dst."""
+    wide = tensors["dst"].astype(np.float32)
+    twin(problem, {**tensors, "dst": wide})
+    bits = ml_dtypes.finfo(tensors["dst"].dtype).nmant + 1
+    fractions, exponents = np.frexp(wide.astype(np.float64))
+    tensors["dst"][...] = np.ldexp(half_away(fractions * 2**bits), exponents - bits)
+
+
+def clamped(name, limit):
+    return given(name, lambda x: np.where(np.isinf(x), x, x.clip(-limit, limit)))
+
+
+def pruned(name):
+    return given(name, lambda x: np.where(np.abs(x) < 1e-6, 0, x))
+
+
 def sum_without_the_last(terms, axis, keepdims):
     return terms[:, :-1].sum(axis=axis, keepdims=keepdims)
 
@@ -251,6 +282,23 @@ UNDER_THE_DEFAULT_FILL = {
     "concat_in_reverse": Bug(CONCAT, but(order=-1)),
     "concat_scales_the_wrong_source": Bug(CONCAT, but(scaled=lambda number: 1 - number)),
     "concat_source_cut_to_f16": Bug(CONCAT, cut("src_1", np.float16)),
+    "ip_src_cut_to_16_bits": Bug("--ip mb64ic1024oc64", given("src", to_bits(16)), "precision"),
+    "ip_weights_cut_to_16_bits": Bug("--ip mb64ic1024oc64", given("weights", to_bits(16))),
+    "conv_src_cut_to_17_bits": Bug("--conv ic512ih5oc8kh3", given("src", to_bits(17))),
+    "conv_gradient_cut_to_16_bits": Bug(
+        "--conv --dir=BWD_W mb8ic8ih12oc8kh3", given("src", to_bits(16))
+    ),
+    "ip_ties_away_into_bf16": Bug("--ip --dt=bf16 mb5ic70oc19", ties_away, "ties"),
+    "ip_ties_away_into_f16": Bug("--ip --dt=f32:f32:f16 mb5ic3000oc19", ties_away, "ties"),
+    "ip_ties_away_after_post_ops": Bug(CHAIN.replace("--ip", "--ip --dt=bf16"), ties_away, "ties"),
+    "ip_ties_away_after_a_bias": Bug("--ip --dt=u8:s8:s8 mb5ic70oc19", but(rounded=half_away)),
+    "ip_ties_away_into_s32": Bug("--ip --dt=s8:s8:s32 mb5ic70oc19", but(rounded=half_away)),
+    "ip_ties_away_after_scales": Bug(INT8.format("u8", ""), but(rounded=half_away)),
+    "ip_ties_away_from_floats": Bug("--ip --dt=f16:f16:s8 mb5ic70oc19", but(rounded=half_away)),
+    "sum_ties_away_into_f16": Bug("--sum --sdt=f16:f16 3x67_", ties_away),
+    "pool_ties_away_into_bf16": Bug("--pool --alg=avg_p --dt=f32:bf16 ic3ih8kh2sh2", ties_away),
+    "bnorm_no_usual_eps": Bug("--bnorm --flags=CH mb8ic16ih14eps1e-5", but(eps=0)),
+    "bnorm_no_tiny_eps": Bug("--bnorm --flags=CH mb8ic16ih14eps1e-12", but(eps=0), "as eps"),
     "sum_drops_a_tail": Bug(SUM, without("src_2", (-1, -1))),
     "sum_in_f16": Bug(SUM, but(accumulator=np.float16)),
     "sum_rounds_after_each_source": Bug(
@@ -265,6 +313,33 @@ ONLY_UNDER_OTHER_FILLS = {
     "ip_halves_its_weights": Bug(
         "--ip --dt=s8:s8:s32 ic8oc4", given("weights", lambda w: w // 2 * 2), "fill"
     ),
+    "ip_clamps_its_weights": Bug("--ip mb8ic64oc8", clamped("weights", 2), "fill special"),
+    "ip_zeroes_small_weights": Bug("--ip mb8ic64oc8", pruned("weights"), "fill special"),
+    "ip_zeroes_small_inputs": Bug("--ip mb8ic64oc8", pruned("src"), "fill special"),
+    "ip_takes_equal_for_greater": Bug(
+        "--ip --attr-post-ops=gt:f32:per_oc mb5ic70oc19",
+        given("post_op_0", lambda x: np.nextafter(x, np.float32(-np.inf))),
+        "fill constant",
+    ),
+    "ip_clamps_its_bias": Bug(IP, clamped("bias", 65504), "fill special"),
+    "ip_clamps_an_operand": Bug(CHAIN, clamped("post_op_2", 100), "fill special"),
+    "ip_clamps_its_scales": Bug(INT8.format("f32", ""), clamped("wei_scales", 2), "fill extreme"),
+    "conv_zeroes_small_gradients": Bug(
+        "--conv --dir=BWD_W ic3ih5oc4kh3", pruned("diff_dst"), "fill special"
+    ),
+    "bnorm_divides_by_its_scale": Bug(BNORM, given("scale", lambda x: x * x / x), "fill special"),
+    "bnorm_gradient_divides_by_its_scale": Bug(
+        "--bnorm --dir=BWD_D --flags=C mb2ic8ih5",
+        given("scale", lambda x: x * x / x),
+        "fill special",
+    ),
+    "bnorm_clamps_its_shift": Bug(BNORM, clamped("shift", 1), "fill special"),
+    "rnn_clamps_its_weights": Bug(LSTM, clamped("weights_iter", 2), "fill special"),
+    "rnn_clamps_its_cell_state": Bug(LSTM, clamped("src_iter_c", 2), "fill special"),
+    "concat_swallows_nan_in_its_first_source": Bug(
+        CONCAT, given("src_0", np.nan_to_num), "fill special"
+    ),
+    "sum_zeroes_small_values_of_its_first_source": Bug(SUM, pruned("src_0"), "fill special"),
     "softmax_swallows_nan": Bug(
         SOFTMAX, given("src", lambda x: np.where(np.isnan(x), 0, x)), "fill special"
     ),

@@ -90,8 +90,14 @@ def two_pass_variance(src):
 
 
 def bnorm(problem, tensors, variance_of=two_pass_variance, relu=np.maximum, eps=None):
-    """2D, forward, with the flags C and H."""
+    """2D: forward with the flags C and H, and backward for data with C."""
     src, eps = tensors["src"], problem.eps if eps is None else eps
+    if problem.dir == "BWD_D":
+        mean, variance, scale = (tensors[n][:, None, None] for n in ("mean", "variance", "scale"))
+        inverse, dy = 1 / np.sqrt(variance + eps), tensors["diff_dst"]
+        x = (src - mean) * inverse
+        tensors["diff_src"][...] = (dy - mean_of(dy) - x * mean_of(dy * x)) * scale * inverse
+        return
     mean, variance = mean_of(src), variance_of(src)
     scale, shift = (tensors[name][:, None, None] for name in ("scale", "shift"))
     dst = (src - mean) / np.sqrt(variance + eps) * scale + shift

@@ -26,7 +26,7 @@ def ip(
     between=lambda values: values,
     **storing,
 ):
-    """Forward, on any types, with scales, zero points, and sum, relu and add as post-ops."""
+    """Forward, on any types, with scales, zero points, and sum, relu, add and gt as post-ops."""
     x, w = (tensors[name].reshape(len(tensors[name]), -1) for name in ("src", "weights"))
     if x.dtype.kind in "iu":
         total = sums(x.astype(np.int64) - tensors.get("src_zero_points", 0), w.astype(np.int64))
@@ -38,6 +38,8 @@ def ip(
     for step in problem.post_ops[::order]:
         if step.kind == "sum":
             values = values + F32(step.alpha) * (tensors["dst"].astype(F32) - F32(step.beta))
+        elif step.kind == "gt":
+            values = F32(values > tensors[step.operand])
         else:
             values = values + F32(tensors[step.operand]) if step.operand else np.maximum(values, 0)
     values = undo_scale(values, F32(tensors.get("dst_scales", 1)))

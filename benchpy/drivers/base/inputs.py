@@ -1,16 +1,20 @@
 """A problem's inputs: the data sets of each `--fill`, and what a plan may read in advance."""
 
+from collections.abc import Iterable, Mapping
+
 from benchpy.drivers.base.problem import Problem
-from benchpy.numerics.data_sets import DataSet, special_for_sums
+from benchpy.numerics.data_sets import DataSet, DataSets, special_for_sums
 from benchpy.tensors import named_fills
 from benchpy.tensors.dtypes import is_integer
+from benchpy.tensors.named_fills import Change
 from benchpy.tensors.spec import Kind
 
 
 def data_sets(problem: Problem, fill: str = named_fills.DEFAULT) -> list[DataSet]:
     """Return the data sets of a fill.
 
-    A named fill takes the first default data set, and changes its main input.
+    A named fill takes the first default data set, and changes its main input. Further sets then
+    change the other inputs.
     """
     declared, specs = problem.data_sets(), problem.tensors()
     name = declared.main_input or next(n for n, spec in specs.items() if spec.role.is_filled)
@@ -23,8 +27,53 @@ def data_sets(problem: Problem, fill: str = named_fills.DEFAULT) -> list[DataSet
         sets = declared.special or special_for_sums(usual, name)
     else:
         sets = [usual.changed(name, named_fills.PLAIN[fill])]
+    sets = [*sets, *_varying_the_others(problem, declared, name, fill)]
     operand_fills = {name: each.fill for name, each in problem.operands.items()}
     return [each._replace(own_fills={**operand_fills, **each.own_fills}) for each in sets]
+
+
+def _varying_the_others(
+    problem: Problem, declared: DataSets, main: str, fill: str
+) -> list[DataSet]:
+    """Return the sets of a fill that change more than the main input."""
+    specs = {name: spec for name, spec in problem.tensors().items() if spec.role.is_filled}
+    quantizing = {n for n, spec in specs.items() if spec.kind in (Kind.SCALES, Kind.ZERO_POINTS)}
+    others = [name for name in specs if name != main and name not in quantizing]
+
+    def changing(names: Iterable[str], change: Change) -> dict[str, Change]:
+        return dict.fromkeys(names, change)
+
+    plans: list[dict[str, Change]] = []
+    if fill == "special":
+        # A small input shows only where the terms beside it are small too, or zero.
+        plans = [changing(others, named_fills.zeros) | {main: declared.small}]
+        if others:
+            plans.append(changing(others, declared.small) | {main: named_fills.zeros})
+            plans.append(changing(others, declared.large))
+    elif fill == "negative":
+        plans = [changing(others, named_fills.negative)]
+    elif fill == "constant":
+        coarse = _changed(declared, changing([main, *others], named_fills.coarse))
+        return [coarse._replace(exact=declared.exact_if_coarse)]
+    elif fill == "extreme":
+        # The drivers give integer weights their whole range, as far as the sums allow.
+        integers = (
+            n for n in others if is_integer(specs[n].dtype) and specs[n].kind is not Kind.WEIGHTS
+        )
+        scales = (
+            n
+            for n, each in problem.operands.items()
+            if each.kind == "scales" and each.value is None
+        )
+        plans = [changing(integers, named_fills.extreme), changing(scales, named_fills.wide)]
+    return [_changed(declared, plan) for plan in plans if plan]
+
+
+def _changed(declared: DataSets, changes: Mapping[str, Change]) -> DataSet:
+    data_set = declared.default[0]
+    for name, change in (*changes.items(), *declared.domains.items()):
+        data_set = data_set.changed(name, change)
+    return data_set
 
 
 def fixed_inputs(problem: Problem) -> set[str]:

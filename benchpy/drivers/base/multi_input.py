@@ -8,8 +8,10 @@ from benchpy.drivers.base.problem import Problem
 from benchpy.errors import InputError
 from benchpy.grammar.options import option, option_text
 from benchpy.grammar.values import FIXED_TAG, Grammar, T, per_input
+from benchpy.numerics import ties
 from benchpy.numerics.data_sets import DataSet, DataSets
 from benchpy.tensors import named_fills, tags
+from benchpy.tensors.dtypes import is_integer
 from benchpy.tensors.spec import TensorSpec
 
 UNDEFINED = "undef"
@@ -31,6 +33,11 @@ class MultiInput(Problem):
     @property
     @abstractmethod
     def source_count(self) -> int: ...
+
+    @property
+    def terms(self) -> int:
+        """The number of sources that each element of dst depends on."""
+        return 1
 
     @property
     def source_names(self) -> list[str]:
@@ -68,11 +75,19 @@ class MultiInput(Problem):
         }
 
     def data_sets(self) -> DataSets:
-        """Return the data sets. The named fills change the last source."""
-        name = self.source_names[-1]
+        """Return the data sets. The main input of the named fills is the last source."""
+        names, specs = self.source_names, self.tensors()
+        floats = [name for name in names if not is_integer(specs[name].dtype)]
         # Larger values would overflow when they are scaled.
-        special = DataSet().changed(name, partial(named_fills.every_magnitude, top=64))
-        return DataSets(main_input=name, special=[special])
+        any_size = (partial(named_fills.every_magnitude, top=64),)
+        special = [DataSet(changes={names[-1]: any_size})]
+        if floats[1:]:
+            special.append(DataSet(changes=dict.fromkeys(floats, any_size)))
+        default, output_type = [DataSet()], specs["dst"].dtype
+        if floats and ties.has_ties(output_type):
+            own_fills = {n: ties.addends(self.terms, specs[n].dtype, output_type) for n in names}
+            default.append(DataSet(own_fills=own_fills, hint=ties.HINT))
+        return DataSets(default, names[-1], special)
 
 
 def leading_tag(sources: list[TensorSpec]) -> str:

@@ -5,23 +5,32 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from math import prod
 from types import ModuleType
-from typing import NamedTuple, Self
+from typing import ClassVar, NamedTuple, Self
+
+import numpy as np
 
 from benchpy.drivers.base.common_options import tag_option
 from benchpy.drivers.base.fuzz_choices import FuzzChoices
 from benchpy.drivers.base.window import WindowProblem, WindowShape
 from benchpy.grammar.options import option, option_text
 from benchpy.grammar.values import DATA_TYPE, OPTIONAL_DATA_TYPE, choice, per_tensor
-from benchpy.numerics import winograd_bounds
+from benchpy.numerics import drift, winograd_bounds
 from benchpy.numerics.bounds import OPERAND_ERRORS
-from benchpy.numerics.contraction import WINDOW_AXIS, Contraction, Factor, summed_magnitudes
-from benchpy.numerics.contraction_data import data_sets_for
-from benchpy.numerics.data_sets import DataSets
+from benchpy.numerics.contraction import (
+    LONG_SUM,
+    WINDOW_AXIS,
+    Contraction,
+    Factor,
+    summed_magnitudes,
+)
+from benchpy.numerics.contraction_data import data_sets_for, is_exact_on_signs
+from benchpy.numerics.data_sets import DataSet, DataSets
 from benchpy.numerics.epilogue import Step
 from benchpy.numerics.expectation import Expectation, Tensors
+from benchpy.numerics.long_sums import MISSING_TERM_HINT, balanced
 from benchpy.numerics.operands import COMMON, PER_CHANNEL, Quantizable
 from benchpy.reference.conv import backward_bias
-from benchpy.tensors import tags
+from benchpy.tensors import fills, tags
 from benchpy.tensors.dtypes import Array, is_integer
 from benchpy.tensors.spec import Kind, Role, TensorSpec
 
@@ -51,6 +60,9 @@ class Weighted(WindowProblem):
     """Describes each pass as a convolution pass, so the drivers share bounds and kernels."""
 
     takes_post_ops = True
+    # A larger problem has no data set for lost bits in its default fill. That set takes about four
+    # calls of the kernel, and a check of a large convolution is held to 25 in all.
+    most_cheap_ops: ClassVar[float] = 2**29
 
     dir: str = option(
         choice("FWD_B", "FWD_D", "FWD_I", "BWD_D", "BWD_W", "BWD_WB"), "FWD_B", "The pass."
@@ -249,7 +261,21 @@ class Weighted(WindowProblem):
         return columns | ({"alg": self.algorithm} if option_text(self, "alg") else {})
 
     def data_sets(self) -> DataSets:
-        return data_sets_for(self.contraction(), self.operands)
+        sums = self.contraction()
+        sets = data_sets_for(sums, self.operands, self._tensors, self.ops() > self.most_cheap_ops)
+        return sets._replace(default=[*sets.default, *self._sets_for_bias_gradient(sums)])
+
+    def _sets_for_bias_gradient(self, sums: Contraction) -> list[DataSet]:
+        """A deconvolution sums diff_dst into diff_bias over more terms than into diff_weights."""
+        if "diff_bias" not in self._tensors or sums.right.name == "diff_dst":
+            return []
+        batch, _, *spatial = self.shape.dst
+        terms = batch * prod(spatial)
+        if (terms < LONG_SUM and self.bias_type == "f32") or self.dt[2] == "u8":
+            return []
+        own_fills = {"diff_dst": balanced((0, *range(2, 2 + len(spatial))))}
+        exact = is_exact_on_signs(sums, max(terms, sums.terms))
+        return [DataSet(fills.signs, own_fills, exact, hint=MISSING_TERM_HINT)]
 
     def expect(self, inputs: Tensors, exact: bool) -> Iterator[Expectation]:
         sums = self.contraction()
@@ -262,8 +288,9 @@ class Weighted(WindowProblem):
             # for each position of dst.
             is_right = sums.right.name == "diff_dst"
             terms = sums.nonzero_terms(diff_dst) if is_right else diff_dst.size // len(values)
-            bound = 0.0 if exact else sums.bound(values, magnitudes, terms)
-            yield Expectation("diff_bias", values, bound)
+            bound = sums.bound(values, magnitudes, terms)
+            bound += np.where(bound > 0, drift.of_signed_terms(values, magnitudes, terms), 0)
+            yield Expectation("diff_bias", values, 0.0 if exact else bound)
 
     def contraction(self) -> Contraction:
         """This pass as a sum of products. The axes are batch n, group g, and channels i and o."""

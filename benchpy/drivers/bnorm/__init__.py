@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
 from math import prod, sqrt
 from typing import Self
 
@@ -13,14 +12,14 @@ from benchpy.drivers.base.fuzz_choices import FuzzChoices, Sample
 from benchpy.drivers.base.problem import Problem
 from benchpy.drivers.base.shapes import IMAGE_HELP, ImageShape
 from benchpy.drivers.bnorm.bounds import Channels
+from benchpy.drivers.bnorm.data import Data
 from benchpy.grammar.attributes import Attributes
 from benchpy.grammar.options import option
 from benchpy.grammar.values import BOOLEAN, DATA_TYPE, STRIDES, choice, letters, per_tensor
 from benchpy.numerics.bounds import SMALLEST_NORMAL, as_f32
-from benchpy.numerics.data_sets import DataSet, DataSets, special_for_sums
+from benchpy.numerics.data_sets import DataSets, special_for_sums
 from benchpy.numerics.expectation import Expectation, Tensors, chunks
-from benchpy.reference import bnorm as reference
-from benchpy.tensors import fills, named_fills, tags
+from benchpy.tensors import named_fills, tags
 from benchpy.tensors.dtypes import FLOATS, Array
 from benchpy.tensors.spec import Role, TensorSpec
 
@@ -160,26 +159,23 @@ class Bnorm(Problem):
         return super().working_bytes(plans) + 8 * 8 * self._values_per_channel()
 
     def data_sets(self) -> DataSets:
-        def data_set(mean: float) -> DataSet:
-            special: dict[str, fills.Fill] = {
-                "src": partial(_varied_channels, mean=mean),
-                # The shift is small, so that a relu clips about half of each channel.
-                "shift": fills.scaled(1 / 8),
-                "variance": fills.scaled(1, signed=False),
-            }
-            return DataSet(own_fills=special, derive=self._derive if self.is_backward else None)
-
-        usual = data_set(1)
+        data = Data(self.shape.dims, self.dt, self.eps, self._derive if self.is_backward else None)
+        usual = data.usual()
+        default, special = [usual, *data.for_eps()], []
         if self.is_backward:
-            return DataSets([usual], special=special_for_sums(usual, "diff_dst"))
-        return DataSets([usual] if "G" in self.flags else [usual, data_set(named_fills.FAR_MEAN)])
+            special = special_for_sums(usual, "diff_dst")
+            if "G" not in self.flags or {"diff_scale", "diff_shift"} & self._tensors.keys():
+                default += data.for_gradient_sums()
+        elif "G" not in self.flags:
+            default += data.for_statistics(writes_statistics=self.dir == "FWD_D")
+        return DataSets(default, special=special, domains={"variance": self._valid_variance})
 
     def expect(self, inputs: Tensors, exact: bool) -> Iterator[Expectation]:
         outputs = [name for name, spec in self.tensors().items() if spec.role.is_written]
         # Any value of a channel may be a denormal that is flushed to zero. That error is then
         # divided by the standard deviation.
         flushed = SMALLEST_NORMAL * 4 * self._values_per_channel() / min(1, sqrt(self.eps) or 1)
-        for chunk, channels in self._channels(inputs):
+        for chunk, channels in self._channels(inputs, exact):
             if self.is_backward:
                 found = channels.backward(self.has_relu, constant="G" in self.flags)
             else:
@@ -188,6 +184,10 @@ class Bnorm(Problem):
                 if name in outputs:
                     axis = min(1, values.ndim - 1)
                     yield Expectation(name, values, bound + flushed, chunk.start, axis)
+
+    def _valid_variance(self, rng: np.random.Generator, values: Array) -> Array:
+        values = np.abs(values)
+        return values if self.eps else named_fills.not_zero(rng, values)
 
     def _derive(self, drawn: Tensors) -> Tensors:
         """Compute the true statistics for a backward pass.
@@ -206,23 +206,12 @@ class Bnorm(Problem):
                 gradient[masked | (np.abs(values) <= 4 * bound)] = 0
         return derived
 
-    def _channels(self, tensors: Tensors) -> Iterator[tuple[slice, Channels]]:
+    def _channels(self, tensors: Tensors, exact: bool = False) -> Iterator[tuple[slice, Channels]]:
         for chunk in chunks(self.shape.ic, self._values_per_channel()):
             part = {
                 n: each[chunk] if each.ndim == 1 else each[:, chunk] for n, each in tensors.items()
             }
-            yield chunk, Channels(part, self.eps)
+            yield chunk, Channels(part, self.eps, exact)
 
     def _values_per_channel(self) -> int:
         return self.shape.mb * prod(self.shape.spatial)
-
-
-def _varied_channels(rng: np.random.Generator, shape: tuple[int, ...], mean: float) -> Array:
-    """Return dense data with a different spread and mean, near `mean`, in each channel."""
-    values = fills.dense(rng, shape)
-    spread, centre = (
-        reference.per_channel(each, values) for each in fills.dense(rng, (2, shape[1]))
-    )
-    values *= spread.astype(np.float32)
-    values += (centre * mean).astype(np.float32)
-    return values

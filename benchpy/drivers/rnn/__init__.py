@@ -28,7 +28,7 @@ from benchpy.numerics.expectation import Expectation, Tensors
 from benchpy.numerics.tracked import Tracked
 from benchpy.reference import rnn as reference
 from benchpy.reference.rnn_cells import WHOLE, Storage
-from benchpy.tensors import fills, tags
+from benchpy.tensors import fills, named_fills, tags
 from benchpy.tensors.dtypes import Array, is_integer
 from benchpy.tensors.layout import Layout
 from benchpy.tensors.spec import Kind, Role, TensorSpec
@@ -289,9 +289,12 @@ class Rnn(Problem):
             if is_integer(spec.dtype)
         }
         default = DataSet(usual, special | quantized)
-        if self.is_backward:
-            return DataSets([default], special=special_for_sums(default, "diff_dst_layer"))
-        return DataSets([default])
+        return DataSets(
+            [default],
+            special=special_for_sums(default, "diff_dst_layer") if self.is_backward else (),
+            domains={"attention": _at_most_one},
+            large=named_fills.few_large,
+        )
 
     def expect(self, inputs: Tensors, exact: bool) -> Iterator[Expectation]:
         specs = self.tensors()
@@ -343,6 +346,10 @@ class Rnn(Problem):
             levels: Array = np.rint(fill(rng, shape) * self.weight_scales(name))
             return levels.clip(-127, 127).astype(np.int8)
         return self.quantization.levels(fill(rng, shape)).astype(np.int16)
+
+
+def _at_most_one(rng: np.random.Generator, values: Array) -> Array:
+    return np.asarray(np.minimum(np.abs(values), 1), values.dtype)
 
 
 def _with_gaps(spec: TensorSpec) -> TensorSpec:

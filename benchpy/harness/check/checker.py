@@ -169,9 +169,11 @@ class Checker:
         self.status = result.MISTRUSTED if proves_nothing else result.PASSED
 
     def verdict(self, status: str = "", reason: str = "", details: str = "") -> Verdict:
-        tally = self._tally
+        tally, report = self._tally, self._tally.report()
         if status == result.FAILED and self._data:
             reason = result.with_fill(reason, self._data.fill)
+            if tally.errors and self._data.data_set.hint:
+                report += f"\n{self._data.data_set.hint}"
         return Verdict(
             status or self.status,
             reason,
@@ -179,7 +181,7 @@ class Checker:
             tally.errors,
             tally.total,
             tally.error_ratio if tally.total else None,
-            details or tally.report(),
+            details or report,
             self._setup_ms,
             dict(self._phases),
         )
