@@ -7,13 +7,18 @@ from benchpy.errors import InputError, Unsupported
 
 if TYPE_CHECKING:
     from benchpy.api import cases, check, run
+    from benchpy.backends.plain.kernel import kernel
     from benchpy.backends.protocol import Plan
 
-__all__ = ["InputError", "Plan", "Unsupported", "cases", "check", "run"]
+__all__ = ["InputError", "Plan", "Unsupported", "cases", "check", "kernel", "run"]
 __version__ = "0.1.0"
 
 # These import numpy, and a worker has to load oneDNN before that.
-_HOMES = {"Plan": "backends.protocol"} | dict.fromkeys(("cases", "check", "run"), "api")
+_HOMES = {
+    "Plan": "backends.protocol",
+    "kernel": "backends.plain.kernel",
+    **dict.fromkeys(("cases", "check", "run"), "api"),
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -8,6 +8,7 @@ import os
 import resource
 import signal
 import sys
+from dataclasses import replace
 from typing import TYPE_CHECKING, BinaryIO
 
 from benchpy import backends
@@ -42,7 +43,8 @@ def main(name: str, threads: str, isa: str, crash_record: str) -> None:
     isas = instruction_sets.supported()
     isa, description, fixed_threads = isa or isas[0], backend.description, backend.fixed_threads
     service = Service(backend, fixed_threads or int(threads), isa, int(crash_record))
-    reply(messages.Greeting(messages.PROTOCOL, isa, isas, description, True, fixed_threads))
+    greeting = messages.Greeting(messages.PROTOCOL, isa, isas, description, True, fixed_threads)
+    reply(replace(greeting, declarations=backend.declarations))
     for line in requests:
         reply(service.answer(messages.read_request(line)))
 

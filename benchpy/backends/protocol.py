@@ -1,6 +1,6 @@
 """What the harness and a back end say to each other."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol, Self
@@ -9,6 +9,10 @@ from benchpy.errors import Unsupported
 from benchpy.numerics.expectation import Tensors
 from benchpy.tensors.dtypes import Array
 from benchpy.tensors.layout import Layout
+
+
+class KernelMistake(Exception):
+    """A kernel broke the rules of its form. The case fails with this reason, and no traceback."""
 
 
 class Tensor(NamedTuple):
@@ -83,6 +87,8 @@ class Backend(NamedTuple):
     find_gpu: Callable[[int], str] = no_gpu
     # The number of threads that its kernels use, if that cannot be chosen.
     fixed_threads: int | None = None
+    # What the functions under `@benchpy.kernel` declare, by the name of their driver or op.
+    declarations: Mapping[str, Sequence[Sequence[Any]]] = {}
 
     @classmethod
     def of_package(cls, description: str, package: str, *first_arguments: object) -> Self:

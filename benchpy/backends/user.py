@@ -1,9 +1,10 @@
-"""A user's FILE.py: one function per driver, or a `prepare` like the bundled back ends'."""
+"""A user's FILE.py: one function per driver, declared or not, or else a `prepare`."""
 
 import os
 import sys
 from collections.abc import Callable
 from functools import partial
+from importlib import import_module
 from importlib.machinery import (
     EXTENSION_SUFFIXES,
     SOURCE_SUFFIXES,
@@ -16,7 +17,9 @@ from pathlib import Path
 from types import CodeType, ModuleType
 
 from benchpy.backends import USER_MODULE
+from benchpy.backends.plain.file import DeclaredKernels
 from benchpy.backends.protocol import Backend, Context, Plan, no_gpu
+from benchpy.drivers import DRIVERS
 from benchpy.drivers.base.problem import Problem
 from benchpy.errors import InputError, Unsupported, users_traceback
 from benchpy.numerics.expectation import Tensors
@@ -27,8 +30,19 @@ _STDLIB = Path(os.__file__).parent
 
 def load(path: str, isa: str) -> Backend:
     module = _import(Path(path))
-    prepare = getattr(module, "prepare", None) or partial(_bind_function, module)
-    return Backend(path, prepare, getattr(module, "find_gpu", no_gpu))
+    kernels = DeclaredKernels(module)
+    prepare_other = getattr(module, "prepare", None) or partial(_bind_function, module, kernels)
+
+    def prepare(problem: Problem, inputs: Tensors, context: Context) -> Plan:
+        if problem.driver in kernels:
+            return kernels.prepare(problem, context)
+        return prepare_other(problem, inputs, context)
+
+    find_gpu = no_gpu
+    if kernels.uses_torch:
+        find_gpu = import_module("benchpy.backends.torch.binding").find_gpu
+    find_gpu = getattr(module, "find_gpu", find_gpu)
+    return Backend(path, prepare, find_gpu, declarations=kernels.declarations)
 
 
 class _FixedTensors(dict[str, Array]):
@@ -75,10 +89,17 @@ def _import(path: Path) -> ModuleType:
     return module
 
 
-def _bind_function(module: ModuleType, problem: Problem, _: Tensors, context: Context) -> Plan:
+def _bind_function(
+    module: ModuleType, kernels: DeclaredKernels, problem: Problem, _: Tensors, context: Context
+) -> Plan:
     function: Callable[..., object] | None = getattr(module, problem.driver, None)
     if not callable(function):
-        raise Unsupported(f"the file has no function {problem.driver}")
+        reason = f"the file has no function {problem.driver}"
+        if others := [name for name in kernels.declarations if name not in DRIVERS]:
+            reason += f", only {', '.join(others)}; a kernel has the name of its driver or op"
+        raise Unsupported(reason)
+    if context.engine != "cpu" and not hasattr(module, "find_gpu"):
+        raise Unsupported(f"the function {problem.driver} runs on the CPU only")
     placed = {name: context.tensor(name) for name in problem.tensors()}
     if any(tensor.layout.is_blocked for tensor in placed.values()):
         raise Unsupported("a blocked layout is no numpy view; define prepare to take it")

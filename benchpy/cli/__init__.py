@@ -95,7 +95,7 @@ def run(ctx: click.Context, words: tuple[str, ...]) -> None:
 @click.option(
     "--mixed/--plain",
     default=None,
-    help="Vary data types and attributes too, or keep to f32. Default: plain for a FILE.py.",
+    help="Vary data types and attributes too, or keep to f32. A FILE.py gets what it declares.",
 )
 @click.argument("words", nargs=-1, type=click.UNPROCESSED, metavar="--DRIVER [options]")
 def fuzz(cases: int, failures: int, mixed: bool | None, words: tuple[str, ...]) -> None:

@@ -8,6 +8,7 @@ from itertools import islice
 import click
 
 from benchpy.app.session import Session
+from benchpy.backends.plain.declaration import NOT_WHERE
 from benchpy.cli.problems import exit_status, showing
 from benchpy.harness.fuzzing import Drawn, Fuzzer
 from benchpy.reports import text
@@ -24,6 +25,7 @@ def fuzz(words: Sequence[str], count: int, most_failures: int, mixed: bool | Non
     """Return the exit status."""
     fuzzer, skips, smallest = Fuzzer(words, mixed), Counter[str](), dict[str, Result]()
     with Session(fuzzer.job) as session, showing(session) as display:
+        fuzzer.keep_to_declared(session.runner.users_greetings())
         for done, (drawn, results) in enumerate(_executed(fuzzer, session, count, skips), 1):
             results = [replace(r, case=replace(r.case, progress=done / count)) for r in results]
             session.record(results)
@@ -33,6 +35,8 @@ def fuzz(words: Sequence[str], count: int, most_failures: int, mixed: bool | Non
                 smallest[shrunk.command] = shrunk
             if done == count or session.tally.counts[FAILED] >= most_failures:
                 break
+    if not session.tally.counts.total():
+        skips += fuzzer.declined
     for reason, skipped in skips.most_common(_REASONS_SHOWN):
         click.echo(f"passed over {skipped} cases: {reason}")
     for command, failure in smallest.items():
@@ -50,7 +54,8 @@ def _executed(
     stop = parts * (_MOST_SKIPS_PER_CASE * count + 1000)
     for drawn in islice(fuzzer.cases(options.seed), part - 1, stop, parts):
         results = session.runner.run(replace(drawn.case, number=number))
-        if options.strict or any(each.verdict.status != SKIPPED for each in results):
+        is_strict = options.strict and not any(NOT_WHERE in r.verdict.reason for r in results)
+        if is_strict or any(each.verdict.status != SKIPPED for each in results):
             yield drawn, results
             number += 1
         else:

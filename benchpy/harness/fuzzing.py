@@ -1,15 +1,23 @@
 """Generated cases, and shrinking one that fails."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from random import Random
 from time import monotonic
 from typing import NamedTuple
 
+from benchpy.backends.plain.declaration import Declaration
+from benchpy.backends.plain.support import Support
 from benchpy.drivers import DRIVERS
 from benchpy.drivers.base.fuzz_choices import FuzzChoices
 from benchpy.drivers.base.skipping import INVALID_CASE, skip_reason
 from benchpy.errors import InputError
+from benchpy.grammar.options import options_of
+from benchpy.harness.declared_options import fitted
+from benchpy.harness.process.messages import Greeting
+from benchpy.syntax import legacy
 from benchpy.syntax.case import Case
 from benchpy.syntax.job import Job
 
@@ -37,10 +45,23 @@ class Fuzzer:
             if not word.startswith("-") or word == "-" or word.startswith("--batch"):
                 raise InputError(f"{word!r}: fuzz makes its own problems, and takes only options")
         self._driver, self._words = drivers[0], words
-        self._mixed = bool(mixed)
+        self._mixed, self._is_plain = bool(mixed), mixed is False
+        # What the kernels declare, and why they declined the draws that they did.
+        self._supports: list[Support] = []
+        self.declined = Counter[str]()
         self.job = self._first_job()
         if mixed is None:
             self._mixed = not any(each.endswith(".py") for each in self.job.options.backend)
+
+    def keep_to_declared(self, greetings: Sequence[Greeting]) -> None:
+        """Draw only what the users' files declare, if each of them does so for this driver."""
+        files = [each.declarations.get(self._driver.driver, ()) for each in greetings]
+        if not files or not all(files):
+            return
+        # The worker reports a mistake in a declaration, with its line, at the first case.
+        with suppress(InputError):
+            self._supports = [Support(self._driver, Declaration(*d)) for f in files for d in f]
+            self._mixed = not self._is_plain
 
     def cases(self, seed: int) -> Iterator[Drawn]:
         """Each is valid and new, and they depend on the seed alone."""
@@ -86,11 +107,31 @@ class Fuzzer:
 
     def _job(self, choices: FuzzChoices) -> Job:
         options, descriptor = self._driver.sample(choices)
+        if self._supports:
+            options = fitted(options, choices.pick("kernel", self._supports), choices)
         options = options if self._mixed else _plain(self._driver.driver, options)
-        given = {word.partition("=")[0] for word in self._words}
+        given = {name for word in self._words for name in self._options_set_by(word)}
         words = (f"--{name.replace('_', '-')}={value}" for name, value in options.items())
         drawn = [word for word in words if word.partition("=")[0] not in given]
         return Job([*self._words, *drawn, descriptor], mode="C")
+
+    def _options_set_by(self, word: str) -> list[str]:
+        """For softmax and reorder, --dt and --tag stand for other options."""
+        name, _, text = word.removeprefix("--").partition("=")
+        options = options_of(self._driver)
+        if name in ("dt", "tag") and name not in options:
+            return [
+                f"--{each}" for each in legacy.modernise(self._driver.driver, options, name, text)
+            ]
+        return [f"--{name}"]
+
+    def _is_declared(self, case: Case) -> bool:
+        reasons = [
+            each.why_not(case.problem) or skip_reason(case.problem) for each in self._supports
+        ]
+        if all(reasons):
+            self.declined[reasons[0]] += 1
+        return not all(reasons)
 
     def _draw(self, choices: FuzzChoices) -> Drawn | None:
         try:
@@ -98,6 +139,8 @@ class Fuzzer:
         except InputError:
             return None
         valid = [case for case in cases if skip_reason(case.problem) != INVALID_CASE]
+        if self._supports:
+            valid = list(filter(self._is_declared, valid))
         return Drawn(choices.pick("alternative", valid), choices.made) if valid else None
 
 

@@ -112,6 +112,11 @@ class Runner:
                 history.add(case)
         return results
 
+    def users_greetings(self) -> list[Greeting]:
+        """One for each worker that has loaded a user's file."""
+        users = (each for each in self._workers if each.backend.endswith(".py") and each.is_running)
+        return [each.greeting() for each in users]
+
     def is_stale(self) -> bool:
         """Whether a user's code has changed on disk since its worker loaded it."""
         users = [each for each in self._workers if each.backend.endswith(".py") and each.is_running]

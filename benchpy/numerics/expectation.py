@@ -1,6 +1,7 @@
 """What is expected of an output: its right values, and how far each may be off."""
 
 from collections.abc import Callable, Iterator, Mapping
+from types import EllipsisType
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -38,8 +39,10 @@ class Expectation(NamedTuple):
     may_be_non_finite: Array | bool = False
 
     @property
-    def region(self) -> tuple[slice, ...]:
+    def region(self) -> tuple[slice | EllipsisType, ...]:
         """The position of these values in the whole output."""
+        if not self.values.ndim:
+            return (...,)
         along = slice(self.first, self.first + self.values.shape[self.axis])
         return (*[slice(None)] * self.axis, along)
 

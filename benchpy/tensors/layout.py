@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from math import prod
+from types import EllipsisType
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -152,7 +153,9 @@ class Layout:
 
     def read(self, flat: Array) -> Array:
         """The logical tensor: a view where the layout allows one."""
-        return self.view(flat).reshape(self.padded_shape)[tuple(map(slice, self.shape))]
+        # The ellipsis keeps a tensor of rank 0 a view.
+        region: tuple[slice | EllipsisType, ...] = (*map(slice, self.shape), ...)
+        return self.view(flat).reshape(self.padded_shape)[region]
 
     def padding(self, flat: Array) -> list[Array]:
         """Return the padding that rounds blocked dimensions up, as one array per dimension."""

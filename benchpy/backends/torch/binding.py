@@ -31,6 +31,18 @@ def find_gpu(index: int) -> str:
     return str(torch.cuda.get_device_name(index))
 
 
+def use_engine(problem: Problem, context: Context) -> None:
+    torch.set_num_threads(context.threads)
+    if context.engine != "cpu":
+        torch.cuda.set_device(gpu_index(context.engine))
+        # TF32 has as many significand bits as f16, and more than bf16. PyTorch enables it for
+        # convolutions by default.
+        precision = "ieee" if problem.fpmath == "strict" else "tf32"
+        cudnn = torch.backends.cudnn
+        for operators in (torch.backends.cuda.matmul, cudnn.conv, cudnn.rnn):
+            operators.fp32_precision = precision
+
+
 class Binding:
     """A problem's tensors as torch tensors.
 
@@ -71,20 +83,12 @@ class Binding:
         layouts = [spec.layout for spec in self._specs.values()]
         require(not any(each and each.is_blocked for each in layouts), "has no blocked layouts")
         require(all(prod(s.shape) for s in self._specs.values()), "is not run on empty tensors")
-        torch.set_num_threads(context.threads)
-        if self.is_gpu:
-            torch.cuda.set_device(gpu_index(context.engine))
-            # TF32 has as many significand bits as f16, and more than bf16. PyTorch enables it for
-            # convolutions by default.
-            precision = "ieee" if problem.fpmath == "strict" else "tf32"
-            cudnn = torch.backends.cudnn
-            for operators in (torch.backends.cuda.matmul, cudnn.conv, cudnn.rnn):
-                operators.fp32_precision = precision
+        use_engine(problem, context)
 
     def tensor(self, name: str, preferred: str = "abx") -> torch.Tensor:
         name = self._specs[name].overwrites or name
         if name not in self._tensors:
-            host = _from_numpy(self._context.tensor(name, preferred).logical())
+            host = from_numpy(self._context.tensor(name, preferred).logical())
             self._tensors[name] = self._uploaded(host) if self.is_gpu else host
             if self._specs[name].role.is_filled:
                 self._inputs[host.data_ptr()] = host
@@ -136,11 +140,11 @@ class Binding:
                     handover[places[name]] = latest[name]
 
         def download() -> Tensors:
-            return {name: _to_numpy(latest[name], spec.dtype) for name, spec in outputs.items()}
+            return {name: to_numpy(latest[name], spec.dtype) for name, spec in outputs.items()}
 
         if not self.is_gpu:
             return Plan(f"cpu:{operator}", run, download)
-        return Plan(f"cuda:{operator}", run, download, self._reload, partial(_time_calls, run))
+        return Plan(f"cuda:{operator}", run, download, self._reload, partial(time_calls, run))
 
     def _adopt_previous_results(self) -> None:
         """In a net, point each input at the previous operator's result, without a copy."""
@@ -173,7 +177,7 @@ def gradients(outputs: Results, inputs: Results, binding: Binding) -> Callable[[
     return compute
 
 
-def _time_calls(run: Callable[[], None], calls: int) -> float:
+def time_calls(run: Callable[[], object], calls: int) -> float:
     start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
     start.record()
     for _ in range(calls):
@@ -191,13 +195,13 @@ def _same_strides(first: torch.Tensor, second: torch.Tensor) -> bool:
 # numpy and PyTorch cannot exchange bf16 directly, so it is passed as int16 bits.
 
 
-def _from_numpy(array: Array) -> torch.Tensor:
+def from_numpy(array: Array) -> torch.Tensor:
     if array.dtype.name == "bfloat16":
         return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
     return torch.from_numpy(array)
 
 
-def _to_numpy(tensor: torch.Tensor, dtype: str) -> Array:
+def to_numpy(tensor: torch.Tensor, dtype: str) -> Array:
     tensor = tensor.detach().cpu()
     if tensor.dtype == torch.bfloat16:
         return np.asarray(tensor.view(torch.int16).numpy().view(numpy_type(dtype)))

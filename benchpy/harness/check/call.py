@@ -35,9 +35,12 @@ class PreparedCall:
         self.reload_seconds = self.outputs_seconds = 0.0
         # How many readings the plan's own clock gave, and how many of them were under half.
         self.clock_readings = self.false_clock_readings = 0
+        # Whether the latest `run` returned something that looks like outputs.
+        self.returns_values = False
 
     def run(self) -> None:
-        self.plan.run()
+        result = self.plan.run()
+        self.returns_values = isinstance(result, tuple | list | dict) or hasattr(result, "shape")
         require_default_float_mode()
 
     def time(self, calls: int) -> float:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from benchpy.backends.protocol import Backend, Plan
+from benchpy.backends.protocol import Backend, KernelMistake, Plan
 from benchpy.devices import float_mode
 from benchpy.devices.clock import perf_counter
 from benchpy.devices.device import Placement
@@ -22,6 +22,7 @@ from benchpy.harness.check import dump
 from benchpy.harness.check.call import CheckFailed, PreparedCall, checksum
 from benchpy.harness.check.compare import ErrorTally
 from benchpy.harness.check.context import ALONE, GuardedContext, Neighbours, PlainInputs, Resources
+from benchpy.harness.check.dropped_result import why_dropped
 from benchpy.harness.process.crash_record import Extent
 from benchpy.numerics.data_sets import DataSet
 from benchpy.numerics.expectation import Tensors
@@ -64,6 +65,7 @@ class Checker:
         # The data in use and, after a mismatch, the wrong outputs. A dump holds both.
         self._data: Data | None = None
         self._wrong_outputs: Tensors = {}
+        self._returns_values = False
 
     def use(self, data: Data) -> None:
         """The following steps work on this data."""
@@ -122,6 +124,7 @@ class Checker:
         with self.phase("execute"):
             call.run()
         seconds, outputs = perf_counter() - start, call.outputs()
+        self._returns_values = call.returns_values
         self.call_ms = (call.reload_seconds + seconds + call.outputs_seconds) * 1000
         return outputs
 
@@ -159,6 +162,8 @@ class Checker:
             assert found[reason].total == sum(each.size for each in outputs.values()), "unchecked"
             if found[reason].errors:
                 self._tally, self._wrong_outputs = found[reason], outputs
+                if self._returns_values and not reason:
+                    reason = why_dropped(self.problem, self._data.inputs, outputs)
                 raise CheckFailed(reason)
             if counts:
                 self._tally.include(found[reason])
@@ -189,7 +194,7 @@ class Checker:
     def failure(self, error: BaseException) -> Verdict:
         """The verdict after a step has raised."""
         float_mode.restore()
-        if isinstance(error, CheckFailed):
+        if isinstance(error, CheckFailed | KernelMistake):
             return self.verdict(result.FAILED, str(error))
         if isinstance(error, Unsupported):
             return self.verdict(result.SKIPPED, str(error) or "Case not supported")

@@ -6,6 +6,7 @@ change must raise `PROTOCOL`.
 """
 
 import json
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, is_dataclass
 from typing import Any, ClassVar, Generic, TypeVar, get_args
 
@@ -30,6 +31,8 @@ class Greeting:
     # The threads that its kernels will use, if the back end cannot use as many as were asked for.
     threads: int | None = None
     error: str | None = None
+    # The fields of each `Declaration` in a user's file, by the name of its driver or op.
+    declarations: Mapping[str, Sequence[Sequence[Any]]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
