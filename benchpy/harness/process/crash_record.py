@@ -4,13 +4,18 @@ import json
 import mmap
 import os
 from contextlib import suppress
+from struct import Struct
 from typing import Any, NamedTuple, Self
 
 from benchpy.devices.device import GUARD_BYTES
+from benchpy.harness.process import crash_site
 from benchpy.kernels.isa import runtime
 
 _ADDRESS_BYTES, _SIZE = 8, 1 << 20
 _MOST_BUFFERS = 4096
+# The `Site` of faults.c. It lies at the end, which an older benchpy's worker leaves as zeros.
+_SITE = Struct("QQ4096s4096s")
+_SITE_START = _SIZE - _SITE.size
 
 
 class Extent(NamedTuple):
@@ -20,7 +25,7 @@ class Extent(NamedTuple):
 
 
 class CrashRecord:
-    """The address of a fault, written by faults.c, and then one line of JSON."""
+    """The address of a fault, written by faults.c, then one line of JSON, and last its site."""
 
     def __init__(self, descriptor: int) -> None:
         self.descriptor = descriptor
@@ -44,6 +49,7 @@ class CrashRecord:
     def note(self, data_set: tuple[str, int] | None, buffers: list[Extent]) -> None:
         line = json.dumps([data_set, buffers[:_MOST_BUFFERS]]).encode() + b"\n"
         self._memory[: _ADDRESS_BYTES + len(line)] = bytes(_ADDRESS_BYTES) + line
+        self._memory[_SITE_START] = 0
 
     def data_set(self) -> tuple[str, int] | None:
         """The fill, and the number of its data set."""
@@ -51,7 +57,15 @@ class CrashRecord:
         return (found[0], found[1]) if found else None
 
     def fault(self) -> str:
-        """Which buffer a fault was at, if any."""
+        """A line on the buffer that a fault was at, and one on its function, where known."""
+        return "\n".join(filter(None, [self._buffer(), self._site()]))
+
+    def _site(self) -> str:
+        is_set, instruction, *texts = _SITE.unpack_from(self._memory, _SITE_START)
+        mapping, function = (os.fsdecode(each.partition(b"\0")[0]) for each in texts)
+        return crash_site.described(instruction, mapping, function) if is_set else ""
+
+    def _buffer(self) -> str:
         at = memoryview(self._memory[:_ADDRESS_BYTES]).cast("Q")[0]
         for name, start, size in self._noted()[1]:
             if start <= at < start + size:

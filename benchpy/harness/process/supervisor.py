@@ -30,7 +30,7 @@ _DEFAULT_ENVIRONMENT = {
 class WorkerLost(Exception):
     """The worker died or was silent for too long. The message is the case's reason."""
 
-    # The buffer at which it faulted, and the data set that it was working on, where known.
+    # The buffer and function at which it faulted, and the data set in use, where known.
     fault = ""
     data_set: tuple[str, int] | None = None
 
