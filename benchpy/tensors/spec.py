@@ -55,6 +55,8 @@ class TensorSpec(NamedTuple):
     belongs_to: str = ""
     # The field of the problem that sets `tag`.
     tag_option: str = "tag"
+    # What a mismatch report calls each axis, if the driver says so.
+    axis_names: tuple[str, ...] = ()
 
     def as_output(self, overwrites: str = "") -> Self:
         return self._replace(role=Role.OUTPUT, overwrites=overwrites)

@@ -19,6 +19,7 @@ from benchpy.drivers.base.outputs import expectations
 from benchpy.drivers.base.problem import Problem
 from benchpy.errors import Unsupported, is_from_users_code, users_traceback
 from benchpy.harness.check import dump
+from benchpy.harness.check.axis_names import axis_names
 from benchpy.harness.check.call import CheckFailed, PreparedCall, checksum
 from benchpy.harness.check.compare import ErrorTally
 from benchpy.harness.check.context import ALONE, GuardedContext, Neighbours, PlainInputs, Resources
@@ -155,8 +156,9 @@ class Checker:
         with self.phase("compute_ref"), np.errstate(all="ignore"):
             for expected in expectations(self.problem, self._data.data_set, self._data.inputs):
                 with self.phase("compare"):
+                    names = axis_names(self.problem, self.problem.tensors()[expected.output])
                     for reason, outputs in candidates.items():
-                        found[reason].add(expected, outputs[expected.output])
+                        found[reason].add(expected, outputs[expected.output], names)
         self._phases["compute_ref"] -= self._phases["compare"] - comparing
         for reason, outputs in candidates.items():
             assert found[reason].total == sum(each.size for each in outputs.values()), "unchecked"

@@ -1,17 +1,18 @@
 """Element by element: is each output within its own bound of the reference?"""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from math import inf
 from typing import NamedTuple
 
 import numpy as np
 
+from benchpy.harness.check.wrong_elements import UNWRITTEN, WrongElements
 from benchpy.numerics.expectation import Expectation
-from benchpy.tensors.bits import JUNK, POISON
 from benchpy.tensors.dtypes import Array
 
 MOST_SHOWN = 10
-_PRESETS = [0x01010101 * byte for byte in (POISON, JUNK)]
+_NOT_WRITTEN = "were not written, or were computed from what it held before"
 
 
 class Mismatch(NamedTuple):
@@ -44,8 +45,8 @@ class ErrorTally:
     error_ratio: float = 0.0
     worst: list[Mismatch] = field(default_factory=list)
     zeros_would_pass: bool = True
-    # The outputs with wrong elements that still hold what the harness put there.
-    unwritten: set[str] = field(default_factory=set)
+    # By the name of each output that has some.
+    wrong: dict[str, WrongElements] = field(default_factory=dict)
 
     def include(self, passed: "ErrorTally") -> None:
         self.total += passed.total
@@ -53,13 +54,16 @@ class ErrorTally:
         self.zeros_would_pass &= passed.zeros_would_pass
 
     def report(self) -> str:
-        hints = (
-            f"elements of {name} were not written, or were computed from what it held before"
-            for name in sorted(self.unwritten)
-        )
-        return "\n".join([*map(str, self.worst), *hints])
+        """The worst elements, and then where and how each output is wrong."""
+        lines = [*map(str, self.worst)]
+        for name, elements in self.wrong.items():
+            lines.append(f"{name}: {elements}")
+            if elements.kinds[UNWRITTEN]:
+                lines.append(f"elements of {name} {_NOT_WRITTEN}")
+        return "\n".join(lines)
 
-    def add(self, expected: Expectation, output: Array) -> None:
+    def add(self, expected: Expectation, output: Array, axis_names: Sequence[str] = ()) -> None:
+        """Compare one piece of the whole `output`. The names are for the report."""
         values, bound = expected.values, expected.bound
         got = output[expected.region]
         assert got.shape == values.shape
@@ -77,20 +81,20 @@ class ErrorTally:
             largest = float(ratios.max())
         if largest > 1:
             self._record(expected, output, ratios)
+            if expected.output not in self.wrong:
+                self.wrong[expected.output] = WrongElements(output.shape, axis_names)
+            self.wrong[expected.output].add(expected, got, ratios)
         self.error_ratio = max(self.error_ratio, largest)
 
     def _record(self, expected: Expectation, output: Array, ratios: Array) -> None:
         got, flat = output[expected.region], ratios.ravel()
         wrong = np.flatnonzero(flat > 1)
         self.errors += len(wrong)
-        # A narrow type holds the same bits too often by chance.
-        if got.dtype == np.float32 and np.isin(got.flat[wrong].view(np.uint32), _PRESETS).any():
-            self.unwritten.add(expected.output)
         bounds = np.broadcast_to(expected.bound, got.shape)
         for index in wrong[np.argsort(-flat[wrong], kind="stable")[:MOST_SHOWN]].tolist():
             at = tuple(map(int, np.unravel_index(index, got.shape)))
             whole = tuple(i + expected.first * (dim == expected.axis) for dim, i in enumerate(at))
-            place = int(np.ravel_multi_index(whole, output.shape)), whole
+            place = int(np.ravel_multi_index(whole, output.shape)) if whole else 0, whole
             numbers = float(expected.values[at]), float(got[at]), float(bounds[at])
             self.worst.append(Mismatch(float(flat[index]), expected.output, *place, *numbers))
         self.worst = sorted(self.worst, key=lambda each: -each.ratio)[:MOST_SHOWN]
