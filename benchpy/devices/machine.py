@@ -7,15 +7,10 @@ import resource
 from functools import cache
 from pathlib import Path
 
+from benchpy.devices import cgroups
 from benchpy.errors import InputError
 from benchpy.grammar.values import integer
 from benchpy.syntax.settings import MOST_THREADS
-
-# The limit and the memory that cannot be reclaimed, for cgroups v2 and v1.
-_CGROUPS = (
-    (Path("/sys/fs/cgroup"), "memory.max", "anon"),
-    (Path("/sys/fs/cgroup/memory"), "memory.limit_in_bytes", "total_rss"),
-)
 
 
 @cache
@@ -31,7 +26,9 @@ def default_threads() -> int:
             return integer(1, MOST_THREADS).read(text)
         except InputError as error:
             raise InputError(f"OMP_NUM_THREADS: {error}") from None
-    return min(len(os.sched_getaffinity(0)), MOST_THREADS)
+    # A quota is rounded down, because threads that exceed it are stopped in the middle of a call.
+    quotas = (max(1, int(each)) for each in cgroups.cpu_quotas())
+    return min(len(os.sched_getaffinity(0)), MOST_THREADS, *quotas)
 
 
 def free_memory() -> int:
@@ -39,10 +36,7 @@ def free_memory() -> int:
     limits = [_field(Path("/proc/meminfo"), "MemAvailable:") * 1024]
     if (address_space := resource.getrlimit(resource.RLIMIT_AS)[0]) != resource.RLIM_INFINITY:
         limits.append(address_space)
-    for folder, limit, used in _CGROUPS:
-        if (folder / limit).exists() and (text := (folder / limit).read_text().strip()) != "max":
-            limits.append(int(text) - _field(folder / "memory.stat", used))
-    return min(limits)
+    return min([*limits, *cgroups.free_bytes()])
 
 
 def _field(path: Path, name: str) -> int:
