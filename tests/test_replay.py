@@ -102,7 +102,7 @@ def test_attributes_of_every_version(logged, options):
 def test_lines_that_cannot_be_used_are_counted_by_reason(tmp_path):
     lines = [
         newest()[:150] + newest(),
-        newest()[:-4],
+        newest()[:-6],
         newest("attr-telepathy:1"),
         *[newest().replace("convolution,", "matmul,")] * 2,
         newest().replace("primitive", "graph"),
@@ -132,7 +132,6 @@ def test_lines_that_cannot_be_used_are_counted_by_reason(tmp_path):
         (b"", "no exec line"),
         (b"onednn_verbose,v1,info,cpu,isa:Intel AVX2\n", "no exec line"),
         (newest().encode("utf-16"), "UTF-16"),
-        (newest(time="0,5").encode(), "decimal comma"),
         (newest(time="100%|###|").encode(), "cut short"),
         (newest().replace("convolution,", "matmul,").encode(), "no driver for 'matmul'"),
     ],

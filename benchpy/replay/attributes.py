@@ -14,8 +14,10 @@ _OLDER_NAMES = {"fpmath-mode": "fpmath", "acc": "acc-mode"}
 _IGNORED = ("scratchpad", "scratchpad-mode", "rnn-data-qparams")
 _SAME_SYNTAX = ("fpmath", "acc-mode", "rounding-mode")
 _RENAMED_FUNCTIONS = {"gelu": "gelu_tanh", "soft_relu_v2": "soft_relu"}
+# A log has six digits, which are too few for the usual alpha of hardswish and hardsigmoid.
+_LOGGED_SIXTH, _SIXTH = "0.166667", "0.16666667"
 # In older versions these functions had a fixed alpha and beta, and the log shows zeros for them.
-_FIXED_PARAMETERS = {"soft_relu": ("1", "0"), "hardswish": ("0.16666667", "0.5")}
+_FIXED_PARAMETERS = {"soft_relu": ("1", "0"), "hardswish": (_SIXTH, "0.5")}
 
 
 def attribute_options(call: Call) -> dict[str, str]:
@@ -44,6 +46,8 @@ def function(name: str, alpha: str, beta: str) -> tuple[str, str, str]:
     """Return an eltwise algorithm's name, alpha and beta, as current oneDNN spells them."""
     name = name.removeprefix("eltwise_")
     name = _RENAMED_FUNCTIONS.get(name, name)
+    if name in ("hardswish", "hardsigmoid") and alpha == _LOGGED_SIXTH:
+        alpha = _SIXTH
     return (
         (name, *_FIXED_PARAMETERS[name])
         if name in _FIXED_PARAMETERS and alpha == "0"

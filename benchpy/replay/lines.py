@@ -6,6 +6,7 @@ from math import isfinite
 from typing import NamedTuple, Self
 
 from benchpy.errors import InputError, quoted
+from benchpy.replay import decimal_commas
 from benchpy.tensors.dtypes import DATA_TYPES
 
 LONGEST_CALL = 1 << 16
@@ -13,8 +14,10 @@ LONGEST_CALL = 1 << 16
 # The pattern starts with a literal, because that is several times as fast to search for as a choice
 # between the library's names.
 _START = re.compile(
-    r"_verbose,(?:(?<=(mkl)dnn_verbose,)|(?<=dnnl_verbose,)|(?<=onednn_verbose,))"
-    r"(?:v[0-9]+,)?(?:[0-9.]+,)?(?:([a-z_]+),)?exec,"
+    r"_verbose,(?:(?<=(mkl)dnn_verbose,)|(?<=dnnl_verbose,)|(?<=onednn_verbose,)"
+    # In v3.0 and v3.1 the graph component has a prefix of its own.
+    r"|(?<=onednn_(graph)_verbose,))"
+    r"(?:v[0-9]+,)?(?:[0-9.]+,){0,2}(?:([a-z_]+),)?exec,"
 )
 _ENGINE = re.compile(r"(?:cpu|gpu)(?::[0-9]+)?(?:2[cg]pu(?::[0-9]+)?)?,")
 # A logger may append any text to the time, as long as it does not continue the number.
@@ -23,6 +26,10 @@ _TIME = re.compile(r"[0-9]+(?:\.[0-9]*)?(?:e[-+]?[0-9]+)?(?![-+.0-9ex%])")
 _MEMORY = re.compile(
     rf"([a-z_]+?)[:_]({'|'.join(DATA_TYPES)}|undef):([a-z0-9]*):(\w+):(\w*)(?::([-0-9x*]*))?:(f[0-9]+\S*)?"
 )
+# The keys that end a whole descriptor. They tell a line without a time from one that was cut.
+_LAST_KEYS = dict.fromkeys(("convolution", "deconvolution", "pooling"), "pw")
+_LAST_KEYS |= {"inner_product": "oc", "lrn": "beta|iw", "batch_normalization": "iw|ic"}
+_LAST_KEYS |= {"rnn": "dic|dlc|ws"}
 # v1.0 leaves out some of the spaces between an rnn's tensors.
 _MISSING_SPACE = re.compile("(?<=:f0)(?=[a-z])")
 
@@ -87,20 +94,38 @@ class Part(NamedTuple):
 
 def exec_parts(line: str) -> Iterator[Part]:
     _, *pieces = _START.split(line)
-    return map(Part, pieces[::3], pieces[1::3], pieces[2::3])
+    for start in range(0, len(pieces), 4):
+        mkldnn, graph, component, text = pieces[start : start + 4]
+        yield Part(mkldnn, graph or component, text)
 
 
-def read_call(part: Part) -> tuple[Call, float]:
-    """Parse an exec line into the call and its time in milliseconds."""
+def read_call(part: Part) -> tuple[Call, float | None]:
+    """Parse an exec line into the call and its time in milliseconds, if it has one."""
     if part.component not in (None, "primitive"):
         raise InputError(f"a call of the component {quoted(part.component)}, not of a primitive")
     engine = _ENGINE.match(part.text)
-    fields = part.text[engine.end() if engine else 0 : LONGEST_CALL].split(",", 8)
+    text = part.text[engine.end() if engine else 0 : LONGEST_CALL]
+    fields, rest = _split(text, part)
+    time = _TIME.match(rest)
+    if not time or "." not in time[0]:
+        fields, rest = _split(decimal_commas.in_parameters(text), part)
+        time = _TIME.match(decimal_commas.in_time(rest))
+    if not (isfinite(float(time[0])) if time else _only_lacks_its_time(fields, rest)):
+        raise InputError("the line is cut short, or other output broke into it")
+    call = Call._make([bool(engine and "gpu" in engine[0]), *fields])
+    return call, float(time[0]) if time else None
+
+
+def _split(text: str, part: Part) -> tuple[list[str], str]:
+    """Return the fields up to the descriptor, and the text after them."""
+    fields = text.split(",", 6 if part.mkldnn else 7)
     if part.mkldnn:  # The attributes field was added in v1.1.
         fields.insert(4, "")
-    time = _TIME.match(fields[7]) if fields[7:] else None
-    if not time or not isfinite(float(time[0])):
-        raise InputError("the line is cut short, or other output broke into it")
-    if fields[7].isdigit() and "".join(fields[8:9])[:1].isdigit():
-        raise InputError("the time has a decimal comma; record the log with LC_NUMERIC=C")
-    return Call._make([bool(engine and "gpu" in engine[0]), *fields[:7]]), float(time[0])
+    return fields[:7], "".join(fields[7:])
+
+
+def _only_lacks_its_time(fields: list[str], rest: str) -> bool:
+    if len(fields) < 7 or rest.strip():
+        return False
+    ending = _LAST_KEYS.get(fields[0].removesuffix("_v2"), "")
+    return bool(re.search(f"(?:{ending})-?[0-9.]+$", fields[6].strip()))

@@ -20,6 +20,7 @@ MOST_REASONS = 50
 HOW_TO_RECORD = "record one with: ONEDNN_VERBOSE=1 python app.py > app.log"
 
 _OTHER_REASONS = "other reasons"
+_NO_TIME = "a time of 0 where the line has none, and that its sizes are not cut short"
 _LONGEST_REASON = 200
 _CACHED_CALLS = 1 << 16
 
@@ -66,10 +67,12 @@ class Log:
                     continue
                 entry, assumptions, reason = look_up(call)
                 if not entry:
-                    self._count_unused(reason, milliseconds)
+                    self._count_unused(reason, milliseconds or 0.0)
                     continue
                 entry.calls += 1
-                entry.logged_ms += milliseconds
+                entry.logged_ms += milliseconds or 0.0
+                if milliseconds is None:
+                    self.assumptions[_NO_TIME] += 1
                 for each in assumptions:
                     self.assumptions[each] += 1
 
@@ -118,13 +121,13 @@ def read_log(path: str) -> Log:
 
 
 def ranked(entries: Iterable[LogEntry]) -> list[LogEntry]:
-    """Merge the entries of equal problems, and sort them by total logged time, longest first."""
+    """Merge the entries of equal problems, and rank them by logged time, and then by calls."""
     merged: dict[str, LogEntry] = {}
     for each in entries:
         total = merged.setdefault(str(each.problem), LogEntry(each.problem))
         total.calls += each.calls
         total.logged_ms += each.logged_ms
-    return sorted(merged.values(), key=lambda each: -each.logged_ms)
+    return sorted(merged.values(), key=lambda each: (-each.logged_ms, -each.calls))
 
 
 def _lines(path: str) -> Iterator[str]:

@@ -36,9 +36,8 @@ def print_ranking(replayed: list[Replayed], backends: list[str], log: Log) -> No
             row(timed_by_all, f"total of the {len(timed_by_all)} that every back end timed")
         )
     if backends[1:]:
-        rows.append(
-            ["", "", "", *ratios(sums(timed_by_all)), f"that over the total on {backends[0]}"]
-        )
+        title = f"that over the total on {backends[0]} (above 1 is slower)"
+        rows.append(["", "", "", *ratios(sums(timed_by_all)), title])
     if log.unused:
         rows.append(
             [*logged(log.unused.total(), unused_ms), *["-"] * len(backends), "unused lines"]
