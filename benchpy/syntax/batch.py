@@ -16,6 +16,7 @@ LARGEST_FILE = 128 << 20
 _spec = find_spec("benchpy.inputs")
 assert _spec and _spec.origin
 BUNDLED = Path(_spec.origin).parent
+_BUNDLED_PREFIX = f"{BUNDLED.resolve()}/"
 
 
 class Word(NamedTuple):
@@ -37,6 +38,10 @@ class BatchFile(NamedTuple):
     path: str
     identity: str
     text: str
+
+    @property
+    def is_bundled(self) -> bool:
+        return self.identity.startswith(_BUNDLED_PREFIX)
 
     def words(self) -> Iterator[Word]:
         """Split at white space, drop comments, and join the words that a backslash connects."""

@@ -14,7 +14,7 @@ from benchpy.drivers.base.problem import Problem, Shape
 from benchpy.errors import InputError, suggestion
 from benchpy.grammar.options import options_of
 from benchpy.syntax import legacy
-from benchpy.syntax.batch import BatchFiles, Word, bundled_names
+from benchpy.syntax.batch import BatchFile, BatchFiles, Word, bundled_names
 from benchpy.syntax.case import Settings
 from benchpy.syntax.expansion import Alternatives, expand, validate
 from benchpy.syntax.settings import Measurement, RunOptions, Selection
@@ -25,6 +25,11 @@ MOST_BATCH_TEXT = 512 << 20
 LONGEST_WORD = 1 << 16
 MOST_SEARCHED_FOLDERS = 30
 
+_BENCHDNN_DRIVERS = (
+    *("binary", "bnorm", "brgemm", "concat", "conv", "deconv", "eltwise", "gnorm", "graph", "ip"),
+    *("lnorm", "lrn", "matmul", "pool", "prelu", "reduction", "reorder", "resampling", "rnn"),
+    *("sdpa", "self", "shuffle", "softmax", "sum", "zeropad"),
+)
 _PLAIN_OPTIONS = ("batch", "reset", "help")
 # Options that exclude each other: setting the key clears the value.
 _EXCLUDES = {"impl": "skip_impl", "skip_impl": "impl"}
@@ -87,11 +92,20 @@ class Reader:
                 self._waiting = self._waiting_for_driver = None
                 yield found
             elif found:
-                yield from self._read(found)
-                self._open_files.popitem()
+                yield from self._read_file(found)
 
-    def _interpret(self, word: Word) -> Group | Iterator[Word] | None:
-        """Return a Group for a descriptor, the words for a batch file, and None for an option."""
+    def _read_file(self, file: BatchFile) -> Iterator[Group]:
+        """The options of a user's file stay in force after it, but those of a bundled file end."""
+        driver, folders = self._driver, self._folders
+        alternatives, settings = self._alternatives, self._settings
+        yield from self._read(file.words())
+        self._open_files.popitem()
+        if file.is_bundled:
+            self._driver, self._folders = driver, folders
+            self._alternatives, self._settings = alternatives, settings
+
+    def _interpret(self, word: Word) -> Group | BatchFile | None:
+        """Return a Group for a descriptor, the file that a name stands for, or None."""
         text = word.text
         if len(text) > LONGEST_WORD:
             raise InputError(f"longer than the limit of {LONGEST_WORD} characters")
@@ -114,7 +128,7 @@ class Reader:
             self._set(word, name, value if equals else None)
         return None
 
-    def _bare_word(self, word: Word) -> Group | Iterator[Word]:
+    def _bare_word(self, word: Word) -> Group | BatchFile:
         if path := self._find(word.text):
             return self._include(word, path)
         if not _starts_like_descriptor(word.text, self._driver):
@@ -136,7 +150,7 @@ class Reader:
             raise InputError(f"{cause}; bundled files are found after {_DRIVER_WORDS}")
         raise InputError(cause + suggestion(Path(name).name, bundled_names(self._driver.driver)))
 
-    def _include(self, word: Word, path: str) -> Iterator[Word]:
+    def _include(self, word: Word, path: str) -> BatchFile:
         file = self._files.read(path)
         if file.identity in self._open_files:
             raise InputError(f"the batch file {path} includes itself")
@@ -158,7 +172,7 @@ class Reader:
         self._open_files[file.identity] = folder
         if self._waiting and not word.file:
             self._waiting = self._last_file_argument = word
-        return file.words()
+        return file
 
     def _choose_driver(self, word: Word, driver: type[Problem]) -> None:
         if lost := self._waiting_for_driver:
@@ -204,6 +218,8 @@ class Reader:
             self._wait(word, for_driver=name in options_of(Selection))
 
     def _unknown_option(self, word: Word, name: str) -> InputError:
+        if name in _BENCHDNN_DRIVERS and name not in DRIVERS:
+            return InputError(f"benchpy lacks this driver of benchdnn; it has {', '.join(DRIVERS)}")
         owners = [f"--{driver}" for driver in DRIVERS if name in options_of(DRIVERS[driver])]
         if owners and not self._driver:
             return InputError(f"this option must come after a driver: {', '.join(owners)}")
