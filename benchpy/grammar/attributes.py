@@ -185,8 +185,10 @@ class Attributes:
     post_ops: Entries = option(
         _entries("OP[:..]+..", _post_op, keyed=False), (), "Post-ops.", "attr-post-ops"
     )
-    scratchpad: str = option(
-        *_or_default(choice("library", "user"), "library"), "Who owns scratch.", "attr-scratchpad"
+    scratchpad_choice: str = option(
+        *_or_default(choice("library", "user"), ""),
+        "Who allocates a library's scratch memory. By default benchpy does, where it can guard it.",
+        "attr-scratchpad",
     )
     fpmath: str = option(
         *_or_default(_matching("MODE", "(strict|bf16|f16|tf32|any)(:(true|false))?"), "strict"),
@@ -209,6 +211,11 @@ class Attributes:
     )
     ctx_init: str = option(*_CONTEXT, "Threads at creation.")
     ctx_exe: str = option(*_CONTEXT, "Threads at execution.")
+
+    @property
+    def scratchpad(self) -> str:
+        """`--attr-scratchpad` with benchdnn's default."""
+        return self.scratchpad_choice or "library"
 
     @property
     def rounds_down(self) -> bool:

@@ -19,6 +19,8 @@ class Option:
     help: str
     printed: bool
     always_printed: bool
+    # Whether benchpy lacks the feature, so that any value but the default skips a case.
+    is_lacking: bool = False
 
     def read_list(self, text: str) -> tuple[Any, ...]:
         """Read comma-separated alternatives. No text at all restores the default."""
@@ -49,6 +51,21 @@ def option(
     """Declare a field that `--name=` sets. One that is not `printed` stays out of REPRO text."""
     declared = Option(name, "", grammar, default, help, printed, always_printed)
     return field(default=default, compare=printed, metadata={Option: declared})
+
+
+def lacking_option(grammar: Grammar[T], default: T, meaning: str) -> T:
+    """Declare a valid option of benchdnn whose feature benchpy lacks."""
+    help = f"In benchdnn it {meaning}. benchpy lacks that, and skips the cases that ask for it."
+    declared = Option("", "", grammar, default, help, True, False, is_lacking=True)
+    return field(default=default, metadata={Option: declared})
+
+
+def lacking_feature(record: Any) -> str:
+    """Name the first option of a record that asks for what benchpy lacks, if any."""
+    for each in _own_printed_options(record.__class__):
+        if each.is_lacking and getattr(record, each.field) != each.default:
+            return f"--{each.name}"
+    return ""
 
 
 @cache

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import chain
 
 from benchpy.errors import InputError, quoted
-from benchpy.grammar.options import option
+from benchpy.grammar.options import lacking_feature, lacking_option, option
 from benchpy.grammar.values import BOOLEAN, NAMES, TEXT, Grammar, T, choice, integer, letters, real
 from benchpy.kernels.isa import ISAS
 from benchpy.syntax import perf_template
@@ -115,7 +115,12 @@ class Measurement:
         "C checks, P times, F times briefly, S times one call, L lists, I only prepares, R only "
         "runs, B compares two calls bit by bit. By default: check, then time for 20 ms.",
     )
-    mode_modifier: str = option(letters("PM"), "", "Accepted; no effect.")
+    mode_modifier: str = option(
+        letters("PM"),
+        "",
+        "P and M allow benchdnn shortcuts in its untimed set-up. benchpy takes none of them, so "
+        "its results are the same.",
+    )
     max_ms_per_prb: float = option(
         Grammar("MS", real(0.001).read, real().show), 0.0, "Timing budget per case, 10 to 60000."
     )
@@ -148,9 +153,16 @@ class Globals:
     mem_check: bool = option(BOOLEAN, True, "Skip cases too large for the free memory.")
     check_ref_impl: bool = option(BOOLEAN, False, "Fail an implementation named ref.")
     allow_enum_tags_only: bool = option(BOOLEAN, True, "Accepted; every tag is allowed.")
-    fast_ref: bool = option(BOOLEAN, True, "Accepted; no effect.")
-    attr_same_pd_check: bool = option(BOOLEAN, False, "Accepted; no effect.")
-    buffer_prefix: str = option(TEXT, "", "Accepted; no effect.")
+    fast_ref: bool = option(
+        BOOLEAN,
+        True,
+        "Allows the library to compute the reference. benchpy always uses its own, which suits "
+        "both values.",
+    )
+    attr_same_pd_check: bool = lacking_option(
+        BOOLEAN, False, "fails a case whose attributes change its kernel"
+    )
+    buffer_prefix: str = lacking_option(TEXT, "", "reads the inputs from files")
     cold_cache: ColdCache = option(
         COLD_CACHE, ColdCache(), "Before each timed call, evict the weights or all tensors."
     )
@@ -183,6 +195,8 @@ class Globals:
 
     def skip_reason(self, timed: bool) -> str:
         """Return why these options make a case skip, or an empty string if they do not."""
+        if feature := lacking_feature(self):
+            return f"Case not supported: {feature}"
         if self.cpu_isa_hints == "prefer_ymm":
             return "Case not supported: --cpu-isa-hints"
         if timed and self.cold_cache.mode == "custom":

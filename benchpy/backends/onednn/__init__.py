@@ -14,4 +14,5 @@ def load(path: str, isa: str) -> "Backend":
 
     from benchpy.backends.protocol import Backend
 
-    return Backend.of_package(library.description, __name__, library)
+    backend = Backend.of_package(library.description, __name__, library)
+    return backend._replace(fixed_threads=library.fixed_threads)

@@ -31,6 +31,8 @@ int dnnl_memory_destroy(handle memory);
 
 int dnnl_primitive_attr_create(handle *attributes);
 int dnnl_primitive_attr_set_scratchpad_mode(handle attributes, int mode);
+int dnnl_primitive_attr_set_deterministic(handle attributes, int value);
+int dnnl_primitive_attr_set_accumulation_mode(handle attributes, int mode);
 int dnnl_primitive_attr_set_scales_mask(handle attributes, int argument, int mask);
 int dnnl_primitive_attr_set_zero_points_mask(handle attributes, int argument, int mask);
 int dnnl_primitive_attr_set_post_ops(handle attributes, handle post_ops);

@@ -32,11 +32,12 @@ _ARGUMENTS |= {"diff_scale": 255, "diff_shift": 256, "workspace": 64, "scratchpa
 _MULTIPLE_SRC, _POST_OP_STEP = 1024, 32768
 _KINDS = {"scales": 4096, "zero_points": 8192}
 _FPMATH = ("strict", "bf16", "f16", "any", "tf32")
-_USER_SCRATCHPAD = 1
+_ACCUMULATION = ("strict", "relaxed", "any", "s32", "f32", "f16")
+_LIBRARY_SCRATCHPAD, _USER_SCRATCHPAD = 0, 1
 
 
 class PrimitiveAttributes:
-    """A dnnl_primitive_attr_t. It always asks for user scratch memory, so that can be guarded."""
+    """A dnnl_primitive_attr_t. Unless told otherwise it asks for user scratch, which is guarded."""
 
     def __init__(self, library: Library, problem: Problem | None = None) -> None:
         self._library = library
@@ -50,6 +51,8 @@ class PrimitiveAttributes:
             self._set_from(problem)
 
     def set(self, what: str, *values: object) -> None:
+        if not hasattr(self._library.lib, f"dnnl_primitive_attr_set_{what}"):
+            raise Unsupported(f"Case not supported: this oneDNN has no attribute {what}")
         self._library.call(f"primitive_attr_set_{what}", self.handle, *values)
 
     def argument(self, name: str) -> int:
@@ -60,6 +63,12 @@ class PrimitiveAttributes:
     def _set_from(self, problem: Problem) -> None:
         if problem.attributes.rounds_down:
             raise Unsupported("oneDNN no longer rounds down")
+        if problem.attributes.scratchpad_choice == "library":
+            self.set("scratchpad_mode", _LIBRARY_SCRATCHPAD)
+        if problem.attributes.deterministic:
+            self.set("deterministic", 1)
+        if problem.attributes.acc_mode != "strict":
+            self.set("accumulation_mode", _ACCUMULATION.index(problem.attributes.acc_mode))
         if problem.fpmath != "strict":
             self.set("fpmath_mode", _FPMATH.index(problem.fpmath))
         for name, operand in problem.operands.items():

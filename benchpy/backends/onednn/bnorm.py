@@ -25,7 +25,7 @@ def prepare(library: Library, problem: Bnorm, _: Tensors, context: Context) -> P
     forward_pass = forward(flags | _FLAGS["G"])
     kind = BACKWARD if problem.dir == "BWD_DW" else BACKWARD_DATA
     arguments = (kind, src, dst, src, problem.eps, flags, forward_pass.desc)
-    backward = Primitive(library, "batch_normalization_backward", *arguments)
+    backward = Primitive(library, "batch_normalization_backward", *arguments, of=problem)
     extra = {}
     if problem.has_relu:
         given = {n: context.tensor(n).data for n, spec in specs.items() if not spec.gradient_of}

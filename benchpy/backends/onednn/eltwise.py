@@ -19,4 +19,4 @@ def prepare(library: Library, problem: Eltwise, _: Tensors, context: Context) ->
     if problem.dir != "BWD_D":
         return forward.plan(specs, context)
     arguments = (algorithm, desc, desc, desc, *parameters, forward.desc)
-    return Primitive(library, "eltwise_backward", *arguments).plan(specs, context)
+    return Primitive(library, "eltwise_backward", *arguments, of=problem).plan(specs, context)

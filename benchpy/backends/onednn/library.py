@@ -7,6 +7,7 @@ from typing import Any
 
 from cffi import FFI
 
+from benchpy.backends.onednn import runtime
 from benchpy.errors import InputError, Unsupported
 
 HOW_TO_INSTALL = (
@@ -41,6 +42,10 @@ class Library:
         self.description = f"oneDNN {version.major}.{version.minor}.{version.patch} ({path})"
         if version.major != 3:
             raise InputError(f"{self.description} is not version 3; {HOW_TO_INSTALL}")
+        try:
+            self.fixed_threads = runtime.fixed_threads(version.cpu)
+        except InputError as error:
+            raise InputError(f"{self.description} {error}; {HOW_TO_INSTALL}") from None
         self.engine = self.create("engine_create", _CPU_ENGINE, 0)
         self.stream = self.create("stream_create", self.engine, _IN_ORDER)
 

@@ -14,9 +14,12 @@ def prepare(library: Library, problem: Lrn, _: Tensors, context: Context) -> Pla
     specs, algorithm = problem.tensors(), _ALGORITHMS[problem.alg]
     desc, (_axes, *parameters) = describe(library, specs["src"]), problem.parameters
     kind = forward_kind(problem.dir)
-    forward = Primitive(library, "lrn_forward", kind, algorithm, desc, desc, *parameters)
+    forward = Primitive(
+        library, "lrn_forward", kind, algorithm, desc, desc, *parameters, of=problem
+    )
     if problem.dir != "BWD_D":
         return forward.plan(specs, context)
     workspace = forward.workspace(context, src=context.tensor("src").data)
     arguments = (algorithm, desc, desc, desc, *parameters, forward.desc)
-    return Primitive(library, "lrn_backward", *arguments).plan(specs, context, **workspace)
+    backward = Primitive(library, "lrn_backward", *arguments, of=problem)
+    return backward.plan(specs, context, **workspace)

@@ -28,5 +28,5 @@ def prepare(library: Library, problem: Pool, _: Tensors, context: Context) -> Pl
     if not backward:
         return forward.plan(specs, context)
     extra = forward.workspace(context, src=context.tensor("src").data) if "src" in specs else {}
-    primitive = Primitive(library, "pooling_backward", *arguments, forward.desc)
+    primitive = Primitive(library, "pooling_backward", *arguments, forward.desc, of=problem)
     return primitive.plan({name: specs[name] for name in names}, context, **extra)

@@ -12,7 +12,10 @@ def prepare(library: Library, problem: Shuffle, _: Tensors, context: Context) ->
     specs = problem.tensors()
     desc = describe(library, specs[problem.data_names[0]])
     arguments = (desc, desc, problem.axis, problem.group)
-    forward = Primitive(library, "shuffle_forward", forward_kind(problem.dir), *arguments)
+    forward = Primitive(
+        library, "shuffle_forward", forward_kind(problem.dir), *arguments, of=problem
+    )
     if problem.dir != "BWD_D":
         return forward.plan(specs, context)
-    return Primitive(library, "shuffle_backward", *arguments, forward.desc).plan(specs, context)
+    backward = Primitive(library, "shuffle_backward", *arguments, forward.desc, of=problem)
+    return backward.plan(specs, context)

@@ -24,4 +24,4 @@ def prepare(library: Library, problem: Softmax, _: Tensors, context: Context) ->
     if not backward:
         return forward.plan(specs, context)
     gradients = (algorithm, src, dst, dst, problem.axis, forward.desc)
-    return Primitive(library, "softmax_backward", *gradients).plan(specs, context)
+    return Primitive(library, "softmax_backward", *gradients, of=problem).plan(specs, context)

@@ -7,6 +7,7 @@ from math import prod
 
 import numpy as np
 import torch
+import torch.utils.deterministic
 
 from benchpy.backends.protocol import Context, Plan
 from benchpy.backends.torch.epilogue import function_of, require
@@ -21,6 +22,8 @@ from benchpy.tensors.spec import Role
 Results = Mapping[str, torch.Tensor]
 
 warnings.filterwarnings("ignore", "The given NumPy array is not writable")
+# Otherwise deterministic mode would fill each new tensor with NaN, inside the timed call.
+torch.utils.deterministic.fill_uninitialized_memory = False
 
 
 def find_gpu(index: int) -> str:
@@ -41,6 +44,9 @@ def use_engine(problem: Problem, context: Context) -> None:
         cudnn = torch.backends.cudnn
         for operators in (torch.backends.cuda.matmul, cudnn.conv, cudnn.rnn):
             operators.fp32_precision = precision
+        may_round_sums = problem.attributes.acc_mode in ("relaxed", "any")
+        torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = may_round_sums
+        torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = may_round_sums
 
 
 class Binding:
@@ -69,6 +75,8 @@ class Binding:
             epilogue_steps(problem),
         )
         require(not problem.attributes.rounds_down, "does not round down")
+        require(problem.attributes.scratchpad == "library", "allocates its own scratch memory")
+        self._is_deterministic = problem.attributes.deterministic
         types = {spec.dtype for spec in problem.own_tensors().values()}
         require(converts or len(types) == 1, "takes one data type for all tensors")
         require(
@@ -104,6 +112,8 @@ class Binding:
 
         A result in the wrong layout is copied to its tensor in the timed call.
         """
+        if self._is_deterministic:
+            compute = partial(_deterministically, compute)
         outputs = {name: spec for name, spec in self._specs.items() if spec.role.is_written}
         targets = {
             name: self.tensor(name)
@@ -175,6 +185,19 @@ def gradients(outputs: Results, inputs: Results, binding: Binding) -> Callable[[
         return dict(zip(names, found, strict=True))
 
     return compute
+
+
+def _deterministically(compute: Callable[[], Results]) -> Results:
+    """The mode belongs to the whole process, and so is on for this call only."""
+    torch.set_deterministic_debug_mode("error")
+    try:
+        return compute()
+    except RuntimeError as error:
+        is_lacking = "does not have a deterministic implementation" in str(error)
+        require(not is_lacking, "has no deterministic kernel for it")
+        raise
+    finally:
+        torch.set_deterministic_debug_mode("default")
 
 
 def time_calls(run: Callable[[], object], calls: int) -> float:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from benchpy.drivers.base.problem import Problem
+from benchpy.grammar.options import lacking_feature
 from benchpy.numerics.operands import ANY_MASK, COMMON, quantization_entries
 from benchpy.tensors.dtypes import DATA_TYPES, SUPPORTED_TYPES, is_integer
 
@@ -25,7 +26,16 @@ def skip_reason(problem: Problem) -> str:
     if why_attributes_are_invalid(problem):
         return INVALID_CASE
     feature = _unsupported_attribute(problem) or problem.unsupported_feature()
+    feature = feature or lacking_feature(problem)
     return f"Case not supported: {feature}" if feature else ""
+
+
+def explained(reason: str, problem: Problem) -> str:
+    """Add the cause to `Invalid case`, which a status line has to print bare."""
+    if reason != INVALID_CASE:
+        return reason
+    cause = problem.why_invalid() or why_attributes_are_invalid(problem)
+    return f"{reason}: {cause}" if cause else reason
 
 
 def first_that_holds(conditions: Mapping[str, object]) -> str:
@@ -53,10 +63,15 @@ def why_attributes_are_invalid(problem: Problem) -> str:
     return ""
 
 
+def _reads_integers(problem: Problem) -> bool:
+    specs = problem.own_tensors().values()
+    return any(is_integer(spec.dtype) for spec in specs if spec.role.is_filled)
+
+
 def _unsupported_attribute(problem: Problem) -> str:
     """Name the first attribute that benchpy cannot run for this problem, if any.
 
-    `--attr-fpmath`, `--attr-scratchpad` and `--attr-deterministic` never skip a case.
+    `--attr-fpmath`, `--attr-scratchpad` and `--attr-deterministic` are left to the back end.
     """
     attributes, operands = problem.attributes, problem.operands
     if not attributes.words():
@@ -82,7 +97,8 @@ def _unsupported_attribute(problem: Problem) -> str:
                 each.allowed_mask != ANY_MASK and each.mask not in (COMMON, each.allowed_mask)
                 for each in taken
             ),
-            "--attr-acc-mode": attributes.acc_mode == "f16",
+            "--attr-acc-mode": attributes.acc_mode == "f16"
+            or (attributes.acc_mode == "s32" and not _reads_integers(problem)),
             "--attr-rounding-mode": any(each.kind != "dst" for each in modes)
             or (modes and not (problem.is_forward and "dst" in problem.tensors())),
             "--ctx-init": attributes.ctx_init != "auto",

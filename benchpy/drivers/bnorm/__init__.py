@@ -14,7 +14,7 @@ from benchpy.drivers.base.shapes import IMAGE_HELP, ImageShape
 from benchpy.drivers.bnorm.bounds import Channels
 from benchpy.drivers.bnorm.data import Data
 from benchpy.grammar.attributes import Attributes
-from benchpy.grammar.options import option
+from benchpy.grammar.options import lacking_option, option
 from benchpy.grammar.values import BOOLEAN, DATA_TYPE, STRIDES, choice, letters, per_tensor
 from benchpy.numerics.bounds import SMALLEST_NORMAL, as_f32
 from benchpy.numerics.data_sets import DataSets, special_for_sums
@@ -58,10 +58,10 @@ class Bnorm(Problem):
     mb_override: int = size_option("mb")
     attributes: Attributes = attribute_options()
     inplace: bool = option(BOOLEAN, False, "The output overwrites the input.")
-    check_alg: str = option(
-        choice("alg_auto", "alg_0", "alg_1", "alg_2"), "alg_auto", "Accepted; no effect."
+    check_alg: str = lacking_option(
+        choice("alg_auto", "alg_0", "alg_1", "alg_2"), "alg_auto", "picks a fill"
     )
-    debug_check_ws: bool = option(BOOLEAN, False, "Accepted; no effect.")
+    debug_check_ws: bool = lacking_option(BOOLEAN, False, "checks the relu's workspace")
 
     @classmethod
     def read_shape(cls, descriptor: str) -> BnormShape:
