@@ -10,6 +10,7 @@ from typing import Any
 import click
 
 from benchpy import __version__
+from benchpy.cli import streams
 from benchpy.cli.parameters import comparison_options, percent, seconds
 from benchpy.errors import InputError
 
@@ -30,6 +31,7 @@ class _Benchpy(click.Group):
         if isinstance(sys.stdout, TextIOWrapper):  # A name may not fit the locale's encoding.
             sys.stdout.reconfigure(errors="backslashreplace")
         try:
+            streams.require_open()
             return super().invoke(ctx)
         except InputError as error:
             click.echo(f"benchpy: error: {error}", err=True)

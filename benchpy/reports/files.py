@@ -1,5 +1,6 @@
 """Report files. A mistaken path destroys no data, and a failed write leaves only whole rows."""
 
+import fcntl
 import os
 import stat
 from collections.abc import Iterable, Iterator, Mapping
@@ -19,12 +20,31 @@ class ReportFile:
         with self._as_input_error():
             self._descriptor = os.open(path, os.O_WRONLY | os.O_CREAT, 0o666)
         self._status = os.fstat(self._descriptor)
+        # Whether it is a regular file that this report has to itself, and so may rewrite.
         self.is_regular = stat.S_ISREG(self._status.st_mode)
+        if self.is_regular and (stream := self._standard_stream()):
+            # With a position of its own, the report and the printed lines would overwrite each
+            # other.
+            os.dup2(stream, self._descriptor, inheritable=False)
+            self.is_regular = False
 
     def is_at(self, path: str) -> bool:
         with suppress(OSError):
-            return self.is_regular and os.path.samestat(self._status, Path(path).stat())
+            is_same = os.path.samestat(self._status, Path(path).stat())
+            return is_same and stat.S_ISREG(self._status.st_mode)
         return False
+
+    def lock(self) -> None:
+        """Keep other runs out until the file is closed."""
+        if not self.is_regular:
+            return
+        try:
+            fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            self._is_new = False
+            raise self.error("another run is writing this file; give each run its own") from None
+        except OSError:  # Some network file systems have no locks.
+            pass
 
     def clear(self) -> None:
         self._is_new = False
@@ -61,6 +81,14 @@ class ReportFile:
     def error(self, cause: str) -> InputError:
         return InputError(f"--{self.option}={quoted(self._path)}: {cause}")
 
+    def _standard_stream(self) -> int | None:
+        """Return the descriptor of stdout or stderr, if that is redirected to this file."""
+        for stream in (each for each in (1, 2) if each != self._descriptor):
+            with suppress(OSError):
+                if os.path.samestat(self._status, os.fstat(stream)):
+                    return stream
+        return None
+
     def _write_at_end(self, data: bytes) -> None:
         if self.is_regular:
             os.lseek(self._descriptor, self._size, os.SEEK_SET)
@@ -91,6 +119,7 @@ def report_files(
             stack.callback(file.close)
             for path in filter(file.is_at, taken):
                 raise file.error(taken[path])
+            file.lock()
             taken[paths[option]] = f"--{option} writes this file too"
         for file in files.values():
             file.clear()
