@@ -23,6 +23,7 @@ rewriting = False  # Set by conftest.py.
 def outcome_of(row):
     """Without the count of wrong values, which may change with the order of a sum."""
     reason = re.sub(r"errors:\d+ total:\d+", "wrong values", row["reason"])
+    reason = re.sub("^Invalid case: .*", "Invalid case", reason)
     return f"{row['status']} ({reason})" if reason else row["status"]
 
 

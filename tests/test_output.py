@@ -18,7 +18,8 @@ CONV = "ic2iw5oc2ow3kw3pw0"
 
 def test_the_default_mode_adds_the_rates_to_the_status_line():
     lines = benchpy(f"--conv {CONV} --dt=f8_e5m2 {CONV}").out.splitlines()
-    rates = r"\([\d.]+ GFLOPS, [\d.]+ GB/s\)"
+    lines = [each for each in lines if not each.startswith("warning: disturbed")]
+    rates = r"\([\d.]+ GFLOPS, [\d.]+ GB/s\) \([\d.]+ ms/call\)"
     assert re.fullmatch(rf"0:PASSED \(\d+ ms\) {rates} __REPRO: --conv {CONV}", lines[0])
     assert lines[1].startswith("1:SKIPPED (Data type not supported) (0 ms) __REPRO: --conv --dt=")
     summary = "passed:1 skipped:1 mistrusted:0 unimplemented:0 invalid_arguments:0 failed:0"

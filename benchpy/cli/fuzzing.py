@@ -11,7 +11,7 @@ from benchpy.app.session import Session
 from benchpy.backends.plain.declaration import NOT_WHERE
 from benchpy.cli.problems import exit_status, showing
 from benchpy.harness.fuzzing import Drawn, Fuzzer
-from benchpy.reports import text
+from benchpy.reports import text, wrapping
 from benchpy.results.result import FAILED, SKIPPED, Result
 from benchpy.syntax.case import Case
 
@@ -40,7 +40,7 @@ def fuzz(words: Sequence[str], count: int, most_failures: int, mixed: bool | Non
     for reason, skipped in skips.most_common(_REASONS_SHOWN):
         click.echo(f"passed over {skipped} cases: {reason}")
     for command, failure in smallest.items():
-        click.echo("\n".join(["", *text.notes(failure)]))
+        click.echo("\n".join(["", *wrapping.fitted(text.notes(failure))]))
         click.echo(f"shrunk ({'; '.join(text.causes(failure))}): {command}")
     return exit_status(session)
 

@@ -123,4 +123,5 @@ def _table_rows(
     ]
     if steps[1:]:
         figures = ratios([each.timing.minimum if each.timing else None for each in steps])
-        yield [*figures, f"the step's time over that on {label(steps[0].target)}"]
+        first = label(steps[0].target)
+        yield [*figures, f"the step's time over that on {first} (above 1 is slower)"]

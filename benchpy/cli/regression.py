@@ -8,7 +8,7 @@ import click
 
 from benchpy.app.session import interrupt_deferred
 from benchpy.regression.gate import Gate
-from benchpy.reports import text
+from benchpy.reports import text, wrapping
 from benchpy.reports.comparison import ComparisonFiles, show
 from benchpy.reports.files import report_files
 from benchpy.results.result import FAILED
@@ -37,7 +37,8 @@ def run_gate(
                 _show_progress(f"checking: {result.case.progress:.0%}")
                 if result.verdict.status == FAILED:
                     _show_progress("")
-                    click.echo("\n".join([*text.notes(result), text.status_line(result)]))
+                    notes = wrapping.fitted(text.notes(result))
+                    click.echo("\n".join([*notes, text.status_line(result)]))
             checking.close()
             gate.time(lambda number, left: _show_progress(f"round {number}: {left} cases are open"))
             is_finished = True

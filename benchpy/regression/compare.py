@@ -20,6 +20,8 @@ def compare(
 ) -> Comparison:
     old, new = map(stored.read, paths)
     notes = _machine_notes(old, new, force)
+    if old.is_benchdnn.any() != new.is_benchdnn.any():
+        notes.append(stored.benchdnn_note(paths[0] if old.is_benchdnn.any() else paths[1]))
     settings = _settings(old, new)
     keys = ["problem", *settings]
     cases = _one_row_each(old, keys).merge(_one_row_each(new, keys), "outer", keys, suffixes=_SIDES)
@@ -63,13 +65,16 @@ def _settings(old: pd.DataFrame, new: pd.DataFrame) -> list[str]:
 
 
 def _one_row_each(report: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
-    """Merge repeated cases into one row each, with their worst status and median time."""
+    """Merge repeated cases into one row, with the worst status, median time and warnings."""
     report = report.assign(
         order=range(len(report)), severity=report.status.map(_SEVERITY).fillna(0)
     )
     worst = report.sort_values("severity", ascending=False, kind="stable").drop_duplicates(keys)
     times = report.groupby(keys)[["time_min_ms", "time_spread"]].median()
-    return worst[[*keys, "order", "name", "status", "reason", "repro"]].join(times, keys)
+    warned = report[report.warning != ""].drop_duplicates([*keys, "warning"])
+    warnings = warned.groupby(keys).warning.agg("; ".join)
+    rows = worst[[*keys, "order", "name", "status", "reason", "repro"]]
+    return rows.join(times, keys).join(warnings, keys)
 
 
 def _outcome(
@@ -85,12 +90,17 @@ def _outcome(
         spread = max(row[f"time_spread{side}"] or 0 for side in _SIDES)
         found = statistics.unpaired_estimate(new_ms / old_ms, noise, spread)
         decided = statistics.unpaired_verdict(found, threshold, noise), ""
+    warnings = [
+        f"{who}: {row[f'warning{side}']}"
+        for who, side in zip(("baseline", "candidate"), _SIDES, strict=True)
+        if row[f"warning{side}"]
+    ]
     return Outcome(
         problem=row["problem"],
         name=row["name_new"] or row["name_old"] or "",
         setting=" ".join(f"{column}={row[column]}" for column in settings),
         verdict=decided[0],
-        reason=decided[1],
+        reason="; ".join(filter(None, [decided[1], *warnings])),
         ratio=found.ratio if found else None,
         ratio_low=found.low if found else None,
         ratio_high=found.high if found else None,

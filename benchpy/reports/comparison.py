@@ -15,6 +15,7 @@ from benchpy.results.outcome import COLUMNS, VERDICTS, Comparison, Outcome
 from benchpy.text import one_line
 
 _HEADINGS = ("verdict", "ratio", "interval", "baseline ms", "candidate ms")
+_DIRECTION = "a ratio above 1 is slower"
 _LINE = "{:<12} {:>7} {:>15} {:>12} {:>12}  {}"
 _STYLES = {"failed": "bold red", "slower": "bold red", "inconclusive": "yellow", "faster": "green"}
 _MARKS = dict.fromkeys(verdicts.REGRESSIONS, junit.FAILURE)
@@ -58,7 +59,8 @@ class ComparisonFiles:
 
 
 def _title(found: Comparison) -> str:
-    return one_line(f"Time of {found.candidate} over {found.baseline} ({found.method})")
+    sides = f"{found.candidate} over {found.baseline}"
+    return one_line(f"Time of {sides} ({found.method}); {_DIRECTION}")
 
 
 def _totals(found: Comparison) -> str:
@@ -80,6 +82,8 @@ def _figures(outcome: Outcome) -> list[str]:
 def _test_case(outcome: Outcome) -> junit.TestCase:
     figures = ", ".join(f"{h} {f}" for h, f in zip(_HEADINGS, _figures(outcome), strict=True) if f)
     message = figures.removeprefix("verdict ")
+    if outcome.ratio:
+        message += f" ({_DIRECTION})"
     if outcome.reason:
         message += f": {outcome.reason}"
     driver, mark = outcome.problem.partition(" ")[0], _MARKS.get(outcome.verdict, "")
@@ -88,7 +92,8 @@ def _test_case(outcome: Outcome) -> junit.TestCase:
 
 def _markdown(found: Comparison) -> Iterator[str]:
     yield f"### benchpy {found.conclusion()[1]}\n"
-    yield f"Time of {_code(found.candidate)} over {_code(found.baseline)} ({found.method}).\n"
+    sides = f"{_code(found.candidate)} over {_code(found.baseline)}"
+    yield f"Time of {sides} ({found.method}); {_DIRECTION}.\n"
     yield f"{_totals(found)}\n"
     yield from (f"Note: {_code(each)}\n" for each in found.notes)
     yield f"| {' | '.join(_HEADINGS)} | problem | reason |"

@@ -7,14 +7,14 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 from rich.table import Column, Table
 from rich.text import Text
 
-from benchpy.reports import perf_line, text
+from benchpy.reports import figures, perf_line, text, wrapping
 from benchpy.results import result as statuses
 from benchpy.results.result import Result, Target
 from benchpy.results.tally import Tally, overall
 from benchpy.syntax.case import Case
 
 _STYLES = {statuses.FAILED: "bold red", statuses.SKIPPED: "yellow", statuses.MISTRUSTED: "yellow"}
-_FIGURES = {"min ms": 8, "median": 8, "spread": 6, "GFLOPS": 7, "GB/s": 6}
+_FIGURES = {"min ms": 8, "median": 8, "spread": 6, "GFLOPS": 7, "GB/s": 7}
 # A narrower terminal omits the median, the spread and the kernel, to leave room for the problem.
 _WIDE = 130
 
@@ -50,7 +50,7 @@ class TerminalDisplay:
     def add(self, results: list[Result]) -> None:
         for result in results:
             self._print_row(self._cells(result, result is results[0]))
-            self._print_lines(text.notes(result))
+            self._print_lines(wrapping.fitted(text.notes(result)))
             settings = result.case.settings
             if settings.measurement.prints_perf and settings.globals.perf_template != "def":
                 self._print_lines([perf_line.perf_line(result)])
@@ -59,7 +59,8 @@ class TerminalDisplay:
     def end(self, tally: Tally) -> None:
         self._progress.stop()
         for (baseline, other), ratios in tally.ratios.items():
-            title = Text(f"\nSpeed of {self._label(baseline)} over {self._label(other)}", "bold")
+            sides = f"{self._label(baseline)} over {self._label(other)}"
+            title = Text(f"\nSpeed of {sides} (above 1 is faster)", "bold")
             table = Table(
                 Column("ratio", justify="right"), Column("problem", overflow="fold"), box=None
             )
@@ -89,9 +90,9 @@ class TerminalDisplay:
             "problem": problem,
         }
         if timing := result.timing:
-            figures = f"{timing.minimum:.4f} {timing.median:.4f} {timing.spread:.0%}".split()
-            figures += [f"{result.gflops:.1f}", f"{result.gbps:.1f}"]
-            cells |= {name: Text(each) for name, each in zip(_FIGURES, figures, strict=True)}
+            shown = f"{timing.minimum:.4f} {timing.median:.4f} {timing.spread:.0%}".split()
+            shown += [_rate(each or 0) for each in (result.gflops, result.gbps)]
+            cells |= {name: Text(each) for name, each in zip(_FIGURES, shown, strict=True)}
         return cells
 
     def _print_row(self, cells: dict[str, Text]) -> None:
@@ -107,6 +108,11 @@ class TerminalDisplay:
     def _print_lines(self, lines: Iterable[str], style: str = "") -> None:
         for line in lines:
             self._console.print(Text(line, style), soft_wrap=True)
+
+
+def _rate(value: float) -> str:
+    shown = figures.rate(value)
+    return f"{value:.1e}" if len(shown) > _FIGURES["GFLOPS"] else shown
 
 
 def _brief(case: Case) -> str:

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from benchpy.reports import perf_line
+from benchpy.drivers.base.skipping import explained
+from benchpy.reports import figures, perf_line
 from benchpy.results import result as statuses
 from benchpy.results.result import Result
 from benchpy.results.tally import Tally, overall
@@ -30,7 +31,10 @@ class TextDisplay:
 
     def _lines(self, result: Result) -> Iterator[str]:
         yield from notes(result)
-        measurement = result.case.settings.measurement
+        measurement, settings, _ = result.case.settings
+        reason = result.verdict.reason
+        if settings.verbose and (full := explained(reason, result.case.problem)) != reason:
+            yield full
         if measurement.checks or not result.timing:
             yield status_line(result)
         if measurement.prints_perf:
@@ -55,17 +59,22 @@ def notes(result: Result) -> Iterator[str]:
 
 def status_line(result: Result) -> str:
     fields = [f"{result.case.number}:{result.verdict.status}"]
-    fields += [f"({each})" for each in causes(result)]
+    fields += [f"({each})" for each in causes(result, is_brief=True)]
     fields.append(f"({result.elapsed_ms:.0f} ms)")
     if result.timing and not result.case.settings.measurement.prints_perf:
-        fields.append(f"({result.gflops:.1f} GFLOPS, {result.gbps:.1f} GB/s)")
+        gflops, gbps = (figures.rate(each or 0) for each in (result.gflops, result.gbps))
+        fields.append(f"({gflops} GFLOPS, {gbps} GB/s)")
+        fields.append(f"({figures.call_ms(result.timing.minimum)} ms/call)")
     return f"{' '.join(fields)} __REPRO: {result.repro}"
 
 
-def causes(result: Result) -> Iterator[str]:
+def causes(result: Result, is_brief: bool = False) -> Iterator[str]:
+    """`is_brief` keeps to benchdnn's words for an invalid case."""
     verdict = result.verdict
     if verdict.reason:
-        yield one_line(verdict.reason)
+        yield one_line(
+            verdict.reason if is_brief else explained(verdict.reason, result.case.problem)
+        )
     if verdict.errors:
         yield f"errors:{verdict.errors} total:{verdict.total}"
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 from benchpy import __version__
 from benchpy.devices import machine
 from benchpy.drivers.base.sizes import bytes_moved
+from benchpy.drivers.base.skipping import explained
 from benchpy.grammar.options import option_text
 from benchpy.results.result import Result
 from benchpy.syntax.settings import RunOptions
@@ -66,7 +67,7 @@ class Row:
             backend=result.target.backend,
             impl=verdict.impl,
             status=verdict.status,
-            reason=" ".join(f"{verdict.reason} {wrong}".split()),
+            reason=" ".join(f"{explained(verdict.reason, problem)} {wrong}".split()),
             error_ratio=verdict.error_ratio,
             ops=problem.ops(),
             bytes=bytes_moved(problem),

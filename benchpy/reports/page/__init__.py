@@ -8,6 +8,7 @@ from jinja2 import Environment, StrictUndefined
 from markupsafe import Markup
 
 from benchpy import __version__
+from benchpy.reports import stored
 from benchpy.reports.page import merging, plots, roof
 from benchpy.results.result import FAILED
 from benchpy.text import printable
@@ -16,12 +17,13 @@ from benchpy.text import printable
 def render(paths: Sequence[str]) -> str:
     rows = merging.merged(paths)
     timed, colours = merging.fastest(rows), plots.colours(rows.series.unique().tolist())
-    ratios = merging.ratios(timed)
+    ratios, gaps = merging.ratios(timed), merging.gaps(rows)
+    foreign = [] if rows.is_benchdnn.all() else rows[rows.is_benchdnn].file.unique().tolist()
     environment = Environment(autoescape=True, undefined=StrictUndefined, finalize=_shown)
     environment.filters["figure"] = _figure
     template = environment.from_string(files(__name__).joinpath("page.html").read_text("utf-8"))
     speeds = {
-        driver: Markup(plots.speeds(cases, colours))
+        driver: Markup(plots.speeds(cases, colours, gaps))
         for driver, cases in timed.groupby("driver", sort=False)
     }
     bounded = timed[(timed.ops > 0) & (timed.bytes > 0)]
@@ -32,9 +34,11 @@ def render(paths: Sequence[str]) -> str:
         machines=merging.machines(rows),
         counts=rows.status.value_counts().to_dict(),
         failures=rows[rows.status == FAILED].to_dict("records"),
+        notes=[stored.benchdnn_note(paths[number]) for number in foreign],
+        warned=rows[rows.warning != ""].to_dict("records"),
         speeds=speeds,
         means=merging.means(ratios),
-        ratios=Markup(plots.ratios(ratios, colours)) if len(ratios) else "",
+        ratios=Markup(plots.ratios(ratios, colours, gaps)) if len(ratios) else "",
         roof=ceiling,
         roofline=Markup(plots.roofline(bounded, ceiling, colours)) if ceiling else "",
         rows=rows.to_dict("records"),

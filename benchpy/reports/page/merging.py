@@ -1,16 +1,16 @@
 """Merges shards and runs into one table. A series is the rows that share a colour in a plot."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from statistics import geometric_mean
 from typing import Any
 
 import pandas as pd
 
-from benchpy.reports import stored
-from benchpy.results.result import FAILED
+from benchpy.reports import figures, stored
+from benchpy.results.result import FAILED, SKIPPED
 
-_SETTINGS = {"threads": "{} threads", "isa": "{}", "cpu": "{}"}
+_SETTINGS: dict[str, Callable[[Any], str]] = {"threads": figures.threads, "isa": str, "cpu": str}
 
 
 def merged(paths: Sequence[str]) -> pd.DataFrame:
@@ -20,7 +20,7 @@ def merged(paths: Sequence[str]) -> pd.DataFrame:
     series = rows.backend.where(rows.backend != "", names)
     for column, form in _SETTINGS.items():
         if len(set(rows[column]) - {""}) > 1:
-            series = series + rows[column].map(f", {form}".format).where(rows[column] != "", "")
+            series = series + (", " + rows[column].map(form)).where(rows[column] != "", "")
     # Shards hold different problems, so a problem that a later file repeats starts another run.
     run = rows.groupby([series, rows.problem]).file.rank("dense").astype(int)
     is_repeated = run.groupby(series).transform("max") > 1
@@ -36,6 +36,13 @@ def fastest(rows: pd.DataFrame) -> pd.DataFrame:
     """Keep the fastest timed row of each problem and series, in the order of the reports."""
     timed = rows[rows.time_min_ms.notna() & (rows.status != FAILED)]
     return timed.sort_values("time_min_ms").drop_duplicates(["problem", "series"]).sort_index()
+
+
+def gaps(rows: pd.DataFrame) -> dict[tuple[str, str], str]:
+    """Say for each problem and series why a plot may have no bar for it."""
+    untimed = rows[rows.time_min_ms.isna() | (rows.status == FAILED)]
+    words = untimed.status.where(untimed.status.isin([FAILED, SKIPPED]), "not timed")
+    return dict(zip(zip(untimed.problem, untimed.series, strict=True), words, strict=True))
 
 
 def ratios(timed: pd.DataFrame) -> pd.DataFrame:
@@ -58,4 +65,7 @@ def means(ratios: pd.DataFrame) -> list[dict[str, Any]]:
 
 def machines(rows: pd.DataFrame) -> list[str]:
     known = rows[rows.cpu != ""].drop_duplicates(list(_SETTINGS))
-    return [f"{each.cpu}, {each.isa}, {each.threads} threads" for each in known.itertuples()]
+    return [
+        f"{each.cpu}, {each.isa}, {figures.threads(str(each.threads))}"
+        for each in known.itertuples()
+    ]

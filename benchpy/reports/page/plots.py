@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from functools import wraps
 from io import StringIO
 from itertools import cycle
-from typing import ParamSpec
+from typing import Any, ParamSpec
 
 import numpy as np
 import pandas as pd
@@ -14,17 +14,26 @@ from matplotlib.axes import Axes
 from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
+from matplotlib.text import Annotation
 from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
+from matplotlib.transforms import Bbox
 
+from benchpy.reports import figures
 from benchpy.reports.page.roof import Roof
 from benchpy.text import one_line
 
 P = ParamSpec("P")
 Colours = Mapping[str, str]
+# What to write in place of a missing bar, by problem and series.
+Gaps = Mapping[tuple[str, str], str]
 
 _MOST_BARS = 120
 _LONGEST_LABEL = 60
 _WIDTH_INCHES = 11
+_MOST_NAMES = 40
+# Where a point's name may go: its alignment, and its offset in points.
+_NAME_PLACES = (("left", (5, 1)), ("right", (-5, 1)), ("left", (5, -8)), ("right", (-5, -8)))
+_OFFSET: dict[str, Any] = {"textcoords": "offset points"}
 
 
 def colours(series: list[str]) -> Colours:
@@ -58,17 +67,17 @@ def _as_svg(draw: Callable[P, Figure]) -> Callable[P, str]:
 
 
 @_as_svg
-def speeds(cases: pd.DataFrame, colours: Colours) -> Figure:
+def speeds(cases: pd.DataFrame, colours: Colours, gaps: Gaps) -> Figure:
     """Plot GFLOPS, or times if a case has no operation count, as with some benchdnn drivers."""
     if (cases.ops > 0).all():
-        return _per_problem(cases, "gflops", "GFLOPS (higher is faster)", colours)[0]
-    return _per_problem(cases, "time_min_ms", "ms (lower is faster)", colours)[0]
+        return _per_problem(cases, "gflops", "GFLOPS (higher is faster)", colours, gaps)[0]
+    return _per_problem(cases, "time_min_ms", "ms (lower is faster)", colours, gaps)[0]
 
 
 @_as_svg
-def ratios(cases: pd.DataFrame, colours: Colours) -> Figure:
+def ratios(cases: pd.DataFrame, colours: Colours, gaps: Gaps) -> Figure:
     axis_label = f"speed over {_shortened(cases.baseline.iloc[0])} (above 1 is faster)"
-    figure, draw_line = _per_problem(cases, "ratio", axis_label, colours)
+    figure, draw_line = _per_problem(cases, "ratio", axis_label, colours, gaps)
     draw_line(1, color="black", linewidth=0.8)
     return figure
 
@@ -92,11 +101,41 @@ def roofline(cases: pd.DataFrame, roof: Roof, colours: Colours) -> Figure:
     axes.set(xscale="log", yscale="log", xlabel="operations per byte", ylabel="GFLOPS")
     _label_plainly(axes, "x", "y")
     axes.grid()
+    ceilings = {
+        f"peak: {figures.rate(roof.gflops)} GFLOPS": (corners[2], roof.gflops, "right"),
+        f"memory: {figures.rate(roof.gbps)} GB/s": (corners[0], corners[0] * roof.gbps, "left"),
+    }
+    labels = [
+        axes.annotate(text, (x, y), (0, 4 if side == "right" else -11), ha=side, **_OFFSET)
+        for text, (x, y, side) in ceilings.items()
+    ]
+    _name_points(figure, axes, cases, labels)
     return figure
 
 
+def _name_points(figure: Figure, axes: Axes, cases: pd.DataFrame, others: list[Annotation]) -> None:
+    """Name each problem at its fastest point, the longest first, where the name has room."""
+    fastest = cases.sort_values("time_min_ms").drop_duplicates("problem").tail(_MOST_NAMES)
+    figure.draw_without_rendering()
+    frame = axes.get_window_extent()
+    taken: list[Bbox] = [each.get_window_extent() for each in others]
+    for row in reversed(fastest.to_dict("records")):
+        text, point = (
+            _label(row["problem"], row["name"]),
+            (row["ops"] / row["bytes"], row["gflops"]),
+        )
+        for side, offset in _NAME_PLACES:
+            label = axes.annotate(text, point, offset, ha=side, fontsize=7, **_OFFSET)
+            label.set_in_layout(False)
+            box = label.get_window_extent()
+            if frame.x0 <= box.x0 and box.x1 <= frame.x1 and not box.count_overlaps(taken):
+                taken.append(box)
+                break
+            label.remove()
+
+
 def _per_problem(
-    cases: pd.DataFrame, column: str, axis_label: str, colours: Colours
+    cases: pd.DataFrame, column: str, axis_label: str, colours: Colours, gaps: Gaps
 ) -> tuple[Figure, Callable[..., object]]:
     """Plot one column. Return the figure, and a function that draws a line at a given value."""
     problems, series = cases.drop_duplicates("problem"), cases.groupby("series", sort=False)
@@ -114,8 +153,11 @@ def _per_problem(
     figure, axes = _figure(1 + len(problems) * (0.1 + 0.15 * len(series)), cases, colours)
     places, height = {each: i for i, each in enumerate(problems.problem)}, 0.8 / len(series)
     for number, (name, own) in enumerate(series):
-        middles = own.problem.map(places) - 0.4 + (number + 0.5) * height
-        bars = axes.barh(middles, own[column], height, color=colours[str(name)])
+        shift, colour = (number + 0.5) * height - 0.4, colours[str(name)]
+        bars = axes.barh(own.problem.map(places) + shift, own[column], height, color=colour)
+        for problem in (each for each in places if each not in own.problem.to_numpy()):
+            text, start = gaps.get((problem, str(name)), "not run"), (0, places[problem] + shift)
+            axes.annotate(text, start, (2, 0), va="center", color=colour, **_OFFSET)
         axes.bar_label(bars, fmt=lambda x: f"{x:.0f}" if x >= 100 else f"{x:.3g}", padding=2)
     axes.set_yticks(range(len(problems)), list(map(_label, problems.problem, problems["name"])))
     axes.set(xlabel=axis_label, ylim=(len(problems) - 0.5, -0.5))

@@ -9,6 +9,7 @@ from benchpy.devices import machine
 from benchpy.errors import InputError
 from benchpy.harness.peaks import measured_peaks
 from benchpy.harness.process.supervisor import Worker, WorkerLost
+from benchpy.reports import figures
 
 
 class Roof(NamedTuple):
@@ -23,7 +24,8 @@ def of(cases: pd.DataFrame) -> Roof:
     if set(cases.cpu) == {machine.cpu_name()} and 0 < threads <= machine.default_threads():
         isa = cases.isa.iloc[0] if cases.isa.nunique() == 1 else ""
         with suppress(InputError, WorkerLost), closing(Worker("native", threads, isa)) as worker:
-            origin = f"the f32 peak and a copy beyond the caches, measured with {threads} threads"
+            origin = "the f32 peak and a copy beyond the caches"
+            origin += f", measured with {figures.threads(threads)}"
             return Roof(*measured_peaks(worker)[:2], origin)
     origin = "the highest rates in these reports, since they come from another machine"
     return Roof(cases.gflops.max(), cases.gbps.max(), origin)

@@ -1,5 +1,6 @@
 """Reading reports back: benchpy's CSV and JSON Lines, and benchdnn's performance output."""
 
+import re
 from collections.abc import Iterator
 
 import pandas as pd
@@ -11,20 +12,43 @@ from benchpy.text import read_text
 
 LARGEST_REPORT = 512 << 20
 
+# What copying from a terminal or a chat adds: colour codes, and the fences of a code block.
+_DECORATION = re.compile(r"\x1b\[[0-9;]*[mK]|^```\w*(?=\r?$)", re.M)
+
 
 def read(path: str) -> pd.DataFrame:
-    """Read a report, which must have a row. Missing numbers are NaN, and missing texts empty."""
+    """Read a report, which must have a row. Missing numbers are NaN, and missing texts empty.
+
+    The column `is_benchdnn` says whether the file looks like the output of benchdnn itself.
+    """
     try:
-        text = read_text(path, "report", LARGEST_REPORT)
+        text = _DECORATION.sub("", read_text(path, "report", LARGEST_REPORT))
         if not (lines := list(_lines(text)) if text.strip() else []):
             raise InputError("the report holds no case")
-        return frame_of(lines)
+        return frame_of(lines).assign(is_benchdnn=_is_benchdnn(text))
     except InputError as error:
         raise InputError(f"{quoted(path)}: {error}") from None
 
 
+def benchdnn_note(path: str) -> str:
+    """The caveat for setting benchdnn's times beside benchpy's."""
+    return (
+        f"{path} looks like benchdnn's output. benchdnn times other data, with denormals flushed "
+        "to zero, so a kernel that meets denormals is slower under benchpy"
+    )
+
+
+def _is_benchdnn(text: str) -> bool:
+    return not _is_json(text) and perf_output.recognises(text) and not perf_output.is_ours(text)
+
+
+def _is_json(text: str) -> bool:
+    """Whether it is JSON of any form, so that an array or a comment gets a fitting message."""
+    return bool(re.match(r"\s*(?:(?:#|//).*\n\s*){0,9}(?:\[\s*)?\{", text))
+
+
 def _lines(text: str) -> Iterator[Line]:
-    if text.lstrip().startswith("{"):
+    if _is_json(text):
         return json_lines(text)
     if perf_output.recognises(text):
         return perf_output.lines(text)

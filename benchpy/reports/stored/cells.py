@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from io import StringIO
 from math import inf, nan
 from typing import NamedTuple
+from unicodedata import normalize
 
 import pandas as pd
 
@@ -13,7 +14,10 @@ from benchpy.results.result import STATUSES
 from benchpy.results.row import FORMAT
 
 REQUIRED = ("problem", "status", "time_min_ms")
-TEXTS = ("problem", "name", "backend", "impl", "status", "reason", "isa", "cpu", "repro")
+TEXTS = (
+    *("problem", "name", "backend", "impl", "status", "reason", "isa", "cpu", "repro"),
+    "warning",
+)
 COUNTS = ("ops", "bytes", "threads", "format")
 MEASURES = ("time_min_ms", "time_spread")
 
@@ -37,7 +41,8 @@ def json_lines(text: str) -> Iterator[Line]:
         try:
             cells = {k: "" if v is None else str(v) for k, v in json.loads(line).items()}
         except (ValueError, AttributeError, RecursionError) as error:
-            raise Line(number, {}).error("it is not one whole JSON object") from error
+            cause = "it is not one whole JSON object; --json writes one on each line"
+            raise Line(number, {}).error(cause) from error
         for name in (each for each in REQUIRED if each not in cells):
             raise Line(number, cells).error(f"it has no {name}")
         yield Line(number, cells)
@@ -49,6 +54,8 @@ def frame_of(lines: Sequence[Line]) -> pd.DataFrame:
 
 def _checked(line: Line) -> dict[str, str | float]:
     texts = {name: " ".join(line.cells.get(name, "").split()) for name in TEXTS}
+    # Some systems save an accented letter as two characters, and the rows must still match.
+    texts |= {name: normalize("NFC", texts[name]) for name in ("problem", "name", "backend")}
     if not texts["problem"] or not texts["status"]:
         raise line.error("it lacks a problem or a status; remove any row of totals or notes")
     if (version := _number(line, "format")) > FORMAT:

@@ -13,7 +13,11 @@ from benchpy.syntax.perf_template import NUMBERS, TOKEN, UNITS, header, resolve
 
 _TEMPLATE = re.compile(r"(?:Template entries|Output template): (.*)")
 _STATUS = re.compile(r"[0-9]+:([A-Z_]+) (.*?)(?:\([0-9]+ ms\).*?)?__REPRO: (.*)")
-_ANY_LINE = re.compile(rf"^(?:{_TEMPLATE.pattern}|[0-9]+:[A-Z_]+ .*__REPRO: |perf,[cg]pu)", re.M)
+_ANY_LINE = re.compile(
+    rf"(?:^|\r)(?:{_TEMPLATE.pattern}|[0-9]+:[A-Z_]+ .*__REPRO: |perf,[cg]pu)", re.M
+)
+# Only benchpy has back ends and rates in a status line, and only benchdnn the phase create_pd.
+_OUR_MARKS = re.compile(r"--backend=| GB/s\) |^total: [0-9.]+s; create_prim:", re.M)
 _FAILURES = ("UNTESTED_FAILED", "UNIMPLEMENTED", "INVALID_ARGUMENTS")
 _NUMBER = r"[-+0-9.eEinfa]++"
 # These fields may contain the template's separator, and benchdnn does not quote them.
@@ -32,19 +36,28 @@ def recognises(text: str) -> bool:
     return bool(_ANY_LINE.search(text))
 
 
+def is_ours(text: str) -> bool:
+    return bool(_OUR_MARKS.search(text))
+
+
 def lines(text: str) -> Iterator[Line]:
     """Yield one Line per case. A case prints a status line, a perf line, or both in that order."""
     template, status_line = _compiled(resolve("def", [])), None
+    # A case's warnings are printed before its other lines.
+    warnings: list[str] = []
     for number, raw in enumerate(StringIO(text, newline=None), 1):
-        line, raw = Line(number, {}), raw.strip()[:_LONGEST_LINE]
+        line, raw = Line(number, {}), raw.strip()[:_LONGEST_LINE].replace("\xa0", " ")
         if found := _TEMPLATE.match(raw):
             template = _compiled(found[1])
+        elif raw.startswith("warning: "):
+            warnings.append(raw.removeprefix("warning: "))
         elif found := _STATUS.match(raw):
             if status_line:
                 yield status_line
             status = result.FAILED if found[1] in _FAILURES else found[1]
             reason = found[1] if found[1] in _FAILURES else found[2].strip().replace(") (", "; ")
             cells = {"status": status, "reason": reason.removeprefix("(").removesuffix(")")}
+            cells["warning"], warnings = "; ".join(warnings), []
             status_line = line._replace(cells=cells | _repro_cells(found[3]))
         elif found := template.pattern.fullmatch(raw):
             cells = _perf_line_cells(template, found, line)
@@ -54,8 +67,8 @@ def lines(text: str) -> Iterator[Line]:
             elif status_line:
                 cells = {**status_line.cells, **cells}
             status = result.EXECUTED if cells["time_min_ms"] else result.SKIPPED
-            yield line._replace(cells={"status": status} | cells)
-            status_line = None
+            yield line._replace(cells={"status": status, "warning": "; ".join(warnings)} | cells)
+            status_line, warnings = None, []
         elif raw.startswith("perf,") and raw != header(template.text):
             raise line.error("this perf line does not fit its template; is the file cut short?")
     if status_line:
