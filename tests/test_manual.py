@@ -56,7 +56,7 @@ def test_commands_run(page, tmp_path):
     """In a folder with the files that the reader is taken to have. A fifth of a plain run's cases
     are enough."""
     (tmp_path / "examples").symlink_to(ROOT / "examples")
-    (tmp_path / "mine.py").write_text(fenced(ROOT / "docs" / "backends.md", "python")[0])
+    (tmp_path / "mine.py").write_text(fenced(ROOT / "docs" / "kernels.md", "python")[0])
     shutil.copy(ROOT / "examples" / "numpy_kernel.py", tmp_path / "old.py")
     (tmp_path / "new.py").write_text(
         "from benchpy import backends\nprepare = backends.load('native', '').prepare"
