@@ -16,9 +16,13 @@ from benchpy.results.result import Timing
 CONV = "ic2iw5oc2ow3kw3pw0"
 
 
+def undisturbed(run):
+    """The lines of a run, without the warning that tests running beside it may cause."""
+    return [each for each in run.out.splitlines() if not each.startswith("warning: disturbed")]
+
+
 def test_the_default_mode_adds_the_rates_to_the_status_line():
-    lines = benchpy(f"--conv {CONV} --dt=f8_e5m2 {CONV}").out.splitlines()
-    lines = [each for each in lines if not each.startswith("warning: disturbed")]
+    lines = undisturbed(benchpy(f"--conv {CONV} --dt=f8_e5m2 {CONV}"))
     rates = r"\([\d.]+ GFLOPS, [\d.]+ GB/s\) \([\d.]+ ms/call\)"
     assert re.fullmatch(rf"0:PASSED \(\d+ ms\) {rates} __REPRO: --conv {CONV}", lines[0])
     assert lines[1].startswith("1:SKIPPED (Data type not supported) (0 ms) __REPRO: --conv --dt=")
@@ -41,7 +45,7 @@ def test_untimed_modes(mode, status):
 )
 def test_timed_modes_print_perf_lines_only(options, samples):
     run = benchpy(f"{options} --conv {CONV}")
-    template, header, line = run.out.splitlines()[:3]
+    template, header, line = undisturbed(run)[:3]
     assert template.startswith("Template entries: perf,%engine%,%impl%,%name%,%prb%,%Gops%")
     assert header.endswith("Gops,max_ctime,min_time,min_Gflops,avg_time,avg_Gflops")
     assert line.startswith(f"perf,cpu,{run.rows[0]['impl']},,{options} --conv {CONV},1.44e-07,")
