@@ -18,9 +18,11 @@ from benchpy.results.result import DISTURBED, Verdict
 # Reading the clock takes about 50 ns, which is 0.1% of this.
 _SHORTEST_SAMPLE = 50e-6
 _MOST_STEPS_KEPT = 10_000
-# A check of all outputs disturbs the caches, and so the next sample. Between two such checks there
-# are at least this many samples and timed seconds, and no fewer seconds than a check takes.
-_SAMPLES_BETWEEN_CHECKS, _SECONDS_BETWEEN_CHECKS = 2, 0.005
+# A check of all outputs disturbs the caches, and data that nearly fills the last level needs tens
+# of calls to settle in it again. So the timed seconds between two checks grow by this factor, from
+# the first number to the second. They are also no fewer than a check takes.
+_GAP_GROWTH, _FIRST_GAP, _LONGEST_GAP = 8, 0.005, 0.1
+_SAMPLES_BETWEEN_CHECKS = 2
 # A fault in one call of 50 escapes this many checks once in 3,000 runs.
 _MOST_RECHECKS = 400
 # A thread that waited for a CPU for more than this share of the time was disturbed.
@@ -55,7 +57,7 @@ class TimingLoop:
         self.current = calls[0]
         self._has_run = False
         self._samples_until_check = _SAMPLES_BETWEEN_CHECKS
-        self._seconds_until_check = _SECONDS_BETWEEN_CHECKS
+        self._gap = self._seconds_until_check = _FIRST_GAP
         self._load = LoadMeter()
 
     def warm_up(self, batches: bool) -> None:
@@ -168,7 +170,8 @@ class TimingLoop:
         self._check_all()
         seconds = perf_counter() - start
         self._samples_until_check = _SAMPLES_BETWEEN_CHECKS
-        self._seconds_until_check = max(seconds, _SECONDS_BETWEEN_CHECKS)
+        self._gap = min(self._gap * _GAP_GROWTH, _LONGEST_GAP)
+        self._seconds_until_check = max(seconds, self._gap)
         return seconds
 
     def _check_all(self) -> None:
