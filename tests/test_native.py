@@ -127,3 +127,9 @@ def test_outputs_beyond_the_caches_pass():
 
 def test_conv_takes_strided_views():
     assert_all_pass(benchpy("--conv --dir=FWD_B,BWD_D --strides=400x80x2::300x70x1 ic5iw33oc4kw3"))
+
+
+def test_an_rnn_passes_when_weights_of_one_sign_make_its_errors_alike():
+    problem = "--rnn --prop=BWD_DW --alg=VANILLA_AUGRU l1t4mb10sic57slc1dhc57dic57"
+    assert_all_pass(run := benchpy(f"--mode=C --fill=negative {problem}"))
+    assert float(run.rows[0]["error_ratio"]) < 0.8

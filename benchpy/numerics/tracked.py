@@ -69,6 +69,13 @@ class Tracked(NDArrayOperatorsMixin):
         return np.square(self.values)
 
     @cached_property
+    def squared_means(self) -> Array:
+        """That of each column, less what three deviations of random signs would give."""
+        by_chance = 9 * self.squares.sum(-2, keepdims=True)
+        excess = np.square(self.values.sum(-2, keepdims=True)) - by_chance
+        return np.asarray(np.maximum(excess, 0) / max(1, self.shape[-2]) ** 2)
+
+    @cached_property
     def T(self) -> "Tracked":
         return self._moved(np.transpose)
 
@@ -117,9 +124,13 @@ def _matrix_variance(result: Array, a: Tracked, b: Tracked) -> Any:
 
     The k-th of K partial sums has a random part, whose variance is k/K of the sum of the squared
     terms, and a systematic part, which is k/K of the result.
+
+    Weights of one sign give every channel the same error, which the next product adds up linearly.
     """
     terms = a.shape[-1]
     variance = (a.variance + _ROUNDING * terms / 2 * a.squares) @ b.squares
+    if np.ndim(a.variance) and b.squared_means.any():
+        variance += np.square(np.sqrt(a.variance).sum(-1, keepdims=True)) * b.squared_means
     if np.ndim(b.variance):
         variance += (a.squares + a.variance) @ b.variance
     return variance + _ROUNDING * (1 + terms / 3) * result**2
