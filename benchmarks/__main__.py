@@ -1,10 +1,16 @@
 """python -m benchmarks [WORD...] prints the tables whose titles start with one of the words."""
 
+import subprocess
 import sys
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
 
 from benchmarks import accuracy, checks, fusion, gates, kernels, nets, scaling, training, verdicts
 
-_OTHERS = {
+# The ops and their kernels belong to the tests.
+_SURVEY = [sys.executable, str(Path(__file__).parents[1] / "tests" / "ops" / "survey.py")]
+_OTHERS: dict[str, Callable[[], object]] = {
     "fusion": fusion.report,
     "nets": nets.report,
     "scaling": scaling.report,
@@ -15,6 +21,7 @@ _OTHERS = {
     "unpaired": gates.report_noise,
     "margins": accuracy.report_margins,
     "accuracy": accuracy.report_functions,
+    "ops": partial(subprocess.check_call, _SURVEY),
 }
 
 

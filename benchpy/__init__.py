@@ -7,15 +7,30 @@ from benchpy.errors import InputError, Unsupported
 
 if TYPE_CHECKING:
     from benchpy.api import cases, check, run
+    from benchpy.app.closeness import assert_close
     from benchpy.backends.plain.kernel import kernel
     from benchpy.backends.protocol import Plan
+    from benchpy.drivers.ops.declaration import Input, op
 
-__all__ = ["InputError", "Plan", "Unsupported", "cases", "check", "kernel", "run"]
+__all__ = [
+    "Input",
+    "InputError",
+    "Plan",
+    "Unsupported",
+    "assert_close",
+    "cases",
+    "check",
+    "kernel",
+    "op",
+    "run",
+]
 __version__ = "0.1.0"
 
 # These import numpy, and a worker has to load oneDNN before that.
 _HOMES = {
     "Plan": "backends.protocol",
+    "assert_close": "app.closeness",
+    **dict.fromkeys(("Input", "op"), "drivers.ops.declaration"),
     "kernel": "backends.plain.kernel",
     **dict.fromkeys(("cases", "check", "run"), "api"),
 }

@@ -78,7 +78,11 @@ def check(
     `Unsupported`, which pytest and unittest take for a skip.
     """
     __tracebackhide__ = True
-    words = problem.words() if isinstance(problem, Problem) else _words(problem)
+    words = (
+        [*problem.setup_words, *problem.words()]
+        if isinstance(problem, Problem)
+        else _words(problem)
+    )
     job = Job([f"--backend={_backend_name(backend)}", *_words(options), *words], mode="C")
     results = _kept.results(job)
     failing = rejected(job.options.strict)

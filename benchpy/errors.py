@@ -12,6 +12,10 @@ class InputError(ValueError):
     """A mistake in what the user typed or named. The command exits with 2."""
 
 
+class OpError(InputError):
+    """A mistake in a user's file of ops. The message starts with the file and the line."""
+
+
 class Unsupported(Exception):
     """A valid problem that a back end does not run. The case is skipped with this reason."""
 

@@ -58,6 +58,7 @@ def test_a_back_end_that_runs_nothing_does_not_pass(tmp_path):
     ("words", "cause"),
     [
         ("", "needs one driver"),
+        ("--brgemm", "--brgemm: benchpy lacks this driver"),
         ("--conv --pool", "needs one driver"),
         ("--pool alexnet", "makes its own problems"),
         ("--pool --alg=avg", "did you mean avg_p"),

@@ -24,6 +24,7 @@ def source_and_words(name):
     ("name", "further_cases"),
     [
         ("c_softmax", "1x1 --axis=2 2x3x17"),
+        ("op", "b1d1"),
         pytest.param("numba", "mb1ic1oc1", marks=needs("numba")),
         pytest.param("triton", "3x64", marks=needs("torch", "triton")),
         pytest.param("torch_compile", "--dt=f32 3x7", marks=[needs("torch"), pytest.mark.full]),

@@ -18,6 +18,8 @@ def load(name: str, isa: str) -> "Backend":
     package, _, argument = name.partition("@")
     if name.endswith(".py"):
         package, argument = "user", name
+    elif package == "torch":
+        package = "torch_and_ops"
     elif package not in BUNDLED:
         raise InputError(
             f"{quoted(name)} is not {', '.join(BUNDLED)} or a FILE.py{suggestion(package, BUNDLED)}"

@@ -7,6 +7,7 @@ from click import HelpFormatter
 from benchpy.drivers import DRIVERS
 from benchpy.grammar.options import options_of
 from benchpy.syntax.batch import bundled_names
+from benchpy.syntax.drivers import drivers_with, op_files
 from benchpy.syntax.settings import Globals, Measurement, RunOptions, Selection
 
 _PLAIN_OPTIONS = (
@@ -34,21 +35,24 @@ def write_overview(formatter: HelpFormatter) -> None:
 
 def driver_help(words: Sequence[str], formatter: HelpFormatter) -> str:
     """Return the help page of the first driver named in `words`, or "" if there is none."""
-    name = next((word[2:] for word in words if word[2:] in DRIVERS), None)
+    drivers = drivers_with(op_files(words))
+    name = next((word[2:] for word in words if word[2:] in drivers), None)
     if not name:
         return ""
-    driver = DRIVERS[name]
+    driver = drivers[name]
     formatter.write_usage(f"benchpy [options] --{name}", "(option | descriptor | batch file)...")
     formatter.write_paragraph()
     with formatter.indentation():
         formatter.write_text(f"{driver.__doc__} benchpy --help has the options of all drivers.")
-    _write_examples(formatter, (f"--{name} {example}" for example in driver.examples))
+    start = " ".join([*driver.setup_words, f"--{name}"])
+    _write_examples(formatter, (f"{start} {example}" for example in driver.examples))
     with formatter.section("Descriptor"):
         formatter.write_text(driver.descriptor_help)
     with formatter.section("Options (comma lists multiply)"):
         formatter.write_dl(_option_rows(driver), col_max=24)
-    with formatter.section("Bundled batch files"):
-        formatter.write_text(", ".join(bundled_names(name)))
+    if name in DRIVERS:
+        with formatter.section("Bundled batch files"):
+            formatter.write_text(", ".join(bundled_names(name)))
     return formatter.getvalue().rstrip()
 
 

@@ -228,7 +228,7 @@ class Pool(WindowProblem):
             else:
                 magnitude = self._pool(np.abs(operand), src)
                 bound = self._bound(values, magnitude, self._nonzero_terms(operand))
-                if exact:
+                if exact and not backward:
                     bound = self._exact_bound(values, bound)
             yield Expectation("diff_src" if backward else "dst", values, bound, images.start)
 

@@ -10,15 +10,15 @@ from typing import NamedTuple
 
 from benchpy.backends.plain.declaration import Declaration
 from benchpy.backends.plain.support import Support
-from benchpy.drivers import DRIVERS
 from benchpy.drivers.base.fuzz_choices import FuzzChoices
 from benchpy.drivers.base.skipping import INVALID_CASE, skip_reason
-from benchpy.errors import InputError
+from benchpy.errors import InputError, OpError
 from benchpy.grammar.options import options_of
 from benchpy.harness.declared_options import fitted
 from benchpy.harness.process.messages import Greeting
 from benchpy.syntax import legacy
 from benchpy.syntax.case import Case
+from benchpy.syntax.drivers import LACKING, LACKING_DRIVERS, drivers_with, op_files
 from benchpy.syntax.job import Job
 
 # This many draws in a row without a new valid case mean that the options leave none.
@@ -38,9 +38,13 @@ class Fuzzer:
 
     def __init__(self, words: Sequence[str], mixed: bool | None = None) -> None:
         """`mixed` draws types and attributes too; by default, unless a user's file is run."""
-        drivers = [DRIVERS[word[2:]] for word in words if word[2:] in DRIVERS and word[:2] == "--"]
+        known = drivers_with(op_files(words))
+        drivers = [known[word[2:]] for word in words if word[2:] in known and word[:2] == "--"]
+        lacking = [word for word in words if word.removeprefix("--") in LACKING_DRIVERS]
+        if lacking and not drivers:
+            raise InputError(f"{lacking[0]}: {LACKING}")
         if len(drivers) != 1:
-            raise InputError(f"fuzz needs one driver: {', '.join(f'--{each}' for each in DRIVERS)}")
+            raise InputError(f"fuzz needs one driver: {', '.join(f'--{each}' for each in known)}")
         for word in words:
             if not word.startswith("-") or word == "-" or word.startswith("--batch"):
                 raise InputError(f"{word!r}: fuzz makes its own problems, and takes only options")
@@ -101,6 +105,8 @@ class Fuzzer:
         for _ in range(100):
             try:
                 return self._job(FuzzChoices(rng))
+            except OpError:
+                raise
             except InputError:
                 continue
         return self._job(FuzzChoices())
@@ -136,6 +142,8 @@ class Fuzzer:
     def _draw(self, choices: FuzzChoices) -> Drawn | None:
         try:
             cases = list(self._job(choices).cases(sharded=False))
+        except OpError:
+            raise
         except InputError:
             return None
         valid = [case for case in cases if skip_reason(case.problem) != INVALID_CASE]

@@ -143,6 +143,7 @@ class Runner:
     def _target(self, worker: Worker) -> Target:
         chosen = RunOptions(
             backend=(worker.backend,),
+            ops=self._options.ops,
             threads=(worker.threads,) if self._options.threads else (),
             isa=(worker.isa,) if worker.isa else (),
             seed=self._options.seed,
@@ -167,13 +168,15 @@ class Runner:
         digest = crc32(" ".join([*target.words, *case.words]).encode())
         name = f"{case.number}_{case.problem.driver}_{digest:08x}.npz"
         return CaseRequest(
-            words=case.problem.words(),
+            words=[*case.problem.setup_words, *case.problem.words()],
             seed=self._options.seed,
             fills=self._options.fills,
             impl_filter=case.settings.impl_filter(),
             engine=case.settings.globals.engine,
             cold_cache=str(case.settings.globals.cold_cache),
             dump=dump and str(Path(dump, name)),
+            atol=case.settings.globals.atol,
+            rtol=case.settings.globals.rtol,
             recheck_seconds=Budget.recheck_seconds(case.settings.measurement),
         )
 
@@ -246,5 +249,7 @@ def _make_dump_folder(name: str) -> None:
 
 def _default_timeout(case: Case, worker: Worker) -> float:
     """A fixed time, plus that of a very slow kernel: 0.5 GFLOPS and 10 MB/s."""
-    fixed = _TIMEOUT_WITH_COMPILING if worker.backend.endswith(".py") else _USUAL_TIMEOUT
+    fixed = (
+        _TIMEOUT_WITH_COMPILING if worker.backend.endswith((".py", "@compile")) else _USUAL_TIMEOUT
+    )
     return fixed + case.problem.ops() / 0.5e9 + bytes_moved(case.problem) / 10e6

@@ -6,6 +6,7 @@ import numpy as np
 
 from benchpy.devices.device import Placement
 from benchpy.drivers.base.inputs import data_sets, fixed_inputs
+from benchpy.drivers.base.outputs import narrow_type
 from benchpy.errors import Unsupported
 from benchpy.harness.check.call import CheckFailed, are_identical, checksum
 from benchpy.harness.check.checker import Checker, Data
@@ -14,6 +15,7 @@ from benchpy.harness.timing.loop import TimingLoop
 from benchpy.harness.timing.new_data import Variation
 from benchpy.harness.timing.timed_call import TimedCall
 from benchpy.numerics.expectation import Tensors
+from benchpy.numerics.precision import Excess, Precision, first_passing
 from benchpy.results import result
 from benchpy.results.result import Evidence
 from benchpy.syntax.cold_cache import ColdCache
@@ -25,6 +27,9 @@ _CHECK_PLACEMENTS = (Placement.FLUSH_START, Placement.FLUSH_END)
 _SECOND_CALL = "wrong on a second call with other data"
 # The decoy of a larger input is that input reversed, which is different enough and takes no memory.
 _LARGEST_DRAWN_DECOY = 1 << 16
+# An error this large is that of the junk in an element that was not written.
+_UNWRITTEN_SIZE = 1e36
+_OPTIONS = {"fpmath": "attr-fpmath", "acc_mode": "attr-acc-mode"}
 
 
 # The inputs that this process has run on. A kernel may have cached its results for these.
@@ -71,7 +76,12 @@ class Trial:
                 if reused and not are_identical(reused, outputs):
                     candidates[_SECOND_CALL] = reused
                 reused = {}
-                checker.compare(candidates)
+                try:
+                    checker.compare(candidates)
+                except CheckFailed as error:
+                    # No tolerance mends what depends on an earlier call, or was never written.
+                    checker.advice = "" if str(error) else self._advice()
+                    raise
                 self._checked_outputs = self._checked_outputs or outputs
         checker.mark_passed()
 
@@ -116,6 +126,35 @@ class Trial:
             self._first = self._first or data
         self.checker.use(data)
         return data
+
+    def _advice(self) -> str:
+        """Under which setting the kernel would pass. That takes its outputs on all data sets."""
+        failed = self.checker
+        has_narrow_type = bool(narrow_type(self._problem))
+        with np.errstate(all="ignore"):
+            # An output that is NaN or unwritten spares us the other data sets.
+            pieces = failed.expectations(failed.precision)
+            if Excess().including(pieces, failed.wrong_outputs).absolute > _UNWRITTEN_SIZE:
+                return ""
+        trial = Trial(failed.fresh(), self._seed, self._fills)
+
+        def excess_under(precision: Precision) -> Excess:
+            excess = Excess()
+            for fill in self._fills:
+                for number in range(len(data_sets(self._problem, fill))):
+                    trial.use_data(fill, number)
+                    outputs = trial._run_new_plan(Placement.FLUSH_END)
+                    excess = excess.including(trial.checker.expectations(precision), outputs)
+                    if excess.absolute and precision != failed.precision:
+                        return excess
+            return excess
+
+        try:
+            setting = first_passing(failed.precision, has_narrow_type, excess_under)
+        except Exception:  # The kernel has other faults too, which show once this one is mended.
+            return ""
+        words = (f"--{_OPTIONS.get(name, name)}={value}" for name, value in setting.items())
+        return f"it would pass with {' or '.join(words)}" if setting else ""
 
     def _is_first_use_of_data(self) -> bool:
         """A tensor's values follow from its name, its size and the seed, whatever the problem."""

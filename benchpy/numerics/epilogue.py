@@ -22,6 +22,7 @@ from benchpy.numerics.bounds import (
 )
 from benchpy.numerics.expectation import Expectation, Tensors
 from benchpy.numerics.operands import post_op_name
+from benchpy.numerics.precision import narrowed
 from benchpy.reference import post_ops as reference
 from benchpy.reference.reorder import store
 from benchpy.tensors.dtypes import Array, is_integer, largest_finite, numpy_type
@@ -64,8 +65,13 @@ def post_op_steps(attributes: Attributes, dst_type: str) -> list[Step]:
     return steps
 
 
-def after(steps: Sequence[Step], piece: Expectation, inputs: Tensors) -> Expectation:
-    """Apply the steps to an expectation's values, and propagate its bound through them."""
+def after(
+    steps: Sequence[Step], piece: Expectation, inputs: Tensors, roundoff: float = 0
+) -> Expectation:
+    """Apply the steps to an expectation's values, and propagate its bound through them.
+
+    With the `roundoff` of a narrow type, each step may work in that type.
+    """
     values, bound = piece.values, np.asarray(piece.bound)
     is_unconstrained = _is_unknown(piece)
     for step in steps:
@@ -77,9 +83,13 @@ def after(steps: Sequence[Step], piece: Expectation, inputs: Tensors) -> Expecta
             is_unconstrained = is_unconstrained | np.isnan(values)
         centre = _apply(step, values, operand)
         error = np.where(_is_exact(step, values, bound, centre, operand), 0, centre.bound)
+        if roundoff:
+            centre = narrowed(centre, centre.bound, roundoff)
+            error = np.asarray(centre.bound)
         is_unconstrained = is_unconstrained | _is_unknown(centre)
         for sign in (-1, 1) if bound.any() else ():
             end = _apply(step, values + sign * bound, operand)
+            end = narrowed(end, end.bound, roundoff) if roundoff else end
             same = (end.values == centre.values) | (np.isnan(end.values) & np.isnan(centre.values))
             distance = np.where(same, 0, np.abs(end.values - centre.values))
             error = np.where(bound > 0, np.maximum(error, distance + end.bound), error)

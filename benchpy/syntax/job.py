@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import count
 
 from benchpy.drivers.base.problem import Problem
-from benchpy.errors import InputError
+from benchpy.errors import InputError, OpError
 from benchpy.syntax.batch import BatchFiles
 from benchpy.syntax.case import Case
 from benchpy.syntax.reader import Group, Reader
@@ -36,6 +36,8 @@ class Job:
                 if self._size > MOST_CASES:
                     raise InputError(f"the input expands past the limit of {MOST_CASES:,} cases")
                 group.validate()
+            except OpError:
+                raise
             except InputError as error:
                 raise group.word.error(error) from None
         if not self._size:
@@ -46,6 +48,7 @@ class Job:
         return [
             *([self._source] if self._source else self.files.paths()),
             *(each for each in self.options.backend if each.endswith(".py")),
+            *self.options.ops,
         ]
 
     def groups(self) -> Iterator[Group]:

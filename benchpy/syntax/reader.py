@@ -16,6 +16,14 @@ from benchpy.grammar.options import options_of
 from benchpy.syntax import legacy
 from benchpy.syntax.batch import BatchFile, BatchFiles, Word, bundled_names
 from benchpy.syntax.case import Settings
+from benchpy.syntax.drivers import (
+    LACKING,
+    LACKING_DRIVERS,
+    PLAIN_OPTIONS,
+    SHARED_OPTIONS,
+    drivers_with,
+    op_files,
+)
 from benchpy.syntax.expansion import Alternatives, expand, validate
 from benchpy.syntax.settings import Measurement, RunOptions, Selection
 
@@ -25,12 +33,6 @@ MOST_BATCH_TEXT = 512 << 20
 LONGEST_WORD = 1 << 16
 MOST_SEARCHED_FOLDERS = 30
 
-_BENCHDNN_DRIVERS = (
-    *("binary", "bnorm", "brgemm", "concat", "conv", "deconv", "eltwise", "gnorm", "graph", "ip"),
-    *("lnorm", "lrn", "matmul", "pool", "prelu", "reduction", "reorder", "resampling", "rnn"),
-    *("sdpa", "self", "shuffle", "softmax", "sum", "zeropad"),
-)
-_PLAIN_OPTIONS = ("batch", "reset", "help")
 # Options that exclude each other: setting the key clears the value.
 _EXCLUDES = {"impl": "skip_impl", "skip_impl": "impl"}
 _EXCLUDES |= {f"global_{name}": f"global_{other}" for name, other in _EXCLUDES.items()}
@@ -62,6 +64,7 @@ class Reader:
     def __init__(self, files: BatchFiles, mode: str = "") -> None:
         self.run_options = RunOptions()
         self._files = files
+        self._drivers = DRIVERS
         self._settings = Settings(Measurement(mode))
         self._driver: type[Problem] | None = None
         self._alternatives: Alternatives = {}
@@ -76,11 +79,19 @@ class Reader:
         self._last_file_argument: Word | None = None
 
     def groups(self, arguments: Sequence[str]) -> Iterator[Group]:
+        self._load_ops(op_files(arguments))
         yield from self._read(Word(text, "", number) for number, text in enumerate(arguments, 1))
         if word := self._waiting:
             if word is self._last_file_argument:
                 raise word.error("this batch file names no problem")
             raise word.error("no problem follows; options apply to the problems after them")
+
+    def _load_ops(self, files: Sequence[str]) -> None:
+        """Unlike other options, --ops adds to what earlier ones gave."""
+        files = tuple(dict.fromkeys([*self.run_options.ops, *files]))
+        if files != self.run_options.ops:
+            self._drivers = drivers_with(files)
+            self.run_options = replace(self.run_options, ops=files)
 
     def _read(self, words: Iterable[Word]) -> Iterator[Group]:
         for word in words:
@@ -118,8 +129,10 @@ class Reader:
         name, equals, value = text.removeprefix("--").partition("=")
         if name == "batch" and equals:
             return self._include(word, self._find(value) or self._fail_missing(value))
-        if name in DRIVERS and not equals:
-            self._choose_driver(word, DRIVERS[name])
+        if name == "ops" and value:
+            self._load_ops(op_files([text]))
+        elif name in self._drivers and not equals:
+            self._choose_driver(word, self._drivers[name])
         elif text == "--reset":
             self._reset()
         elif name == "strict" and not equals:
@@ -195,6 +208,8 @@ class Reader:
     def _set(self, word: Word, name: str, text: str | None) -> None:
         driver_options = options_of(self._driver) if self._driver else {}
         driver = self._driver.driver if self._driver else ""
+        if self._driver and self._driver.setup_words:  # An op's options may be typed as declared.
+            name = name.replace("_", "-")
         if name not in driver_options and (
             today := legacy.modernise(driver, driver_options, name, text)
         ):
@@ -204,7 +219,7 @@ class Reader:
                 self._alternatives = {**self._alternatives, modern: values}
             self._wait(word, for_driver=True)
             return
-        if name not in driver_options and name not in _SHARED_OPTIONS:
+        if name not in driver_options and name not in SHARED_OPTIONS:
             raise self._unknown_option(word, name)
         if text is None:
             raise InputError(f"this option needs a value after an equals sign: --{name}=...")
@@ -218,17 +233,17 @@ class Reader:
             self._wait(word, for_driver=name in options_of(Selection))
 
     def _unknown_option(self, word: Word, name: str) -> InputError:
-        if name in _BENCHDNN_DRIVERS and name not in DRIVERS:
-            return InputError(f"benchpy lacks this driver of benchdnn; it has {', '.join(DRIVERS)}")
-        owners = [f"--{driver}" for driver in DRIVERS if name in options_of(DRIVERS[driver])]
+        if name in LACKING_DRIVERS:
+            return InputError(LACKING)
+        owners = [f"--{each.driver}" for each in self._drivers.values() if name in options_of(each)]
         if owners and not self._driver:
             return InputError(f"this option must come after a driver: {', '.join(owners)}")
         if owners and self._driver:
             own = [f"--{each}" for each in options_of(self._driver) if each != name]
             hint = suggestion(f"--{name}", own)
             return InputError(f"--{self._driver.driver} has no such option{hint}")
-        drivers = [self._driver] if self._driver else DRIVERS.values()
-        known = [*_SHARED_OPTIONS, *_PLAIN_OPTIONS, *DRIVERS]
+        drivers = [self._driver] if self._driver else self._drivers.values()
+        known = [*SHARED_OPTIONS, *PLAIN_OPTIONS, *self._drivers]
         known += [each for driver in drivers for each in options_of(driver)]
         if name in known:
             return InputError(f"write it as --{name}{'=FILE' if name == 'batch' else ''}")
@@ -237,8 +252,6 @@ class Reader:
 
 
 _DRIVER_WORDS = "one of " + ", ".join(f"--{name}" for name in DRIVERS)
-_SHARED_RECORDS: tuple[Any, ...] = (RunOptions(), *Settings())
-_SHARED_OPTIONS = {name for each in _SHARED_RECORDS for name in options_of(each.__class__)}
 
 
 def _updated(record: Any, name: str, text: str) -> Any:

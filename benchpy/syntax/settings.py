@@ -65,6 +65,9 @@ class RunOptions:
         ("native",),
         "native, native@PYTHON, onednn, onednn@PATH, torch or FILE.py. Several take turns.",
     )
+    ops: tuple[str, ...] = option(
+        _distinct_list(Grammar("FILE", str)), (), "Python files whose @benchpy.op become drivers."
+    )
     threads: tuple[int, ...] = option(
         _distinct_list(integer(1, MOST_THREADS)),
         (),
@@ -150,6 +153,8 @@ class Globals:
 
     engine: str = option(Grammar("cpu|gpu[:N]", _read_engine), "cpu", "The device.")
     canonical: bool = option(BOOLEAN, False, "REPRO text shows defaults too.")
+    atol: float = option(real(0), 0.0, "An output may also err by this much.")
+    rtol: float = option(real(0), 0.0, "An output may also err by this share of its right value.")
     mem_check: bool = option(BOOLEAN, True, "Skip cases too large for the free memory.")
     check_ref_impl: bool = option(BOOLEAN, False, "Fail an implementation named ref.")
     allow_enum_tags_only: bool = option(BOOLEAN, True, "Accepted; every tag is allowed.")

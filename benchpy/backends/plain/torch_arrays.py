@@ -1,4 +1,4 @@
-"""A problem's tensors as torch tensors. Only this file of the package imports PyTorch."""
+"""A problem's tensors as torch tensors."""
 
 from functools import partial
 

@@ -15,6 +15,7 @@ from benchpy.drivers.base.outputs import epilogue_steps
 from benchpy.drivers.base.problem import Problem
 from benchpy.errors import Unsupported
 from benchpy.numerics.expectation import Tensors
+from benchpy.numerics.precision import RELAXED_MODES
 from benchpy.syntax.settings import gpu_index
 from benchpy.tensors.dtypes import FLOATS, Array, numpy_type
 from benchpy.tensors.spec import Role
@@ -44,7 +45,7 @@ def use_engine(problem: Problem, context: Context) -> None:
         cudnn = torch.backends.cudnn
         for operators in (torch.backends.cuda.matmul, cudnn.conv, cudnn.rnn):
             operators.fp32_precision = precision
-        may_round_sums = problem.attributes.acc_mode in ("relaxed", "any")
+        may_round_sums = problem.attributes.acc_mode in RELAXED_MODES
         torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = may_round_sums
         torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = may_round_sums
 
@@ -65,9 +66,9 @@ class Binding:
     ) -> None:
         """Raise Unsupported unless PyTorch can run the problem.
 
-        `is_composite`: the primitive takes more than one operator, so it must be f32. `only_moves`:
-        it does no arithmetic, so it takes integers too. `converts`: its tensors may have different
-        types.
+        `is_composite`: the primitive takes more than one operator, so it must be f32 or relaxed.
+        `only_moves`: it does no arithmetic, so it takes integers too. `converts`: its tensors may
+        have different types.
         """
         self._specs, self._context, self._steps = (
             problem.tensors(),
@@ -83,7 +84,10 @@ class Binding:
             converts or only_moves or types <= set(FLOATS), "has integers only as quantized tensors"
         )
         is_composite |= bool(self._steps or problem.operands)
-        require(types == {"f32"} or not is_composite, "rounds to 16 bits after each operator")
+        may_round = types == {"f32"} or problem.attributes.acc_mode in RELAXED_MODES
+        require(may_round or not is_composite, "rounds to 16 bits after each operator")
+        sums = (step for step in self._steps if step.kind == "sum")
+        require(all(step.dtype in types for step in sums), "does not read dst as another type")
         self.is_gpu = context.engine != "cpu"
         self._tensors: dict[str, torch.Tensor] = {}
         self._uploads: list[tuple[torch.Tensor, torch.Tensor]] = []

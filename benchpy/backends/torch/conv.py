@@ -24,6 +24,8 @@ class Operands:
         self._problem, specs = problem, problem.tensors()
         is_composite = not problem.is_forward or problem.shape.is_reversed
         self.binding = binding = Binding(problem, context, is_composite)
+        scatters = problem.is_transposed and problem.driver != "ip"
+        require(problem.dt[0] == "f32" or not scatters, "may add overlapping windows in 16 bits")
         # PyTorch's CPU and GPU kernels take channels last without a conversion.
         free = free or ("axb" if problem.kernel[1:] else "abx")
         self.src, self.weights, self.dst = (

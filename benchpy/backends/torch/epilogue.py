@@ -61,9 +61,8 @@ def function_of(step: Step, operand: torch.Tensor | None, rank: int) -> Function
     if operand is None:
         return activation(step.kind, step.alpha, step.beta)
     if step.kind == "sum":
-        require(step.dtype == "f32", "does not read dst as another type")
         return lambda x: x.add_(operand - step.beta if step.beta else operand, alpha=step.alpha)
     shaped = operand if step.axis is None else operand.view(step.operand_shape(rank))
     shaped = shaped.view(()) if shaped.numel() == 1 else shaped
     combine = _BINARY.get(step.kind) or getattr(torch, step.kind)
-    return lambda x: combine(x, shaped.float()).float()
+    return lambda x: combine(x, shaped.float()).to(x.dtype)

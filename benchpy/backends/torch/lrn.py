@@ -13,6 +13,7 @@ def prepare(problem: Lrn, _: Tensors, context: Context) -> Plan:
     require(problem.alg == "ACROSS", "normalizes across channels only")
     require(problem.shape.ls % 2, "gives a window of even size one channel more")
     binding, (_axes, *parameters) = Binding(problem, context, is_composite=True), problem.parameters
+    require(problem.dt == "f32" or binding.is_gpu, "lacks the 16-bit average that its lrn needs")
     src = binding.tensor("src").requires_grad_(problem.dir == "BWD_D")
 
     def forward() -> Results:

@@ -1,6 +1,7 @@
 """A problem's final outputs: the driver's math, then scales, post-ops and the rounding."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 from benchpy.drivers.base.problem import Problem
@@ -8,6 +9,9 @@ from benchpy.numerics import epilogue
 from benchpy.numerics.data_sets import DataSet
 from benchpy.numerics.epilogue import Step
 from benchpy.numerics.expectation import Expectation, Tensors, all_widened, with_non_finite_inputs
+from benchpy.numerics.precision import NARROW_ROUNDOFFS, RELAXED_MODES, Precision, narrowed
+from benchpy.tensors.named_fills import largest
+from benchpy.tensors.spec import Kind
 
 
 def epilogue_steps(problem: Problem) -> list[Step]:
@@ -24,12 +28,36 @@ def epilogue_steps(problem: Problem) -> list[Step]:
     ]
 
 
-def expectations(problem: Problem, data_set: DataSet, inputs: Tensors) -> Iterator[Expectation]:
-    """Yield the expected values and bounds of the outputs, as the kernel stores them."""
+def precision_of(problem: Problem, atol: float = 0, rtol: float = 0) -> Precision:
+    return Precision(problem.fpmath, problem.attributes.acc_mode, atol, rtol)
+
+
+def narrow_type(problem: Problem) -> str:
+    """The coarsest float type among the problem's tensors; empty if they have only f32."""
+    types = {spec.dtype for spec in problem.own_tensors().values()}
+    return next((each for each in NARROW_ROUNDOFFS if each in types), "")
+
+
+def expectations(
+    problem: Problem, data_set: DataSet, inputs: Tensors, precision: Precision | None = None
+) -> Iterator[Expectation]:
+    """What the outputs may hold when the kernel is done; by default at the problem's precision."""
+    precision = precision or precision_of(problem)
+    if precision[:2] != precision_of(problem)[:2]:
+        chosen = replace(problem.attributes, fpmath=precision.fpmath, acc_mode=precision.acc_mode)
+        problem = problem.replaced(attributes=chosen)
+    return map(precision.loosened, _stored_outputs(problem, data_set, inputs))
+
+
+def _stored_outputs(problem: Problem, data_set: DataSet, inputs: Tensors) -> Iterator[Expectation]:
     expect = partial(problem.expect, exact=data_set.exact)
     if problem.expects_stored_values:
         yield from expect(inputs)
         return
+    is_relaxed = problem.attributes.acc_mode in RELAXED_MODES and not problem.relaxes_its_own_bounds
+    roundoff = NARROW_ROUNDOFFS.get(narrow_type(problem), 0) if is_relaxed else 0
+    if roundoff:
+        expect = partial(_relaxed, problem, roundoff, exact=data_set.exact)
     if data_set.has_non_finite:
         pieces = with_non_finite_inputs(expect, all_widened(inputs), data_set.spreads_nan)
     else:
@@ -38,6 +66,25 @@ def expectations(problem: Problem, data_set: DataSet, inputs: Tensors) -> Iterat
     for piece in pieces:
         is_dst = piece.output == "dst"
         if steps and is_dst:
-            piece = epilogue.after(steps, piece, inputs)
+            piece = epilogue.after(steps, piece, inputs, roundoff)
         rounds_down = is_dst and problem.attributes.rounds_down
         yield epilogue.stored(piece, specs[piece.output].dtype, rounds_down)
+
+
+def _relaxed(
+    problem: Problem, roundoff: float, inputs: Tensors, exact: bool
+) -> Iterator[Expectation]:
+    """The bounds if each intermediate tensor may be rounded to a narrow type.
+
+    With exact sums, what is left of a bound counts the f32 roundings of single elements. Those may
+    now be narrow ones. The result may be rounded too, and so may a sum before its bias is added.
+    """
+    biases = (
+        inputs[n] for n, spec in problem.tensors().items() if spec.kind is Kind.BIAS and n in inputs
+    )
+    bias = max(map(largest, biases), default=0)
+    for piece, of_elements in zip(
+        problem.expect(inputs, exact), problem.expect(inputs, True), strict=True
+    ):
+        found = narrowed(piece, of_elements.bound, roundoff)
+        yield found._replace(bound=found.bound + roundoff * bias)

@@ -41,10 +41,14 @@ class Problem(ABC):
     descriptor_help: ClassVar[str]
     descriptor_keys: ClassVar[tuple[str, ...]] = ()
     examples: ClassVar[tuple[str, ...]]
+    # The words without which a command does not know this driver.
+    setup_words: ClassVar[tuple[str, ...]] = ()
     # Whether the forward pass takes post-ops.
     takes_post_ops: ClassVar[bool] = False
     # Whether `expect` applies the attributes and rounds to the output's type by itself.
     expects_stored_values: ClassVar[bool] = False
+    # Whether `expect` allows for `--attr-acc-mode=relaxed` by itself.
+    relaxes_its_own_bounds: ClassVar[bool] = False
     # The options that `require_fit` reads.
     shape_dependent_options: ClassVar[tuple[str, ...]] = ()
 
@@ -176,7 +180,7 @@ class Problem(ABC):
         return [f"--{self.driver}", *options, *self.attributes.words(), str(self.shape)]
 
     def __str__(self) -> str:
-        return " ".join(self.words())
+        return " ".join([*self.setup_words, *self.words()])
 
     @cached_property
     def _tensors(self) -> dict[str, TensorSpec]:

@@ -52,6 +52,8 @@ class Rnn(Problem):
     """Recurrent networks: vanilla, LSTM and four kinds of GRU, stacked, in either direction."""
 
     driver = "rnn"
+    # A narrow type may always hold its gates and states.
+    relaxes_its_own_bounds = True
     descriptor_help = RNN_HELP
     descriptor_keys = RNN_KEYS
     examples = (

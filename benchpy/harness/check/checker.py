@@ -15,7 +15,7 @@ from benchpy.backends.protocol import Backend, KernelMistake, Plan
 from benchpy.devices import float_mode
 from benchpy.devices.clock import perf_counter
 from benchpy.devices.device import Placement
-from benchpy.drivers.base.outputs import expectations
+from benchpy.drivers.base.outputs import expectations, precision_of
 from benchpy.drivers.base.problem import Problem
 from benchpy.errors import Unsupported, is_from_users_code, users_traceback
 from benchpy.harness.check import dump
@@ -26,7 +26,8 @@ from benchpy.harness.check.context import ALONE, GuardedContext, Neighbours, Pla
 from benchpy.harness.check.dropped_result import why_dropped
 from benchpy.harness.process.crash_record import Extent
 from benchpy.numerics.data_sets import DataSet
-from benchpy.numerics.expectation import Tensors
+from benchpy.numerics.expectation import Expectation, Tensors
+from benchpy.numerics.precision import Precision
 from benchpy.results import result
 from benchpy.results.result import Verdict
 from benchpy.tensors.named_fills import DEFAULT
@@ -57,6 +58,9 @@ class Checker:
         self.problem, self.resources = problem, resources
         self._backend, self._note = backend, note
         self.status = result.EXECUTED
+        self.precision = precision_of(problem, resources.atol, resources.rtol)
+        # A line that is added to a failure's details.
+        self.advice = ""
         self._phases: dict[str, float] = defaultdict(float)
         self._impl = ""
         self._setup_ms: float | None = None
@@ -67,6 +71,10 @@ class Checker:
         self._data: Data | None = None
         self._wrong_outputs: Tensors = {}
         self._returns_values = False
+
+    def fresh(self) -> "Checker":
+        """Another checker for the same problem, whose steps leave this one's verdict alone."""
+        return Checker(self._backend, self.problem, self.resources, self._note)
 
     def use(self, data: Data) -> None:
         """The following steps work on this data."""
@@ -154,7 +162,7 @@ class Checker:
         comparing = self._phases["compare"]
         # Infinities and NaN are answers like any other.
         with self.phase("compute_ref"), np.errstate(all="ignore"):
-            for expected in expectations(self.problem, self._data.data_set, self._data.inputs):
+            for expected in self.expectations(self.precision):
                 with self.phase("compare"):
                     names = axis_names(self.problem, self.problem.tensors()[expected.output])
                     for reason, outputs in candidates.items():
@@ -170,6 +178,15 @@ class Checker:
             if counts:
                 self._tally.include(found[reason])
 
+    def expectations(self, precision: Precision) -> Iterator[Expectation]:
+        assert self._data
+        return expectations(self.problem, self._data.data_set, self._data.inputs, precision)
+
+    @property
+    def wrong_outputs(self) -> Tensors:
+        """The outputs that did not match the reference, if that is why the check failed."""
+        return self._wrong_outputs
+
     def mark_passed(self) -> None:
         """A check that an output of zeros would have passed too proves nothing."""
         proves_nothing = self._tally.total and self._tally.zeros_would_pass
@@ -181,6 +198,7 @@ class Checker:
             reason = result.with_fill(reason, self._data.fill)
             if tally.errors and self._data.data_set.hint:
                 report += f"\n{self._data.data_set.hint}"
+            report += f"\n{self.advice}" if self.advice else ""
         return Verdict(
             status or self.status,
             reason,
@@ -209,7 +227,9 @@ class Checker:
         """Save the data in use. Return a line that says where, or why that failed."""
         if not (data := self._data) or not data.inputs:
             return ""
-        return dump.save(path, self.problem, data.data_set, data.inputs, self._wrong_outputs)
+        return dump.save(
+            path, self.problem, data.inputs, self.expectations(self.precision), self._wrong_outputs
+        )
 
     @contextmanager
     def phase(self, name: str) -> Iterator[None]:

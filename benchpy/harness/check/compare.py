@@ -65,6 +65,7 @@ class ErrorTally:
     def add(self, expected: Expectation, output: Array, axis_names: Sequence[str] = ()) -> None:
         """Compare one piece of the whole `output`. The names are for the report."""
         values, bound = expected.values, expected.bound
+        output = np.atleast_1d(output) if values.ndim else output
         got = output[expected.region]
         assert got.shape == values.shape
         self.total += values.size

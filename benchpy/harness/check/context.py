@@ -21,7 +21,7 @@ SCRATCH = "scratch"
 
 
 class Resources(NamedTuple):
-    """What a back end may use."""
+    """What a back end may use, and how far it may err."""
 
     threads: int
     isa: str
@@ -30,10 +30,19 @@ class Resources(NamedTuple):
     impl_names: tuple[str, ...] = ()
     engine: str = "cpu"
     device: Device = Host()
+    # The error that the user allows beyond the bounds.
+    atol: float = 0.0
+    rtol: float = 0.0
 
     def for_case(self, case: CaseRequest) -> Self:
         option, names = case.impl_filter
-        return self._replace(impl_option=option, impl_names=tuple(names), engine=case.engine)
+        return self._replace(
+            impl_option=option,
+            impl_names=tuple(names),
+            engine=case.engine,
+            atol=case.atol,
+            rtol=case.rtol,
+        )
 
 
 class Neighbours(NamedTuple):

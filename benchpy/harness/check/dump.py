@@ -1,21 +1,22 @@
 """`--dump`: what a failing case was given, what it should have made, and what it made."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
 
-from benchpy.drivers.base.outputs import expectations
 from benchpy.drivers.base.problem import Problem
-from benchpy.numerics.data_sets import DataSet
-from benchpy.numerics.expectation import Tensors
+from benchpy.numerics.expectation import Expectation, Tensors
 from benchpy.tensors.dtypes import Array
 
 
-def save(path: Path, problem: Problem, data_set: DataSet, inputs: Tensors, outputs: Tensors) -> str:
+def save(
+    path: Path, problem: Problem, inputs: Tensors, expected: Iterable[Expectation], outputs: Tensors
+) -> str:
     """Return a line that says where it is, or why it is not."""
     try:
         arrays = {name: _loadable(values) for name, values in inputs.items()}
-        arrays |= _expected(problem, data_set, inputs)
+        arrays |= _expected(problem, expected)
         arrays |= {f"actual_{name}": _loadable(values) for name, values in outputs.items()}
         np.savez(path, allow_pickle=False, **arrays)
     except (OSError, MemoryError) as error:
@@ -25,15 +26,15 @@ def save(path: Path, problem: Problem, data_set: DataSet, inputs: Tensors, outpu
     return f"saved {path}"
 
 
-def _expected(problem: Problem, data_set: DataSet, inputs: Tensors) -> dict[str, Array]:
+def _expected(problem: Problem, expected: Iterable[Expectation]) -> dict[str, Array]:
     specs, arrays = problem.tensors(), dict[str, Array]()
     with np.errstate(all="ignore"):
-        for piece in expectations(problem, data_set, inputs):
+        for piece in expected:
             for kind, values in (("expected", piece.values), ("bound", piece.bound)):
                 name = f"{kind}_{piece.output}"
                 if name not in arrays:
                     arrays[name] = np.zeros(specs[piece.output].shape)
-                arrays[name][piece.region] = values
+                np.atleast_1d(arrays[name])[piece.region] = values
     return arrays
 
 

@@ -103,6 +103,8 @@ class CaseRequest:
     cold_cache: str
     # Where to save the tensors if the case fails; empty for nowhere.
     dump: str
+    atol: float = 0.0
+    rtol: float = 0.0
     # After timing, the outputs of further calls are checked one by one for up to this long.
     recheck_seconds: float = 0.0
     # From an earlier run of the case. With it, a mode that only times checks its calls too.

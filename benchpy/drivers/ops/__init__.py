@@ -1,0 +1,1 @@
+"""`@benchpy.op`: a reference and its axes, made into a driver."""
