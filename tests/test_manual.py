@@ -50,6 +50,26 @@ def table_rows(page, start):
     return [[cell.strip() for cell in line.split("|")[1:-1]] for line in lines]
 
 
+def write_the_readmes_files(folder):
+    for name, text in zip(("ops.py", "kernel.py"), fenced(PAGES[0], "python"), strict=True):
+        (folder / name).write_text(text)
+
+
+def test_the_readmes_first_example_fails_as_shown_and_passes_once_mended(tmp_path):
+    write_the_readmes_files(tmp_path)
+    command = commands(PAGES[0])[0]
+    *lines, status = shell(command, tmp_path)[1].splitlines()
+    assert len(lines) == 3 and all(f"    {line}\n" in PAGES[0].read_text() for line in lines)
+    assert status.startswith("0:FAILED (errors:262144 total:262144)")
+    kernel = tmp_path / "kernel.py"
+    kernel.write_text(kernel.read_text().replace(")) + eps)", ") + eps))"))
+    assert shell(command.partition("|")[0], tmp_path)[0] == 0
+
+
+def test_the_example_of_assert_close_passes():
+    exec(fenced(ROOT / "docs" / "ops.md", "python")[0] + "\ntest_rmsnorm()", {"__name__": "mine"})
+
+
 @needs_onednn
 @pytest.mark.parametrize("page", list(filter(commands, PAGES)), ids=name_of)
 def test_commands_run(page, tmp_path):
@@ -57,6 +77,7 @@ def test_commands_run(page, tmp_path):
     are enough."""
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     (tmp_path / "mine.py").write_text(fenced(ROOT / "docs" / "kernels.md", "python")[0])
+    write_the_readmes_files(tmp_path)
     shutil.copy(ROOT / "examples" / "numpy_kernel.py", tmp_path / "old.py")
     (tmp_path / "new.py").write_text(
         "from benchpy import backends\nprepare = backends.load('native', '').prepare"
