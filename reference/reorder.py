@@ -7,6 +7,7 @@ from .window import Array, Float64Array
 
 # The largest f32 below 2^31.
 _LARGEST_S32 = 2147483520
+_FOUR_BITS = {"int4": (-8, 7), "uint4": (0, 15)}
 
 
 def forward(
@@ -26,15 +27,25 @@ def store(values: Array, dtype: DTypeLike, down: bool = False) -> Float64Array:
     """Round values to f32, and then to `dtype`. Integers saturate.
 
     The second rounding is to nearest with ties to even, or towards -inf if `down` is set.
+    Among the types of ml_dtypes, float8_e4m3fn overflows to NaN, float4_e2m1fn saturates, and
+    float8_e8m0fnu keeps only the exponent. A NaN stays one, even if the type has none.
     """
     with np.errstate(over="ignore"):
-        single = values.astype(np.float32)
-        if not np.issubdtype(dtype, np.integer):
+        single, name = values.astype(np.float32), np.dtype(dtype).name
+        if name == "float8_e8m0fnu":
+            exponents = single.view(np.int32) >> 23 & 0xFF
+            return np.where(exponents == 0xFF, np.nan, 2.0 ** (exponents - 127))
+        if name == "float4_e2m1fn":
+            return np.where(
+                np.isnan(single), np.nan, single.clip(-6, 6).astype(dtype).astype(float)
+            )
+        if "int" not in name:
             rounded = single.astype(dtype)
             if down:
                 rounded = np.where(
                     rounded > single, np.nextafter(rounded, np.array(-np.inf, dtype)), rounded
                 )
             return rounded.astype(np.float64)
-    limits, whole = np.iinfo(np.dtype(dtype).name), np.floor(single) if down else np.rint(single)
-    return np.asarray(whole.clip(limits.min, min(limits.max, _LARGEST_S32)), np.float64)
+    low, high = _FOUR_BITS.get(name) or (np.iinfo(name).min, np.iinfo(name).max)
+    whole = np.floor(single) if down else np.rint(single)
+    return np.asarray(whole.clip(low, min(high, _LARGEST_S32)), np.float64)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Protocol, Self
 
 from benchpy.errors import Unsupported
 from benchpy.numerics.expectation import Tensors
+from benchpy.tensors import packing
 from benchpy.tensors.dtypes import Array
 from benchpy.tensors.layout import Layout
 
@@ -24,6 +25,21 @@ class Tensor(NamedTuple):
     def logical(self) -> Array:
         """The values in logical order; a view unless the layout is blocked."""
         return self.layout.read(self.data)
+
+
+class PackedTensor(Tensor):
+    """A tensor of a 4-bit type. `data` has its bytes, and `logical` makes an unpacked copy."""
+
+    dtype: str
+
+    @classmethod
+    def of(cls, layout: Layout, data: Array, dtype: str) -> Self:
+        tensor = cls(layout, data)
+        tensor.dtype = dtype
+        return tensor
+
+    def logical(self) -> Array:
+        return self.layout.read(packing.unpacked(self.data, self.dtype))
 
 
 class Context(Protocol):
@@ -49,6 +65,9 @@ class Context(Protocol):
 
         `preferred`, a layout or a tag, counts only where the problem's tag is `any`.
         """
+
+    def unpacked(self, name: str, preferred: Layout | str = "abx") -> Tensor:
+        """Like `tensor`, but a 4-bit value gets a byte of its own."""
 
     def scratch(self, nbytes: int) -> Array:
         """Bytes to work in. They are aligned to 64 if `nbytes` is a multiple of 64."""

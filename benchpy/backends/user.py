@@ -100,7 +100,7 @@ def _bind_function(
         raise Unsupported(reason)
     if context.engine != "cpu" and not hasattr(module, "find_gpu"):
         raise Unsupported(f"the function {problem.driver} runs on the CPU only")
-    placed = {name: context.tensor(name) for name in problem.tensors()}
+    placed = {name: context.unpacked(name) for name in problem.tensors()}
     if any(tensor.layout.is_blocked for tensor in placed.values()):
         raise Unsupported("a blocked layout is no numpy view; define prepare to take it")
     tensors = _FixedTensors({name: tensor.logical() for name, tensor in placed.items()})

@@ -8,9 +8,11 @@ from benchpy.drivers.deconv import Deconv
 from benchpy.drivers.eltwise import Eltwise
 from benchpy.drivers.ip import Ip
 from benchpy.drivers.lrn import Lrn
+from benchpy.drivers.matmul import Matmul
 from benchpy.drivers.pool import Pool
 from benchpy.drivers.reorder import Reorder
 from benchpy.drivers.rnn import Rnn
+from benchpy.drivers.sdpa import Sdpa
 from benchpy.drivers.shuffle import Shuffle
 from benchpy.drivers.softmax import Softmax
 from benchpy.drivers.sum import Sum
@@ -19,6 +21,6 @@ DRIVERS: dict[str, type[Problem]] = {
     each.driver: each
     for each in (
         *(Conv, Pool, Lrn, Bnorm, Eltwise, Rnn, Reorder),
-        *(Deconv, Ip, Softmax, Shuffle, Concat, Sum),
+        *(Deconv, Ip, Softmax, Shuffle, Concat, Sum, Matmul, Sdpa),
     )
 }

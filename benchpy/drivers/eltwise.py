@@ -30,7 +30,7 @@ from benchpy.numerics.data_sets import DataSet, DataSets
 from benchpy.numerics.expectation import Expectation, Tensors, chunks
 from benchpy.reference import eltwise as reference
 from benchpy.tensors import fills, named_fills, tags
-from benchpy.tensors.dtypes import FLOATS, Array
+from benchpy.tensors.dtypes import Array, is_integer
 from benchpy.tensors.spec import Role, TensorSpec
 
 _ALGORITHMS = choice(
@@ -109,7 +109,7 @@ class Eltwise(Problem):
         )
 
     def has_types(self) -> bool:
-        return self.dt in FLOATS or (self.dir != "BWD_D" and self.alg in _FOR_INTEGERS)
+        return not is_integer(self.dt) or (self.dir != "BWD_D" and self.alg in _FOR_INTEGERS)
 
     def own_tensors(self) -> dict[str, TensorSpec]:
         given = TensorSpec(Role.INPUT, self.shape.dims, self.dt, self.tag)

@@ -34,7 +34,7 @@ from benchpy.numerics.long_sums import MISSING_TERM_HINT, balanced
 from benchpy.reference import pool as reference
 from benchpy.reference.window import Axis
 from benchpy.tensors import fills, named_fills, tags
-from benchpy.tensors.dtypes import FLOATS, Array, is_integer, largest_finite, numpy_type
+from benchpy.tensors.dtypes import Array, is_integer, largest_finite, lowest
 from benchpy.tensors.spec import Role, TensorSpec
 
 _ALGORITHMS = choice(
@@ -101,13 +101,13 @@ class Pool(WindowProblem):
         return ""
 
     def has_types(self) -> bool:
-        return self.dir != "BWD_D" or all(each in FLOATS for each in self.dt)
+        return self.dir != "BWD_D" or not any(map(is_integer, self.dt))
 
     @property
     def lowest(self) -> float:
         """The maximum of a window that lies wholly in padding: the lowest finite value of dst."""
         dtype = self.dt[1]
-        return -largest_finite(dtype) if dtype in FLOATS else float(np.iinfo(numpy_type(dtype)).min)
+        return lowest(dtype)
 
     def own_tensors(self) -> dict[str, TensorSpec]:
         src = TensorSpec(Role.INPUT, self.shape.src, self.dt[0], self.tag)

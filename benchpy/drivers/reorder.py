@@ -17,13 +17,24 @@ from benchpy.errors import InputError, quoted
 from benchpy.grammar.attributes import Attributes
 from benchpy.grammar.options import option
 from benchpy.grammar.values import DATA_TYPE, STRIDES, Grammar, choice, integer, per_tensor
+from benchpy.numerics import epilogue
 from benchpy.numerics.bounds import SMALLEST_NORMAL, UNIT_ROUNDOFF, as_f32, flushable
 from benchpy.numerics.data_sets import DataSet, DataSets
 from benchpy.numerics.expectation import Expectation, Tensors, chunks
 from benchpy.numerics.operands import ANY_MASK, Quantizable
 from benchpy.reference import reorder as reference
 from benchpy.tensors import fills, named_fills, tags
-from benchpy.tensors.dtypes import SUPPORTED_TYPES, Array, is_integer, numpy_type
+from benchpy.tensors.dtypes import (
+    COMMON_TYPES,
+    DATA_TYPES,
+    SUPPORTED_TYPES,
+    Array,
+    exact_type,
+    is_integer,
+    is_packed,
+    is_signed,
+    numpy_type,
+)
 from benchpy.tensors.spec import Role, TensorSpec
 
 # The seven roundings: a subtraction, two products, an addition, a reciprocal, the product with it,
@@ -58,6 +69,7 @@ class Reorder(Problem):
         "--stag=nchw --dtag=nhwc,nChw16c 8x96x55x55",
         "--ddt=s8,bf16 --attr-scales=dst:per_dim_1 --attr-post-ops=,sum:0.5 2x19x7x7",
     )
+    data_types = SUPPORTED_TYPES
     takes_post_ops = True
     expects_stored_values = True
     shape_dependent_options = ("attr-scales", "attr-zero-points")
@@ -90,7 +102,7 @@ class Reorder(Problem):
     @classmethod
     def sample(cls, choices: FuzzChoices) -> Sample:
         options = {
-            name: choices.pick(name, ("f32", "f32", *SUPPORTED_TYPES)) for name in ("sdt", "ddt")
+            name: choices.pick(name, ("f32", "f32", *COMMON_TYPES)) for name in ("sdt", "ddt")
         }
         options |= {
             name: choices.pick(name, (*TAGS[:2], *TAGS, *_RARE_TAGS)) for name in ("stag", "dtag")
@@ -102,6 +114,8 @@ class Reorder(Problem):
                 "attr_post_ops": choices.pick("sum", ("", "", "sum", "sum:0.5:2")),
                 "attr_rounding_mode": choices.pick("rounding", ("", "", "dst:down")),
             }
+        if side := choices.pick("narrow side", ("",) * 6 + ("sdt", "ddt")):
+            options[side] = choices.pick("narrow type", SUPPORTED_TYPES[len(COMMON_TYPES) :])
         if options["ddt"] == "s8":
             options["oflag"] = choices.pick(
                 "oflag", ("", "", "s8s8_comp:1", "s8s8_comp:3+zp_comp:3")
@@ -152,9 +166,6 @@ class Reorder(Problem):
                 "--oflag into a type other than s8": self.oflag and self.ddt != "s8",
                 "--cross-engine": self.cross_engine != "none",
                 "a post-op other than one sum": not is_one_sum,
-                "scales or zero points of another type or tensor": any(
-                    each.spec.dtype not in ("f32", "s32") for each in self.operands.values()
-                ),
             }
         )
 
@@ -191,6 +202,8 @@ class Reorder(Problem):
     def data_sets(self) -> DataSets:
         old = {"dst": partial(_usual, dtype=self.ddt)}
         default = [DataSet(partial(fill, dtype=self.sdt), old) for fill in (_usual, _extreme)]
+        if self.ddt not in COMMON_TYPES and not is_integer(self.sdt):
+            default.append(DataSet(_with_few_bits, old))
         # The largest values would overflow when they are scaled.
         any_size = partial(named_fills.every_magnitude, top=64 if self.operands else 128)
         return DataSets(default, special=[default[0].changed("src", any_size)])
@@ -218,6 +231,11 @@ class Reorder(Problem):
         )
         for chunk in chunks(dims[0], prod(dims[1:])):
             part = {n: each[chunk] if len(each) > 1 else each for n, each in inputs.items()}
+            if self.ddt not in COMMON_TYPES:
+                src = part["src"].astype(np.float64)
+                real, error = (src, 0.0) if len(part) == 1 else self._arithmetic(part)
+                yield epilogue.stored(Expectation("dst", real, error, chunk.start), self.ddt)
+                continue
             if len(part) == 1:
                 src = part["src"].astype(np.float64)
                 values = src if self.sdt == self.ddt else store(src)
@@ -252,14 +270,32 @@ class Reorder(Problem):
 
 def _usual(rng: np.random.Generator, shape: tuple[int, ...], dtype: str) -> Array:
     """Return values that fit in 8 bits, and are large enough to stay distinct there."""
+    if is_packed(dtype):
+        return _every_code(rng, shape, dtype)
     if is_integer(dtype):
-        return rng.integers(0 if dtype == "u8" else -127, 128, shape, numpy_type(dtype))
-    return fills.spread(rng, shape, 1, 7).astype(numpy_type(dtype))
+        return rng.integers(-127 if is_signed(dtype) else 0, 128, shape, numpy_type(dtype))
+    return fills.spread(rng, shape, 1, 7)
+
+
+def _every_code(rng: np.random.Generator, shape: tuple[int, ...], dtype: str) -> Array:
+    """Return all finite values of a type of 8 bits or fewer."""
+    codes = np.arange(1 << DATA_TYPES[dtype].bits, dtype=np.uint8)
+    values = codes.view(exact_type(dtype)).astype(np.float32)
+    return np.asarray(rng.choice(values[np.isfinite(values)], shape).astype(numpy_type(dtype)))
+
+
+def _with_few_bits(rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
+    """Return values of five significant bits: those of the narrowest types, and their ties."""
+    values = fills.spread(rng, shape, -3, 5)
+    values = np.where(rng.integers(2, size=shape), values, fills.spread(rng, shape, -18, 17))
+    return np.asarray((values.view(np.uint32) >> 19 << 19).view(np.float32))
 
 
 def _extreme(rng: np.random.Generator, shape: tuple[int, ...], dtype: str) -> Array:
     """Return values of every magnitude, beyond each destination's range, and rounding ties."""
     stored = numpy_type(dtype)
+    if dtype not in COMMON_TYPES:
+        return _every_code(rng, shape, dtype)
     if is_integer(dtype):
         limits = np.iinfo(stored)
         values = rng.integers(limits.min, limits.max, shape, stored, endpoint=True)

@@ -27,7 +27,7 @@ from benchpy.numerics.long_sums import PROBE_HINT, Probes, probes
 from benchpy.numerics.operands import Quantizable
 from benchpy.reference import softmax as reference
 from benchpy.tensors import fills, named_fills, tags
-from benchpy.tensors.dtypes import FLOATS, Array, is_integer
+from benchpy.tensors.dtypes import Array, is_integer
 from benchpy.tensors.spec import Role, TensorSpec
 
 _ALGORITHMS = choice(
@@ -113,7 +113,7 @@ class Softmax(Problem):
         return ""
 
     def has_types(self) -> bool:
-        return self.dir != "BWD_D" or (self.sdt in FLOATS and self.ddt in FLOATS)
+        return self.dir != "BWD_D" or not (is_integer(self.sdt) or is_integer(self.ddt))
 
     def quantizable(self) -> dict[str, Quantizable]:
         return {"src": Quantizable("src"), "dst": Quantizable("dst")}

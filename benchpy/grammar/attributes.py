@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from benchpy.errors import InputError, quoted
+from benchpy.errors import InputError
 from benchpy.grammar.options import option, option_words
 from benchpy.grammar.values import (
     BOOLEAN,
@@ -16,6 +16,7 @@ from benchpy.grammar.values import (
     Grammar,
     choice,
     integer,
+    matching,
     real,
 )
 
@@ -50,24 +51,19 @@ _POST_OP = choice(
     aliases=ELTWISE_ALIASES | OLDER_ALGORITHMS | {f"binary_{name}": name for name in _BINARY},
     prefix="eltwise_",
 )
+# With these, the primitive computes dst's scales itself.
+DYNAMIC_POLICIES = ("mx", "dynamic_fp")
 _POLICY_NAME = choice(
     *("common", "host_scalar", "per_oc", "per_ocic", "per_tensor", "per_dim_01"),
     *(f"per_dim_{dim}" for dim in range(4)),
+    *DYNAMIC_POLICIES,
 )
 _POLICY: Grammar[str] = Grammar(
     "POLICY", lambda text: str(integer().read(text)) if text.isdigit() else _POLICY_NAME.read(text)
 )
 _ARGUMENT = choice("src", "src1", "dst", "wei", aliases={"src0": "src"})
+_OPERAND: Fields = [(DATA_TYPE, None), (_POLICY, "common"), (TAG, "any")]
 _SIGNED = integer(-LARGEST_INTEGER - 1)
-
-
-def _matching(form: str, pattern: str) -> Grammar[str]:
-    def read(text: str) -> str:
-        if not re.fullmatch(pattern, text, re.IGNORECASE):
-            raise InputError(f"{quoted(text)} does not have the form {form}")
-        return text.lower()
-
-    return Grammar(form, read)
 
 
 def _entry(kind: str, texts: Sequence[str], fields: Fields) -> Entry:
@@ -101,12 +97,23 @@ def _post_op(kind: str, texts: Sequence[str]) -> list[Entry]:
     elif kind == "prelu":
         fields = [(_POLICY, "common")]
     elif kind == "dw":
-        fields = [(_matching("kKsSpP", "k[0-9]+s[0-9]+p[0-9]+"), None), (DATA_TYPE, "f32")]
+        fields = [(matching("kKsSpP", "k[0-9]+s[0-9]+p[0-9]+"), None), (DATA_TYPE, "f32")]
+    elif kind == "select":
+        return [_select(texts)]
     elif kind in _BINARY:
-        fields = [(DATA_TYPE, None), (_POLICY, "common"), (TAG, "any")]
+        fields = _OPERAND
     else:
         return _function(kind, texts)
     return [_entry(kind, texts, fields)]
+
+
+def _select(texts: Sequence[str]) -> Entry:
+    """The operand's fields are joined by dots. The last field is any text about the condition."""
+    first, *rest = texts or [""]
+    entry = _entry("select", first.split(".") if first else [], _OPERAND)
+    _entry("select", ["s8", *(part for each in rest for part in each.split("."))], _OPERAND)
+    text = ":".join(["select", ".".join(entry.text.split(":")[1:]), *rest])
+    return Entry("select", (*entry.fields, ":".join(rest)), text)
 
 
 def _function(kind: str, texts: Sequence[str]) -> list[Entry]:
@@ -128,7 +135,7 @@ def _quantization(value: Grammar[Any], neutral: float, dtype: str) -> Callable[.
             # benchdnn prints this value even when it is the default.
             texts = [texts[0], *(texts[1:] or [str(neutral)])]
             return [_entry(argument, texts, [(_POLICY, None), (value, None), (DATA_TYPE, dtype)])]
-        groups = _matching("AxB", "[0-9]+(x[0-9]+)*")
+        groups = matching("AxB", "[0-9]+(x[0-9]+)*")
         return [_entry(argument, texts, [(_POLICY, None), (DATA_TYPE, dtype), (groups, "")])]
 
     return read
@@ -166,7 +173,8 @@ def _or_default(grammar: Grammar[str], default: str) -> tuple[Grammar[str], str]
     return Grammar(grammar.form, lambda text: grammar.read(text) if text else default), default
 
 
-_CONTEXT = _or_default(_matching("THREADS", "(auto|[0-9]+)(:(auto|[0-9]+)){0,2}"), "auto")
+_FPMATH = matching("MODE", "(strict|bf16|f16|tf32|any)(:(true|false))?")
+_CONTEXT = _or_default(matching("THREADS", "(auto|[0-9]+)(:(auto|[0-9]+)){0,2}"), "auto")
 
 
 @dataclass(frozen=True)
@@ -182,6 +190,12 @@ class Attributes:
         "Zero points.",
         "attr-zero-points",
     )
+    precomputed_reductions: Entries = option(
+        _entries("ARG:POLICY[:X]", _quantization(_SIGNED, 0, "s32")),
+        (),
+        "Sums of src, as a shortcut. benchpy lacks that, and skips the cases that ask for it.",
+        "attr-precomputed-reductions",
+    )
     post_ops: Entries = option(
         _entries("OP[:..]+..", _post_op, keyed=False), (), "Post-ops.", "attr-post-ops"
     )
@@ -191,8 +205,8 @@ class Attributes:
         "attr-scratchpad",
     )
     fpmath: str = option(
-        *_or_default(_matching("MODE", "(strict|bf16|f16|tf32|any)(:(true|false))?"), "strict"),
-        "The lowest precision allowed.",
+        *_or_default(Grammar("MODE", lambda t: _FPMATH.read(t).removesuffix(":false")), "strict"),
+        "The lowest precision allowed. With :true, also for integer weights.",
         "attr-fpmath",
     )
     acc_mode: str = option(
@@ -202,7 +216,7 @@ class Attributes:
     )
     deterministic: bool = option(BOOLEAN, False, "Equal bits on every call.", "attr-deterministic")
     dropout: str = option(
-        *_or_default(_matching("P[:SEED]", r"[0-9.]+(:[0-9]+(:\w+){0,3})?"), ""),
+        *_or_default(matching("P[:SEED]", r"[0-9.]+(:[0-9]+(:\w+){0,3})?"), ""),
         "Dropout.",
         "attr-dropout",
     )

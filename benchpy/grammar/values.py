@@ -42,6 +42,17 @@ def choice(*names: str, aliases: Mapping[str, str] | None = None, prefix: str = 
     return Grammar("|".join(names), read)
 
 
+def matching(form: str, pattern: str) -> Grammar[str]:
+    """Text that matches a regular expression, in any letter case."""
+
+    def read(text: str) -> str:
+        if not re.fullmatch(pattern, text, re.IGNORECASE):
+            raise InputError(f"{quoted(text)} does not have the form {form}")
+        return text.lower()
+
+    return Grammar(form, read)
+
+
 def integer(least: int = 0, most: int = LARGEST_INTEGER) -> Grammar[int]:
     def read(text: str) -> int:
         if not re.fullmatch(r"-?[0-9]{1,20}", text) or not least <= int(text) <= most:

@@ -129,7 +129,7 @@ class Fuzzer:
             return [
                 f"--{each}" for each in legacy.modernise(self._driver.driver, options, name, text)
             ]
-        return [f"--{name}"]
+        return [f"--{name.replace('_', '-')}"]
 
     def _is_declared(self, case: Case) -> bool:
         reasons = [

@@ -12,7 +12,7 @@ from benchpy.numerics.data_sets import DataSet, DataSets, special_for_sums
 from benchpy.numerics.long_sums import MISSING_TERM_HINT, balanced
 from benchpy.numerics.operands import Operand
 from benchpy.tensors import fills, named_fills
-from benchpy.tensors.dtypes import DATA_TYPES, Array, is_integer, largest_finite
+from benchpy.tensors.dtypes import DATA_TYPES, Array, is_integer, is_signed, largest_finite
 from benchpy.tensors.spec import Kind, TensorSpec
 
 # The errors of narrowed operands grow like sqrt(K), and the bound like K. So a long sum is also
@@ -34,6 +34,7 @@ _EXACT_IN_F32, _INSIDE_S32 = 2**22, 2**28
 # For each narrow output type, a standard deviation of the sums at which most outputs neither
 # saturate nor round a missing term away.
 _NARROW_OUTPUT_DEVIATIONS = {"s8": 48, "u8": 96, "s16": 4096, "f16": 512, "bf16": 96}
+_NARROW_OUTPUT_DEVIATIONS |= {"f8_e4m3": 8, "f8_e5m2": 4, "f4_e2m1": 2}
 
 
 def data_sets_for(
@@ -103,7 +104,7 @@ def _sets_for_narrow_outputs(
     is_narrow = any(ties.has_ties(each.dtype) for each in specs.values() if each.role.is_written)
     if not is_narrow or not sums.terms or not is_exact_on_signs(sums, sums.terms):
         return []
-    if sums.terms > _SHORT_SUM and sums.right.spec.dtype != "u8" and not _holds_every_sum(sums):
+    if sums.terms > _SHORT_SUM and is_signed(sums.right.spec.dtype) and not _holds_every_sum(sums):
         sets.append(_cancelling(sums, operands, specs))
     if ties.has_ties(output_type) and not sums.algorithm_bound:
         sets.append(_tying(sums, operands, specs))
@@ -122,7 +123,7 @@ def _cancelling(
     size = 1
     if sums.has_integer_factors:
         size = min(max(1, round(1 / abs(_gain(sums, operands)) / step)), _USUAL_INT8_WEIGHT)
-    own_fills = _round_operands(operands, specs) | {
+    own_fills = round_operands(operands, specs) | {
         left.name: _around(
             _zero_point(left, operands), left, lambda _, shape: np.full(shape, size)
         ),
@@ -145,7 +146,7 @@ def _tying(
     weights = ties.terms(top, right.spec.dtype, output_type, share)
     if sums.has_integer_factors:
         weights = _up_to(top, right, _weight_step(sums), share)
-    own_fills = _round_operands(operands, specs) | {
+    own_fills = round_operands(operands, specs) | {
         left.name: _around(_zero_point(left, operands), left, _up_to(top, left)),
         right.name: weights,
     }
@@ -157,14 +158,14 @@ def _tying(
     )
 
 
-def _round_operands(
+def round_operands(
     operands: Mapping[str, Operand], specs: Mapping[str, TensorSpec]
 ) -> dict[str, fills.Fill]:
     """Give the bias, the old dst and the random operands values that add no rounding error."""
     inputs = {name: spec for name, spec in specs.items() if spec.role.is_filled}
     given = {name for name, each in operands.items() if each.value is not None}
     return {
-        name: fills.whole(2, signed=spec.dtype != "u8" and spec.kind is not Kind.SCALES)
+        name: fills.whole(2, signed=is_signed(spec.dtype) and spec.kind is not Kind.SCALES)
         for name, spec in inputs.items()
         if name not in given and spec.kind is not Kind.ZERO_POINTS
     }
@@ -219,7 +220,9 @@ def _integer_sets(sums: Contraction, operands: Mapping[str, Operand]) -> list[Da
 
 def _up_to(top: float, factor: Factor, step: int = 1, share: float = 1) -> fills.Fill:
     dtype = factor.spec.dtype
-    return fills.whole(int(min(top, largest_finite(dtype), 2**15 - 1)), dtype != "u8", step, share)
+    return fills.whole(
+        int(min(top, largest_finite(dtype), 2**15 - 1)), is_signed(dtype), step, share
+    )
 
 
 def _gain(sums: Contraction, operands: Mapping[str, Operand]) -> float:
@@ -237,6 +240,6 @@ def _around(zero_point: float | None, factor: Factor, fill: fills.Fill) -> fills
     def moved(rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
         limit = int(largest_finite(factor.spec.dtype))
         values = fill(rng, shape) + np.int64(zero_point or 0)
-        return np.asarray(values.clip(0 if factor.spec.dtype == "u8" else -limit, limit))
+        return np.asarray(values.clip(-limit if is_signed(factor.spec.dtype) else 0, limit))
 
     return moved if zero_point else fill

@@ -38,7 +38,7 @@ class DataSet(NamedTuple):
                 rng, fill = fills.generator(seed, number, name), self.own_fills.get(name, self.fill)
                 drawn[name] = fills.as_type(fill(rng, spec.shape), spec.dtype)
                 for change in self.changes.get(name, ()):
-                    drawn[name] = change(rng, drawn[name])
+                    drawn[name] = fills.in_range(change(rng, drawn[name]), spec.dtype)
         with np.errstate(all="ignore"):
             derived = self.derive(all_widened(drawn)).items() if self.derive else ()
             return drawn | {name: x.astype(drawn[name].dtype, copy=False) for name, x in derived}

@@ -21,17 +21,27 @@ from benchpy.numerics.bounds import (
     is_short,
 )
 from benchpy.numerics.expectation import Expectation, Tensors
-from benchpy.numerics.operands import post_op_name
+from benchpy.numerics.operands import condition_name, post_op_name
 from benchpy.numerics.precision import narrowed
 from benchpy.reference import post_ops as reference
 from benchpy.reference.reorder import store
-from benchpy.tensors.dtypes import Array, is_integer, largest_finite, numpy_type
+from benchpy.tensors.dtypes import (
+    FLOAT8_TYPES,
+    Array,
+    exact_type,
+    is_integer,
+    is_packed,
+    largest_finite,
+    numpy_type,
+)
 
 # The roundings in each binary step. A division may be a reciprocal and a product. The steps that
 # are not listed only select or compare.
 _ROUNDINGS = {"add": 1, "sub": 1, "mul": 1, "prelu": 1, "div": 2}
 # The roundings in a sum post-op's term: the old dst's conversion, a subtraction and a product.
 _SUM_ROUNDINGS = 3
+# These overflow to NaN.
+_WITHOUT_INFINITY = ("f8_e4m3", "e8m0")
 
 
 class Step(NamedTuple):
@@ -45,6 +55,8 @@ class Step(NamedTuple):
     dtype: str = ""
     # If set, the operand is a list of values along this axis of dst, whatever its own shape.
     axis: int | None = None
+    # A select keeps the value where this tensor is not zero, and takes the operand elsewhere.
+    condition: str = ""
 
     def operand_shape(self, rank: int) -> tuple[int, ...]:
         """Return the shape in which an operand along `axis` broadcasts against dst."""
@@ -61,7 +73,8 @@ def post_op_steps(attributes: Attributes, dst_type: str) -> list[Step]:
             alpha, beta = map(as_f32, fields)
             steps.append(Step(kind.removesuffix("_dst"), "", alpha, beta))
         else:
-            steps.append(Step(kind, post_op_name(number)))
+            condition = condition_name(number) if kind == "select" else ""
+            steps.append(Step(kind, post_op_name(number), condition=condition))
     return steps
 
 
@@ -79,6 +92,12 @@ def after(
             values, bound = _after_relu(values, bound)
             continue
         operand = _operand(step, piece, inputs)
+        if step.condition:
+            keeps = inputs[step.condition][piece.region] != 0
+            values = np.where(keeps, values, operand)
+            bound = np.where(keeps, bound, conversion_error(operand))
+            is_unconstrained = is_unconstrained & keeps
+            continue
         if step.operand and step.kind not in (*_ROUNDINGS, "sum"):
             is_unconstrained = is_unconstrained | np.isnan(values)
         centre = _apply(step, values, operand)
@@ -110,11 +129,14 @@ def stored(piece: Expectation, dtype: str, rounds_down: bool = False) -> Expecta
         return piece
     reach = np.where(np.isfinite(piece.values), piece.bound, 0)
     ends = piece.values - reach, piece.values + reach
-    low, high = (store(each, numpy_type(dtype), rounds_down) for each in ends)
+    low = store(ends[0], exact_type(dtype), rounds_down)
+    high = store(ends[1], exact_type(dtype), rounds_down) if reach.any() else low
+    if dtype in _WITHOUT_INFINITY or dtype in FLOAT8_TYPES:
+        low, high = _narrow_ends(dtype, ends, low, high)
     if dtype == "s32":  # A kernel need not convert through f32, which holds only 24 bits of an s32.
         whole = [(np.floor if rounds_down else np.rint)(x).clip(-(2**31), 2**31 - 1) for x in ends]
         low, high = np.minimum(low, whole[0]), np.maximum(high, whole[1])
-    if is_integer(dtype):  # NaN has no integer value, so any result is allowed there.
+    if is_integer(dtype) or is_packed(dtype):  # These have no NaN, so any result is allowed there.
         is_unconstrained = np.isnan(low) | np.isnan(high) | piece.may_be_non_finite
         return piece._replace(values=(low + high) / 2, bound=(high - low) / 2).open_at(
             is_unconstrained
@@ -122,11 +144,26 @@ def stored(piece: Expectation, dtype: str, rounds_down: bool = False) -> Expecta
     may_overflow = (low < high) & (np.isinf(low) | np.isinf(high))
     limit = largest_finite(dtype)
     low, high = (np.where(may_overflow, each.clip(-limit, limit), each) for each in (low, high))
+    middle = (low + high) / 2
     return piece._replace(
-        values=(low + high) / 2,
+        values=np.where(np.isinf(middle), np.nan, middle) if dtype in _WITHOUT_INFINITY else middle,
         bound=np.where(low < high, (high - low) / 2, 0),
         may_be_non_finite=may_overflow | piece.may_be_non_finite,
     )
+
+
+def _narrow_ends(dtype: str, ends: tuple[Array, Array], low: Array, high: Array) -> list[Array]:
+    """The lowest and the highest result in an 8-bit float, with an infinity for an overflow."""
+    if dtype == "e8m0":  # It drops the sign.
+        has_zero = (ends[0] < 0) & (ends[1] > 0)
+        low, high = (np.where(np.isnan(each), np.inf, each) for each in (low, high))
+        return [np.where(has_zero, 2.0**-127, np.minimum(low, high)), np.maximum(low, high)]
+    found = []
+    for end, direct, outer in zip(ends, (low, high), (np.minimum, np.maximum), strict=True):
+        # Processors convert to f8 from f16, so a kernel may round twice.
+        twice = store(store(end, np.float16), exact_type(dtype))
+        found.append(outer(*(np.where(np.isnan(x), end * np.inf, x) for x in (direct, twice))))
+    return found
 
 
 def _after_relu(values: Array, bound: Array) -> tuple[Array, Array]:

@@ -1,6 +1,7 @@
 """The tensors that attributes add: scales, zero points and the operands of post-ops.
 
-Each is shaped to broadcast against the tensor that it belongs to.
+Each is shaped to broadcast against the tensor that it belongs to. With groups, one value stands for
+a block of that tensor's last two dimensions.
 """
 
 from collections.abc import Mapping
@@ -8,15 +9,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from benchpy.grammar.attributes import BINARY_ALGORITHMS, Attributes, Entry
+from benchpy.grammar.attributes import BINARY_ALGORITHMS, DYNAMIC_POLICIES, Attributes, Entry
 from benchpy.tensors import fills, tags
-from benchpy.tensors.dtypes import Array, is_integer
+from benchpy.tensors.dtypes import Array, is_integer, is_packed, is_signed
 from benchpy.tensors.spec import Kind, Role, TensorSpec
 
 # Masks: a bit for each dimension along which the values vary.
 COMMON, PER_CHANNEL, ANY_MASK = 0, 2, -1
 _MASKS = {"common": COMMON, "host_scalar": COMMON, "per_ocic": 3, "per_dim_01": 3}
-_MASKS |= {"per_tensor": ANY_MASK} | {f"per_dim_{dim}": 1 << dim for dim in range(4)}
+_MASKS |= dict.fromkeys(("per_tensor", *DYNAMIC_POLICIES), ANY_MASK)
+_MASKS |= {f"per_dim_{dim}": 1 << dim for dim in range(4)}
+_MATRIX_MASKS = {"per_oc": 2, "per_ocic": 3}
 
 
 class Quantizable(NamedTuple):
@@ -28,6 +31,8 @@ class Quantizable(NamedTuple):
     tensor: str
     scales_mask: int = COMMON
     zero_points_mask: int | None = None
+    # For a matrix, per_oc and per_ocic count from the last dimension, and there may be groups.
+    is_matrix: bool = False
 
 
 class Operand(NamedTuple):
@@ -41,17 +46,29 @@ class Operand(NamedTuple):
     # For scales and zero points: benchdnn's name of their tensor, and the mask that it allows.
     argument: str = ""
     allowed_mask: int = ANY_MASK
+    # If the driver takes groups: how many indices share a value along each dimension.
+    block: tuple[int, ...] = ()
+
+    def spread(self, values: Array) -> Array:
+        """Repeat each group's value, so that they broadcast against their tensor."""
+        for axis, size in enumerate(self.block):
+            values = values.repeat(size, axis) if size > 1 and values.shape[axis] > 1 else values
+        return values
 
     def fill(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
         is_whole = is_integer(self.spec.dtype)
         if self.value is not None:
             return np.full(shape, self.value, np.int32 if is_whole else np.float32)
         if self.kind == "zero_points":
-            return rng.integers(0 if self.spec.dtype == "u8" else -8, 9, shape, np.int32)
+            if is_packed(self.spec.dtype) and is_whole:
+                return fills.every_value(self.spec.dtype)(rng, shape)
+            return rng.integers(-8 if is_signed(self.spec.dtype) else 0, 9, shape, np.int32)
+        if self.kind == "condition":
+            return rng.choice(np.array([0, 0, 1, 2], np.int8), shape)
         if self.kind == "scales":
             return np.abs(fills.dense(rng, shape))
         if is_whole and self.kind in ("mul", "div"):  # Larger ones would push dst out of its range.
-            return fills.whole(3, signed=self.spec.dtype != "u8")(rng, shape)
+            return fills.whole(3, signed=is_signed(self.spec.dtype))(rng, shape)
         return fills.dense(rng, shape)
 
 
@@ -75,28 +92,45 @@ def of_quantization(
         (policy, first, second), dims = entry.fields, specs[target.tensor].shape
         # The policy per_oc stands for the mask that the driver allows, if that is a single one.
         mask = _mask(policy, PER_CHANNEL if allowed in (COMMON, ANY_MASK) else allowed)
+        if target.is_matrix and policy in _MATRIX_MASKS:
+            mask = _MATRIX_MASKS[policy] << len(dims) - 2
         value, dtype, groups = (None, first, second) if mask else (first, second, "")
+        shape, block = _shape(mask, dims), _block(groups, len(dims)) if target.is_matrix else ()
+        if block:
+            shape = tuple(-(-size // max(1, each)) for size, each in zip(shape, block, strict=True))
         spec = TensorSpec(
-            Role.INPUT, _shape(mask, dims), dtype, kind=Kind[kind.upper()], belongs_to=target.tensor
+            Role.INPUT, shape, dtype, kind=Kind[kind.upper()], belongs_to=target.tensor
         )
         mask %= 1 << len(dims)
-        found[name] = Operand(spec, mask, kind, value, groups, entry.kind, allowed)
+        found[name] = Operand(spec, mask, kind, value, groups, entry.kind, allowed, block)
     return found
 
 
 def of_post_ops(attributes: Attributes, dims: tuple[int, ...]) -> dict[str, Operand]:
     found = {}
     for number, (kind, fields, _) in enumerate(attributes.post_ops):
-        if kind == "prelu" or kind in BINARY_ALGORITHMS:
-            dtype, policy, tag = ("f32", *fields, tags.ANY) if kind == "prelu" else fields
+        if kind in ("prelu", "select", *BINARY_ALGORITHMS):
+            dtype, policy, tag = ("f32", *fields, tags.ANY) if kind == "prelu" else fields[:3]
             mask = _mask(policy, PER_CHANNEL)
             spec = TensorSpec(Role.INPUT, _shape(mask, dims), dtype, tag)
             found[post_op_name(number)] = Operand(spec, mask % (1 << len(dims)), kind)
+        if kind == "select":
+            spec = TensorSpec(Role.INPUT, dims, "s8", tags.ANY)
+            found[condition_name(number)] = Operand(spec, (1 << len(dims)) - 1, "condition")
     return found
 
 
 def post_op_name(number: int) -> str:
     return f"post_op_{number}"
+
+
+def condition_name(number: int) -> str:
+    return f"{post_op_name(number)}_condition"
+
+
+def _block(groups: str, rank: int) -> tuple[int, ...]:
+    sizes = [int(each[:18]) for each in groups.split("x")] if groups else []
+    return (*[1] * rank, *sizes)[-rank:]
 
 
 def _mask(policy: str, per_oc: int) -> int:

@@ -6,12 +6,12 @@ import numpy as np
 
 from benchpy.reference.reorder import store
 from benchpy.tensors import fills
-from benchpy.tensors.dtypes import Array, is_integer, largest_finite, numpy_type
+from benchpy.tensors.dtypes import Array, is_integer, is_signed, largest_finite, numpy_type
 
 HINT = "Many results on this data are exact ties, which must round to the even neighbour."
 
 # The types that hold fewer whole numbers than f32, with the first gap: all up to this are exact.
-_WHOLE_UP_TO = {"bf16": 2**8, "f16": 2**11}
+_WHOLE_UP_TO = {"bf16": 2**8, "f16": 2**11, "f8_e4m3": 16, "f8_e5m2": 8, "f4_e2m1": 4}
 # Results of about this size seldom saturate an integer type.
 _INTEGER_SIZE = 32
 
@@ -26,13 +26,14 @@ def result_size(dtype: str) -> float:
     In a float type these are the odd numbers just beyond its run of whole numbers. In an integer
     type they are halves.
     """
-    return _INTEGER_SIZE if is_integer(dtype) else 1.5 * _WHOLE_UP_TO[dtype]
+    size = _INTEGER_SIZE if is_integer(dtype) else 1.5 * _WHOLE_UP_TO[dtype]
+    return min(size, largest_finite(dtype) / 2)
 
 
 def whole(top: float, dtype: str, step: int = 1, share: float = 1) -> fills.Fill:
     """Fill with whole numbers up to `top`, as far as the type holds them exactly."""
     limit = min(top, _WHOLE_UP_TO.get(dtype, largest_finite(dtype)), 2**15 - 1)
-    return fills.whole(int(limit), dtype != "u8", step, share)
+    return fills.whole(int(limit), is_signed(dtype), step, share)
 
 
 def terms(top: float, dtype: str, output_type: str, share: float = 1) -> fills.Fill:

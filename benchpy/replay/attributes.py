@@ -29,7 +29,7 @@ def attribute_options(call: Call) -> dict[str, str]:
             mask = text.partition(":")[0]
             scale = f"src:{mask}" if call.kind == "reorder" or mask == "0" else "wei:per_oc"
             options.setdefault("scales", []).append(_quantization("scales", scale))
-        elif name in ("scales", "zero-points"):
+        elif name in ("scales", "zero-points", "precomputed-reductions"):
             options.setdefault(name, []).extend(_quantization(name, e) for e in _entries(text))
         elif name in _SAME_SYNTAX:
             options[name] = [text]
@@ -75,6 +75,8 @@ def _post_op(text: str) -> str:
     if kind.startswith("eltwise_"):
         alpha, beta, *scale = fields + ["0"] * (2 - len(fields))
         return ":".join([*function(kind, alpha, beta), *scale])
+    if kind == "binary_select":
+        return f"select:{'.'.join(fields[:3])}"
     return text
 
 
@@ -86,6 +88,8 @@ def _quantization(kind: str, text: str) -> str:
     argument, _, rest = text.partition(":")
     mask, *more = rest.split(":")
     more = more if more[:1] and more[0][:1].isalpha() else []
+    if mode := next((each for each in more if each.startswith("dynamic_")), ""):
+        return ":".join([argument, mode.replace("dynamic_mx", "mx"), *more[:2]])
     if mask != "0":
         return ":".join([argument, mask, *more])
     value = _SCALES.get(argument, _OTHER_SCALE) if kind == "scales" else _ZERO_POINT

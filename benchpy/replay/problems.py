@@ -60,6 +60,41 @@ def _weighted(logged: Logged) -> Options:
     return options | dict(zip(("stag", "wtag", "dtag"), layouts, strict=True))
 
 
+def _matmul(logged: Logged) -> Options:
+    """Older versions add the shape of dst, and the oldest write the sizes as b2m3n4k5."""
+    if keyed := re.fullmatch("(?:b([0-9]+))?m([0-9]+)n([0-9]+)k([0-9]+)", logged.descriptor):
+        batch, m, n, k = f"{keyed[1]}x" if keyed[1] else "", *keyed.groups()[1:]
+        logged.descriptor = f"{batch}{m}x{k}:{batch}{k}x{n}"
+    logged.descriptor = ":".join(logged.descriptor.split(":")[:2])
+    tensors, bias = [logged.memory(name) for name in ("src", "wei", "dst")], logged.find("bia")
+    layouts = [logged.chosen_tag(each, takes_strides=True) for each in tensors]
+    strides = ["" if tag else each.strides for each, tag in zip(tensors, layouts, strict=True)]
+    options = dict(zip(("stag", "wtag", "dtag"), layouts, strict=True)) | {
+        "dt": ":".join(map(logged.type_of, tensors)),
+        "strides": ":".join(strides) if any(strides) else "",
+        "runtime_dims_masks": logged.parameters.get("runtime_dims_masks", ""),
+    }
+    if not bias:
+        return options
+    return options | {"bia-dt": bias.dtype, "bia_mask": bias.extras.partition("_mask")[2]}
+
+
+def _sdpa(logged: Logged) -> Options:
+    tensors = [logged.memory(name) for name in ("query", "key", "val", "dst")]
+    given, buffer = logged.parameters.get("msk", ""), logged.find("msk")
+    mask = given.replace(":", "_") if given.startswith("causal") else ""
+    if buffer:
+        mask = "buffer_1d" if given == "1d" else "buffer_2d"
+        logged.assumptions.append("one mask for all heads of sdpa")
+    return dict(zip(("qtag", "ktag", "vtag", "dtag"), map(logged.tag_of, tensors), strict=True)) | {
+        "dir": "BWD_D" if logged.call.prop.startswith("backward") else "",
+        "dt": ":".join(map(logged.type_of, tensors)),
+        "mask": mask,
+        "mdt": buffer.dtype if buffer else "",
+        "scale": logged.parameters.get("scl", "").partition(":")[0],
+    }
+
+
 def _pool(logged: Logged) -> Options:
     src, dst = logged.memory("src", "data"), logged.memory("dst", "data")
     logged.drop_unit_height(src)
@@ -215,6 +250,8 @@ _KINDS: dict[str, tuple[str, Callable[[Logged], Options]]] = {
     "convolution": ("conv", _weighted),
     "deconvolution": ("deconv", _weighted),
     "inner_product": ("ip", _weighted),
+    "matmul": ("matmul", _matmul),
+    "sdpa": ("sdpa", _sdpa),
     "pooling": ("pool", _pool),
     "lrn": ("lrn", _lrn),
     "batch_normalization": ("bnorm", _bnorm),

@@ -14,8 +14,8 @@ Drivers = dict[str, type[Problem]]
 
 # Drivers that only benchdnn has.
 LACKING_DRIVERS = (
-    *("binary", "brgemm", "gnorm", "graph", "lnorm", "matmul", "prelu", "reduction"),
-    *("resampling", "sdpa", "self", "zeropad"),
+    *("binary", "brgemm", "gnorm", "graph", "lnorm", "prelu", "reduction", "resampling"),
+    *("self", "zeropad"),
 )
 LACKING = f"benchpy lacks this driver of benchdnn; it has {', '.join(DRIVERS)}"
 PLAIN_OPTIONS = ("batch", "reset", "help")

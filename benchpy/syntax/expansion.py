@@ -20,8 +20,8 @@ def expand(driver: type[Problem], shape: Shape, alternatives: Alternatives) -> I
     given = [each for name, each in options_of(driver).items() if name in alternatives]
     attribute_fields = [each.field for each in given if each.name in options_of(Attributes)]
     resizing = [each for each in given if each.field.endswith("_override")]
-    for values in product(*(alternatives[each.name] for each in given)):
-        chosen = {each.field: value for each, value in zip(given, values, strict=True)}
+    for picks in product(*(enumerate(alternatives[each.name]) for each in given)):
+        chosen = {each.field: value for each, (_, value) in zip(given, picks, strict=True)}
         chosen |= {k: chosen[v.field] for k, v in chosen.items() if isinstance(v, SameAs)}
         attributes = {name: chosen.pop(name) for name in attribute_fields}
         if attributes:
@@ -30,7 +30,15 @@ def expand(driver: type[Problem], shape: Shape, alternatives: Alternatives) -> I
         for each in resizing:
             if chosen[each.field]:
                 sized = _resized(sized, each.name, chosen[each.field])
-        yield driver(shape=sized, **chosen)
+        problem = driver(shape=sized, **chosen)
+        if names := problem.idle_options():
+            idle = {
+                each: n for each, (n, _) in zip(given, picks, strict=True) if each.name in names
+            }
+            if any(idle.values()):
+                continue
+            problem = problem.replaced(**{each.field: each.default for each in idle})
+        yield problem
 
 
 def validate(driver: type[Problem], shape: Shape, alternatives: Alternatives) -> None:

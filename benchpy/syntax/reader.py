@@ -208,8 +208,10 @@ class Reader:
     def _set(self, word: Word, name: str, text: str | None) -> None:
         driver_options = options_of(self._driver) if self._driver else {}
         driver = self._driver.driver if self._driver else ""
-        if self._driver and self._driver.setup_words:  # An op's options may be typed as declared.
-            name = name.replace("_", "-")
+        # benchdnn has underscores in a few names, and an op's options may be typed as declared.
+        name = next(
+            (n for n in driver_options if n.replace("_", "-") == name.replace("_", "-")), name
+        )
         if name not in driver_options and (
             today := legacy.modernise(driver, driver_options, name, text)
         ):

@@ -19,6 +19,7 @@ class DataType(NamedTuple):
     # Empty for a type that benchpy parses but cannot fill or check.
     numpy_name: str = ""
     largest_finite: float = 0.0
+    is_signed: bool = True
 
     def nbytes(self, count: int) -> int:
         """The size of `count` packed elements."""
@@ -35,25 +36,48 @@ DATA_TYPES = {
         DataType("s32", 32, True, "int32", 2.0**31 - 1),
         DataType("s16", 16, True, "int16", 2.0**15 - 1),
         DataType("s8", 8, True, "int8", 127.0),
-        DataType("u8", 8, True, "uint8", 255.0),
-        DataType("f8_e5m2", 8),
-        DataType("f8_e4m3", 8),
-        DataType("f4_e2m1", 4),
-        DataType("e8m0", 8),
-        DataType("s4", 4, True),
-        DataType("u4", 4, True),
+        DataType("u8", 8, True, "uint8", 255.0, is_signed=False),
+        DataType("f8_e5m2", 8, False, "float8_e5m2", 57344.0),
+        DataType("f8_e4m3", 8, False, "float8_e4m3fn", 448.0),
+        DataType("f4_e2m1", 4, False, "float4_e2m1fn", 6.0),
+        DataType("e8m0", 8, False, "float8_e8m0fnu", 2.0**127, is_signed=False),
+        DataType("s4", 4, True, "int4", 7.0),
+        DataType("u4", 4, True, "uint4", 15.0, is_signed=False),
     )
 }
 # The types that the harness can fill and check.
 SUPPORTED_TYPES = tuple(name for name, each in DATA_TYPES.items() if each.numpy_name)
-FLOATS = tuple(name for name in SUPPORTED_TYPES if not DATA_TYPES[name].is_integer)
+FLOATS, FLOAT8_TYPES = ("f32", "bf16", "f16"), ("f8_e5m2", "f8_e4m3")
+COMMON_TYPES = (*FLOATS, "s32", "s16", "s8", "u8")
+BY_NUMPY_NAME = {DATA_TYPES[name].numpy_name: DATA_TYPES[name] for name in SUPPORTED_TYPES}
+_UNPACKED = {"s4": "s8", "u4": "u8"}
 
 
 @cache
+def exact_type(dtype: str) -> np.dtype[Any]:
+    """The numpy type with the same values. It spends a byte on a 4-bit value."""
+    if not hasattr(np, name := DATA_TYPES[dtype].numpy_name):
+        import_module("ml_dtypes")  # Registers the name.
+    return np.dtype(name)
+
+
 def numpy_type(dtype: str) -> np.dtype[Any]:
-    if dtype == "bf16":
-        import_module("ml_dtypes")  # Registers the name. Importing it can take a second.
-    return np.dtype(DATA_TYPES[dtype].numpy_name)
+    """The type of an array of logical values. 4-bit integers are held in 8 bits."""
+    return exact_type(_UNPACKED.get(dtype, dtype))
+
+
+def is_packed(dtype: str) -> bool:
+    """Whether two values share a byte."""
+    return DATA_TYPES[dtype].bits < 8
+
+
+def is_signed(dtype: str) -> bool:
+    return DATA_TYPES[dtype].is_signed
+
+
+def lowest(dtype: str) -> float:
+    """The lowest finite value of a signed type, and 0 for another."""
+    return -largest_finite(dtype) - is_integer(dtype) if is_signed(dtype) else 0
 
 
 def is_integer(dtype: str) -> bool:

@@ -5,7 +5,15 @@ from math import ceil, prod
 
 import numpy as np
 
-from benchpy.tensors.dtypes import Array, is_integer, largest_finite, numpy_type
+from benchpy.tensors.dtypes import (
+    Array,
+    is_integer,
+    is_packed,
+    is_signed,
+    largest_finite,
+    lowest,
+    numpy_type,
+)
 
 Fill = Callable[[np.random.Generator, tuple[int, ...]], Array]
 
@@ -27,17 +35,43 @@ def as_type(values: Array, dtype: str) -> Array:
     values stay equal.
     """
     stored, limit = numpy_type(dtype), largest_finite(dtype)
-    if values.dtype == stored:
-        return values
     if not is_integer(dtype):
-        return (values.clip(-limit, limit) if dtype == "f16" else values).astype(stored)
-    if values.dtype.kind in "iu":
+        if values.dtype == stored:
+            return values
+        values = values if is_signed(dtype) else np.abs(values)
+        if dtype not in ("f32", "bf16"):
+            values = _clipped(values, limit)
         return values.astype(stored)
+    if values.dtype.kind in "iu":
+        return (values.clip(lowest(dtype), limit) if is_packed(dtype) else values).astype(
+            stored, copy=False
+        )
     # The low bits of a significand are random.
     top = min(int(limit), _USUAL_S32)
     whole = ((values.view(np.uint32) & 0x7F_FFFF) % top + 1).view(np.int32)
-    whole *= values != 0 if dtype == "u8" else np.sign(values).astype(np.int8)
+    whole *= np.sign(values).astype(np.int8) if is_signed(dtype) else values != 0
     return whole.astype(stored)
+
+
+def _clipped(values: Array, limit: float) -> Array:
+    """An infinity is meant as one, as in a mask."""
+    if not values.size or (-limit <= values.min() and values.max() <= limit):
+        return values
+    return np.where(np.isinf(values), values, values.clip(-limit, limit))
+
+
+def in_range(values: Array, dtype: str) -> Array:
+    """If 4-bit integers have been given the range of their bytes, keep the upper four bits."""
+    if not (is_packed(dtype) and is_integer(dtype) and values.size):
+        return values
+    fits = lowest(dtype) <= values.min() and values.max() <= largest_finite(dtype)
+    return values if fits else values >> 4
+
+
+def every_value(dtype: str) -> Fill:
+    """Fill with all values of an integer type, evenly."""
+    low, high = int(lowest(dtype)), int(largest_finite(dtype))
+    return lambda rng, shape: rng.integers(low, high, shape, numpy_type(dtype), endpoint=True)
 
 
 def whole(top: int, signed: bool = True, step: int = 1, share: float = 1) -> Fill:

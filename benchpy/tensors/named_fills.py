@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from benchpy.tensors import fills
-from benchpy.tensors.dtypes import Array
+from benchpy.tensors.dtypes import BY_NUMPY_NAME, Array
 
 Change = Callable[[np.random.Generator, Array], Array]
 
@@ -22,7 +22,11 @@ _HUGE = 2.0**40
 _WHOLE_NUMBER_LIMIT = 2**15 - 1
 # The factors of small and of large inputs. A product of three such values still fits f32.
 _SMALL, _LARGE = 2.0**-30, 2.0**20
-_SMALL_F16, _LARGE_F16 = 2.0**-10, 2.0**8
+_NARROW_FACTORS = {
+    **dict.fromkeys(("float16", "float8_e5m2"), (2.0**-10, 2.0**8)),
+    "float8_e4m3fn": (2.0**-5, 2.0**4),
+    "float4_e2m1fn": (0.5, 2.0),
+}
 
 
 def negative(rng: np.random.Generator, values: Array) -> Array:
@@ -47,7 +51,8 @@ def constant(rng: np.random.Generator, values: Array) -> Array:
 
 def extreme(rng: np.random.Generator, values: Array) -> Array:
     """Use an integer type's whole range, including its limits. Floats get 16-bit integers."""
-    low, high = -_WHOLE_NUMBER_LIMIT, _WHOLE_NUMBER_LIMIT
+    high = int(min(_WHOLE_NUMBER_LIMIT, _limit(values)))
+    low = -high
     if _is_integer(values):
         low, high = np.iinfo(values.dtype).min, np.iinfo(values.dtype).max
     whole = rng.integers(low, high, values.shape, np.int32, endpoint=True)
@@ -76,11 +81,11 @@ def zeros(rng: np.random.Generator, values: Array) -> Array:
 
 
 def small(rng: np.random.Generator, values: Array) -> Array:
-    return _times(values, _SMALL_F16 if values.dtype == np.float16 else _SMALL)
+    return _times(values, _NARROW_FACTORS.get(values.dtype.name, (_SMALL, _LARGE))[0])
 
 
 def large(rng: np.random.Generator, values: Array) -> Array:
-    return _times(values, _LARGE_F16 if values.dtype == np.float16 else _LARGE)
+    return _times(values, _NARROW_FACTORS.get(values.dtype.name, (_SMALL, _LARGE))[1])
 
 
 def few_large(rng: np.random.Generator, values: Array) -> Array:
@@ -98,7 +103,8 @@ def coarse(rng: np.random.Generator, values: Array) -> Array:
 
 def wide(rng: np.random.Generator, values: Array) -> Array:
     """Multiply each value by a power of two of its own, from 2^-8 to 2^8."""
-    return np.asarray(values * 2.0 ** rng.integers(-8, 9, values.shape)).astype(values.dtype)
+    scaled = values.astype(np.float64) * 2.0 ** rng.integers(-8, 9, values.shape)
+    return np.asarray(scaled.clip(-_limit(values), _limit(values)), values.dtype)
 
 
 def not_zero(rng: np.random.Generator, values: Array) -> Array:
@@ -138,7 +144,7 @@ def planted(rng: np.random.Generator, values: Array, special_values: Sequence[fl
 
 def largest(values: Array) -> float:
     """The largest magnitude, without a copy of the tensor."""
-    return max(float(values.max(initial=0)), -float(values.min(initial=0)))
+    return max(float(values.max()), -float(values.min()), 0.0) if values.size else 0.0
 
 
 def _times(values: Array, factor: float) -> Array:
@@ -154,7 +160,8 @@ def _is_integer(values: Array) -> bool:
 
 
 def _limit(values: Array) -> float:
-    return 65504 if values.dtype == np.float16 else 2.0**127
+    is_narrow = values.dtype.name in _NARROW_FACTORS
+    return BY_NUMPY_NAME[values.dtype.name].largest_finite if is_narrow else 2.0**127
 
 
 PLAIN: dict[str, Change] = {each.__name__: each for each in (offset, negative, constant)}

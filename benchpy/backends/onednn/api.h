@@ -35,6 +35,11 @@ int dnnl_primitive_attr_set_deterministic(handle attributes, int value);
 int dnnl_primitive_attr_set_accumulation_mode(handle attributes, int mode);
 int dnnl_primitive_attr_set_scales_mask(handle attributes, int argument, int mask);
 int dnnl_primitive_attr_set_zero_points_mask(handle attributes, int argument, int mask);
+int dnnl_primitive_attr_set_scales(handle attributes, int argument, int mask, int rank,
+                                   const dim *groups, int type);
+int dnnl_primitive_attr_set_zero_points(handle attributes, int argument, int mask, int rank,
+                                        const dim *groups, int type);
+int dnnl_primitive_attr_set_fpmath_mode_v2(handle attributes, int mode, int applies_to_integers);
 int dnnl_primitive_attr_set_post_ops(handle attributes, handle post_ops);
 int dnnl_primitive_attr_set_fpmath_mode(handle attributes, int mode);
 int dnnl_primitive_attr_set_rnn_data_qparams(handle attributes, float scale, float shift);
@@ -46,6 +51,8 @@ int dnnl_post_ops_create(handle *post_ops);
 int dnnl_post_ops_append_sum(handle post_ops, float scale, int32_t zero_point, int type);
 int dnnl_post_ops_append_eltwise(handle post_ops, int algorithm, float alpha, float beta);
 int dnnl_post_ops_append_binary(handle post_ops, int algorithm, handle operand);
+int dnnl_post_ops_append_binary_v2(handle post_ops, int algorithm, handle operand,
+                                   handle condition);
 int dnnl_post_ops_append_prelu(handle post_ops, int mask);
 int dnnl_post_ops_destroy(handle post_ops);
 int dnnl_primitive_attr_destroy(handle attributes);
@@ -102,6 +109,9 @@ int dnnl_inner_product_backward_weights_primitive_desc_create(handle *desc, hand
                                                               handle diff_bias, handle diff_dst,
                                                               handle forward, handle attributes);
 
+int dnnl_matmul_primitive_desc_create(handle *desc, handle engine, handle src, handle weights,
+                                      handle bias, handle dst, handle attributes);
+
 int dnnl_pooling_forward_primitive_desc_create(handle *desc, handle engine, int pass, int algorithm,
                                                handle src, handle dst, const dim *strides,
                                                const dim *kernel, const dim *dilation,
@@ -156,5 +166,46 @@ int dnnl_sum_primitive_desc_create(handle *desc, handle engine, handle dst, int 
                                    const float *scales, const handle *sources, handle attributes);
 int dnnl_reorder_primitive_desc_create(handle *desc, handle src, handle src_engine, handle dst,
                                        handle dst_engine, handle attributes);
+
+/* The Graph API. */
+typedef struct {
+    size_t id;
+    int rank;
+    dim shape[12];
+    int type, property, layout_type;
+    dim strides[12];
+} logical_tensor;
+
+int dnnl_graph_logical_tensor_init_with_strides(logical_tensor *tensor, size_t id, int type,
+                                                int32_t rank, const dim *shape, const dim *strides,
+                                                int property);
+int dnnl_graph_op_create(handle *op, size_t id, int kind, const char *name);
+int dnnl_graph_op_add_input(handle op, const logical_tensor *tensor);
+int dnnl_graph_op_add_output(handle op, const logical_tensor *tensor);
+int dnnl_graph_op_set_attr_s64(handle op, int name, const int64_t *value, size_t count);
+int dnnl_graph_op_set_attr_bool(handle op, int name, const uint8_t *value, size_t count);
+int dnnl_graph_op_set_attr_str(handle op, int name, const char *value, size_t length);
+int dnnl_graph_op_destroy(handle op);
+int dnnl_graph_graph_create(handle *graph, int engine_kind);
+int dnnl_graph_add_op(handle graph, handle op);
+int dnnl_graph_graph_finalize(handle graph);
+int dnnl_graph_graph_filter(handle graph, int policy);
+int dnnl_graph_graph_get_partition_num(handle graph, size_t *count);
+int dnnl_graph_graph_get_partitions(handle graph, size_t count, handle *partitions);
+int dnnl_graph_graph_destroy(handle graph);
+int dnnl_graph_partition_is_supported(handle partition, uint8_t *is_supported);
+int dnnl_graph_partition_get_input_ports_num(handle partition, size_t *count);
+int dnnl_graph_partition_get_input_ports(handle partition, size_t count, logical_tensor *inputs);
+int dnnl_graph_partition_compile(handle partition, handle compiled, size_t input_count,
+                                 logical_tensor **inputs, size_t output_count,
+                                 logical_tensor **outputs, handle engine);
+int dnnl_graph_partition_destroy(handle partition);
+int dnnl_graph_compiled_partition_create(handle *compiled, handle partition);
+int dnnl_graph_compiled_partition_execute(handle compiled, handle stream, size_t input_count,
+                                          handle *inputs, size_t output_count, handle *outputs);
+int dnnl_graph_compiled_partition_destroy(handle compiled);
+int dnnl_graph_tensor_create(handle *tensor, const logical_tensor *logical, handle engine,
+                             void *data);
+int dnnl_graph_tensor_destroy(handle tensor);
 
 /* The recurrent cells are declared in rnn.py, from the tensors that each takes. */

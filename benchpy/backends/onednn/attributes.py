@@ -15,7 +15,7 @@ _PLAIN = (
     *("round", "mish", "hardswish"),
 )
 _FROM_DST = ("relu", "tanh", "elu", "sqrt", "logistic", "exp", "clip_v2")
-_BINARY = ("add", "mul", "max", "min", "div", "sub", "ge", "gt", "le", "lt", "eq", "ne")
+_BINARY = ("add", "mul", "max", "min", "div", "sub", "ge", "gt", "le", "lt", "eq", "ne", "select")
 ALGORITHMS = {name: 0x20 + i for i, name in enumerate(_PLAIN)}
 ALGORITHMS |= {f"{name}_dst": 0x100 + i for i, name in enumerate(_FROM_DST)}
 ALGORITHMS |= {name: 0x1FFF0 + i for i, name in enumerate(_BINARY)}
@@ -69,14 +69,18 @@ class PrimitiveAttributes:
             self.set("deterministic", 1)
         if problem.attributes.acc_mode != "strict":
             self.set("accumulation_mode", _ACCUMULATION.index(problem.attributes.acc_mode))
-        if problem.fpmath != "strict":
+        if problem.attributes.fpmath.endswith(":true"):
+            self.set("fpmath_mode_v2", _FPMATH.index(problem.fpmath), 1)
+        elif problem.fpmath != "strict":
             self.set("fpmath_mode", _FPMATH.index(problem.fpmath))
         for name, operand in problem.operands.items():
             if operand.kind in _KINDS:
-                if operand.spec.dtype not in ("f32", "s32"):
-                    raise Unsupported("Case not supported: scales or zero points of another type")
-                tensor = self.argument(operand.argument)
-                self.set(f"{operand.kind}_mask", tensor, operand.mask)
+                tensor, dtype = self.argument(operand.argument), operand.spec.dtype
+                if operand.groups or dtype not in ("f32", "s32"):
+                    groups = operand.block[-2:] if operand.groups else ()
+                    self.set(operand.kind, tensor, operand.mask, len(groups), groups, TYPES[dtype])
+                else:
+                    self.set(f"{operand.kind}_mask", tensor, operand.mask)
                 self._operand_arguments[name] = _KINDS[operand.kind] | tensor
                 flat = operand.spec._replace(shape=(prod(operand.spec.shape),))
                 self.descs[name] = describe(self._library, flat)
@@ -100,8 +104,10 @@ class PrimitiveAttributes:
                 self.descs[step.operand] = describe(library, operand.spec._replace(tag="axb"))
                 self._operand_arguments[step.operand] = number * _POST_OP_STEP | _ARGUMENTS["wei"]
             else:
-                desc = describe(library, operand.spec)
-                library.call("post_ops_append_binary", chain, ALGORITHMS[step.kind], desc)
-                second = _ARGUMENTS["src_add"]
-                self._operand_arguments[step.operand] = number * _POST_OP_STEP | second
+                names = [step.operand, step.condition] if step.condition else [step.operand]
+                descs = (describe(library, problem.operands[each].spec) for each in names)
+                function = "post_ops_append_binary" + ("_v2" if step.condition else "")
+                library.call(function, chain, ALGORITHMS[step.kind], *descs)
+                for source, name in enumerate(names, _ARGUMENTS["src_add"]):
+                    self._operand_arguments[name] = number * _POST_OP_STEP | source
         return chain

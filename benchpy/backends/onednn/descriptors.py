@@ -4,30 +4,39 @@ from benchpy.backends.onednn.library import Handle, Library
 from benchpy.drivers.base.skipping import NO_SUCH_TYPE
 from benchpy.errors import Unsupported
 from benchpy.tensors import tags
+from benchpy.tensors.dtypes import is_packed
 from benchpy.tensors.spec import TensorSpec
 
 TYPES = {"f16": 1, "bf16": 2, "f32": 3, "s32": 4, "s8": 5, "u8": 6}
+TYPES |= {"f8_e5m2": 9, "f8_e4m3": 10, "s4": 11, "u4": 12, "e8m0": 13, "f4_e2m1": 14}
+_RUNTIME_SIZE = -(2**63)
 
 
-def describe(library: Library, spec: TensorSpec | None) -> Handle:
-    """Create a tensor's memory descriptor, or return NULL for no tensor."""
+def describe(library: Library, spec: TensorSpec | None, hidden: int = 0) -> Handle:
+    """Create a tensor's memory descriptor, or return NULL for no tensor.
+
+    `hidden` has a bit for each size that the library learns only at run time.
+    """
     if spec is None:
         return library.ffi.NULL
     if spec.dtype not in TYPES:
         raise Unsupported(NO_SUCH_TYPE)
-    layout, common = spec.layout, (len(spec.shape), spec.shape, TYPES[spec.dtype])
-    tag = _tag_number(library, spec)
-    if tag and not spec.strides:
-        return library.create(
-            "memory_desc_create_with_tag", *common, tag, destroy="memory_desc_destroy"
-        )
-    assert layout
-    if layout.is_blocked:
-        raise Unsupported(f"oneDNN has no tag {spec.tag}")
-    strides = [blocks[0].stride for blocks in layout.dim_blocks]
-    return library.create(
-        "memory_desc_create_with_strides", *common, strides, destroy="memory_desc_destroy"
-    )
+    shape = [_RUNTIME_SIZE if hidden >> dim & 1 else size for dim, size in enumerate(spec.shape)]
+    layout, common = spec.layout, (len(shape), shape, TYPES[spec.dtype])
+    value: object
+    form, value = "tag", _tag_number(library, spec)
+    if spec.strides or not value:
+        assert layout
+        if layout.is_blocked:
+            raise Unsupported(f"oneDNN has no tag {spec.tag}")
+        form, value = "strides", [blocks[0].stride for blocks in layout.dim_blocks]
+    try:
+        function = f"memory_desc_create_with_{form}"
+        return library.create(function, *common, value, destroy="memory_desc_destroy")
+    except RuntimeError:
+        if is_packed(spec.dtype):
+            raise Unsupported("oneDNN needs 4-bit values to fill whole bytes") from None
+        raise
 
 
 def _tag_number(library: Library, spec: TensorSpec) -> int | None:

@@ -56,6 +56,8 @@ class Library:
             self.ffi.cdef(f"int dnnl_{function}({', '.join(parameters)});")
 
     def call(self, function: str, *arguments: object) -> None:
+        if not hasattr(self.lib, f"dnnl_{function}"):
+            raise Unsupported(f"Case not supported: this oneDNN has no dnnl_{function}")
         self.check(getattr(self.lib, f"dnnl_{function}")(*arguments), function)
 
     def check(self, status: int, function: str) -> None:

@@ -12,7 +12,7 @@ from benchpy.backends.protocol import Context, Plan
 from benchpy.drivers.base.problem import Problem
 from benchpy.errors import Unsupported
 from benchpy.tensors.bits import address
-from benchpy.tensors.dtypes import DATA_TYPES, Array, is_integer
+from benchpy.tensors.dtypes import DATA_TYPES, Array, is_integer, is_packed
 from benchpy.tensors.layout import Layout
 from benchpy.tensors.spec import Kind, TensorSpec
 
@@ -120,7 +120,7 @@ class Primitive:
         arguments = library.ffi.new("argument[]", list(memories.items()))
         execute = library.lib.dnnl_primitive_execute
         call = partial(execute, primitive, library.stream, len(memories), arguments)
-        return _Call(library, call, (self, memories, data)).run
+        return Call(library, call, (self, memories, data)).run
 
     def desc_of(self, name: str) -> Handle:
         query = self._library.lib.dnnl_primitive_desc_query_md
@@ -138,7 +138,9 @@ class Primitive:
             return context.tensor(name).data
         # Packed weights are opaque, and the library may append compensation sums to integer
         # weights.
-        is_opaque = spec.kind is Kind.WEIGHTS and is_integer(spec.dtype)
+        is_opaque = (
+            spec.kind is Kind.WEIGHTS and is_integer(spec.dtype) and not is_packed(spec.dtype)
+        )
         if is_opaque or query(_QUERY_FORMAT, "int") != _BLOCKED_FORMAT:
             plain = describe(self._library, spec._replace(tag="abx"))
             return self.converted(context, name, plain, context.tensor(name).data)
@@ -152,7 +154,7 @@ class Primitive:
 
 
 @dataclass(frozen=True, slots=True)
-class _Call:
+class Call:
     library: Library
     execute: Callable[[], int]
     # The objects that C holds pointers into.

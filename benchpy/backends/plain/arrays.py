@@ -29,14 +29,14 @@ class NumpyArrays:
         self._use_engine(problem)
 
     def tensor(self, name: str) -> AnyArray:
-        placed = self._context.tensor(name, self._preferred_tag(self._specs[name]))
+        placed = self._context.unpacked(name, self._preferred_tag(self._specs[name]))
         name = self._specs[name].overwrites or name
         if name not in self._tensors:
             self._tensors[name] = self._from_numpy(placed.logical())
         return self._tensors[name]
 
     def write(self, name: str, values: AnyArray) -> None:
-        self.tensor(name)[...] = as_numpy(values, self._specs[name].dtype)
+        self.tensor(name)[...] = as_numpy(values)
 
     def with_device(self, plan: Plan) -> Plan:
         return plan
@@ -57,10 +57,10 @@ def is_array(value: object) -> bool:
     return isinstance(value, np.ndarray | np.generic)
 
 
-def as_numpy(values: AnyArray, dtype: str) -> Array:
+def as_numpy(values: AnyArray) -> Array:
     if isinstance(values, np.ndarray | np.generic):
         return np.asarray(values)
-    converted: Array = import_module("benchpy.backends.torch.binding").to_numpy(values, dtype)
+    converted: Array = import_module("benchpy.backends.torch.binding").to_numpy(values)
     return converted
 
 

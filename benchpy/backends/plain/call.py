@@ -97,7 +97,7 @@ class _Outputs:
         named = self._named() if self.returned else {}
         self._unfinished = list({*(self._unfinished or []), *self._find_unfinished(named)})
         outputs = self._written | named
-        return {name: as_numpy(each, self._specs[name].dtype) for name, each in outputs.items()}
+        return {name: as_numpy(each) for name, each in outputs.items()}
 
     def _named(self) -> dict[str, AnyArray]:
         specs = self.returned

@@ -34,10 +34,7 @@ def prepare(problem: OpProblem, context: Context, compiles: bool) -> Plan:
     def outputs() -> Tensors:
         """Indices are int64 in PyTorch, and a reference may end in f32 whatever its inputs."""
         types = {name: specs[name].dtype for name in latest}
-        return {
-            n: to_numpy(x, "bf16").astype(numpy_type(types[n]), copy=False)
-            for n, x in latest.items()
-        }
+        return {n: to_numpy(x).astype(numpy_type(types[n]), copy=False) for n, x in latest.items()}
 
     return arrays.with_device(Plan("compiled" if compiles else "eager", run, outputs))
 

@@ -17,7 +17,7 @@ from benchpy.errors import Unsupported
 from benchpy.numerics.expectation import Tensors
 from benchpy.numerics.precision import RELAXED_MODES
 from benchpy.syntax.settings import gpu_index
-from benchpy.tensors.dtypes import FLOATS, Array, numpy_type
+from benchpy.tensors.dtypes import BY_NUMPY_NAME, COMMON_TYPES, FLOATS, Array, numpy_type
 from benchpy.tensors.spec import Role
 
 Results = Mapping[str, torch.Tensor]
@@ -79,6 +79,8 @@ class Binding:
         require(problem.attributes.scratchpad == "library", "allocates its own scratch memory")
         self._is_deterministic = problem.attributes.deterministic
         types = {spec.dtype for spec in problem.own_tensors().values()}
+        every_type = {spec.dtype for spec in self._specs.values()}
+        require(every_type <= set(COMMON_TYPES), "has few operators for 8-bit floats and 4 bits")
         require(converts or len(types) == 1, "takes one data type for all tensors")
         require(
             converts or only_moves or types <= set(FLOATS), "has integers only as quantized tensors"
@@ -128,8 +130,7 @@ class Binding:
         handover = self._context.handover
         places = {n: each.data_ptr() for n, each in targets.items() if not outputs[n].overwrites}
         steps = [
-            function_of(step, self.optional(step.operand), len(outputs["dst"].shape))
-            for step in self._steps
+            function_of(step, self.optional, len(outputs["dst"].shape)) for step in self._steps
         ]
 
         def run() -> None:
@@ -154,7 +155,7 @@ class Binding:
                     handover[places[name]] = latest[name]
 
         def download() -> Tensors:
-            return {name: to_numpy(latest[name], spec.dtype) for name, spec in outputs.items()}
+            return {name: to_numpy(latest[name]) for name in outputs}
 
         if not self.is_gpu:
             return Plan(f"cpu:{operator}", run, download)
@@ -219,17 +220,21 @@ def _same_strides(first: torch.Tensor, second: torch.Tensor) -> bool:
     return all(size == 1 or one == other for size, one, other in steps)
 
 
-# numpy and PyTorch cannot exchange bf16 directly, so it is passed as int16 bits.
+# numpy and PyTorch have the same names for these types, but exchange them only as integers.
+_AS_INTEGERS = {"bfloat16": "int16"}
+_AS_INTEGERS |= dict.fromkeys(("float8_e5m2", "float8_e4m3fn", "float8_e8m0fnu"), "uint8")
 
 
 def from_numpy(array: Array) -> torch.Tensor:
-    if array.dtype.name == "bfloat16":
-        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    require(array.dtype.name != "float4_e2m1fn", "has no type for a single f4 value")
+    if bits := _AS_INTEGERS.get(array.dtype.name):
+        return torch.from_numpy(array.view(bits)).view(getattr(torch, array.dtype.name))
     return torch.from_numpy(array)
 
 
-def to_numpy(tensor: torch.Tensor, dtype: str) -> Array:
-    tensor = tensor.detach().cpu()
-    if tensor.dtype == torch.bfloat16:
-        return np.asarray(tensor.view(torch.int16).numpy().view(numpy_type(dtype)))
+def to_numpy(tensor: torch.Tensor) -> Array:
+    tensor, name = tensor.detach().cpu(), str(tensor.dtype).removeprefix("torch.")
+    if bits := _AS_INTEGERS.get(name):
+        exact = numpy_type(BY_NUMPY_NAME[name].name)
+        return np.asarray(tensor.view(getattr(torch, bits)).numpy().view(exact))
     return np.asarray(tensor.numpy())

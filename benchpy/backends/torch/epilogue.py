@@ -55,7 +55,9 @@ def activation(name: str, alpha: float, beta: float) -> Function:
     return partial(_FUNCTIONS[name], a=alpha, b=beta)
 
 
-def function_of(step: Step, operand: torch.Tensor | None, rank: int) -> Function:
+def function_of(step: Step, tensor: Callable[[str], torch.Tensor | None], rank: int) -> Function:
+    """`tensor` finds an operand by its name."""
+    operand = tensor(step.operand)
     if (step.kind, step.alpha) == ("relu", 0):  # In place, as models usually do it.
         return lambda x: x.relu_()
     if operand is None:
@@ -64,5 +66,7 @@ def function_of(step: Step, operand: torch.Tensor | None, rank: int) -> Function
         return lambda x: x.add_(operand - step.beta if step.beta else operand, alpha=step.alpha)
     shaped = operand if step.axis is None else operand.view(step.operand_shape(rank))
     shaped = shaped.view(()) if shaped.numel() == 1 else shaped
+    if (condition := tensor(step.condition)) is not None:
+        return lambda x: torch.where(condition != 0, x, shaped.to(x.dtype))
     combine = _BINARY.get(step.kind) or getattr(torch, step.kind)
     return lambda x: combine(x, shaped.float()).to(x.dtype)

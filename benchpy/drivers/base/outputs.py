@@ -21,7 +21,6 @@ def epilogue_steps(problem: Problem) -> list[Step]:
         return [step for step in steps if step.operand in problem.operands]
 
     return [
-        *given(Step("mul", "src_scales")),
         *problem.steps_before_post_ops(),
         *problem.post_ops,
         *given(Step("div", "dst_scales"), Step("add", "dst_zero_points")),

@@ -15,6 +15,7 @@ from benchpy.numerics.data_sets import DataSets
 from benchpy.numerics.epilogue import Step, post_op_steps
 from benchpy.numerics.expectation import CHUNK_ELEMENTS, Expectation, Tensors
 from benchpy.numerics.operands import Operand, Quantizable, of_post_ops, of_quantization
+from benchpy.tensors.dtypes import COMMON_TYPES, FLOAT8_TYPES
 from benchpy.tensors.spec import Role, TensorSpec
 
 
@@ -43,6 +44,8 @@ class Problem(ABC):
     examples: ClassVar[tuple[str, ...]]
     # The words without which a command does not know this driver.
     setup_words: ClassVar[tuple[str, ...]] = ()
+    # The types that its tensors may have. `has_types` narrows them further.
+    data_types: ClassVar[tuple[str, ...]] = (*COMMON_TYPES, *FLOAT8_TYPES)
     # Whether the forward pass takes post-ops.
     takes_post_ops: ClassVar[bool] = False
     # Whether `expect` applies the attributes and rounds to the output's type by itself.
@@ -120,8 +123,16 @@ class Problem(ABC):
         return {}
 
     def steps_before_post_ops(self) -> list[Step]:
-        """Return the epilogue steps that come after src's scale and before the post-ops."""
-        return []
+        """Return the epilogue steps that follow `expect`, and come before the post-ops."""
+        return [Step("mul", "src_scales")] if "src_scales" in self.operands else []
+
+    def idle_options(self) -> tuple[str, ...]:
+        """The options that mean nothing in this problem. A list of their values is one case."""
+        return ()
+
+    def product_types(self) -> tuple[str, ...]:
+        """If `ops` counts products that no kernel can avoid, the types of their factors."""
+        return ()
 
     def working_bytes(self, plans: int) -> int:
         """Estimate the memory that the reference and `plans` plans need besides the tensors.

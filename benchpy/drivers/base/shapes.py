@@ -6,7 +6,12 @@ from typing import Self
 
 from benchpy.drivers.base.fuzz_choices import FuzzChoices
 from benchpy.errors import InputError
-from benchpy.grammar.descriptor import read_dimensions, read_keyed, require_positive
+from benchpy.grammar.descriptor import (
+    read_dimension_lists,
+    read_dimensions,
+    read_keyed,
+    require_positive,
+)
 from benchpy.grammar.values import show_real
 
 DEFAULT_BATCH = 2
@@ -109,3 +114,28 @@ def promotion(letters: str) -> int:
     if letters in ("dh", "dw"):
         raise InputError("d goes with both h and w, or with neither")
     return {"d": 3, "h": 2}.get(letters, 1)
+
+
+@dataclass(frozen=True)
+class Operands:
+    """The dimensions of several tensors. The first sets the rank, and others get trailing 1s."""
+
+    operands: tuple[tuple[int, ...], ...]
+    name: str = ""
+
+    @classmethod
+    def read(cls, descriptor: str, *names: str) -> Self:
+        shapes, name = read_dimension_lists(descriptor)
+        if len(shapes) != len(names):
+            raise InputError(f"expected {len(names)} shapes, {':'.join(names)}, not {len(shapes)}")
+        rank = len(shapes[0])
+        if any(len(each) > rank for each in shapes):
+            raise InputError("a later shape has more dimensions than the first")
+        return cls(tuple((*each, *[1] * (rank - len(each))) for each in shapes), name)
+
+    def resized(self, key: str, size: int) -> Self:
+        return self
+
+    def __str__(self) -> str:
+        shapes = ":".join("x".join(map(str, each)) for each in self.operands)
+        return shapes + (f"_n{self.name}" if self.name else "")

@@ -3,16 +3,15 @@
 from collections.abc import Mapping
 
 from benchpy.drivers.base.problem import Problem
+from benchpy.grammar.attributes import DYNAMIC_POLICIES
 from benchpy.grammar.options import lacking_feature
 from benchpy.numerics.operands import ANY_MASK, COMMON, quantization_entries
-from benchpy.tensors.dtypes import DATA_TYPES, SUPPORTED_TYPES, is_integer
+from benchpy.tensors.dtypes import COMMON_TYPES, DATA_TYPES, is_integer, is_packed
 
 INVALID_CASE = "Invalid case"
 NO_SUCH_TYPE = "Data type not supported"
 # As in oneDNN.
 MOST_POST_OPS = 32
-
-_UNKNOWN_POST_OPS = {"dw": "the fused depthwise post-op", "select": "the select post-op"}
 
 
 def skip_reason(problem: Problem) -> str:
@@ -21,7 +20,10 @@ def skip_reason(problem: Problem) -> str:
         return INVALID_CASE
     types = [spec.dtype for spec in problem.tensors().values()]
     types += [step.dtype for step in problem.post_ops if step.kind == "sum"]
-    if not problem.has_types() or any(each not in SUPPORTED_TYPES for each in types):
+    if not problem.has_types() or any(each not in problem.data_types for each in types):
+        return NO_SUCH_TYPE
+    operands = (problem.operands.get(step.operand) for step in problem.post_ops)
+    if any(is_packed(each.spec.dtype) for each in operands if each):
         return NO_SUCH_TYPE
     if why_attributes_are_invalid(problem):
         return INVALID_CASE
@@ -46,8 +48,15 @@ def first_that_holds(conditions: Mapping[str, object]) -> str:
 def why_attributes_are_invalid(problem: Problem) -> str:
     specs = problem.tensors()
     for name, operand in problem.operands.items():
-        if operand.kind == "zero_points" and not is_integer(specs[operand.spec.belongs_to].dtype):
+        owner = specs.get(operand.spec.belongs_to)
+        # As in benchdnn, a matmul adds dst's zero point whatever its type.
+        needs_integers = operand.kind == "zero_points" and not (operand.block and name[:3] == "dst")
+        if needs_integers and owner and not is_integer(owner.dtype):
             return f"{operand.spec.belongs_to} has a zero point, but no integer type"
+        if operand.groups and operand.block and owner:
+            steps = zip(owner.shape, operand.block, strict=True)
+            if operand.groups.count("x") != 1 or any(not n or size % n for size, n in steps):
+                return f"the groups {operand.groups} do not divide {operand.spec.belongs_to}"
         if name == "dst_scales" and operand.value == 0:
             return "dst is divided by its scale, which is 0"
     for step in problem.post_ops:
@@ -80,16 +89,24 @@ def _unsupported_attribute(problem: Problem) -> str:
     untaken = {kind for name, (kind, _) in given.items() if name not in operands}
     taken = [operands[name] for name in given if name in operands]
     kinds, modes = [each.kind for each in attributes.post_ops], attributes.rounding_mode
+    dst = problem.tensors().get("dst")
     return first_that_holds(
         {
             "--attr-dropout": attributes.dropout,
             "stochastic rounding": any(each.fields[0] == "stochastic" for each in modes),
-            **{text: kind in kinds for kind, text in _UNKNOWN_POST_OPS.items()},
+            "the fused depthwise post-op": "dw" in kinds,
+            "a select whose condition has a shape or a tag of its own": any(
+                each.kind == "select" and each.fields[3] for each in attributes.post_ops
+            ),
+            "--attr-precomputed-reductions": attributes.precomputed_reductions,
+            "scales that the primitive computes": any(
+                entry.fields[0] in DYNAMIC_POLICIES for _, entry in given.values()
+            ),
             "--attr-scales": "scales" in untaken,
             "--attr-zero-points": "zero_points" in untaken,
             "--attr-post-ops": kinds and not problem.post_ops,
             f"more than {MOST_POST_OPS} post-ops": len(kinds) > MOST_POST_OPS,
-            "grouped scales or zero points": any(each.groups for each in taken),
+            "grouped scales or zero points": any(each.groups and not each.block for each in taken),
             "scales or zero points of another type or tensor": any(
                 is_integer(each.spec.dtype) == (each.kind == "scales") for each in taken
             ),
@@ -100,7 +117,7 @@ def _unsupported_attribute(problem: Problem) -> str:
             "--attr-acc-mode": attributes.acc_mode == "f16"
             or (attributes.acc_mode == "s32" and not _reads_integers(problem)),
             "--attr-rounding-mode": any(each.kind != "dst" for each in modes)
-            or (modes and not (problem.is_forward and "dst" in problem.tensors())),
+            or (modes and not (problem.is_forward and dst and dst.dtype in COMMON_TYPES)),
             "--ctx-init": attributes.ctx_init != "auto",
             "--ctx-exe": attributes.ctx_exe != "auto",
         }

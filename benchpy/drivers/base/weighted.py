@@ -230,12 +230,15 @@ class Weighted(WindowProblem):
         }
 
     def steps_before_post_ops(self) -> list[Step]:
-        steps = []
+        steps = super().steps_before_post_ops()
         if "wei_scales" in self.operands:
             steps.append(Step("mul", "wei_scales", axis=1))
         if "bias" in self._tensors and not self.sums_start_from_bias:
             steps.append(Step("add", "bias", axis=1))
         return steps
+
+    def product_types(self) -> tuple[str, ...]:
+        return self.factor_types
 
     def ops(self) -> int:
         """Count a multiply and an add for each tap inside the input, as benchdnn does."""

@@ -20,7 +20,7 @@ from benchpy.numerics.bounds import SMALLEST_NORMAL, as_f32
 from benchpy.numerics.data_sets import DataSets, special_for_sums
 from benchpy.numerics.expectation import Expectation, Tensors, chunks
 from benchpy.tensors import named_fills, tags
-from benchpy.tensors.dtypes import FLOATS, Array
+from benchpy.tensors.dtypes import FLOATS, Array, is_integer
 from benchpy.tensors.spec import Role, TensorSpec
 
 _DIRECTIONS = choice("FWD_D", "FWD_I", "BWD_D", "BWD_DW", aliases={"fwd_b": "FWD_D"})
@@ -106,7 +106,9 @@ class Bnorm(Problem):
         return "" if self.shape.mb or self.dir == "FWD_I" else "an empty batch has no statistics"
 
     def has_types(self) -> bool:
-        return self.dt in FLOATS or ("G" in self.flags and not self.is_backward)
+        return self.dt in FLOATS or (
+            is_integer(self.dt) and "G" in self.flags and not self.is_backward
+        )
 
     def own_tensors(self) -> dict[str, TensorSpec]:
         src, dst = (

@@ -10,7 +10,7 @@ from math import prod
 from typing import Any, NamedTuple, TypeVar
 
 from benchpy.errors import InputError, quoted, suggestion
-from benchpy.tensors.dtypes import SUPPORTED_TYPES, is_integer
+from benchpy.tensors.dtypes import COMMON_TYPES, is_integer
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -59,9 +59,9 @@ class Input:
     def __post_init__(self) -> None:
         if not isinstance(self.axes, str):
             raise InputError(f'an Input starts with its axes, as in "B,T", not with {self.axes!r}')
-        if self.dtype not in (None, *SUPPORTED_TYPES):
+        if self.dtype not in (None, *COMMON_TYPES):
             raise InputError(
-                f"the type {quoted(self.dtype)} is not one of {', '.join(SUPPORTED_TYPES)}; "
+                f"the type {quoted(self.dtype)} is not one of {', '.join(COMMON_TYPES)}; "
                 "indices are s32, and a mask is u8 with high=2"
             )
         for end in (self.low, self.high):

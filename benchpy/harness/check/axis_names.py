@@ -14,7 +14,14 @@ _OF_RNN = {
     (Kind.WEIGHTS, 5): ("layer", "direction", "input channel", "gate", "output channel"),
 }
 # The names that have a plural in -s. Any other, such as a letter of a user's op, is only a label.
-NOUNS = {"image", "group", *_SPATIAL, *(name for each in _OF_RNN.values() for name in each)}
+NOUNS = {
+    "image",
+    "group",
+    "head",
+    "key",
+    *_SPATIAL,
+    *(name for each in _OF_RNN.values() for name in each),
+}
 
 
 def axis_names(problem: Problem, spec: TensorSpec) -> tuple[str, ...]:

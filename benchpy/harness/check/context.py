@@ -1,19 +1,21 @@
 """The memory of one plan: handed to the back end, then inspected for damage."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from benchpy.backends.protocol import Tensor
+from benchpy.backends.protocol import PackedTensor, Tensor
 from benchpy.devices.device import Buffer, Device, Placement
 from benchpy.devices.host import Host
 from benchpy.drivers.base.problem import Problem
 from benchpy.harness.process.crash_record import Extent
 from benchpy.harness.process.messages import CaseRequest
 from benchpy.numerics.expectation import Tensors
-from benchpy.tensors.bits import JUNK, is_poison
-from benchpy.tensors.dtypes import DATA_TYPES, Array, numpy_type
+from benchpy.tensors import packing
+from benchpy.tensors.bits import JUNK, POISON, as_bits, is_poison
+from benchpy.tensors.dtypes import DATA_TYPES, Array, is_packed, numpy_type
 from benchpy.tensors.layout import Layout
 from benchpy.tensors.spec import Kind, Role
 
@@ -63,13 +65,31 @@ class Placed(NamedTuple):
     dtype: str
     buffer: Buffer
     is_written: bool
+    is_packed: bool
+
+    def elements(self, data: Array) -> Array:
+        """Bytes as a flat array of the logical type: a view, unless they are packed."""
+        if self.is_packed:
+            return packing.unpacked(data, self.dtype)
+        return data.view(numpy_type(self.dtype))
 
     def download(self) -> Tensor:
-        return Tensor(self.layout, self.buffer.download().view(numpy_type(self.dtype)))
+        return Tensor(self.layout, self.elements(self.buffer.download())[: self.layout.size])
+
+    @contextmanager
+    def editing(self) -> Iterator[Array]:
+        with self.buffer.editing() as data:
+            yield (elements := self.elements(data))
+            if self.is_packed:
+                data[...] = packing.packed(elements)
 
     def upload(self, values: Array) -> None:
-        with self.buffer.editing() as data:
-            self.layout.write(data.view(numpy_type(self.dtype)), values)
+        with self.editing() as elements:
+            self.layout.write(elements, values)
+
+    def filled_with(self, byte: int) -> Array:
+        """An element whose memory holds only this byte."""
+        return self.elements(np.full(4, byte, np.uint8))[:1]
 
 
 class GuardedContext:
@@ -96,7 +116,12 @@ class GuardedContext:
 
     def tensor(self, name: str, preferred: Layout | str = "abx") -> Tensor:
         if name not in self._tensors:
-            self._tensors[name] = self._place(name, preferred)
+            self._tensors[name] = self._place(name, preferred, packs=True)
+        return self._tensors[name]
+
+    def unpacked(self, name: str, preferred: Layout | str = "abx") -> Tensor:
+        if name not in self._tensors:
+            self._tensors[name] = self._place(name, preferred, packs=False)
         return self._tensors[name]
 
     def scratch(self, nbytes: int) -> Array:
@@ -112,7 +137,7 @@ class GuardedContext:
     def plain_copy(self, name: str) -> Array:
         """A further copy of an input: C-contiguous and read-only, whatever the problem's layout."""
         layout = Layout.from_tag("abx", self._specs[name].shape)
-        return _as_given(self._new_tensor(name, layout, is_written=False)).logical()
+        return _as_given(self._new_tensor(name, layout, is_written=False, packs=False)).logical()
 
     def extents(self) -> list[Extent]:
         return [Extent(name, each.address, each.bytes.size) for name, each in self._buffers]
@@ -143,9 +168,12 @@ class GuardedContext:
                 yield f"wrote outside {name}"
         for name, placed in self._placed_outputs():
             layout, data = placed.download()
-            if any(slab.any() for slab in layout.padding(data)):
+            # e8m0 has no zero, so its padding is bytes of zero.
+            numbers = as_bits(data) if placed.dtype == "e8m0" else data
+            if any(slab.any() for slab in layout.padding(numbers)):
                 yield f"the padding of {name} is not zero"
-            if self._specs[name].strides and not is_poison(layout.gaps(data)):
+            poison = as_bits(placed.filled_with(POISON))
+            if self._specs[name].strides and (as_bits(layout.gaps(data)) != poison).any():
                 yield f"wrote between the strides of {name}"
 
     def refill(self, inputs: Tensors) -> None:
@@ -195,17 +223,15 @@ class GuardedContext:
     def fill_outputs_with_junk(self) -> None:
         """A kernel that leaves an element unwritten, or reads it first, is then wrong there."""
         for placed in self.pure_outputs():
-            dtype = numpy_type(placed.dtype)
-            junk = np.full(dtype.itemsize, JUNK, np.uint8).view(dtype)[0]
-            with placed.buffer.editing() as data:
-                placed.layout.view(data.view(dtype))[...] = junk
+            with placed.editing() as elements:
+                placed.layout.view(elements)[...] = placed.filled_with(JUNK)[0]
 
     def _placed_outputs(self) -> Iterator[tuple[str, Placed]]:
         for name, spec in self._specs.items():
             if spec.role.is_written and name in self._tensors:
                 yield name, self._outputs[spec.overwrites or name]
 
-    def _place(self, name: str, preferred: Layout | str) -> Tensor:
+    def _place(self, name: str, preferred: Layout | str, packs: bool) -> Tensor:
         spec = self._specs[name]
         if spec.overwrites:
             return self.tensor(spec.overwrites, preferred)
@@ -213,15 +239,16 @@ class GuardedContext:
         if isinstance(layout, str):
             layout = Layout.from_tag(layout, spec.shape)
         in_place = any(other.overwrites == name for other in self._specs.values())
-        placed = self._new_tensor(name, layout, is_written=spec.role.is_written or in_place)
+        placed = self._new_tensor(name, layout, spec.role.is_written or in_place, packs)
         if placed.is_written:
             self._outputs[name] = placed
         return _as_given(placed)
 
-    def _new_tensor(self, name: str, layout: Layout, is_written: bool) -> Placed:
+    def _new_tensor(self, name: str, layout: Layout, is_written: bool, packs: bool) -> Placed:
         spec = self._specs[name]
-        buffer = self._allocate(name, DATA_TYPES[spec.dtype].nbytes(layout.size))
-        placed = Placed(name, layout, spec.dtype, buffer, is_written)
+        is_narrow, nbytes = is_packed(spec.dtype), DATA_TYPES[spec.dtype].nbytes(layout.size)
+        buffer = self._allocate(name, layout.size if is_narrow and not packs else nbytes)
+        placed = Placed(name, layout, spec.dtype, buffer, is_written, is_narrow and packs)
         if spec.role.is_filled:
             self._inputs.append(placed)
             placed.upload(self._values[name])
@@ -238,8 +265,10 @@ class GuardedContext:
 
 def _as_given(placed: Placed) -> Tensor:
     """The tensor as a kernel gets it."""
-    data = placed.buffer.bytes.view(numpy_type(placed.dtype))
+    data = placed.buffer.bytes.view(np.uint8 if placed.is_packed else numpy_type(placed.dtype))
     data.flags.writeable = placed.is_written
+    if placed.is_packed:
+        return PackedTensor.of(placed.layout, data, placed.dtype)
     return Tensor(placed.layout, data)
 
 

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from benchpy.drivers.base.problem import Problem
-from benchpy.drivers.base.weighted import Weighted
+from benchpy.grammar.options import option_text
 from benchpy.results import result
 from benchpy.results.result import DISTURBED, Timing, Verdict
 from benchpy.tensors.spec import Role
@@ -40,9 +40,9 @@ def _least_seconds(problem: Problem) -> float:
     """
     specs = problem.tensors().values()
     written = sum(each.nbytes for each in specs if each.role is Role.OUTPUT and not each.overwrites)
-    if not isinstance(problem, Weighted):
+    if not (types := problem.product_types()):
         return written / _BYTES_PER_SECOND
-    is_f32 = set(problem.factor_types) == {"f32"} and problem.fpmath == "strict"
+    is_f32 = set(types) == {"f32"} and problem.fpmath == "strict"
     rate = _F32_OPS_PER_SECOND if is_f32 else _NARROW_OPS_PER_SECOND
-    rate *= 1 if problem.algorithm == "direct" else _WINOGRAD_GAIN
+    rate *= 1 if option_text(problem, "alg") in ("", "direct") else _WINOGRAD_GAIN
     return max(written / _BYTES_PER_SECOND, problem.ops() / rate)

@@ -14,15 +14,13 @@ from benchpy.harness.check.checker import NOT_DETERMINISTIC, Checker, Data
 from benchpy.harness.check.context import Placed
 from benchpy.numerics.expectation import Tensors
 from benchpy.results.result import Evidence, Verdict
-from benchpy.tensors.dtypes import DATA_TYPES
+from benchpy.tensors.dtypes import numpy_type
 
 WRONG_AFTER_TIMING = "wrong after timing"
 # A kernel that is not deterministic gives a new checksum with every call.
 _MOST_CHECKSUMS = 64
 # The marks rotate among this many elements of each output.
 _MARKED_ELEMENTS = 61
-# In an element's last byte, this is a float's highest exponent bit, or a high bit of an integer.
-_MARK = 0x40
 # The seconds to wait for a thread that outlives a call, at least and at most.
 _SHORTEST_WAIT, _LONGEST_WAIT = 0.002, 0.02
 
@@ -31,6 +29,7 @@ class _Mark(NamedTuple):
     buffer: Buffer
     offset: int
     value: int
+    bit: int
 
 
 class TimedCall:
@@ -54,7 +53,7 @@ class TimedCall:
         self.fastest_seconds, self.floor_seconds = inf, 0.0
         self.warnings: list[str] = []
         outputs = [each for each in prepared.context.pure_outputs() if each.layout.size]
-        self._markable = [(each.buffer, _last_bytes(each)) for each in outputs]
+        self._markable = [(each.buffer, _marked_bits(each)) for each in outputs]
         self._marks: list[_Mark] = []
         self._turn = 0
 
@@ -67,11 +66,11 @@ class TimedCall:
         """Make one element of each output wrong. That leaves the caches as warm as they are."""
         self._turn += 1
         self._marks = []
-        for buffer, offsets in self._markable:
-            offset = offsets[self._turn % len(offsets)]
-            value = buffer.peek(offset) ^ _MARK
+        for buffer, places in self._markable:
+            offset, bit = places[self._turn % len(places)]
+            value = buffer.peek(offset) ^ bit
             buffer.poke(offset, value)
-            self._marks.append(_Mark(buffer, offset, value))
+            self._marks.append(_Mark(buffer, offset, value, bit))
 
     def surviving_marks(self) -> list[_Mark]:
         return [each for each in self._marks if each.buffer.peek(each.offset) == each.value]
@@ -86,7 +85,7 @@ class TimedCall:
     def stop_marking(self, survivors: list[_Mark]) -> None:
         """Undo these marks, and make no more in their buffers."""
         for each in self.surviving_marks():
-            each.buffer.poke(each.offset, each.value ^ _MARK)
+            each.buffer.poke(each.offset, each.value ^ each.bit)
         unused = [each.buffer for each in survivors]
         self._markable = [each for each in self._markable if each[0] not in unused]
 
@@ -125,8 +124,8 @@ class TimedCall:
         return replace(verdict, evidence=Evidence(sorted(self._checksums), call_ms))
 
 
-def _last_bytes(placed: Placed) -> list[int]:
-    """Where the last byte of some elements is: of the last element, and of random others."""
+def _marked_bits(placed: Placed) -> list[tuple[int, int]]:
+    """A byte's offset and a bit in it: for the last element, and for random others."""
     layout, rng = placed.layout, np.random.default_rng(0)
     indices = rng.integers(layout.shape, size=(_MARKED_ELEMENTS, len(layout.shape)))
     indices[0] = np.subtract(layout.shape, 1)
@@ -134,4 +133,6 @@ def _last_bytes(placed: Placed) -> list[int]:
     for dim, blocks in enumerate(layout.dim_blocks):
         for block in blocks:
             offsets += indices[:, dim] // block.unit % block.size * block.stride
-    return [DATA_TYPES[placed.dtype].nbytes(each) - 1 for each in offsets.tolist()]
+    bits = 4 if placed.is_packed else 8 * numpy_type(placed.dtype).itemsize
+    # The second highest bit: a float's highest exponent bit, or a high bit of an integer.
+    return [((end - 2) // 8, 1 << (end - 2) % 8) for end in (offsets * bits).tolist()]

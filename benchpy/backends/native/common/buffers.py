@@ -5,9 +5,9 @@ import numpy as np
 from benchpy.backends.native.common import copies
 from benchpy.backends.native.common.copies import PLAIN, Arithmetic
 from benchpy.backends.native.common.kernels import FLOAT_BYTES, Call, scratch
-from benchpy.backends.protocol import Context
+from benchpy.backends.protocol import Context, Tensor
 from benchpy.drivers.base.problem import Problem
-from benchpy.tensors.dtypes import Array, numpy_type
+from benchpy.tensors.dtypes import Array, is_packed
 from benchpy.tensors.layout import Layout
 from benchpy.tensors.spec import Kind, Role
 
@@ -30,15 +30,32 @@ class Buffers:
         dtype: str = "",
         dirties_padding: bool = False,
         arithmetic: Arithmetic = PLAIN,
+        packs: bool = False,
     ) -> Array:
         """A tensor in this layout and data type (by default its own), converted if necessary.
 
-        The conversion also applies `arithmetic`.
+        The conversion also applies `arithmetic`. Unless it `packs`, a 4-bit value gets a byte.
         """
         key = name, layout, dtype or self.specs[name].dtype
         if key not in self._buffers:
-            self._buffers[key] = self._convert_if_needed(*key, dirties_padding, arithmetic)
+            self._buffers[key] = self._convert_if_needed(*key, dirties_padding, arithmetic, packs)
         return self._buffers[key]
+
+    def plain(self, name: str, dtype: str = "") -> Array:
+        """A tensor as a C-contiguous array of its own shape."""
+        return self.buffer(name, self.layout(name, "abx"), dtype).reshape(self.specs[name].shape)
+
+    def dequantizing(self, **operands: str) -> Arithmetic:
+        """Arithmetic with those of the named operands that the problem has, by their roles."""
+        found: dict[str, Array | Tensor] = {}
+        for role, name in operands.items():
+            if operand := self.problem.operands.get(name):
+                values = self.plain(name, "f32" if operand.kind == "scales" else "s32")
+                shape = self.specs[operand.spec.belongs_to].shape
+                found[role] = (
+                    copies.repeated(values, shape, operand.block) if operand.groups else values
+                )
+        return Arithmetic(found)
 
     def floats(self, count: int) -> Array:
         """Scratch memory."""
@@ -55,17 +72,29 @@ class Buffers:
         self._converts = True
 
     def _convert_if_needed(
-        self, name: str, layout: Layout, dtype: str, dirties_padding: bool, arithmetic: Arithmetic
+        self,
+        name: str,
+        layout: Layout,
+        dtype: str,
+        dirties_padding: bool,
+        arithmetic: Arithmetic,
+        packs: bool,
     ) -> Array:
         spec, context = self.specs[name], self.context
         keeps_values = spec.dtype == dtype and not arithmetic.operands and not layout.zeroes_gaps
-        is_packed_once = spec.kind is Kind.WEIGHTS and spec.role is Role.INPUT and not spec.layout
+        keeps_values &= packs or not is_packed(dtype)
+        # Scales may change from call to call, although the weights and their zero points do not.
+        owner = self.specs[spec.belongs_to] if spec.kind is Kind.ZERO_POINTS else spec
+        is_packed_once = (
+            owner.kind is Kind.WEIGHTS and owner.role is Role.INPUT and not owner.layout
+        )
+        is_packed_once &= "src_scales" not in arithmetic.operands
         given = context.tensor(name, layout if keeps_values or not is_packed_once else "abx")
         if keeps_values and given.layout.same_places(layout) and given.layout.size >= layout.size:
             if dirties_padding:
                 self._after += copies.clear_padding(given, context)
             return given.data
-        converted = copies.scratch_tensor(layout, context, numpy_type(dtype))
+        converted = copies.scratch_like(layout, context, dtype, packs)
         if spec.role.is_written:
             self._after += copies.copy(converted, given, context, arithmetic)
             self._converts = True

@@ -14,14 +14,15 @@ from benchpy.backends.native.common.kernels import (
     balanced_size,
     ceil_div,
     kernels_at_most,
+    kernels_for,
     outgrows_caches,
     round_up,
     scratch,
 )
 from benchpy.backends.native.common.nests import Loop, Nest, coalesced, nests, share_loops
-from benchpy.backends.protocol import Context, Tensor
-from benchpy.tensors.dtypes import DATA_TYPES, SUPPORTED_TYPES, Array
-from benchpy.tensors.layout import Layout
+from benchpy.backends.protocol import Context, PackedTensor, Tensor
+from benchpy.tensors.dtypes import DATA_TYPES, SUPPORTED_TYPES, Array, exact_type, is_packed
+from benchpy.tensors.layout import DimBlock, Layout
 
 # In the order of movement/api.h, where they follow the input and the output.
 _OPERANDS = ("src_scales", "src_zero_points", "dst_scales", "dst_zero_points")
@@ -39,11 +40,11 @@ _TASK_ELEMENTS = 1 << 15
 class Arithmetic(NamedTuple):
     """What a copy computes on the way.
 
-    `operands` are scales and zero points, which broadcast against the data. With `sum`, the
-    target's old values are added, with this scale and zero point.
+    `operands` are scales and zero points, which broadcast against the data or have its shape. With
+    `sum`, the target's old values are added, with this scale and zero point.
     """
 
-    operands: Mapping[str, Array] = {}
+    operands: Mapping[str, Array | Tensor] = {}
     sum: tuple[float, int] | None = None
     rounds_down: bool = False
 
@@ -58,6 +59,30 @@ def scratch_tensor(layout: Layout, context: Context, dtype: str | np.dtype = "fl
     return Tensor(layout, data[: layout.size])
 
 
+def scratch_like(layout: Layout, context: Context, dtype: str, packs: bool = False) -> Tensor:
+    """The same for one of benchpy's types. Unless it `packs`, a 4-bit value gets a byte."""
+    if not (packs and is_packed(dtype)):
+        return scratch_tensor(layout, context, exact_type(dtype))
+    nbytes = DATA_TYPES[dtype].nbytes(layout.size)
+    return PackedTensor.of(layout, scratch(context, nbytes)[:nbytes], dtype)
+
+
+def repeated(values: Array, shape: tuple[int, ...], block: tuple[int, ...] = ()) -> Tensor:
+    """Contiguous values as a tensor of this shape, in which each stands for a block of elements.
+
+    Along an axis that has one value, that stands for all.
+    """
+    levels = []
+    for size, count, stride, unit in zip(
+        shape, values.shape, values.strides, block or [1] * len(shape), strict=True
+    ):
+        outer = DimBlock(count, unit, stride // values.itemsize)
+        if count == 1:
+            outer, unit = DimBlock(size, 1, 0), 1
+        levels.append((outer, DimBlock(unit, 1, 0)) if unit > 1 else (outer,))
+    return Tensor(Layout(shape, tuple(levels)), values.reshape(-1))
+
+
 def view_tensor(view: Array) -> Tensor:
     """Wrap a strided numpy view of floats, so that a copy can read or write it in place."""
     return Tensor(Layout.blocked(view.shape, [each // FLOAT_BYTES for each in view.strides]), view)
@@ -68,6 +93,16 @@ def copy(
 ) -> list[Call]:
     """The calls that copy every element and fill the target's padding with zeros."""
     shape = source.layout.shape
+    if isinstance(source, PackedTensor):
+        plain, unpack, _ = _unpacked(source, context)
+        return [unpack, *copy(plain, target, context, arithmetic)]
+    if isinstance(target, PackedTensor):
+        plain, unpack, pack = _unpacked(target, context)
+        keeps_some = arithmetic.sum or target.layout.size > prod(target.layout.padded_shape)
+        return [*([unpack] if keeps_some else []), *copy(source, plain, context, arithmetic), pack]
+    grouped = [each.layout for each in arithmetic.operands.values() if isinstance(each, Tensor)]
+    if grouped and not share_loops(source.layout, target.layout, *grouped):
+        return _in_stages(source, target, context, arithmetic)
     if not share_loops(source.layout, target.layout):
         plain = scratch_tensor(Layout.from_tag("abx", shape), context, source.data.dtype)
         return copy(source, plain, context) + copy(plain, target, context, arithmetic)
@@ -76,6 +111,29 @@ def copy(
     whole = nests([range(n) for n in shape], [each.layout for each in tensors if each])
     calls = [_bind(nest, tensors, context, arithmetic) for nest in whole]
     return calls + clear_padding(target, context)
+
+
+def _unpacked(tensor: PackedTensor, context: Context) -> tuple[Tensor, Call, Call]:
+    """A tensor with a byte for each value, and the calls that unpack into it and pack from it."""
+    data = scratch(context, 2 * tensor.data.size)
+    fields = {"threads": context.threads, "count": tensor.data.size, "packed": tensor.data}
+    unpack, pack = (
+        kernels_for(context.isa).bind("nibbles_run", fields | {"unpacked": data, "packs": packs})
+        for packs in (False, True)
+    )
+    return Tensor(tensor.layout, data.view(exact_type(tensor.dtype))), unpack, pack
+
+
+def _in_stages(
+    source: Tensor, target: Tensor, context: Context, arithmetic: Arithmetic
+) -> list[Call]:
+    """For groups of src whose sizes fit neither each other's nor the layouts' blocks."""
+    plain = scratch_tensor(Layout.from_tag("abx", source.layout.shape), context)
+    calls = copy(source, plain, context)
+    for name in ("src_zero_points", "src_scales"):
+        if name in arithmetic.operands:
+            calls += copy(plain, plain, context, Arithmetic({name: arithmetic.operands[name]}))
+    return calls + copy(plain, target, context)
 
 
 def clear_padding(target: Tensor, context: Context) -> list[Call]:
@@ -88,8 +146,10 @@ def clear_padding(target: Tensor, context: Context) -> list[Call]:
     ]
 
 
-def _broadcast(operand: Array | None, shape: tuple[int, ...]) -> Tensor | None:
-    return None if operand is None else view_tensor(np.broadcast_to(operand, shape))
+def _broadcast(operand: Array | Tensor | None, shape: tuple[int, ...]) -> Tensor | None:
+    if operand is None or isinstance(operand, Tensor):
+        return operand
+    return view_tensor(np.broadcast_to(operand, shape))
 
 
 @dataclass
@@ -152,7 +212,8 @@ def _sides(free: list[Loop]) -> tuple[_PieceSide, _PieceSide, bool]:
         along.grow(_OUT, free, _SHORT_SIDE, enough=_WIDEST_VECTOR // 2)
         free += across.loops
         across = _PieceSide()
-        across.grow(_IN, free, _PIECE_ELEMENTS // round_up(along.size, _WIDEST_VECTOR))
+        limit = _PIECE_ELEMENTS // round_up(along.size, _WIDEST_VECTOR)
+        across.grow(_IN, free, limit - limit % _WIDEST_VECTOR)
         room = _PIECE_ELEMENTS // round_up(across.size, _WIDEST_VECTOR)
         if along.is_split and not across.is_split:
             free += along.loops

@@ -2,8 +2,6 @@
 
 from math import prod
 
-import numpy as np
-
 from benchpy.backends.native.common import copies
 from benchpy.backends.native.common.buffers import Buffers
 from benchpy.backends.native.common.kernels import Fields, Structs, kernels_for
@@ -11,11 +9,13 @@ from benchpy.backends.protocol import Tensor
 from benchpy.drivers.base.outputs import epilogue_steps
 from benchpy.drivers.base.problem import Problem
 from benchpy.numerics.epilogue import Step
-from benchpy.tensors.layout import DimBlock, Layout
+from benchpy.tensors.dtypes import COMMON_TYPES
+from benchpy.tensors.layout import Layout
 
 # The row length for a flat buffer whose channels are not innermost.
 _FLAT_ROW = 256
-_PER_CHANNEL = ("src_scales", "wei_scales", "bias", "dst_scales", "dst_zero_points")
+_BEFORE_POST_OPS = ("src_scales", "wei_scales", "bias")
+_AFTER_POST_OPS = ("dst_scales", "dst_zero_points")
 
 
 def is_needed(problem: Problem) -> bool:
@@ -32,34 +32,40 @@ def fits_registers(problem: Problem, name: str) -> bool:
     return is_f32 and steps in ([], [sum_step], [relu], [sum_step, relu])
 
 
-def fields(buffers: Buffers, name: str, layout: Layout, is_flat: bool = False) -> Fields:
-    """The Epilogue struct for an output.
+def fields(
+    buffers: Buffers,
+    name: str,
+    layout: Layout,
+    is_flat: bool = False,
+    axis: int = 1,
+    steps: list[Step] | None = None,
+) -> Fields:
+    """The Epilogue struct for an output whose channels are along `axis`.
 
     `is_flat` means that the sums come as a flat buffer, so their channels are known only if those
-    are innermost.
+    are innermost. `steps` are by default the problem's.
     """
-    problem, kernels, dtype = (
-        buffers.problem,
-        kernels_for(buffers.context.isa),
-        buffers.specs[name].dtype,
-    )
+    problem, kernels = buffers.problem, kernels_for(buffers.context.isa)
+    dtype, steps = buffers.specs[name].dtype, epilogue_steps(problem) if steps is None else [*steps]
     knows_channels = not is_flat or (len(layout.shape) > 1 and layout.matches_tag("axb"))
-    channels = max(1, layout.shape[1]) if knows_channels else _FLAT_ROW
-    operands = _EpilogueOperands(buffers, layout, knows_channels)
+    channels = max(1, layout.shape[axis]) if knows_channels else _FLAT_ROW
+    operands = _EpilogueOperands(buffers, layout, axis if knows_channels else None)
     result: Fields = {
         "dst": buffers.buffer(name, layout, dirties_padding=True),
         "type": kernels.type_of(dtype),
-        "has_arithmetic": bool(epilogue_steps(problem)),
+        "has_arithmetic": bool(steps),
         "rounds_down": problem.attributes.rounds_down,
         "channels": channels,
         "table_size": channels + kernels.lanes,
     }
-    if result["has_arithmetic"]:
+    if steps:
         result["tables"] = buffers.zeros(kernels.lib.EPILOGUE_TABLES * result["table_size"])
-    result |= {
-        s.operand: operands.of(s) for s in epilogue_steps(problem) if s.operand in _PER_CHANNEL
-    }
-    rest = list(problem.post_ops)
+    # The steps at both ends become tables if they are per channel. All others are post-ops.
+    for end, names in ((0, _BEFORE_POST_OPS), (-1, _AFTER_POST_OPS)):
+        while steps and steps[end].operand in names and operands.is_per_channel(steps[end]):
+            step = steps.pop(end)
+            result[step.operand] = operands.of(step)
+    rest = list(steps)
     if rest and (rest[0].kind, rest[0].dtype) == ("sum", dtype):
         sum_step = rest.pop(0)
         single_pass = {
@@ -69,10 +75,11 @@ def fields(buffers: Buffers, name: str, layout: Layout, is_flat: bool = False) -
         }
     else:
         single_pass = {}
-    if all(each.kind == "relu" and not each.alpha for each in rest) and not result["rounds_down"]:
+    is_relu = all(each.kind == "relu" and not each.alpha for each in rest)
+    if is_relu and not result["rounds_down"] and dtype in COMMON_TYPES:
         return result | single_pass | {"has_relu": bool(rest)}
-    steps = [_post_op_fields(each, operands) for each in problem.post_ops]
-    return result | {"post_op_count": len(steps), "post_ops": Structs("PostOp", steps)}
+    post_ops = [_post_op_fields(each, operands) for each in steps]
+    return result | {"post_op_count": len(post_ops), "post_ops": Structs("PostOp", post_ops)}
 
 
 def _post_op_fields(step: Step, operands: "_EpilogueOperands") -> Fields:
@@ -81,24 +88,32 @@ def _post_op_fields(step: Step, operands: "_EpilogueOperands") -> Fields:
         function = lib.eltwise_find(step.kind.encode(), False)
         return parameters | {"kind": lib.POST_OP_ELTWISE, "function": function}
     kind = getattr(lib, f"POST_OP_{step.kind.upper()}")
-    return parameters | {"kind": kind, "operand": operands.of(step)}
+    condition = operands.of(Step("select", step.condition)) if step.condition else {}
+    return parameters | {"kind": kind, "operand": operands.of(step), "condition": condition}
 
 
 class _EpilogueOperands:
     """Gives each operand to the kernel as one value, one per channel or one per element. An operand
     of any other shape is first broadcast to one per element."""
 
-    def __init__(self, buffers: Buffers, layout: Layout, knows_channels: bool) -> None:
-        self._buffers, self._layout, self._knows_channels = buffers, layout, knows_channels
+    def __init__(self, buffers: Buffers, layout: Layout, axis: int | None) -> None:
+        """`axis` is that of the channels, if the kernel knows them."""
+        self._buffers, self._layout, self._axis = buffers, layout, axis
         self.kernels = kernels_for(buffers.context.isa)
+
+    def is_per_channel(self, step: Step) -> bool:
+        """Whether it has one value for each channel, or one for all."""
+        shape = self._buffers.specs[step.operand].shape
+        if prod(shape) == 1 or self._axis is None:
+            return prod(shape) == 1
+        return step.axis == self._axis or shape[self._axis :][:1] == (prod(shape),)
 
     def of(self, step: Step) -> Fields:
         buffers, lib, name = self._buffers, self.kernels.lib, step.operand
         spec = buffers.specs[name]
-        is_per_channel = step.axis == 1 or spec.shape[1:2] == (prod(spec.shape),)
         if step.kind == "sum":
             data, granularity = buffers.buffer(name, self._layout), lib.PER_ELEMENT
-        elif prod(spec.shape) == 1 or (is_per_channel and self._knows_channels):
+        elif self.is_per_channel(step):
             data = buffers.buffer(name, buffers.layout(name, "abx"))
             granularity = lib.ONE_VALUE if data.size == 1 else lib.PER_CHANNEL
         elif spec.shape == self._layout.shape:
@@ -112,15 +127,8 @@ class _EpilogueOperands:
         }
 
     def _broadcast(self, name: str) -> Tensor:
-        buffers, shape = self._buffers, self._layout.shape
-        plain = buffers.layout(name, "abx")
-        data = buffers.buffer(name, plain)
-        dim_blocks = tuple(
-            (DimBlock(size, 1, block.stride if block.size > 1 else 0),)
-            for size, (block,) in zip(shape, plain.dim_blocks, strict=True)
-        )
-        whole = copies.scratch_tensor(self._layout, buffers.context, np.dtype(data.dtype))
-        buffers.add_conversion(
-            copies.copy(Tensor(Layout(shape, dim_blocks), data), whole, buffers.context)
-        )
+        buffers, values = self._buffers, self._buffers.plain(name)
+        whole = copies.scratch_like(self._layout, buffers.context, buffers.specs[name].dtype)
+        source = copies.repeated(values, self._layout.shape)
+        buffers.add_conversion(copies.copy(source, whole, buffers.context))
         return whole

@@ -6,7 +6,7 @@ Integers, and outputs too few to fill a vector, use the convolution kernel inste
 from math import prod
 
 from benchpy.backends.native.common import copies, totals
-from benchpy.backends.native.common.kernels import Call, Fields, kernels_for, l2_floats
+from benchpy.backends.native.common.kernels import Call, Fields, kernels_for
 from benchpy.backends.native.conv import direct, integers, weights
 from benchpy.backends.native.conv.panels import ConvPanels
 from benchpy.backends.native.conv.program import ConvProgram
@@ -22,15 +22,15 @@ def prepare(problem: Ip, _: Tensors, context: Context) -> Plan:
         return integers.prepare(problem, context)
     if problem.is_forward and ConvPanels(problem, context).arrangement == "DOTS":
         return direct.prepare(problem, context)
-    if problem.is_for_weights and not problem.shape.mb:  # At depth 0, matmul.c writes nothing.
+    if problem.is_for_weights and not problem.shape.mb:
         return weights.prepare(problem, context)
     planner = _IpPlanner(problem, context)
     if problem.is_forward:
-        fields = planner.forward_transposed() if planner.suits_transposed() else planner.forward()
+        fields = planner.forward()
     else:
         fields = planner.for_weights() if problem.is_for_weights else planner.backward_data()
     product = planner.kernels.bind("matmul_run", fields)
-    return planner.program.plan(f"{context.isa}:matmul", *planner.before, product, *planner.after)
+    return planner.program.plan(f"{context.isa}:matmul", *planner.before, product)
 
 
 class _IpPlanner:
@@ -41,7 +41,6 @@ class _IpPlanner:
         self.problem, self.context = problem, context
         self.program, self.kernels = ConvProgram(problem, context), kernels_for(context.isa)
         self.before = totals.bias_gradient(self.program)
-        self.after: list[Call] = []
         self.inputs, self.outputs = prod(problem.shape.src[1:]), problem.shape.dst[1]
         layouts = (
             s.layout
@@ -59,24 +58,6 @@ class _IpPlanner:
         src, dst = self._rows("src", self.order), sums.reshape(layout.shape)
         fields = product_fields(self.context, src, self._forward_weights(), dst, bias)
         return fields | {"epilogue": epilogue}
-
-    def suits_transposed(self) -> bool:
-        """Whether the weights are [output][input], and cost far more to transpose than the data."""
-        layout, images = self.program.specs["weights"].layout, self.problem.shape.mb
-        is_large = self.inputs * self.outputs > l2_floats()
-        is_cheaper = 0 < 2 * images * (self.inputs + self.outputs) <= self.inputs * self.outputs
-        return bool(layout and layout.matches_tag(self.order)) and is_cheaper and is_large
-
-    def forward_transposed(self) -> Fields:
-        """dst.T = weights @ src.T, which reads the weights in place."""
-        program, dst = self.program, self.program.data("dst", "ab")
-        assert dst is not None
-        sums = program.floats(dst.size).reshape(self.outputs, -1)
-        self.after += self._copy(sums.T, dst.reshape(-1, self.outputs))
-        src = MatrixB.plain(self._transposed(self._rows("src", self.order)))
-        bias = program.bias()
-        fields = product_fields(self.context, self._rows("weights", self.order), src, sums)
-        return fields | {"row_bias": bias}
 
     def backward_data(self) -> Fields:
         """If the weights' layout is free, each pixel's channels are one part of the product."""
@@ -117,6 +98,8 @@ class _IpPlanner:
             return MatrixB.plain(
                 self._floats("weights", swapped).reshape(self.inputs, self.outputs)
             )
+        if layout and layout.matches_tag(self.order):
+            return MatrixB.plain(self._rows("weights", self.order).T)
         width = panel_width(self.kernels, self.outputs, self.context.threads)
         data = self._floats("weights", f"A{self.order[1:]}{width}a")
         return MatrixB(data.reshape(-1, 1, self.inputs, width), self.outputs)

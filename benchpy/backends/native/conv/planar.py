@@ -2,9 +2,11 @@
 
 from math import prod
 
+import numpy as np
+
 from benchpy.backends.native.common.kernels import kernels_for
 from benchpy.backends.native.conv.program import ConvProgram
-from benchpy.backends.native.matmul.product import MatrixB, product_fields
+from benchpy.backends.native.matmul.product import MatrixB, batch_offsets, product_fields
 from benchpy.backends.protocol import Context, Plan
 from benchpy.drivers.base.outputs import epilogue_steps
 from benchpy.drivers.base.weighted import Weighted
@@ -42,11 +44,8 @@ def prepare(problem: Weighted, context: Context) -> Plan:
     planes = MatrixB.plain(source.reshape(images, inputs, pixels)[0])
     first = target.reshape(images, outputs, pixels)[0]
     fields = product_fields(context, weights.reshape(outputs, inputs), planes, first, batch=images)
-    fields |= {
-        "row_bias": program.bias(),
-        "b_batch_step": inputs * pixels,
-        "c_batch_step": outputs * pixels,
-    }
+    starts = (np.arange(images) * channels * pixels for channels in (0, inputs, outputs))
+    fields |= {"row_bias": program.bias(), "batch_offsets": batch_offsets(*starts)}
     return program.plan(
         f"{context.isa}:planar", kernels_for(context.isa).bind("matmul_run", fields)
     )

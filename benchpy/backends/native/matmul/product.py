@@ -1,6 +1,9 @@
-"""Plans matmul.c for matrices that are numpy views of the kernels' memory."""
+"""Plans matmul.c: how it reads b, how it splits the work, and products of numpy views."""
 
+from math import gcd, lcm
 from typing import NamedTuple, Self
+
+import numpy as np
 
 from benchpy.backends.native.common.kernels import (
     FLOAT_BYTES,
@@ -23,10 +26,22 @@ _MIN_THREAD_WORK = 1 << 15
 _MAX_TASK_ROWS = 1024
 # The chunk in use and the next one stay in L2, beside the rows of a.
 _CHUNKS_IN_L2 = 4
+# The most rows of a for which a plain b is read where it lies, by each method.
+_MOST_SWEPT_ROWS_IN_CACHE, _MOST_SWEPT_ROWS, _MOST_UNCOPIED_ROWS, _MOST_DOTTED_ROWS = 2, 8, 24, 32
+_FEWEST_SWEPT_COLUMNS, MOST_DOTTED_COLUMNS = 256, 4
+# A dot product of fewer terms spends most of its time adding up the lanes.
+SHORTEST_DOT = 64
+# A sweep's block of c stays in L1.
+_SWEPT_SUMS = 1 << 13
+# How many rows of a large row-major b are read side by side.
+_SHORT_CHUNKS = {"B_IN_PLACE": 128, "B_STREAMED": 32}
+# Of 4-bit weights.
+ROWS_PER_DWORD = 8
+_BATCH_OFFSET_FIELDS = 5
 
 
 class MatrixB(NamedTuple):
-    """The b of c = a @ b: packed as [panel][part][depth][panel width], or plain and row-major."""
+    """The b of c = a @ b: packed as [panel][part][depth][panel width], or plain in either order."""
 
     data: Array
     columns: int
@@ -51,6 +66,94 @@ def panel_width(kernels: Kernels, columns: int, threads: int) -> int:
     return balanced_size(vectors, most) * kernels.lanes
 
 
+class Sizes(NamedTuple):
+    rows: int
+    columns: int
+    depth: int
+    batch: int = 1
+    parts: int = 1
+
+
+def plain_method(kernels: Kernels, sizes: Sizes, pitch: int) -> str:
+    """How to read a plain b of f32. `pitch` is that of its rows; 0 if its columns are contiguous.
+
+    A copy pays off only if enough rows of a pass over it, and if b is too large for the cache.
+    """
+    if not pitch:
+        has_few = sizes.rows <= _MOST_DOTTED_ROWS or sizes.columns <= MOST_DOTTED_COLUMNS
+        return "B_DOTTED" if has_few and sizes.depth >= SHORTEST_DOT else "B_COPIED"
+    is_cached = _is_cached(sizes.depth * pitch)
+    if sizes.rows <= (_MOST_SWEPT_ROWS_IN_CACHE if is_cached else _MOST_SWEPT_ROWS):
+        return "B_SWEPT" if sizes.columns >= _FEWEST_SWEPT_COLUMNS else "B_IN_PLACE"
+    # Rows that are a multiple of 4 KiB apart compete for a few sets of the cache.
+    is_friendly = is_cached and pitch % kernels.lanes == 0 and pitch % 1024 > 0
+    return "B_IN_PLACE" if is_friendly or sizes.rows <= _MOST_UNCOPIED_ROWS else "B_COPIED"
+
+
+def _is_cached(floats: int) -> bool:
+    """Whether b fits the L2 caches of about two threads."""
+    return floats <= l2_floats() * 5 // 2
+
+
+def blocking(
+    context: Context, sizes: Sizes, method: str, width: int, is_padded: bool, group: int = 0
+) -> Fields:
+    """The fields of the Matmul struct that split the work. `group` is that of scales along K."""
+    kernels, (rows, columns, depth, batch, parts) = kernels_for(context.isa), sizes
+    work = max(rows, 4) * depth * columns * parts * batch
+    threads, panels = threads_for(work, _MIN_THREAD_WORK, context.threads), ceil_div(columns, width)
+    depth_chunk, task_panels = balanced_size(depth, l2_floats() // _CHUNKS_IN_L2 // width), 1
+    is_plain = method in ("B_IN_PLACE", "B_STREAMED") and not is_padded
+    if method == "B_SWEPT" or (is_plain and not _is_cached(depth * columns)):
+        # Go along the rows of b, so that memory is read in long runs.
+        depth_chunk = min(depth_chunk, _SHORT_CHUNKS.get(method, depth_chunk))
+        most = (_SWEPT_SUMS if method == "B_SWEPT" and rows > 2 else l2_floats() // 4) // max(
+            1, rows
+        )
+        task_panels = balanced_size(
+            ceil_div(panels, ceil_div(threads, max(1, batch))), most // width
+        )
+    elif method == "B_STREAMED":
+        depth_chunk = max(1, depth)
+    if depth_chunk < depth and (group or method in ("B_STREAMED", "B_COPIED")):
+        depth_chunk = _fitting(depth_chunk, group)
+    # Each block of rows makes its own copies of b. Without those, smaller tasks balance better.
+    tasks = threads * _TASKS_PER_THREAD * (1 if method == "B_COPIED" or panels > 2 else 4)
+    row_blocks = ceil_div(tasks, max(1, batch * panels))
+    task_rows = min(max(ceil_div(rows, row_blocks), 8 * kernels.tile_rows), _MAX_TASK_ROWS)
+    copies = method == "B_COPIED" or is_plain
+    return {
+        "threads": threads,
+        "method": getattr(kernels.lib, method),
+        **sizes._asdict(),
+        "b_is_padded": is_padded,
+        "group_size": group,
+        "panel_width": width,
+        "task_rows": round_up(balanced_size(rows, task_rows), kernels.tile_rows),
+        "task_panels": task_panels,
+        "depth_chunk": depth_chunk,
+        "copies": scratch(context, threads * depth_chunk * width * FLOAT_BYTES) if copies else None,
+    }
+
+
+def _fitting(chunk: int, group: int) -> int:
+    """A depth chunk of about this size that holds whole groups or divides one, in whole dwords."""
+    if (
+        group > chunk
+        and (part := gcd(group, round_up(chunk, ROWS_PER_DWORD))) >= 2 * ROWS_PER_DWORD
+    ):
+        return part
+    return round_up(chunk, lcm(group or 1, ROWS_PER_DWORD))
+
+
+def batch_offsets(*offsets: Array) -> Array:
+    """The BatchOffsets structs, from the offsets in a, b, c and perhaps the rest of its fields."""
+    table = np.zeros((max(each.size for each in offsets), _BATCH_OFFSET_FIELDS), np.int64)
+    for column, each in enumerate(offsets):
+        table[:, column] = each.ravel()
+    return table
+
+
 def product_fields(
     context: Context,
     a: Array,
@@ -61,41 +164,34 @@ def product_fields(
     batch: int = 1,
 ) -> Fields:
     """The Matmul struct for c = a @ b. In c, the columns of b's parts follow one another."""
-    kernels, (rows, depth), packs = kernels_for(context.isa), a.shape, b.data.ndim == 2
+    (rows, depth), is_packed = a.shape, b.data.ndim > 2
     steps = [stride // FLOAT_BYTES for stride in b.data.strides]
-    if packs:
-        parts, width = 1, panel_width(kernels, b.columns, context.threads)
-        steps = [width, 0, steps[0]]
-        # A single tile reads b only once, so packing would gain nothing.
-        packs = rows > kernels.tile_rows or b.columns % kernels.lanes > 0
+    sizes, method = Sizes(rows, b.columns, depth, batch), "B_IN_PLACE"
+    if is_packed:
+        sizes, width = sizes._replace(parts=b.data.shape[1]), b.data.shape[3]
+        b_steps = {"b_panel_step": steps[0], "b_part_step": steps[1], "b_row_step": width}
     else:
-        _, parts, _, width = b.data.shape
-        steps[2] = width
-    threads = threads_for(
-        max(rows, 4) * depth * b.columns * parts * batch, _MIN_THREAD_WORK, context.threads
+        kernels, is_row_major = kernels_for(context.isa), steps[1] == 1 or b.columns == 1
+        width = panel_width(kernels, b.columns, context.threads)
+        method = plain_method(kernels, sizes, max(1, steps[0]) if is_row_major else 0)
+        b_steps = plain_steps(steps[0], steps[1], width, is_row_major)
+    return (
+        blocking(context, sizes, method, width, is_packed)
+        | b_steps
+        | {
+            "accumulates": accumulates,
+            "a": a,
+            "b": b.data,
+            "bias": bias,
+            "c": c,
+            "a_row_step": a.strides[0] // FLOAT_BYTES,
+            "c_row_step": c.strides[0] // FLOAT_BYTES,
+        }
     )
-    depth_chunk = balanced_size(depth, l2_floats() // _CHUNKS_IN_L2 // width)
-    row_blocks = ceil_div(threads * _TASKS_PER_THREAD, batch * ceil_div(b.columns, width))
-    task_rows = min(max(ceil_div(rows, row_blocks), 8 * kernels.tile_rows), _MAX_TASK_ROWS)
-    return {
-        "threads": threads,
-        "accumulates": accumulates,
-        "batch": batch,
-        "rows": rows,
-        "columns": b.columns,
-        "depth": depth,
-        "parts": parts,
-        "a": a,
-        "b": b.data,
-        "bias": bias,
-        "c": c,
-        "a_row_step": a.strides[0] // FLOAT_BYTES,
-        "c_row_step": c.strides[0] // FLOAT_BYTES,
-        "b_panel_step": steps[0],
-        "b_part_step": steps[1],
-        "b_row_step": steps[2],
-        "panel_width": width,
-        "task_rows": round_up(balanced_size(rows, task_rows), kernels.tile_rows),
-        "depth_chunk": depth_chunk,
-        "packed": scratch(context, threads * depth_chunk * width * FLOAT_BYTES) if packs else None,
-    }
+
+
+def plain_steps(row_step: int, column_step: int, width: int, is_row_major: bool) -> Fields:
+    if is_row_major:
+        return {"b_row_step": row_step, "b_panel_step": width}
+    column_step = max(1, column_step)
+    return {"b_row_step": 1, "b_column_step": column_step, "b_panel_step": width * column_step}

@@ -20,7 +20,7 @@ _LONGEST_EXACT_SUM = 1 << 17
 
 def prepare(problem: Reorder, _: Tensors, context: Context) -> Plan:
     program = Program(problem, context)
-    operands = {name: context.tensor(name).logical() for name in problem.operands}
+    operands = program.dequantizing(**{name: name for name in problem.operands}).operands
     arithmetic = copies.Arithmetic(operands, problem.sum, problem.attributes.rounds_down)
     calls = copies.copy(context.tensor("src"), context.tensor("dst"), context, arithmetic)
     for name, summed in problem.compensations.items():

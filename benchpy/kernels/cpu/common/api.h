@@ -13,7 +13,22 @@ typedef struct {
     int64_t count, in_step, out_step;
 } Loop;
 
-typedef enum { TYPE_F32, TYPE_BF16, TYPE_F16, TYPE_S32, TYPE_S16, TYPE_S8, TYPE_U8 } Type;
+/* A 4-bit value has a byte of its own, and is its low half, unless a struct says otherwise. */
+typedef enum {
+    TYPE_F32,
+    TYPE_BF16,
+    TYPE_F16,
+    TYPE_S32,
+    TYPE_S16,
+    TYPE_S8,
+    TYPE_U8,
+    TYPE_F8_E5M2,
+    TYPE_F8_E4M3,
+    TYPE_E8M0,
+    TYPE_F4_E2M1,
+    TYPE_S4,
+    TYPE_U4
+} Type;
 
 /* ---- The epilogue: scales, bias, post-ops and the conversion from sums to dst ---- */
 
@@ -42,15 +57,17 @@ typedef enum {
     POST_OP_LT,
     POST_OP_LE,
     POST_OP_GT,
-    POST_OP_GE
+    POST_OP_GE,
+    POST_OP_SELECT
 } PostOpKind;
 
-/* A post-op. POST_OP_SUM adds alpha * (operand - beta). */
+/* A post-op. POST_OP_SUM adds alpha * (operand - beta). POST_OP_SELECT takes the operand where the
+ * condition is zero. */
 typedef struct {
     PostOpKind kind;
     int function; /* from eltwise_find */
     float alpha, beta;
-    Operand operand;
+    Operand operand, condition;
 } PostOp;
 
 /* Per-channel f32 tables that `prepare_epilogue` fills. The dst factor is 1 / dst_scales. */

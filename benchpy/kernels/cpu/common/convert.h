@@ -7,12 +7,20 @@
 
 typedef uint16_t Halves __attribute__((vector_size(2 * LANES)));
 
+/* The common types, for which kernels have loops of their own. The others are called rare. */
 #define EACH_TYPE(X)                                                                               \
     X(TYPE_F32) X(TYPE_BF16) X(TYPE_F16) X(TYPE_S32) X(TYPE_S16) X(TYPE_S8) X(TYPE_U8)
 
+INLINE bool is_rare(Type type) { return type > TYPE_U8; }
+INLINE bool is_int8(Type type) { return type == TYPE_S8 || type == TYPE_U8; }
+
 INLINE int type_bytes(Type type) {
-    return type == TYPE_F32 || type == TYPE_S32 ? 4 : type == TYPE_S8 || type == TYPE_U8 ? 1 : 2;
+    return type == TYPE_F32 || type == TYPE_S32 ? 4 : type >= TYPE_S8 ? 1 : 2;
 }
+
+/* These are in rare_types.c, so that they add little code where the type is not a constant. */
+Vec load_rare(Type type, const void *from);
+void store_rare(Type type, void *to, Vec value);
 
 INLINE Bits load_halves(const void *from) {
 #if defined(USE_AVX512)
@@ -99,8 +107,10 @@ INLINE Vec load_whole_as(Type type, const void *from) {
         return __builtin_convertvector((Ints)(load_halves(from) << 16) >> 16, Vec);
     case TYPE_S8:
         return __builtin_convertvector((Ints)((Bits)load_bytes(from) << 24) >> 24, Vec);
-    default:
+    case TYPE_U8:
         return __builtin_convertvector(load_bytes(from), Vec);
+    default:
+        return load_rare(type, from);
     }
 }
 
@@ -127,6 +137,8 @@ INLINE void store_whole_as(Type type, void *to, Vec value) {
     case TYPE_U8:
         store_bytes(to, to_integer(value, 0, UINT8_MAX));
         break;
+    default:
+        store_rare(type, to, value);
     }
 }
 
@@ -153,7 +165,7 @@ INLINE void store_saturated(Type type, void *to, Ints first, Ints second) {
 INLINE void store_two_as(Type type, void *to, Vec first, Vec second) {
 #if defined(USE_AVX512) || defined(USE_AVX2)
     /* The conversion turns an overflow into INT32_MIN, so large values are clamped first. */
-    if (type_bytes(type) == 1) {
+    if (is_int8(type)) {
         store_saturated(type, to, nearest_integer(at_most(first, 256)),
                         nearest_integer(at_most(second, 256)));
         return;

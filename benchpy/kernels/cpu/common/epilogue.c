@@ -117,7 +117,7 @@ INLINE void apply_in_one_pass(Variant variant, const Epilogue *epilogue, const S
         for (int64_t i = 0; results.ahead && i < results.columns * size; i += CACHE_LINE_BYTES)
             prefetch_bytes(dst, results.ahead * size + i);
         for (; c + 2 * LANES <= results.columns; c += 2 * LANES) {
-            if (size == 1 && keeps_integers) {
+            if (is_int8(variant.type) && keeps_integers) {
                 store_saturated(variant.type, dst + c, (Ints)load(sums + c),
                                 (Ints)load(sums + c + LANES));
             } else if (variant.type == TYPE_S32 && keeps_integers) {
@@ -203,8 +203,15 @@ static void apply_post_op(const PostOp post_op, const SumBlock *results, float *
                 operand = operand_at(post_op.operand, results->offsets[r] + c, results->channel + c,
                                      lanes);
             float *values = block + r * width + c;
-            store(values,
-                  apply_binary(post_op.kind, load(values), operand, post_op.alpha, post_op.beta));
+            Vec value = load(values);
+            if (post_op.kind == POST_OP_SELECT) {
+                Vec condition = operand_at(post_op.condition, results->offsets[r] + c,
+                                           results->channel + c, lanes);
+                value = if_equal(condition, splat(0), operand, value);
+            } else {
+                value = apply_binary(post_op.kind, value, operand, post_op.alpha, post_op.beta);
+            }
+            store(values, value);
         }
     }
 }
@@ -233,7 +240,7 @@ static void apply_in_stages(const Epilogue *epilogue, const SumBlock *results) {
 }
 
 void apply_epilogue(const Epilogue *epilogue, const SumBlock *results) {
-    if (!epilogue->post_op_count && !epilogue->rounds_down) {
+    if (!epilogue->post_op_count && !epilogue->rounds_down && !is_rare(epilogue->type)) {
         instances[epilogue->type][epilogue->has_arithmetic](epilogue, results);
         return;
     }

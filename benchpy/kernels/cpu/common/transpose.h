@@ -43,6 +43,19 @@ INLINE void transpose_square(Vec rows[LANES]) {
         deinterleave_quads(rows, 8);
 }
 
+/* Lane v of the result is the sum of all lanes of sums[v], for up to four vectors. */
+INLINE Vec add_across(const Vec *sums, int vectors) {
+    Vec four[4];
+    UNROLLED
+    for (int v = 0; v < 4; v++)
+        four[v] = sums[min(v, vectors - 1)];
+    transpose_quads(four);
+    Vec total = (four[0] + four[1]) + (four[2] + four[3]);
+    if (LANES == 16)
+        total += shuffle(total, total, lane_numbers() ^ 8);
+    return LANES >= 8 ? total + shuffle(total, total, lane_numbers() ^ 4) : total;
+}
+
 /* A matrix whose rows are `pitch` apart. If `pitch` is negative, `offsets` locates the rows. */
 typedef struct {
     float *data;

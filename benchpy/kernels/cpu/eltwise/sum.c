@@ -48,8 +48,12 @@ static void run_task(const void *data, int64_t task, int thread) {
         for (int64_t s = 0; s < job->source_count; s++) {
             Addend source = job->sources[s];
             EACH_TYPE(ADD)
+            if (is_rare(source.type))
+                add_source(source.type, VECTORS, source, at, LANES, sums);
         }
         EACH_TYPE(WRITE)
+        if (is_rare(job->type))
+            write_sums(job->type, VECTORS, job, at, LANES, sums);
     }
     for (; at < stop; at += LANES) {
         int lanes = (int)min(LANES, stop - at);

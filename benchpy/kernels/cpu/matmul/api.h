@@ -31,25 +31,64 @@ typedef enum {
 
 /* ---- Matrix products ---- */
 
-/* c[part] = a * b[part], plus bias[part] and the old c if asked. Rows of a and c are contiguous.
+/* How a product reads b. */
+typedef enum {
+    B_IN_PLACE, /* f32, as it lies. */
+    B_COPIED,   /* Each chunk is first converted to a dense panel of f32. This suits many rows. */
+    B_STREAMED, /* Converted in registers. This suits few rows, where memory is the limit. */
+    B_DOTTED,   /* Its columns are contiguous, and each result is one dot product. */
+    B_SWEPT,   /* Its rows are contiguous, and each is added to all of c. This suits 1 to 4 rows. */
+    B_INTEGERS /* a and b hold dwords of integers, and their steps and the depth count dwords. */
+} Method;
+
+/* The limit on `task_rows` for B_STREAMED. */
+enum { MAX_STREAMED_ROWS = 12 };
+
+/* The scales or the zero points of b. `data` is NULL if there are none. */
+typedef struct {
+    const void *data;
+    Type type;
+    int is_per_column;
+    int64_t group_size, group_step; /* how many rows of b share a value; the step to the next */
+} GroupedValues;
+
+/* Where one product of a batch starts in each tensor. */
+typedef struct {
+    int64_t a, b, c, scales, zero_points;
+} BatchOffsets;
+
+/* c[part] = a * ((b[part] - zero_points) * scales), plus bias[part] and the old c if asked. Rows of
+ * a and c are contiguous.
  *
  * `depth` is the dimension that is summed over (K). Parts are several matrices b that share one a,
  * such as the gates of an RNN. A panel is `panel_width` columns of b, at most the width of the
- * register tile. */
+ * register tile. If b has 4 bits, a dword holds eight of its rows, and its steps count dwords. */
 typedef struct {
     int threads, accumulates;
+    Method method;
     int64_t rows, columns, depth, parts;
-    const float *a, *b, *bias;
+    const float *a, *bias;
     float *c;
     int64_t a_row_step, c_row_step; /* part p of c and of bias starts at column p * columns */
-    int64_t b_row_step, b_panel_step, b_part_step;
-    int64_t batch, b_batch_step, c_batch_step; /* a batch of b and c, with one a */
-    const float *row_bias;                     /* a value per row to add, or NULL */
-    int64_t panel_width, task_rows, depth_chunk;
-    /* Scratch for packing b, as [thread][depth_chunk][panel_width]. If NULL, b is read in place and
-     * must be readable in whole vectors. */
-    float *packed;
-    Epilogue epilogue; /* needs one part and a batch of 1; its dst has the layout of c */
+    const float *row_bias;          /* a value per row to add, or NULL */
+
+    const void *b;
+    Type b_type;
+    int b_is_padded; /* its last panel is readable in full */
+    /* Rows are contiguous, unless `b_column_step` is not 0. Then columns are. */
+    int64_t b_row_step, b_column_step, b_panel_step, b_part_step;
+    GroupedValues scales, zero_points;
+    int64_t group_size; /* it divides both of theirs; it divides a depth chunk, or the reverse */
+
+    int64_t batch;
+    const BatchOffsets *batch_offsets; /* NULL for a batch of 1 */
+
+    ProductKind products;
+    const float *a_zero_points; /* for B_INTEGERS: a row of a that holds its zero point, or NULL */
+
+    int64_t panel_width, task_rows, task_panels, depth_chunk;
+    float *copies;     /* scratch for panels of b, as [thread][depth_chunk][panel_width] */
+    Epilogue epilogue; /* needs one part; its dst has the layout of c */
 } Matmul;
 
 void matmul_run(const Matmul *matmul);

@@ -1,5 +1,5 @@
 /* The blocks of a matrix product, for kernels that schedule them themselves. A block is `task_rows`
- * rows by one panel, in every part. */
+ * rows by `task_panels` panels, in every part. */
 #pragma once
 
 #include "api.h"

@@ -15,6 +15,7 @@ typedef struct {
     int columns;
     bool transposed;  /* a has layout [depth][rows], not [rows][depth] */
     bool accumulates; /* adds to c; otherwise c is overwritten */
+    bool converts;    /* integer sums are stored as f32 */
     const float *a;
     const float *b;        /* readable in whole vectors */
     const float *bias;     /* the initial sum of each column, or NULL */
@@ -25,3 +26,6 @@ typedef struct {
 } Product;
 
 void multiply_panel(const Product *product);
+
+/* a, b and the bias hold dwords of integers. a is not transposed, and c is overwritten. */
+void multiply_integer_panel(const Product *product, ProductKind products);

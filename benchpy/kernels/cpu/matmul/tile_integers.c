@@ -8,15 +8,6 @@
 #include <cpuid.h>
 #endif
 
-#if defined(USE_AVX512) || defined(USE_AVX2)
-#define EACH_PRODUCT(X, ...)                                                                       \
-    X(WORDS, __VA_ARGS__) X(BYTE_PAIRS, __VA_ARGS__) X(BYTE_DOTS, __VA_ARGS__)
-#elif defined(__aarch64__) && LANES == 4
-#define EACH_PRODUCT(X, ...) X(WORDS, __VA_ARGS__) X(BYTE_DOTS, __VA_ARGS__)
-#else
-#define EACH_PRODUCT(X, ...) X(WORDS, __VA_ARGS__)
-#endif
-
 int has_products(ProductKind products) {
 #if defined(USE_AVX512)
     return products != BYTE_DOTS || __builtin_cpu_supports("avx512vnni");

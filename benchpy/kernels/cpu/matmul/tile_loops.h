@@ -8,19 +8,6 @@
  * cycle, the loop overhead would otherwise displace multiply-adds. */
 #define UNROLL 4
 
-/* Lane v of the result is the sum of all lanes of sums[v]. */
-INLINE Vec add_across(const Vec *sums, int vectors) {
-    Vec four[4];
-    UNROLLED
-    for (int v = 0; v < 4; v++)
-        four[v] = sums[min(v, vectors - 1)];
-    transpose_quads(four);
-    Vec total = (four[0] + four[1]) + (four[2] + four[3]);
-    if (LANES == 16)
-        total += shuffle(total, total, lane_numbers() ^ 8);
-    return LANES >= 8 ? total + shuffle(total, total, lane_numbers() ^ 4) : total;
-}
-
 /* On entry, vector v has the sums of the v-th channel of each dword. This puts the channels in
  * order, and adds `initial` unless it is NULL. */
 INLINE void interleave(Vec *sums, int vectors, const float *initial) {

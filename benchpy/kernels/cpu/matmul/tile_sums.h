@@ -19,6 +19,16 @@
 #define EACH_TILE_SIZE(X) EACH_HEIGHT(X, 1) EACH_HEIGHT(X, 2)
 #endif
 
+/* The integer products that this build has. */
+#if defined(USE_AVX512) || defined(USE_AVX2)
+#define EACH_PRODUCT(X, ...)                                                                       \
+    X(WORDS, __VA_ARGS__) X(BYTE_PAIRS, __VA_ARGS__) X(BYTE_DOTS, __VA_ARGS__)
+#elif defined(__aarch64__) && LANES == 4
+#define EACH_PRODUCT(X, ...) X(WORDS, __VA_ARGS__) X(BYTE_DOTS, __VA_ARGS__)
+#else
+#define EACH_PRODUCT(X, ...) X(WORDS, __VA_ARGS__)
+#endif
+
 /* All but `last_lanes` are known at compile time. Only the last vector of a row can be partial. */
 typedef struct {
     int rows, vectors, last_lanes;

@@ -38,10 +38,19 @@ typedef struct {
     float sum_scale, sum_zero_point;
 } Reorder;
 
-/* The limit on the size of a piece, with each side rounded up to whole vectors. */
+/* The limit on the size of a piece, with its lines rounded up to whole vectors. */
 enum { MAX_PIECE_ELEMENTS = 8192 };
 
 void reorder_run(const Reorder *reorder);
+
+/* Packs or unpacks `count` bytes of two 4-bit values each. The first value is the low half. */
+typedef struct {
+    int threads, packs;
+    int64_t count;
+    uint8_t *packed, *unpacked;
+} Nibbles;
+
+void nibbles_run(const Nibbles *job);
 
 /* ---- Concatenation and shuffle ---- */
 

@@ -35,12 +35,15 @@ static void copy_piece(const Reorder *reorder, const Piece *piece) {
                   *runs = reorder->across.offsets[COPY_IN];
     int64_t pitch = ceil_div(piece->length, LANES) * LANES, start = piece->starts[COPY_IN];
     bool is_dense = reorder->along.pitch[COPY_IN] == 1;
+    /* A transposition first widens the piece with each column rounded up to whole vectors. */
+    bool has_room = reorder->in_type == TYPE_F32 ||
+                    piece->length * ceil_div(piece->lines, LANES) * LANES <= MAX_PIECE_ELEMENTS;
     if (!reorder->data[COPY_IN]) {
         memset(lines, 0, (size_t)pitch * sizeof(float));
         narrow(reorder, piece, lines, NULL, 0);
     } else if (is_dense && reorder->in_type == TYPE_F32) {
         narrow(reorder, piece, (float *)reorder->data[COPY_IN] + start, runs, 0);
-    } else if (is_dense || reorder->across.pitch[COPY_IN] != 1 || piece->lines == 1) {
+    } else if (is_dense || reorder->across.pitch[COPY_IN] != 1 || piece->lines == 1 || !has_room) {
         widen(reorder, start, runs, piece->lines, is_dense ? NULL : elements, piece->length, lines,
               pitch);
         narrow(reorder, piece, lines, NULL, pitch);

@@ -101,6 +101,8 @@ void widen(const Reorder *reorder, int64_t start, const int64_t *runs, int64_t c
     if (reorder->in_type == type)                                                                  \
         widen_as(type, base, runs, count, elements, length, to, pitch);
     EACH_TYPE(WIDEN)
+    if (is_rare(reorder->in_type))
+        widen_as(reorder->in_type, base, runs, count, elements, length, to, pitch);
 }
 
 void narrow(const Reorder *reorder, const Piece *piece, const float *from, const int64_t *lines,
@@ -109,4 +111,6 @@ void narrow(const Reorder *reorder, const Piece *piece, const float *from, const
     if (reorder->out_type == type)                                                                 \
         narrow_as(type, reorder, piece, from, lines, pitch);
     EACH_TYPE(NARROW)
+    if (is_rare(reorder->out_type))
+        narrow_as(reorder->out_type, reorder, piece, from, lines, pitch);
 }

@@ -1,0 +1,1 @@
+"""Plans kernels/cpu/attention."""

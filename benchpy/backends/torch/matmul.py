@@ -1,0 +1,39 @@
+"""PyTorch's matrix products."""
+
+from functools import partial
+
+import torch
+
+from benchpy.backends.protocol import Context, Plan
+from benchpy.backends.torch.binding import Binding
+from benchpy.backends.torch.epilogue import require
+from benchpy.drivers.matmul import Matmul
+from benchpy.numerics.expectation import Tensors
+from benchpy.tensors.spec import Role
+
+
+def prepare(problem: Matmul, _: Tensors, context: Context) -> Plan:
+    specs, rank = problem.tensors(), len(problem.shape.dst)
+    quantized = (each.spec.belongs_to in ("src", "weights") for each in problem.operands.values())
+    require(not any(quantized), "has no general product of quantized operands")
+    if problem.dt == ("s8", "s8", "s32") and rank == 2 and len(specs) == 3 and not problem.post_ops:
+        binding = Binding(problem, context, converts=True)
+        factors = binding.tensor("src"), binding.tensor("weights")
+        return binding.plan("int_mm", lambda: {"dst": torch._int_mm(*factors)})
+    # A fused bias needs matrices, or two equal batches.
+    is_fused = rank == 2 or (rank == 3 and problem.shape.src[0] == problem.shape.weights[0])
+    binding = Binding(problem, context, is_composite="bias" in specs and not is_fused)
+    src, weights, bias = binding.tensor("src"), binding.tensor("weights"), binding.optional("bias")
+    # Writing into dst spares it the page faults of a new tensor.
+    is_plain = specs["dst"].role is Role.OUTPUT and (
+        not specs["dst"].layout or specs["dst"].layout.matches_tag("abx")
+    )
+    out = binding.tensor("dst") if is_plain else None
+    if bias is not None and is_fused:
+        name = "addmm" if rank == 2 else "baddbmm"
+        fused = partial(getattr(torch, name), bias, src, weights, out=out)
+        return binding.plan(name, lambda: {"dst": fused()})
+    product = partial(torch.matmul, src, weights, out=out)
+    return binding.plan(
+        "matmul", lambda: {"dst": product() if bias is None else product().add_(bias)}
+    )

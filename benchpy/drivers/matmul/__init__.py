@@ -1,0 +1,226 @@
+"""Matrix multiplication."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from math import prod
+
+from benchpy.drivers.base.common_options import attribute_options, tag_option
+from benchpy.drivers.base.fuzz_choices import FuzzChoices, Sample
+from benchpy.drivers.base.problem import Problem
+from benchpy.drivers.base.skipping import first_that_holds
+from benchpy.drivers.matmul import bounds, samples
+from benchpy.drivers.matmul.shape import MatmulShape
+from benchpy.grammar.attributes import Attributes
+from benchpy.grammar.options import lacking_option, option
+from benchpy.grammar.values import (
+    DATA_TYPE,
+    OPTIONAL_DATA_TYPE,
+    STRIDES,
+    Grammar,
+    integer,
+    matching,
+    per_tensor,
+)
+from benchpy.numerics.bounds import OPERAND_ERRORS
+from benchpy.numerics.contraction import Contraction, Factor
+from benchpy.numerics.data_sets import DataSets
+from benchpy.numerics.epilogue import Step
+from benchpy.numerics.expectation import Expectation, Tensors
+from benchpy.numerics.operands import ANY_MASK, Quantizable
+from benchpy.reference import matmul as reference
+from benchpy.tensors import tags
+from benchpy.tensors.dtypes import DATA_TYPES, SUPPORTED_TYPES, is_integer, is_packed
+from benchpy.tensors.spec import Kind, Role, TensorSpec
+
+
+def _read_masks(text: str) -> tuple[int, ...]:
+    """A missing mask is 0."""
+    first, _, second = text.partition(":")
+    return tuple(integer().read(each or "0") for each in (first, second))
+
+
+_MASKS = Grammar("SRC:WEI", _read_masks, lambda masks: ":".join(map(str, masks)))
+_ENCODINGS = matching(
+    "SRC:WEI:DST", r"((csr|coo|packed)(\+[0-9.]+)?)?(:((csr|coo|packed)(\+[0-9.]+)?)?){0,2}"
+)
+_GROUPED = matching("DIM:COUNT:SIZES", r"([0-9]+:[0-9]+:[0-9]+(\+[0-9]+)*)?")
+
+
+class Matmul(Problem):
+    """A batch of matrix products, with operands down to 4 bits."""
+
+    driver = "matmul"
+    descriptor_help = (
+        "SRC:WEIGHTS, as in 8x128x768:1x768x3072, which is BxMxK:BxKxN. There may be up to ten "
+        "batch sizes, each equal on both sides or 1 on either. _nNAME ends it with a name."
+    )
+    examples = (
+        "128x768:768x3072",
+        "--wtag=abc,acb --dt=f32,bf16 12x384x64:12x64x384",
+        "--dt=f32:u4:f32 --attr-scales=wei:per_ocic:f16:128x1 1x4096:4096x4096",
+    )
+    data_types = SUPPORTED_TYPES
+    takes_post_ops = True
+
+    shape: MatmulShape
+    dt: tuple[str, ...] = option(
+        per_tensor(DATA_TYPE, "SRC", "WEI", "DST"), ("f32",) * 3, "Data types; one stands for all."
+    )
+    stag: str = tag_option("any", "the source")
+    encoding: str = lacking_option(_ENCODINGS, "", "makes a tensor sparse")
+    grouped: str = lacking_option(_GROUPED, "", "gives each expert rows of its own")
+    wtag: str = tag_option("any", "the weights")
+    dtag: str = tag_option("any", "the destination")
+    tensor_strides: tuple[tuple[int, ...], ...] = option(
+        per_tensor(STRIDES, "SRC", "WEI", "DST"), ((),) * 3, "AxBx.. in place of a tag.", "strides"
+    )
+    runtime_dims_masks: tuple[int, ...] = option(
+        _MASKS, (0, 0), "The sizes that a library learns only at run time.", "runtime_dims_masks"
+    )
+    attributes: Attributes = attribute_options()
+    bia_dt: str = option(OPTIONAL_DATA_TYPE, "undef", "Adds a bias of this type.")
+    bia_mask: int = option(
+        integer(), 2, "A bit for each dimension of dst along which the bias varies.", "bia_mask"
+    )
+
+    @classmethod
+    def read_shape(cls, descriptor: str) -> MatmulShape:
+        return MatmulShape.of(descriptor)
+
+    @classmethod
+    def sample(cls, choices: FuzzChoices) -> Sample:
+        return samples.sample(choices)
+
+    def idle_options(self) -> tuple[str, ...]:
+        return ("bia_mask",) if self.bia_dt == "undef" else ()
+
+    def product_types(self) -> tuple[str, ...]:
+        return self.factor_types
+
+    @property
+    def factor_types(self) -> tuple[str, ...]:
+        return self.dt[:2]
+
+    @cached_property
+    def sums_integers(self) -> bool:
+        """Whether the products add up exactly in s32, and any scales apply to the finished sums."""
+        scales = (("src_scales", -1), ("wei_scales", -2))
+        return all(is_integer(each) and each != "s32" for each in self.factor_types) and all(
+            operand.spec.shape[depth_axis] == 1 and not self._has_groups(name)
+            for name, depth_axis in scales
+            if (operand := self.operands.get(name))
+        )
+
+    @property
+    def hidden_dims(self) -> dict[str, int]:
+        """For each tensor, a bit for each of its sizes that `--runtime_dims_masks` hides."""
+        rank = len(self.shape.dst)
+        src, weights = (each % (1 << rank) for each in self.runtime_dims_masks)
+        columns, rows = 1 << rank - 1, 1 << rank - 2
+        return {"src": src, "weights": weights, "dst": src & ~columns | weights & ~rows}
+
+    def why_invalid(self) -> str:
+        if not any(self.runtime_dims_masks):
+            return ""
+        hidden, specs, batch = self.hidden_dims, self.own_tensors(), len(self.shape.batch)
+        src, weights = hidden["src"], hidden["weights"]
+        return first_that_holds(
+            {
+                "a tensor with sizes that are given at run time needs a layout": any(
+                    mask and not specs[name].layout for name, mask in hidden.items()
+                ),
+                "K is given at run time on one side only": (src >> batch + 1 ^ weights >> batch)
+                & 1,
+                "a batch size is given at run time on one side only": (src ^ weights)
+                % (1 << batch),
+            }
+        )
+
+    def has_types(self) -> bool:
+        is_bias_usual = self.bia_dt == "undef" or not is_packed(self.bia_dt)
+        return is_bias_usual and "e8m0" not in self.dt and self.dt[2] not in ("s4", "u4")
+
+    def unsupported_feature(self) -> str:
+        operands = (n for n, each in self.operands.items() if each.spec.belongs_to == "dst")
+        return "groups of dst" if any(map(self._has_groups, operands)) else ""
+
+    def own_tensors(self) -> dict[str, TensorSpec]:
+        shapes = {"src": self.shape.src, "weights": self.shape.weights, "dst": self.shape.dst}
+        batch = [f"batch {n}" for n in range(len(self.shape.batch))]
+        axes = (*(["batch"] if len(batch) == 1 else batch), "row", "column")
+        specs = {
+            name: TensorSpec(
+                Role.INPUT,
+                shape,
+                dtype,
+                getattr(self, tag),
+                strides,
+                tag_option=tag,
+                axis_names=axes,
+            )
+            for (name, shape), dtype, tag, strides in zip(
+                shapes.items(), self.dt, ("stag", "wtag", "dtag"), self.tensor_strides, strict=True
+            )
+        }
+        specs["weights"] = specs["weights"]._replace(kind=Kind.WEIGHTS)
+        if self.bia_dt != "undef":
+            sizes = (size if self.bia_mask >> n & 1 else 1 for n, size in enumerate(shapes["dst"]))
+            specs["bias"] = TensorSpec(Role.INPUT, tuple(sizes), self.bia_dt, kind=Kind.BIAS)
+        return specs | {"dst": specs["dst"].as_output()}
+
+    def quantizable(self) -> dict[str, Quantizable]:
+        tensors = {"src": "src", "wei": "weights", "dst": "dst"}
+        return {name: Quantizable(each, ANY_MASK, ANY_MASK, True) for name, each in tensors.items()}
+
+    def steps_before_post_ops(self) -> list[Step]:
+        """With float sums, the scales and the bias may come earlier, so `expect` has them."""
+        steps = Step("mul", "src_scales"), Step("mul", "wei_scales"), Step("add", "bias")
+        return [each for each in steps if self.sums_integers and each.operand in self._tensors]
+
+    def ops(self) -> int:
+        return 2 * self.shape.k * prod(self.shape.dst)
+
+    def working_bytes(self, plans: int) -> int:
+        """The reference has the inputs in f32, and parts of them in float64.
+
+        A plan may hold both inputs and the sums in f32, although their types are narrower.
+        """
+        inputs, shape = prod(self.shape.src) + prod(self.shape.weights), self.shape
+        narrow = sum(
+            prod(spec.shape) for spec in self._tensors.values() if DATA_TYPES[spec.dtype].bits < 32
+        )
+        return 8 * inputs + 4 * plans * narrow + bounds.working_bytes(shape)
+
+    def perf_columns(self) -> dict[str, str]:
+        layouts = {name: getattr(self, name) for name in ("stag", "wtag", "dtag")}
+        rank = len(self.shape.dst)
+        return {"sdt": ":".join(self.dt)} | {n: tags.expand(t, rank) for n, t in layouts.items()}
+
+    def data_sets(self) -> DataSets:
+        return bounds.data_sets(self._contraction(), self.operands, self._tensors)
+
+    def expect(self, inputs: Tensors, exact: bool) -> Iterator[Expectation]:
+        return bounds.expectations(self._contraction(), self.shape, self.operands, inputs, exact)
+
+    def _has_groups(self, name: str) -> bool:
+        operand = self.operands[name]
+        return any(n > 1 < size for n, size in zip(operand.block, operand.spec.shape, strict=True))
+
+    def _contraction(self) -> Contraction:
+        batch = tags.LETTERS[: len(self.shape.batch)].upper()
+
+        def factor(name: str, axes: str, zero_points: str = "") -> Factor:
+            given = zero_points if zero_points in self.operands else ""
+            return Factor(name, self._tensors[name], batch + axes, given)
+
+        has_bias = "bias" in self._tensors and not self.sums_integers
+        return Contraction(
+            factor("src", "mk", "src_zero_points"),
+            factor("weights", "kn", "wei_zero_points"),
+            factor("dst", "mn"),
+            reference.forward,
+            self.shape.k + 1,
+            bias=factor("bias", "mn") if has_bias else None,
+            sums_integers=self.sums_integers,
+            operand_error=OPERAND_ERRORS[self.fpmath],
+        )
