@@ -1,4 +1,4 @@
-"""Compares the native kernels with oneDNN's, or with a plain copy where oneDNN's is scalar."""
+"""Compares the native kernels with a peer's, or with a plain copy where the peer's is scalar."""
 
 from contextlib import closing
 from statistics import geometric_mean, median
@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 
+import benchpy
 from benchmarks import chart
 from benchmarks.command import RUNS, print_table, require_pass, rows_of
 from benchpy.devices import machine
@@ -15,6 +16,11 @@ from benchpy.harness.process.supervisor import Worker
 _PASSES = {"forward": "FWD_B", "backward data": "BWD_D", "backward weights": "BWD_WB"}
 _LAYOUTS = "--tag=abx,axb,aBx8b"
 _INT8 = "--conv --dt=u8:s8:u8 --dir=FWD_I"
+# A tag for transposed weights depends on the rank.
+_TRANSPOSED = "--matmul " + " ".join(
+    f"--wtag={'acb' if each.tensors()['weights'].shape[2:] else 'ba'} {each.shape}"
+    for each in benchpy.cases("--matmul speed")
+)
 SETS = {
     **{
         f"conv {algorithm}, {name}": f"--conv --alg={algorithm} --dir={direction} speed"
@@ -35,6 +41,13 @@ SETS = {
         for driver in ("deconv", "ip")
         for name, direction in _PASSES.items()
     },
+    "matmul f32": "--matmul speed",
+    "matmul f32, plain weights": "--matmul --wtag=abx speed",
+    "matmul f32, transposed weights": _TRANSPOSED,
+    "matmul int8": "--matmul --dt=u8:s8:f32 speed",
+    "matmul decode": "--matmul decode",
+    "sdpa, forward": "--sdpa speed",
+    "sdpa, backward": "--sdpa --dir=BWD_D speed",
     "softmax, forward": "--softmax --alg=SOFTMAX,LOGSOFTMAX speed",
     "softmax, backward": "--softmax --dir=BWD_D --alg=SOFTMAX,LOGSOFTMAX speed",
     "shuffle": "--shuffle --dir=FWD_D,BWD_D --tag=abx,axb,aBx16b speed",
@@ -50,7 +63,9 @@ SETS = {
 }
 # For these drivers even oneDNN's plain C++ calls a matrix product or a vectorised copy, so it never
 # counts as scalar code.
-_ALWAYS_TUNED = ["conv", "deconv", "ip", "rnn", "concat", "sum"]
+_ALWAYS_TUNED = ["conv", "deconv", "ip", "rnn", "concat", "sum", "sdpa"]
+# These sets race PyTorch too, and count the faster peer on each case.
+_WITH_TORCH = ("matmul f32", "sdpa")
 _CHARTED = "conv auto, forward"
 TIMING = "--mode=P --max-ms-per-prb=200"
 
@@ -59,7 +74,8 @@ def report(titles: list[str]) -> None:
     summaries = []
     for title in titles:
         require_pass(SETS[title])
-        runs = [_measure(SETS[title]) for _ in range(RUNS)]
+        peers = "onednn,torch" if title.startswith(_WITH_TORCH) else "onednn"
+        runs = [_measure(SETS[title], peers) for _ in range(RUNS)]
         cases = _medians(runs)
         print(f"### {title}\n")
         print_table([_case_row(problem, row) for problem, row in cases.iterrows()])
@@ -70,11 +86,12 @@ def report(titles: list[str]) -> None:
         print_table(summaries)
 
 
-def _measure(words: str) -> pd.DataFrame:
+def _measure(words: str, peers: str) -> pd.DataFrame:
     """Return one row per case. `ratio` compares with a JIT kernel, and `share` with a copy."""
-    rows = rows_of(f"--backend=native,onednn {TIMING} {words}").set_index("problem")
-    ours, theirs = rows[rows.backend == "native"], rows[rows.backend == "onednn"]
-    is_tuned = theirs.impl.fillna("").str.contains("jit|brg") | ours.driver.isin(_ALWAYS_TUNED)
+    rows = rows_of(f"--backend=native,{peers} {TIMING} {words}").set_index("problem")
+    ours, others = rows[rows.backend == "native"], rows[rows.backend != "native"]
+    theirs = others.sort_values("time_min_ms").groupby("problem").head(1).reindex(ours.index)
+    is_tuned = theirs.impl.fillna("").str.contains("jit|brg|cpu:") | ours.driver.isin(_ALWAYS_TUNED)
     is_tuned &= theirs.time_min_ms.notna()
     sizes = ours.bytes[~is_tuned]
     rates = _peaks(ours, sizes.tolist()).gbps if len(sizes) else []
@@ -101,9 +118,10 @@ def _case_row(problem: object, row: "pd.Series[Any]") -> dict[str, str]:
     return {
         "Problem": f"`{problem}`",
         "Kernel": row.impl,
+        "GB/s": f"{row.gbps:.0f}",
         "ms": f"{row.time_min_ms:.3f}",
-        "oneDNN": str(row.onednn_impl),
-        "oneDNN ms": f"{row.onednn_ms:.3f}",
+        "Peer": str(row.onednn_impl),
+        "Peer ms": f"{row.onednn_ms:.3f}",
         "Speed": f"{row.share:.0%} of a copy" if pd.isna(row.ratio) else f"{row.ratio:.2f}x",
     }
 

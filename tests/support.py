@@ -37,6 +37,8 @@ EDGE_OPTIONS = {
     "shuffle": "--dir=FWD_D,BWD_D --dt=f32,s8 --tag=abx,axb,aBx8b,aBx16b",
     "concat": "--sdt=f32,u8 --stag=abx,axb,aBx8b --dtag=undef,aBx16b",
     "sum": "--sdt=f32:f32,f16:s8:s32 --stag=abx,aBx8b --dtag=undef,axb --scales=0.3",
+    "matmul": "--wtag=any,abx,xba",
+    "sdpa": "--dir=FWD_I,BWD_D --mask=none,buffer,buffer_1d,causal_top_left,causal_bottom_right",
 }
 EDGES = " ".join(f"--{driver} {EDGE_OPTIONS[driver]} edge" for driver in DRIVERS)
 SMOKE = " ".join(f"--{driver} smoke" for driver in DRIVERS)
@@ -47,6 +49,9 @@ TYPED_EDGES = """
     --deconv --dt=s8:s8:s32 --attr-zero-points=src:common:-3 edge --ip --dt=u8:s8:u8 edge
     --conv --alg=direct,wino --attr-post-ops=sum+relu edge
     --dt=bf16 --attr-post-ops=add:s8:per_oc+tanh+mul:f32:per_tensor edge
+    --matmul --dt=u8:s8:u8,s8:s8:f32,s8:u8:s32 --attr-scales=wei:per_oc edge
+    --dt=f32:u4:f32,f32:s4:bf16,bf16:s8:f8_e4m3,f8_e5m2:f8_e4m3:f32,f4_e2m1,f16 --wtag=any,abx edge
+    --reorder --sdt=f32,f8_e4m3,s4 --ddt=f8_e5m2,f4_e2m1,e8m0,u4 --dtag=abx,aBx8b 3x19x5 2x131
 """
 
 needs_onednn = pytest.mark.skipif(
@@ -119,9 +124,15 @@ def read_table(path):
         return list(csv.DictReader(file, delimiter="\t", quoting=csv.QUOTE_NONE))
 
 
+def suite_files():
+    """oneDNN's own batch files for the drivers that benchpy has, with their numbers of cases."""
+    rows = (row for name in ("counts", "more-counts") for row in read_table(SUITES / f"{name}.tsv"))
+    return [row for row in rows if row["driver"] in DRIVERS]
+
+
 def smoke_files():
     """The words that run oneDNN's own."""
-    rows = [row for row in read_table(SUITES / "counts.tsv") if "smoke" in row["file"]]
+    rows = [row for row in suite_files() if "smoke" in row["file"]]
     return shlex.join(
         word for row in rows for word in (f"--{row['driver']}", str(SUITES / row["file"]))
     )

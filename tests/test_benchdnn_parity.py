@@ -2,13 +2,13 @@
 
 import pytest
 from outcomes import assert_recorded
-from support import ROOT, SUITES, benchpy, needs_suites, read_table, smoke_files
+from support import ROOT, SUITES, benchpy, needs_suites, read_table, smoke_files, suite_files
 
 from benchpy.drivers import DRIVERS
 from benchpy.syntax.job import Job
 
 # benchdnn counts no operations for the others.
-COUNTED = ("conv", "deconv", "ip", "rnn")
+COUNTED = ("conv", "deconv", "ip", "rnn", "matmul", "sdpa")
 
 
 @pytest.mark.parametrize("driver", DRIVERS)
@@ -34,7 +34,7 @@ def test_onednns_smoke_files_pass():
 @needs_suites
 @pytest.mark.parametrize("driver", DRIVERS)
 def test_onednns_own_suites_list_as_many_cases_as_in_benchdnn(driver):
-    rows = [row for row in read_table(SUITES / "counts.tsv") if row["driver"] == driver]
+    rows = [row for row in suite_files() if row["driver"] == driver]
     assert rows
     for row in rows:
         job = Job([f"--{driver}", f"--batch={SUITES / row['file']}"])

@@ -150,6 +150,8 @@ PROBES = {
     **dict.fromkeys(("eltwise", "shuffle"), "--dt=T 2x2"),
     **dict.fromkeys(("softmax", "concat", "sum", "reorder"), "--sdt=T 2x2"),
     "rnn": "--cfg=T sic1",
+    "matmul": "--dt=T 2x2:2x2",
+    "sdpa": "--dt=T 1x1x2x2:1x1x2x2:1x1x2x2",
 }
 
 
@@ -160,6 +162,8 @@ def test_the_support_table_says_what_is_skipped(driver):
     types = {"int8": "u8u8u8u8" if driver == "rnn" else "u8", "f32": "f32"}
     columns = [
         ("bf16", ""),
+        ("f8_e4m3", ""),
+        ("f4_e2m1", ""),
         (types["int8"], ""),
         ("s32", ""),
         ("f32", "--attr-post-ops=sum"),
@@ -167,7 +171,11 @@ def test_the_support_table_says_what_is_skipped(driver):
         (types["int8"], "--attr-zero-points=src:common:2"),
     ]
     for cell, (dtype, attribute) in zip(row[1:], columns, strict=True):
-        if (driver, dtype) != ("rnn", "s32"):  # That is no --cfg at all.
+        if driver != "rnn" or dtype not in (
+            "s32",
+            "f8_e4m3",
+            "f4_e2m1",
+        ):  # Those are no --cfg at all.
             (problem,) = problems(f"--{driver} {attribute} {PROBES[driver].replace('T', dtype)}")
             assert bool(cell) != bool(skip_reason(problem)), problem
 

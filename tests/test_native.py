@@ -133,3 +133,11 @@ def test_an_rnn_passes_when_weights_of_one_sign_make_its_errors_alike():
     problem = "--rnn --prop=BWD_DW --alg=VANILLA_AUGRU l1t4mb10sic57slc1dhc57dic57"
     assert_all_pass(run := benchpy(f"--mode=C --fill=negative {problem}"))
     assert float(run.rows[0]["error_ratio"]) < 0.8
+
+
+@pytest.mark.parametrize("isa", ISAS)
+def test_narrow_transpositions_stay_inside_their_buffers(isa):
+    """With a side rounded up to whole vectors, these pieces are too large to be widened."""
+    words = "--reorder --sdt=s8 --stag=acb --dtag=aCb48c 2x166x91 --stag=ba --dtag=ab 166x48"
+    words += " --matmul --dt=u8:u8:f32 --wtag=cab 2x3x1:2x1x643"
+    assert_all_pass(benchpy(f"--mode=C --isa={isa} --threads=1 {words}"))

@@ -34,6 +34,8 @@ OPTIONS = {
     "shuffle": "--dir=FWD_D,BWD_D --tag=abx,axb",
     "concat": "--stag=abx,axb --dtag=undef,abx",
     "sum": EDGE_OPTIONS["sum"].replace("f16", "f32"),
+    "matmul": "--wtag=any,abx",
+    "sdpa": "--mask=none,buffer,causal_bottom_right",
 }
 NOT_SUPPORTED = "SKIPPED (Case not supported)"
 # The files in data/outcomes/onednn/ hold under the cap AVX2. These are the faults that only its

@@ -22,7 +22,7 @@ def undisturbed(run):
 
 
 def test_the_default_mode_adds_the_rates_to_the_status_line():
-    lines = undisturbed(benchpy(f"--conv {CONV} --dt=f8_e5m2 {CONV}"))
+    lines = undisturbed(benchpy(f"--conv {CONV} --dt=f64 {CONV}"))
     rates = r"\([\d.]+ GFLOPS, [\d.]+ GB/s\) \([\d.]+ ms/call\)"
     assert re.fullmatch(rf"0:PASSED \(\d+ ms\) {rates} __REPRO: --conv {CONV}", lines[0])
     assert lines[1].startswith("1:SKIPPED (Data type not supported) (0 ms) __REPRO: --conv --dt=")

@@ -5,8 +5,9 @@ from time import process_time
 
 import numpy as np
 import pytest
-from benchpy.reference import Axis, pool
 from support import generated
+
+from benchpy.reference import Axis, pool
 
 
 def window_by_window(src, diff_dst, axes):

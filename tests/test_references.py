@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
-from benchpy.reference import Axis, conv, deconv, lrn, pool, reorder, shuffle, softmax
 from in_process import dense_inputs, expected_outputs
 from support import problems
 
 from benchpy.grammar.attributes import ELTWISE_ALGORITHMS
+from benchpy.reference import Axis, conv, deconv, lrn, pool, reorder, shuffle, softmax
 
 LINE = np.array([[[1.0, -2.0, 3.0, -4.0, 5.0]]])
 STEP = 1e-6
@@ -25,6 +25,8 @@ GRADIENTS = [
     ("--conv --dir={} g3ic3iw9oc3ow5kw4sw2pw0", "FWD_B", "BWD_D,BWD_WB"),
     ("--deconv --dir={} g2ic4ih3iw4oc6oh8kh3kw2sh3ph1dw1", "FWD_B", "BWD_D,BWD_WB"),
     ("--ip --dir={} mb3ic4ih2iw3oc5", "FWD_B", "BWD_D,BWD_WB"),
+    ("--sdpa --dir={} 2x4x3x5:2x2x5x4:2x2x4x3", "FWD_D", "BWD_D"),
+    ("--sdpa --dir={} --mask=causal_bottom_right 1x2x5x3:1x1x3x3:1x1x3x2", "FWD_D", "BWD_D"),
     ("--softmax --dir={} --axis=1 3x5x2", "FWD_D", "BWD_D"),
     ("--softmax --dir={} --alg=LOGSOFTMAX --axis=0 3x5x2", "FWD_D", "BWD_D"),
     ("--shuffle --dir={} --group=2 2x6x3", "FWD_D", "BWD_D"),

@@ -104,7 +104,7 @@ def test_lines_that_cannot_be_used_are_counted_by_reason(tmp_path):
         newest()[:150] + newest(),
         newest()[:-6],
         newest("attr-telepathy:1"),
-        *[newest().replace("convolution,", "matmul,")] * 2,
+        *[newest().replace("convolution,", "prelu,")] * 2,
         newest().replace("primitive", "graph"),
         newest().replace("exec", "create:cache_miss"),
         newest().replace("sh1", "sh0"),
@@ -116,7 +116,7 @@ def test_lines_that_cannot_be_used_are_counted_by_reason(tmp_path):
         "exec lines:8 used:1 unused:7 problems:1",
         "unused:2 (first on line 1): the line is cut short",
         "unused:1 (1.5 ms, first on line 3): benchpy has no attribute 'telepathy'",
-        "unused:2 (3 ms, first on line 4): benchpy has no driver for 'matmul'",
+        "unused:2 (3 ms, first on line 4): benchpy has no driver for 'prelu'",
         "unused:1 (first on line 6): a call of the component 'graph'",
         "the stride must be at least 1",
     ):
@@ -133,7 +133,7 @@ def test_lines_that_cannot_be_used_are_counted_by_reason(tmp_path):
         (b"onednn_verbose,v1,info,cpu,isa:Intel AVX2\n", "no exec line"),
         (newest().encode("utf-16"), "UTF-16"),
         (newest(time="100%|###|").encode(), "cut short"),
-        (newest().replace("convolution,", "matmul,").encode(), "no driver for 'matmul'"),
+        (newest().replace("convolution,", "prelu,").encode(), "no driver for 'prelu'"),
     ],
 )
 def test_a_log_without_a_usable_line_says_how_to_record_one(tmp_path, content, cause):
@@ -241,8 +241,9 @@ def test_what_onednn_logs_of_a_problem_replays_as_the_same_work(cap):
         sizes = (re.split("alpha|beta|eps|k[0-9]", row["descriptor"])[0] for row in rows)
         return {(r["driver"], r["dir"][:3], r["ops"], s) for r, s in zip(rows, sizes, strict=True)}
 
-    executed = [row for row in ran.rows if row["status"] == "EXECUTED"]
-    assert {row["driver"] for row in executed} == set(DRIVERS)
+    # On a CPU, attention is a graph, which is logged as its parts.
+    executed = [row for row in ran.rows if row["status"] == "EXECUTED" and row["driver"] != "sdpa"]
+    assert {row["driver"] for row in executed} == set(DRIVERS) - {"sdpa"}
     assert work(executed) - work(replayed.rows) == set()
 
 

@@ -35,7 +35,8 @@ def test_pytorch_agrees_with_the_references_or_says_how_it_differs():
     batch = "\n".join(batch_text(f"--{driver}", 150, 0) for driver in DRIVERS)
     run = benchpy("--backend=torch --mode=C --threads=1 -", input=batch)
     assert_recorded(run, "torch", by_number=True)
-    assert all(row["reason"].startswith("PyTorch ") for row in run.rows if row["reason"])
+    reasons = {row["reason"] for row in run.rows if row["reason"]}
+    assert {each for each in reasons if not each.startswith(("PyTorch ", "Invalid case"))} == set()
     passed = [row["driver"] for row in run.rows if row["status"] == "PASSED"]
     assert min(map(passed.count, DRIVERS)) >= 15
 

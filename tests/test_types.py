@@ -100,11 +100,8 @@ def test_every_rnn_configuration_passes():
 @pytest.mark.parametrize(
     ("words", "reason"),
     [
-        *(
-            (f"--dt={name}", "Data type not supported")
-            for name in ("f8_e4m3", "f4_e2m1", "s4", "f64")
-        ),
-        ("--attr-post-ops=add:f8_e5m2", "Data type not supported"),
+        *((f"--dt={name}", "Data type not supported") for name in ("e8m0", "f4_e2m1", "s4", "f64")),
+        ("--attr-post-ops=add:u4", "Data type not supported"),
         ("--attr-dropout=0.5", "Case not supported: --attr-dropout"),
         ("--attr-rounding-mode=dst:stochastic", "Case not supported: stochastic rounding"),
         ("--attr-post-ops=dw:k3s1p1", "Case not supported: the fused depthwise post-op"),

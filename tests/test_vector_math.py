@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
-from benchpy.reference import eltwise
 from in_process import native_outputs
 from support import ISAS, problems
 
 from benchpy.harness.check.compare import ErrorTally
+from benchpy.reference import eltwise
 from benchpy.syntax.batch import BUNDLED
 
 SPECIALS = [0.0, -0.0, np.inf, -np.inf, np.nan, 3.4028235e38, -3.4028235e38, 1e-45, -1e-45]

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import ml_dtypes
 import numpy as np
+import planted_products
 import twins
 
 CONV = "--conv ic32ih9oc8kh3ph1"
@@ -371,6 +372,11 @@ ONLY_UNDER_OTHER_FILLS = {
         "--reorder --ddt=f16 99_", given("src", np.nan_to_num), "fill special"
     ),
 }
+for bugs, more in (
+    (UNDER_THE_DEFAULT_FILL, planted_products.UNDER_THE_DEFAULT_FILL),
+    (ONLY_UNDER_OTHER_FILLS, planted_products.ONLY_UNDER_OTHER_FILLS),
+):
+    bugs |= {name: Bug(problem, but(**changes)) for name, (problem, changes) in more.items()}
 BUGS = UNDER_THE_DEFAULT_FILL | ONLY_UNDER_OTHER_FILLS
 
 
@@ -379,4 +385,4 @@ def by_name(problem, tensors):
 
 
 conv = pool = lrn = bnorm = eltwise = rnn = reorder = by_name
-deconv = ip = softmax = shuffle = concat = sum = by_name
+deconv = ip = softmax = shuffle = concat = sum = matmul = sdpa = by_name

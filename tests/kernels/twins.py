@@ -8,6 +8,7 @@ from functools import reduce
 from itertools import product
 
 import numpy as np
+from product_twins import matmul, sdpa  # noqa: F401
 from typed_twins import ip, store  # noqa: F401
 
 np.seterr(all="ignore")
