@@ -10,6 +10,7 @@ from benchpy.drivers import DRIVERS
 
 pytestmark = pytest.mark.skipif(not find_spec("torch"), reason="PyTorch is not installed")
 
+ON_EVERY_BACK_END = "Case not supported: --attr-rounding-mode"
 # The CPU stands in for the device, with memory and a clock of its own.
 PRETEND_GPU = """
 import torch
@@ -36,7 +37,7 @@ def test_pytorch_agrees_with_the_references_or_says_how_it_differs():
     run = benchpy("--backend=torch --mode=C --threads=1 -", input=batch)
     assert_recorded(run, "torch", by_number=True)
     reasons = {row["reason"] for row in run.rows if row["reason"]}
-    assert {each for each in reasons if not each.startswith(("PyTorch ", "Invalid case"))} == set()
+    assert {each for each in reasons if not each.startswith("PyTorch ")} == {ON_EVERY_BACK_END}
     passed = [row["driver"] for row in run.rows if row["status"] == "PASSED"]
     assert min(map(passed.count, DRIVERS)) >= 15
 
