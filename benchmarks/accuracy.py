@@ -1,6 +1,7 @@
 """Measures the errors of the element-wise functions, and how close kernels come to bounds."""
 
 import numpy as np
+from benchpy.reference import eltwise
 
 from benchmarks.command import print_table, rows_of
 from benchpy import backends
@@ -8,7 +9,6 @@ from benchpy.devices.device import Placement
 from benchpy.grammar.attributes import ELTWISE_ALGORITHMS
 from benchpy.harness.check.context import GuardedContext, Resources
 from benchpy.kernels import isa as instruction_sets
-from benchpy.reference import eltwise
 from benchpy.syntax.job import read_problem
 from benchpy.tensors.dtypes import Array
 
@@ -31,6 +31,9 @@ _MARGINS = {
     "ip": "--ip --dir=FWD_B,BWD_D,BWD_WB",
     "softmax": f"--softmax {_PASSES} --alg=SOFTMAX,LOGSOFTMAX",
     "sum": "--sum --scales=0.3",
+    "lnorm": "--lnorm --dir=FWD_D,BWD_DW",
+    "gnorm": "--gnorm --dir=FWD_D,BWD_DW",
+    "reduction": "--reduction --alg=mean",
     "rnn": "--rnn --prop=FWD_I,BWD_DW",
 }
 

@@ -1,6 +1,7 @@
 """The math of each primitive in float64 numpy. Arrays are in logical order: N, C, spatial."""
 
 from . import (
+    binary,
     bnorm,
     concat,
     conv,
@@ -9,9 +10,13 @@ from . import (
     ip,
     lrn,
     matmul,
+    norm,
     pool,
     post_ops,
+    prelu,
+    reduction,
     reorder,
+    resampling,
     rnn,
     sdpa,
     shuffle,
@@ -22,6 +27,7 @@ from .window import Axis
 
 __all__ = [
     "Axis",
+    "binary",
     "bnorm",
     "concat",
     "conv",
@@ -30,9 +36,13 @@ __all__ = [
     "ip",
     "lrn",
     "matmul",
+    "norm",
     "pool",
     "post_ops",
+    "prelu",
+    "reduction",
     "reorder",
+    "resampling",
     "rnn",
     "sdpa",
     "shuffle",

@@ -39,6 +39,12 @@ EDGE_OPTIONS = {
     "sum": "--sdt=f32:f32,f16:s8:s32 --stag=abx,aBx8b --dtag=undef,axb --scales=0.3",
     "matmul": "--wtag=any,abx,xba",
     "sdpa": "--dir=FWD_I,BWD_D --mask=none,buffer,buffer_1d,causal_top_left,causal_bottom_right",
+    "lnorm": "--dir=FWD_D,BWD_DW --flags=CH,CM --tag=abx,axb",
+    "gnorm": "--dir=FWD_D,BWD_DW --flags=CH --tag=abx,axb,aBx8b",
+    "binary": "--alg=sub,max,select --sdt=f32:f32,bf16:s8 --stag=abx:any,axb:abx,aBx8b:any",
+    "reduction": "--alg=mean,max,mul,norm_lp_sum --p=2 --stag=abx,axb,aBx16b",
+    "prelu": "--dir=FWD_D,BWD_DW --sdt=f32,bf16 --stag=abx:any,axb:abx,aBx16b:any",
+    "resampling": "--dir=FWD_D,BWD_D --alg=nearest,linear --tag=abx,axb,aBx8b",
 }
 EDGES = " ".join(f"--{driver} {EDGE_OPTIONS[driver]} edge" for driver in DRIVERS)
 SMOKE = " ".join(f"--{driver} smoke" for driver in DRIVERS)

@@ -16,7 +16,7 @@ from benchpy.drivers.base.skipping import skip_reason
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 # A synopsis, with placeholders; or a command that needs a GPU, or minutes.
-NOT_TO_RUN = re.compile(r"\[|\b(BASELINE|OLD|FILE)\b|--engine=gpu|--timeout=600")
+NOT_TO_RUN = re.compile(r"\[|\b(BASELINE|OLD|FILE)\b|--engine=gpu|\.onnx|--timeout=600")
 
 
 def name_of(page):
@@ -152,6 +152,10 @@ PROBES = {
     "rnn": "--cfg=T sic1",
     "matmul": "--dt=T 2x2:2x2",
     "sdpa": "--dt=T 1x1x2x2:1x1x2x2:1x1x2x2",
+    "lnorm": "--dt=T 2x2",
+    "gnorm": "--dt=T g1ic1",
+    **dict.fromkeys(("binary", "reduction", "prelu"), "--sdt=T 2x2:2x1"),
+    "resampling": "--sdt=T ic1iw1ow1",
 }
 
 

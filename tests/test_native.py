@@ -81,6 +81,8 @@ def test_an_empty_batch_passes():
     others += " --ip --dir=FWD_B,BWD_D,BWD_WB --dt=f32,u8:s8:u8 mb0ic3oc5 --softmax 0x3 3x0"
     others += " --deconv --dir=FWD_B,BWD_D,BWD_WB mb0ic3ih5oc4kh3 --shuffle 0x3 3x0 --sum 0x3"
     others += " --concat 0x3:0x2 2x0:2x0 --conv --attr-post-ops=sum+tanh mb0ic3ih5oc4kh3"
+    others += " --lnorm --dir=FWD_D,BWD_D 0x3 --gnorm g1mb0ic3 --binary 0x3:1x3 --reduction 0x3:0x1"
+    others += " --prelu 0x3:1x3 --resampling --dir=FWD_D,BWD_D mb0ic3iw2ow3"
     run = benchpy(f"--conv {conv} --pool --tag=abx,axb {pool} {others} --rnn mb0sic4")
     # The weights' gradient is a sum of no terms, so zeros are right.
     zeros = f"--conv --dir=BWD_WB --alg=direct,auto {shapes} --deconv --dir=BWD_WB mb0ic3ih5oc4kh3"
@@ -122,7 +124,9 @@ def test_work_in_place_is_checked_again_after_timing():
 def test_outputs_beyond_the_caches_pass():
     image = "--dir=FWD_D,BWD_D --tag=abx,axb mb4ic64ih128"
     copies = "--reorder --dtag=abx,axb 4x64x128x128 --eltwise --dir=FWD_D,BWD_D 4x64x128x128"
-    assert_all_pass(benchpy(f"--mode=C --lrn {image} --bnorm {image} {copies}"))
+    layers = "--lnorm --dir=FWD_D,BWD_DW 4099x1023 --binary 4099x1023:1x1023"
+    layers += " --prelu --dir=BWD_DW 4099x1023:1 --resampling --tag=abx,axb mb4ic64ih32oh161"
+    assert_all_pass(benchpy(f"--mode=C --lrn {image} --bnorm {image} {copies} {layers}"))
 
 
 def test_conv_takes_strided_views():

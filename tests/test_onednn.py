@@ -36,8 +36,15 @@ OPTIONS = {
     "sum": EDGE_OPTIONS["sum"].replace("f16", "f32"),
     "matmul": "--wtag=any,abx",
     "sdpa": "--mask=none,buffer,causal_bottom_right",
+    "lnorm": "--dir=FWD_D,BWD_DW --flags=CH,CM",
+    "gnorm": "--dir=FWD_D,BWD_DW --flags=CH --tag=abx,axb",
+    "binary": "--alg=sub,max,select --stag=abx:any,axb:any",
+    "reduction": "--alg=mean,max,mul,norm_lp_sum --p=2",
+    "prelu": "--dir=FWD_D,BWD_DW --stag=abx:any,axb:any",
+    "resampling": "--dir=FWD_D,BWD_D --alg=nearest,linear",
 }
 NOT_SUPPORTED = "SKIPPED (Case not supported)"
+RMS_GRADIENT = r"lnorm --dir=BWD.* --flags=[CH]*M "
 # The files in data/outcomes/onednn/ hold under the cap AVX2. These are the faults that only its
 # kernels for AVX-512 have. docs/findings.md describes both kinds.
 AVX512_FAULTS = {
@@ -46,6 +53,9 @@ AVX512_FAULTS = {
     r"pool --dir=BWD_D --dt=b?f16:b?f16 --tag=axb --alg=avg_n?p ": WRONG,
     r"eltwise --dt=b?f16 --tag=axb --alg=(log|soft_relu) ": WRONG,
     r"reorder --sdt=bf16 --ddt=[su]8 --stag=abx --dtag=axb \S+$": WRONG,
+    r"matmul --dt=(s8:s8|u8:s8|bf16).* --attr-post-ops=select": WRONG,
+    r"resampling --dir=BWD_D ic1iw22ow29$": WRONG,
+    RMS_GRADIENT: WRONG,
 }
 
 
@@ -59,8 +69,11 @@ def onednn(words, cap, **options):
 def depends_on_the_cpu(row, under_avx2):
     """The only ways in which an outcome without a cap may differ from the recorded one."""
     outcome = outcome_of(row)
-    if "f16" in row["dt"] and {outcome, under_avx2} == {PASSED, NOT_SUPPORTED}:
-        return True  # Which 16-bit floats it has kernels for.
+    if re.search("f16|f8_|f4_", row["problem"]) and {outcome, under_avx2} == {
+        PASSED,
+        NOT_SUPPORTED,
+    }:
+        return True  # Which narrow floats it has kernels for.
     if "avx512" in ISAS:
         return any(re.match(p, row["problem"]) and outcome == o for p, o in AVX512_FAULTS.items())
     # Without AVX2 it has other kernels, which need not share the faults.
@@ -87,9 +100,9 @@ def test_its_smoke_files_pass_but_for_its_tuned_kernels_own_faults(cap):
     run = onednn(smoke_files(), cap)
     assert_as_recorded(run, "suites", cap, by_number=True)
     failed = [row["problem"] for row in run.rows if row["status"] == "FAILED"]
-    plain = [
-        f"--{each}".replace(" ", " --impl=ref ", 1) for each in failed if "reorder" not in each
-    ]
+    # Reorders have no other implementation, and every one has the wrong gradient of RMS norm.
+    tuned = (each for each in failed if not re.match(f"reorder|{RMS_GRADIENT}", each))
+    plain = [f"--{each}".replace(" ", " --impl=ref ", 1) for each in tuned]
     assert_all_pass(onednn("--pool ic1iw4kw2 -", cap, input="\n".join(plain)))
 
 

@@ -2,11 +2,22 @@
 
 import numpy as np
 import pytest
+from benchpy.reference import (
+    Axis,
+    conv,
+    deconv,
+    lrn,
+    pool,
+    reduction,
+    reorder,
+    resampling,
+    shuffle,
+    softmax,
+)
 from in_process import dense_inputs, expected_outputs
 from support import problems
 
 from benchpy.grammar.attributes import ELTWISE_ALGORITHMS
-from benchpy.reference import Axis, conv, deconv, lrn, pool, reorder, shuffle, softmax
 
 LINE = np.array([[[1.0, -2.0, 3.0, -4.0, 5.0]]])
 STEP = 1e-6
@@ -29,6 +40,14 @@ GRADIENTS = [
     ("--sdpa --dir={} --mask=causal_bottom_right 1x2x5x3:1x1x3x3:1x1x3x2", "FWD_D", "BWD_D"),
     ("--softmax --dir={} --axis=1 3x5x2", "FWD_D", "BWD_D"),
     ("--softmax --dir={} --alg=LOGSOFTMAX --axis=0 3x5x2", "FWD_D", "BWD_D"),
+    *(
+        (f"--lnorm --dir={{}} --flags={flags} 2x3x5", "FWD_I", "BWD_DW")
+        for flags in ("", "CH", "CHM", "GCH")
+    ),
+    ("--gnorm --dir={} --flags=CH g2ic6ih3iw2", "FWD_I", "BWD_DW"),
+    ("--prelu --dir={} 3x4x5:1x4", "FWD_D", "BWD_DW"),
+    ("--resampling --dir={} --alg=linear ic2ih5iw3oh2ow8", "FWD_D", "BWD_D"),
+    ("--resampling --dir={} ic2ih5iw3oh2ow8", "FWD_D", "BWD_D"),
     ("--shuffle --dir={} --group=2 2x6x3", "FWD_D", "BWD_D"),
     ("--pool --dir={} --alg=max ic3ih7oh4kh3sh2ph0", "FWD_D", "BWD_D"),
     ("--pool --dir={} --alg=avg_p ic2id5kd2pd1dd1", "FWD_D", "BWD_D"),
@@ -64,6 +83,17 @@ def test_conv_does_not_flip_its_kernel_and_drops_padding():
 def test_deconv_spreads_each_input_over_a_window():
     dst = deconv.forward(LINE[..., :2], np.array([[[1, 10, 100]]]), None, [Axis(4, 2, 3, 2, 1)])
     assert dst.tolist() == [[[10, 98, -20, -200]]]
+
+
+def test_resampling_aligns_centres_and_a_tie_goes_to_the_later_input():
+    assert resampling.forward(LINE[..., :4], [resampling.nearest(4, 2)]).tolist() == [[[-2, -4]]]
+    doubled = resampling.forward(LINE[..., :2], [resampling.linear(2, 4)])
+    assert doubled.tolist() == [[[1, 0.25, -1.25, -2]]]
+
+
+def test_a_norms_eps_is_inside_its_root():
+    assert reduction.forward("norm_lp_sum", LINE, (2,), p=2, eps=9).item() == 8
+    assert reduction.forward("norm_lp_max", LINE, (2,), p=2, eps=81).item() == 9
 
 
 def test_a_shuffles_group_is_a_size():

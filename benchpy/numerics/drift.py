@@ -18,7 +18,7 @@ from math import sqrt
 
 import numpy as np
 
-from benchpy.numerics.bounds import UNIT_ROUNDOFF
+from benchpy.numerics.bounds import UNIT_ROUNDOFF, sum_bound
 from benchpy.tensors.dtypes import Array
 
 # The groups of a longer sum are estimated from about this many of its terms.
@@ -60,6 +60,13 @@ def of_signed_terms(sums: Array, magnitudes: Array, count: Array | int) -> Array
     sizes = np.abs(sums)
     agreement = np.divide(sizes, magnitudes, out=np.zeros(sizes.shape), where=magnitudes > 0)
     return np.asarray(UNIT_ROUNDOFF * np.maximum(count - 16, 0) * agreement**2 * sizes)
+
+
+def of_any_sum(sums: Array, magnitudes: Array, terms: Array, roundings: int) -> Array:
+    """Bound sums of so many `terms` other than zero, each of which has `roundings` of its own."""
+    likely = sum_bound(sums, magnitudes, terms) + of_signed_terms(sums, magnitudes, terms)
+    worst = UNIT_ROUNDOFF * (np.maximum(terms - 1, 0) + roundings) * magnitudes
+    return np.asarray(np.minimum(likely, worst))
 
 
 def _equals_before(ordered: Array) -> Array:

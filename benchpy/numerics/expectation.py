@@ -73,5 +73,6 @@ def with_non_finite_inputs(
     for true, clean, marked in pieces:
         reached = np.isnan(marked.values)
         yield clean._replace(
-            values=np.where(reached, true.values, clean.values), may_be_non_finite=reached | spreads
+            values=np.where(reached, true.values, clean.values),
+            may_be_non_finite=reached | spreads | clean.may_be_non_finite,
         ).open_at(reached & np.isfinite(true.values))

@@ -106,12 +106,14 @@ def of_quantization(
     return found
 
 
-def of_post_ops(attributes: Attributes, dims: tuple[int, ...]) -> dict[str, Operand]:
-    found = {}
+def of_post_ops(
+    attributes: Attributes, dims: tuple[int, ...], channel_axis: int
+) -> dict[str, Operand]:
+    found, per_oc = {}, 1 << (channel_axis if channel_axis >= 0 else len(dims) + channel_axis)
     for number, (kind, fields, _) in enumerate(attributes.post_ops):
         if kind in ("prelu", "select", *BINARY_ALGORITHMS):
             dtype, policy, tag = ("f32", *fields, tags.ANY) if kind == "prelu" else fields[:3]
-            mask = _mask(policy, PER_CHANNEL)
+            mask = _mask(policy, per_oc)
             spec = TensorSpec(Role.INPUT, _shape(mask, dims), dtype, tag)
             found[post_op_name(number)] = Operand(spec, mask % (1 << len(dims)), kind)
         if kind == "select":

@@ -13,10 +13,7 @@ from benchpy.syntax.settings import RunOptions
 Drivers = dict[str, type[Problem]]
 
 # Drivers that only benchdnn has.
-LACKING_DRIVERS = (
-    *("binary", "brgemm", "gnorm", "graph", "lnorm", "prelu", "reduction", "resampling"),
-    *("self", "zeropad"),
-)
+LACKING_DRIVERS = ("brgemm", "graph", "self", "zeropad")
 LACKING = f"benchpy lacks this driver of benchdnn; it has {', '.join(DRIVERS)}"
 PLAIN_OPTIONS = ("batch", "reset", "help")
 _SHARED_RECORDS: tuple[Any, ...] = (RunOptions(), *Settings())

@@ -16,7 +16,8 @@ CASE_TEXTS = ("prb", "desc", "name", "attr", "driver", "engine", "impl", "mb", "
 # A driver that lacks one of these prints nothing for it.
 PROBLEM_TEXTS = (
     *("dir", "prop", "alg", "cfg", "dt", "sdt", "ddt", "tag", "stag", "wtag", "dtag"),
-    *("flags", "activation", "direction", "axis", "group", "stat_tag", "ctx_init", "ctx_exe"),
+    *("flags", "activation", "direction", "axis", "group", "stat_tag", "eps"),
+    *("ctx_init", "ctx_exe"),
 )
 _NAMES = (*NUMBERS, *CASE_TEXTS, *PROBLEM_TEXTS)
 _OLD_NAMES = dict(

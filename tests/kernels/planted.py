@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import ml_dtypes
 import numpy as np
+import planted_layers
 import planted_products
 import twins
 
@@ -375,6 +376,8 @@ ONLY_UNDER_OTHER_FILLS = {
 for bugs, more in (
     (UNDER_THE_DEFAULT_FILL, planted_products.UNDER_THE_DEFAULT_FILL),
     (ONLY_UNDER_OTHER_FILLS, planted_products.ONLY_UNDER_OTHER_FILLS),
+    (UNDER_THE_DEFAULT_FILL, planted_layers.UNDER_THE_DEFAULT_FILL),
+    (ONLY_UNDER_OTHER_FILLS, planted_layers.ONLY_UNDER_OTHER_FILLS),
 ):
     bugs |= {name: Bug(problem, but(**changes)) for name, (problem, changes) in more.items()}
 BUGS = UNDER_THE_DEFAULT_FILL | ONLY_UNDER_OTHER_FILLS
@@ -386,3 +389,4 @@ def by_name(problem, tensors):
 
 conv = pool = lrn = bnorm = eltwise = rnn = reorder = by_name
 deconv = ip = softmax = shuffle = concat = sum = matmul = sdpa = by_name
+lnorm = gnorm = binary = reduction = prelu = resampling = by_name

@@ -8,6 +8,7 @@ from functools import reduce
 from itertools import product
 
 import numpy as np
+from layer_twins import binary, gnorm, lnorm, prelu, reduction, resampling  # noqa: F401
 from product_twins import matmul, sdpa  # noqa: F401
 from typed_twins import ip, store  # noqa: F401
 

@@ -167,6 +167,45 @@ int dnnl_sum_primitive_desc_create(handle *desc, handle engine, handle dst, int 
 int dnnl_reorder_primitive_desc_create(handle *desc, handle src, handle src_engine, handle dst,
                                        handle dst_engine, handle attributes);
 
+int dnnl_layer_normalization_forward_primitive_desc_create_v2(handle *desc, handle engine, int pass,
+                                                              handle src, handle dst,
+                                                              handle statistics, int parameter_type,
+                                                              float eps, unsigned flags,
+                                                              handle attributes);
+int dnnl_layer_normalization_backward_primitive_desc_create_v2(
+    handle *desc, handle engine, int pass, handle diff_src, handle diff_dst, handle src,
+    handle statistics, int diff_parameter_type, int parameter_type, float eps, unsigned flags,
+    handle forward, handle attributes);
+int dnnl_group_normalization_forward_primitive_desc_create(handle *desc, handle engine, int pass,
+                                                           handle src, handle dst, dim groups,
+                                                           float eps, unsigned flags,
+                                                           handle attributes);
+int dnnl_group_normalization_backward_primitive_desc_create(handle *desc, handle engine, int pass,
+                                                            handle diff_src, handle diff_dst,
+                                                            handle src, dim groups, float eps,
+                                                            unsigned flags, handle forward,
+                                                            handle attributes);
+
+int dnnl_binary_primitive_desc_create_v2(handle *desc, handle engine, int algorithm, handle src0,
+                                         handle src1, handle condition, handle dst,
+                                         handle attributes);
+int dnnl_reduction_primitive_desc_create(handle *desc, handle engine, int algorithm, handle src,
+                                         handle dst, float p, float eps, handle attributes);
+
+int dnnl_prelu_forward_primitive_desc_create(handle *desc, handle engine, int pass, handle src,
+                                             handle weights, handle dst, handle attributes);
+int dnnl_prelu_backward_primitive_desc_create(handle *desc, handle engine, handle src,
+                                              handle weights, handle diff_src, handle diff_weights,
+                                              handle diff_dst, handle forward, handle attributes);
+
+int dnnl_resampling_forward_primitive_desc_create(handle *desc, handle engine, int pass,
+                                                  int algorithm, const float *factors, handle src,
+                                                  handle dst, handle attributes);
+int dnnl_resampling_backward_primitive_desc_create(handle *desc, handle engine, int algorithm,
+                                                   const float *factors, handle diff_src,
+                                                   handle diff_dst, handle forward,
+                                                   handle attributes);
+
 /* The Graph API. */
 typedef struct {
     size_t id;

@@ -22,6 +22,7 @@ ALGORITHMS |= {name: 0x1FFF0 + i for i, name in enumerate(_BINARY)}
 
 _ARGUMENTS = {
     **{"src": 1, "src_layer": 1, "src_add": 2, "src_iter": 2, "src_iter_c": 3, "attention": 4},
+    **{"src0": 1, "src1": 2, "condition": 3},
     **{"dst": 17, "dst_layer": 17, "dst_iter": 18, "dst_iter_c": 19},
     **{"weights": 33, "wei": 33, "weights_layer": 33, "weights_iter": 34, "bias": 41},
     **{"weights_peephole": 35, "weights_projection": 36},

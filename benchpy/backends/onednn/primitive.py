@@ -23,6 +23,7 @@ _QUERY_BLOCK_COUNT, _QUERY_BLOCK_SIZES, _QUERY_BLOCK_DIMS = 263, 264, 265
 _QUERY_FORMAT, _BLOCKED_FORMAT = 262, 2
 # oneDNN cannot step through the implementations of these operations.
 _WITHOUT_NEXT_IMPL = ("reorder", "concat", "sum")
+_SECOND_VERSIONS = ("layer_normalization_forward", "layer_normalization_backward", "binary")
 _ALIGNMENT = 64
 
 
@@ -50,7 +51,7 @@ class Primitive:
         self.own_descs = dict(self._attributes.descs)
         engine = () if operation == "reorder" else (library.engine,)
         self.desc = library.create(
-            f"{operation}_primitive_desc_create",
+            f"{operation}_primitive_desc_create" + ("_v2" if operation in _SECOND_VERSIONS else ""),
             *engine,
             *arguments,
             self._attributes.handle,

@@ -113,10 +113,16 @@ class Binding:
             self.tensor(name) if name in self._specs and self._specs[name].role.is_filled else None
         )
 
-    def plan(self, operator: str, compute: Callable[[], Results]) -> Plan:
+    def plan(
+        self,
+        operator: str,
+        compute: Callable[[], Results],
+        untimed: Mapping[str, Callable[[Array], Array]] = {},
+    ) -> Plan:
         """Build the plan.
 
-        A result in the wrong layout is copied to its tensor in the timed call.
+        A result in the wrong layout is copied to its tensor in the timed call. `untimed` converts
+        the results that PyTorch keeps in another form.
         """
         if self._is_deterministic:
             compute = partial(_deterministically, compute)
@@ -155,7 +161,7 @@ class Binding:
                     handover[places[name]] = latest[name]
 
         def download() -> Tensors:
-            return {name: to_numpy(latest[name]) for name in outputs}
+            return {name: untimed.get(name, np.asarray)(to_numpy(latest[name])) for name in outputs}
 
         if not self.is_gpu:
             return Plan(f"cpu:{operator}", run, download)

@@ -36,7 +36,7 @@ _FUNCTIONS: dict[str, Callable[..., torch.Tensor]] = {
     "hardswish": lambda x, a, b: functional.hardswish(x),
     "round": lambda x, a, b: x.round(),
 }
-_BINARY = {
+OPERATORS = {
     "min": torch.minimum,
     "max": torch.maximum,
     "prelu": lambda x, slopes: torch.where(x > 0, x, x * slopes),
@@ -68,5 +68,5 @@ def function_of(step: Step, tensor: Callable[[str], torch.Tensor | None], rank: 
     shaped = shaped.view(()) if shaped.numel() == 1 else shaped
     if (condition := tensor(step.condition)) is not None:
         return lambda x: torch.where(condition != 0, x, shaped.to(x.dtype))
-    combine = _BINARY.get(step.kind) or getattr(torch, step.kind)
+    combine = OPERATORS.get(step.kind) or getattr(torch, step.kind)
     return lambda x: combine(x, shaped.float()).to(x.dtype)

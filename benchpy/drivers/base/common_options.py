@@ -4,7 +4,7 @@ from dataclasses import field
 
 from benchpy.grammar.attributes import Attributes
 from benchpy.grammar.options import Option, option
-from benchpy.grammar.values import FIXED_TAG, TAG, choice, integer
+from benchpy.grammar.values import FIXED_TAG, TAG, Grammar, choice, integer, per_tensor
 from benchpy.tensors import tags
 
 
@@ -33,3 +33,20 @@ def data_pass_option() -> str:
     """Declare `--dir` for a primitive without weights, whose only gradient is that of the data."""
     aliases = {"fwd_b": "FWD_D", "bwd_w": "BWD_D", "bwd_wb": "BWD_D", "bwd_dw": "BWD_D"}
     return option(choice("FWD_D", "FWD_I", "BWD_D", aliases=aliases), "FWD_D", "The pass.")
+
+
+def norm_pass_option() -> str:
+    """Declare `--dir` for a normalization. BWD_DW adds the gradients of scale and shift."""
+    passes = choice("FWD_D", "FWD_I", "BWD_D", "BWD_DW", aliases={"fwd_b": "FWD_D"})
+    return option(passes, "FWD_D", "The pass.")
+
+
+def operand_tags_option(*tensors: str) -> tuple[str, ...]:
+    """Declare the layouts of two inputs. The back end may choose that of the second."""
+    both = per_tensor(TAG, *tensors)
+
+    def read(text: str) -> tuple[str, ...]:
+        FIXED_TAG.read(text.partition(":")[0])
+        return both.read(text)
+
+    return option(Grammar(both.form, read, both.show), ("abx", tags.ANY), "The inputs' layouts.")

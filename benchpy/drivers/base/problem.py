@@ -48,6 +48,8 @@ class Problem(ABC):
     data_types: ClassVar[tuple[str, ...]] = (*COMMON_TYPES, *FLOAT8_TYPES)
     # Whether the forward pass takes post-ops.
     takes_post_ops: ClassVar[bool] = False
+    # The dimension of dst that the policy per_oc of a post-op stands for.
+    post_op_channel_axis: ClassVar[int] = 1
     # Whether `expect` applies the attributes and rounds to the output's type by itself.
     expects_stored_values: ClassVar[bool] = False
     # Whether `expect` allows for `--attr-acc-mode=relaxed` by itself.
@@ -173,7 +175,7 @@ class Problem(ABC):
         specs = self.own_tensors()
         found = of_quantization(self.attributes, self.quantizable(), specs)
         if self.takes_post_ops:
-            found |= of_post_ops(self.attributes, specs["dst"].shape)
+            found |= of_post_ops(self.attributes, specs["dst"].shape, self.post_op_channel_axis)
         return found
 
     @cached_property

@@ -7,23 +7,26 @@ from typing import Self
 
 import numpy as np
 
-from benchpy.drivers.base.common_options import attribute_options, size_option, tag_option
+from benchpy.drivers.base.common_options import (
+    attribute_options,
+    norm_pass_option,
+    size_option,
+    tag_option,
+)
 from benchpy.drivers.base.fuzz_choices import FuzzChoices, Sample
 from benchpy.drivers.base.problem import Problem
 from benchpy.drivers.base.shapes import IMAGE_HELP, ImageShape
 from benchpy.drivers.bnorm.bounds import Channels
-from benchpy.drivers.bnorm.data import Data
 from benchpy.grammar.attributes import Attributes
 from benchpy.grammar.options import lacking_option, option
 from benchpy.grammar.values import BOOLEAN, DATA_TYPE, STRIDES, choice, letters, per_tensor
 from benchpy.numerics.bounds import SMALLEST_NORMAL, as_f32
 from benchpy.numerics.data_sets import DataSets, special_for_sums
 from benchpy.numerics.expectation import Expectation, Tensors, chunks
+from benchpy.numerics.statistics_data import Data
 from benchpy.tensors import named_fills, tags
 from benchpy.tensors.dtypes import FLOATS, Array, is_integer
 from benchpy.tensors.spec import Role, TensorSpec
-
-_DIRECTIONS = choice("FWD_D", "FWD_I", "BWD_D", "BWD_DW", aliases={"fwd_b": "FWD_D"})
 
 
 @dataclass(frozen=True)
@@ -44,7 +47,7 @@ class Bnorm(Problem):
     )
 
     shape: BnormShape
-    dir: str = option(_DIRECTIONS, "FWD_D", "The pass.")
+    dir: str = norm_pass_option()
     dt: str = option(DATA_TYPE, "f32", "The data type.")
     tag: str = tag_option("abx", "every tensor")
     tensor_strides: tuple[tuple[int, ...], ...] = option(

@@ -4,9 +4,18 @@ from benchpy.drivers.base.problem import Problem
 from benchpy.tensors.spec import Kind, TensorSpec
 
 _SPATIAL = ("plane", "row", "column")
-_ON_IMAGES = ("conv", "deconv", "ip", "pool", "lrn", "bnorm")
+_ON_IMAGES = ("conv", "deconv", "ip", "pool", "lrn", "bnorm", "gnorm", "resampling")
 # These take tensors of any rank, which count as images from three dimensions on.
-_ON_ANY_TENSOR = ("eltwise", "softmax", "shuffle", "concat", "sum", "reorder")
+_ON_ANY_TENSOR = (
+    "eltwise",
+    "softmax",
+    "shuffle",
+    "concat",
+    "sum",
+    "reorder",
+    "binary",
+    "reduction",
+)
 _OF_RNN = {
     (Kind.DATA, 3): ("step", "sequence", "channel"),
     (Kind.DATA, 4): ("layer", "direction", "sequence", "channel"),
@@ -27,6 +36,12 @@ NOUNS = {
 def axis_names(problem: Problem, spec: TensorSpec) -> tuple[str, ...]:
     """One name for each axis, or none if they are not known."""
     rank, driver = len(spec.shape), problem.driver
+    if driver == "lnorm":
+        return (
+            ("row", "column") if rank == 2 and spec.shape == problem.tensors()["src"].shape else ()
+        )
+    if driver == "prelu":
+        driver, spec = "eltwise", spec._replace(kind=Kind.DATA)
     if spec.axis_names or driver not in (*_ON_IMAGES, *_ON_ANY_TENSOR, "rnn"):
         return spec.axis_names
     if driver == "rnn":

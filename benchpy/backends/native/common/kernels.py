@@ -124,3 +124,9 @@ def ceil_div(dividend: int, divisor: int) -> int:
 def balanced_size(count: int, largest: int) -> int:
     """A chunk size that splits `count` into as few chunks as `largest` does, but evenly."""
     return ceil_div(count, ceil_div(count, max(1, largest))) if count else 1
+
+
+def even_share(count: int, largest: int, threads: int) -> int:
+    """The same, but if there are several chunks, each thread gets equally many."""
+    chunks = ceil_div(count, max(1, largest))
+    return ceil_div(count, round_up(chunks, threads)) if chunks > 1 else max(1, count)

@@ -1,9 +1,12 @@
 """Kernel calls, with the conversions and the epilogue around them."""
 
+from functools import partial
+
 from benchpy.backends.native.common import epilogue
 from benchpy.backends.native.common.buffers import Buffers
-from benchpy.backends.native.common.kernels import Call, Fields, kernels_for
+from benchpy.backends.native.common.kernels import Call, Fields, kernels_for, outgrows_caches
 from benchpy.backends.protocol import Plan
+from benchpy.drivers.base.sizes import bytes_moved
 from benchpy.tensors.dtypes import Array
 from benchpy.tensors.layout import Layout
 
@@ -24,6 +27,31 @@ class Program(Buffers):
         if name == "dst" and epilogue.is_needed(self.problem):
             return self._before_epilogue(layout)
         return self.buffer(name, layout, "f32", dirties_padding)
+
+    def source(self, name: str, layout: Layout) -> Fields:
+        """A Source struct, for a kernel that reads any type; empty if there is no such tensor."""
+        if name not in self.specs:
+            return {}
+        dtype = kernels_for(self.context.isa).type_of(self.specs[name].dtype)
+        return {"data": self.buffer(name, layout), "type": dtype}
+
+    def target(self, name: str, layout: Layout, dirties_padding: bool = False) -> Fields:
+        """A Target struct, for a kernel that writes any type. The epilogue follows for dst."""
+        spec, type_of = self.specs[name], kernels_for(self.context.isa).type_of
+        if name == "dst" and epilogue.is_needed(self.problem):
+            return {"data": self._before_epilogue(layout), "type": type_of("f32")}
+        # In place, the output is already in cache, so non-temporal stores gain nothing.
+        streams = outgrows_caches(bytes_moved(self.problem)) and not spec.overwrites
+        return {
+            "data": self.buffer(name, layout, dirties_padding=dirties_padding),
+            "type": type_of(spec.dtype),
+            "streams": streams and spec.dtype == "f32",
+        }
+
+    def plan_of_nothing(self, impl: str) -> Plan:
+        """The plan for a problem whose outputs are empty, or are sums of no terms."""
+        outputs = (self.plain(n) for n, spec in self.specs.items() if spec.role.is_written)
+        return self.plan(impl, *(partial(each.fill, 0) for each in outputs))
 
     def fused_epilogue(self, name: str, layout: Layout, has_integer_sums: bool = False) -> Fields:
         """The Epilogue struct for a kernel that applies it itself; empty if none is needed."""

@@ -30,6 +30,22 @@ typedef enum {
     TYPE_U4
 } Type;
 
+/* A tensor that a kernel reads, and one that it writes; see staging.h. `streams` asks for
+ * non-temporal stores, and needs f32. */
+typedef struct {
+    const void *data;
+    Type type;
+} Source;
+
+typedef struct {
+    void *data;
+    Type type;
+    int streams;
+} Target;
+
+/* The longest run that a kernel can convert on its stack. */
+enum { STAGE_FLOATS = 2048 };
+
 /* ---- The epilogue: scales, bias, post-ops and the conversion from sums to dst ---- */
 
 typedef enum { ONE_VALUE, PER_CHANNEL, PER_ELEMENT } Granularity;

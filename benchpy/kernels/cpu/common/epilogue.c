@@ -7,6 +7,7 @@
 
 #include "convert.h"
 #include "eltwise/eltwise.h"
+#include "operators.h"
 #include "parallel.h"
 
 #define BLOCK_ROWS 16
@@ -152,41 +153,6 @@ typedef void Instance(const Epilogue *epilogue, const SumBlock *results);
 EACH_TYPE(DEFINE)
 static Instance *const instances[][2] = {EACH_TYPE(LIST)};
 
-INLINE Vec mask_to_float(Ints mask) { return (Vec)(mask & (Ints)splat(1)); }
-
-INLINE Vec apply_binary(PostOpKind kind, Vec value, Vec operand, float scale, float zero_point) {
-    switch (kind) {
-    case POST_OP_SUM:
-        return value + scale * (operand - zero_point);
-    case POST_OP_PRELU:
-        return if_greater(value, splat(0), value, value * operand);
-    case POST_OP_ADD:
-        return value + operand;
-    case POST_OP_SUB:
-        return value - operand;
-    case POST_OP_MUL:
-        return value * operand;
-    case POST_OP_DIV:
-        return value / operand;
-    case POST_OP_MIN:
-        return vec_min(operand, value);
-    case POST_OP_MAX:
-        return vec_max(operand, value);
-    case POST_OP_EQ:
-        return mask_to_float(value == operand);
-    case POST_OP_NE:
-        return mask_to_float(value != operand);
-    case POST_OP_LT:
-        return mask_to_float(value < operand);
-    case POST_OP_LE:
-        return mask_to_float(value <= operand);
-    case POST_OP_GT:
-        return mask_to_float(value > operand);
-    default:
-        return mask_to_float(value >= operand);
-    }
-}
-
 /* Applies one post-op in place. `block` has `results->rows` rows of `width` floats. */
 static void apply_post_op(const PostOp post_op, const SumBlock *results, float *block,
                           int64_t width) {
@@ -208,8 +174,10 @@ static void apply_post_op(const PostOp post_op, const SumBlock *results, float *
                 Vec condition = operand_at(post_op.condition, results->offsets[r] + c,
                                            results->channel + c, lanes);
                 value = if_equal(condition, splat(0), operand, value);
+            } else if (post_op.kind == POST_OP_SUM) {
+                value += post_op.alpha * (operand - post_op.beta);
             } else {
-                value = apply_binary(post_op.kind, value, operand, post_op.alpha, post_op.beta);
+                value = apply_operator(post_op.kind, value, operand);
             }
             store(values, value);
         }

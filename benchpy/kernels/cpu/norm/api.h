@@ -1,7 +1,9 @@
-/* The Python interface of local response normalization, batch normalization and softmax. */
+/* The Python interface of the normalizations and of softmax. */
 #pragma once
 
 #include <stdint.h>
+
+#include "common/api.h"
 
 /* ---- Local response normalization ---- */
 
@@ -83,6 +85,41 @@ typedef struct {
 enum { BNORM_MEAN, BNORM_SCALE, BNORM_SHIFT, BNORM_SLOPE, BNORM_INTERCEPT, BNORM_TABLES };
 
 void bnorm_run(const Bnorm *bnorm);
+
+/* ---- Group normalization ---- */
+
+/* It uses the sweeps of batch normalization, in which each image has `blocks` groups of one run. To
+ * avoid confusion, those are called blocks here. A unit is the fewest blocks of an image that hold
+ * whole groups. `sweeps.task_groups` counts the blocks of a task, which are whole units. Its
+ * `diff_scale` and `diff_shift` have a row for each image. */
+typedef struct {
+    Bnorm sweeps;
+    int64_t blocks, group_channels;
+} Gnorm;
+
+void gnorm_run(const Gnorm *gnorm);
+
+/* ---- Layer normalization ---- */
+
+/* Tensors that the pass does not have are NULL. `out` is dst or diff_src. */
+typedef struct {
+    int threads, is_centred;
+    int has_statistics;          /* they are inputs */
+    int has_constant_statistics; /* the backward pass treats them as constants */
+    float eps;
+    int64_t rows, channels;
+    int64_t padded_channels; /* rounded up to whole cache lines */
+    int64_t parts;           /* ranges of rows, one for each task */
+    int64_t ahead;           /* the prefetch distance */
+    Source src, diff_dst;
+    Target out;
+    const float *scale, *shift;
+    float *mean, *variance, *diff_scale, *diff_shift;
+    float *stages; /* [thread][2][padded_channels] */
+    float *sums;   /* [part][2][padded_channels], for diff_scale and diff_shift */
+} Lnorm;
+
+void lnorm_run(const Lnorm *lnorm);
 
 /* ---- Softmax ---- */
 

@@ -5,65 +5,9 @@
  * mean and variance without cancellation. If there are enough groups, one thread takes a group
  * through both sweeps while it is in cache. Otherwise the threads split every group, and their
  * partial sums are added in a fixed order. */
-#include "bnorm_sweeps.h"
+#include "bnorm_groups.h"
 #include "common/parallel.h"
 #include "common/simd.h"
-
-#define SAMPLES 8
-/* The limit on the estimated mean's squared error, relative to the variance. An error above two
- * standard deviations would cost the variance more than two bits. */
-#define MAX_SQUARED_ERROR 4
-
-typedef struct {
-    const Bnorm *bnorm;
-    int64_t number, channels;
-    float *tables;
-    double *sums;
-} Group;
-
-static Group group_at(const Bnorm *bnorm, int64_t number, int64_t slot) {
-    return (Group){bnorm, number, min(bnorm->block, bnorm->channels - number * bnorm->block),
-                   bnorm->tables + slot * BNORM_TABLES * bnorm->table_size,
-                   bnorm->sums + slot * bnorm->parts * 2 * bnorm->table_size};
-}
-
-INLINE float *table(const Group *group, int which) {
-    return group->tables + which * group->bnorm->table_size;
-}
-
-/* Repeats the channels' values to fill the table's period, with zeros for a block's padding. */
-static void repeat_over_period(const Group *group, int which) {
-    float *values = table(group, which);
-    int64_t block = group->bnorm->block;
-    if (block == 1 && group->bnorm->period == LANES) {
-        store(values, splat(values[0]));
-        return;
-    }
-    for (int64_t c = group->channels; c < block; c++)
-        values[c] = 0;
-    for (int64_t start = block; start < group->bnorm->period; start += block)
-        for (int64_t c = 0; c < block; c++)
-            values[start + c] = values[c];
-}
-
-/* Adds up the parts, and each channel's repeats within the period. The results are the first
- * `block` entries of each of the two sums. */
-static void reduce_sums(const Group *group) {
-    const Bnorm *bnorm = group->bnorm;
-    int64_t size = bnorm->table_size;
-    for (int64_t part = 1; part < bnorm->parts; part++)
-        for (int64_t i = 0; i < 2 * size; i += LANES / 2)
-            *(Doubles *)(group->sums + i) += *(Doubles *)(group->sums + part * 2 * size + i);
-    for (int64_t c = 0; c < bnorm->block && bnorm->block < bnorm->period; c++) {
-        double first = 0, second = 0;
-        for (int64_t i = c; i < bnorm->period; i += bnorm->block) {
-            first += group->sums[i];
-            second += group->sums[size + i];
-        }
-        group->sums[c] = first;
-        group->sums[size + c] = second;
-    }
-}
 
 static void estimate_means(const Group *group) {
     const Bnorm *bnorm = group->bnorm;
@@ -81,10 +25,6 @@ static void estimate_means(const Group *group) {
         table(group, BNORM_MEAN)[c] = (float)(sum / SAMPLES);
     }
     repeat_over_period(group, BNORM_MEAN);
-}
-
-INLINE float inverse_deviation(const Bnorm *bnorm, float variance) {
-    return 1 / __builtin_sqrtf(variance + bnorm->eps);
 }
 
 static void set_tables(const Group *group, const float *means, const float *variances) {
@@ -141,42 +81,6 @@ static void finish_gradients(const Group *group) {
     }
     repeat_over_period(group, BNORM_SLOPE);
     repeat_over_period(group, BNORM_INTERCEPT);
-}
-
-/* Groups that go through their sweeps together. */
-typedef struct {
-    const Bnorm *bnorm;
-    int64_t first, count, first_slot;
-    Sweep sweep;
-} Batch;
-
-INLINE Group group_of(const Batch *batch, int64_t i) {
-    return group_at(batch->bnorm, batch->first + i, batch->first_slot + i);
-}
-
-static void sweep_task(const void *job, int64_t task, int thread) {
-    (void)thread;
-    const Batch *batch = job;
-    const Bnorm *bnorm = batch->bnorm;
-    Group group = group_of(batch, task / bnorm->parts);
-    int64_t part = task % bnorm->parts;
-    sweep_part(bnorm, batch->sweep, group.number, part, group.tables,
-               group.sums + part * 2 * bnorm->table_size);
-}
-
-static void sweep_batch(Batch *batch, Sweep sweep) {
-    const Bnorm *bnorm = batch->bnorm;
-    batch->sweep = sweep;
-    Group first = group_of(batch, 0);
-    if (bnorm->has_short_runs)
-        sweep_adjacent_groups(bnorm, sweep, batch->first, batch->count, first.tables, first.sums);
-    else if (bnorm->parts == 1)
-        for (int64_t i = 0; i < batch->count; i++)
-            sweep_task(batch, i, 0);
-    else if (sweep == SUM_DEVIATIONS || sweep == SUM_GRADIENTS)
-        parallel_for(bnorm->threads, batch->count * bnorm->parts, sweep_task, batch);
-    else
-        parallel_for_reversed(bnorm->threads, batch->count * bnorm->parts, sweep_task, batch);
 }
 
 static void find_statistics(Batch *batch) {

@@ -1,4 +1,4 @@
-"""The data that batch normalization is checked on."""
+"""The data that normalizations are checked on."""
 
 from collections.abc import Callable
 from functools import partial
@@ -19,7 +19,7 @@ _FAR_MEAN_HINT = (
     "paper, but cancels here. Two passes, Welford's update and Chan's merging all pass."
 )
 _DIVISOR_HINT = (
-    "In this data all but two values of a channel are equal, so its sums are exact. Look for a "
+    "In this data all but two values of a mean are equal, so its sums are exact. Look for a "
     "missing term, a divisor other than N, or a variance computed as E[x^2] - E[x]^2."
 )
 _EPS_HINT = "In this data the variance is about as small as eps."
@@ -39,7 +39,10 @@ _SMALL_EPS = 1 / 32
 
 
 class Data(NamedTuple):
-    """Makes the default data sets of one problem."""
+    """Makes the default data sets of one problem.
+
+    `dims` views the data as a batch of images in which each channel has statistics of its own.
+    """
 
     dims: tuple[int, ...]
     dtype: str
@@ -53,7 +56,7 @@ class Data(NamedTuple):
 
     def usual(self) -> DataSet:
         own_fills: dict[str, fills.Fill] = {
-            "src": partial(_varied_channels, mean=1),
+            "src": partial(self._varied_channels, mean=1),
             # The shift is small, so that a relu clips about half of each channel.
             "shift": fills.scaled(1 / 8),
             "variance": fills.scaled(1, signed=False),
@@ -70,7 +73,8 @@ class Data(NamedTuple):
         return [self._set(_EPS_HINT, **own_fills)]
 
     def for_statistics(self, writes_statistics: bool) -> list[DataSet]:
-        sets = [self._set(_FAR_MEAN_HINT, src=partial(_varied_channels, mean=named_fills.FAR_MEAN))]
+        far = partial(self._varied_channels, mean=named_fills.FAR_MEAN)
+        sets = [self._set(_FAR_MEAN_HINT, src=far)]
         is_narrow = self.dtype != "f32" and not writes_statistics
         if self.terms <= (_SHORT_NARROW_SUM if is_narrow else _SHORT_SUM):
             return sets
@@ -106,10 +110,10 @@ class Data(NamedTuple):
 
         def src(rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
             others = fills.dense(rng, (live.lines, live.length))
-            return self._from_lines(live.placed(src_value, others))
+            return self._from_lines(live.placed(src_value, others), shape)
 
         def diff_dst(rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
-            return self._from_lines(live.placed(fills.dense(rng, (live.lines, live.live))))
+            return self._from_lines(live.placed(fills.dense(rng, (live.lines, live.live))), shape)
 
         small = dict.fromkeys(("mean", "shift", "src_add"), fills.scaled(1 / 8, signed=False))
         scale = fills.scaled(1, signed=False)
@@ -126,13 +130,13 @@ class Data(NamedTuple):
         lines = np.full((self.dims[1], self.terms), level, np.float32)
         lines[:, -2:] = level + step, level - step
         lines *= self._size_above_eps(2 * step**2 / self.terms)
-        return self._from_lines(lines)
+        return self._from_lines(lines, shape)
 
     def _opposites(self, live: Probes, rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
         """Return probes of one size. Half have each sign, so the mean is zero or nearly so."""
         signs = np.tile(np.resize([1, -1], live.live), (live.lines, 1))
         size = self._size_above_eps(live.live / self.terms)
-        return self._from_lines(live.placed(size * rng.permuted(signs, axis=1)))
+        return self._from_lines(live.placed(size * rng.permuted(signs, axis=1)), shape)
 
     def _size_above_eps(self, variance: float) -> float:
         """Return a factor for data with this variance, after which eps does not hide it in dst."""
@@ -143,16 +147,18 @@ class Data(NamedTuple):
         limit = 12 if self.dtype == "f16" else 40
         return 2.0 ** min(max(round(log2(size)), -limit), limit)
 
-    def _from_lines(self, lines: Array) -> Array:
+    def _from_lines(self, lines: Array, shape: tuple[int, ...]) -> Array:
         """Turn a row for each channel into the tensor's shape."""
         batch, channels, *spatial = self.dims
-        return np.ascontiguousarray(lines.reshape(channels, batch, *spatial).swapaxes(0, 1))
+        images = lines.reshape(channels, batch, *spatial).swapaxes(0, 1)
+        return np.ascontiguousarray(images).reshape(shape)
 
-
-def _varied_channels(rng: np.random.Generator, shape: tuple[int, ...], mean: float) -> Array:
-    """Return dense data with a different spread and mean, near `mean`, in each channel."""
-    values = fills.dense(rng, shape)
-    spread, centre = (per_channel(each, values) for each in fills.dense(rng, (2, shape[1])))
-    values *= spread.astype(np.float32)
-    values += (centre * mean).astype(np.float32)
-    return values
+    def _varied_channels(
+        self, rng: np.random.Generator, shape: tuple[int, ...], mean: float
+    ) -> Array:
+        """Return dense data with a different spread and mean, near `mean`, in each channel."""
+        values = fills.dense(rng, self.dims)
+        spread, centre = (per_channel(each, values) for each in fills.dense(rng, (2, self.dims[1])))
+        values *= spread.astype(np.float32)
+        values += (centre * mean).astype(np.float32)
+        return values.reshape(shape)

@@ -1,0 +1,112 @@
+"""Plans bnorm_sweeps.c: the groups of channels, their rows, and how tasks divide them."""
+
+from math import lcm, prod
+
+from benchpy.backends.native.common.kernels import (
+    Fields,
+    ceil_div,
+    kernels_for,
+    l2_floats,
+    outgrows_caches,
+    round_up,
+    scratch,
+)
+from benchpy.backends.native.common.program import Program
+from benchpy.drivers.base.sizes import bytes_moved
+from benchpy.drivers.bnorm import Bnorm
+from benchpy.drivers.gnorm import Gnorm
+
+_TASKS_PER_THREAD = 8
+_MIN_TASK_FLOATS = 1 << 14
+# Beyond this, tables that repeat the channels until they fill whole vectors outgrow L1.
+_LONGEST_PERIOD = 1024
+_PREFETCH_FLOATS = 1024
+_DOUBLE_BYTES = 8
+# In vectors.
+_SHORT_RUN = 64
+_MAX_TASK_GROUPS = 64
+
+
+def working_layout(problem: Bnorm | Gnorm, lanes: int) -> tuple[str, int]:
+    """The tag that the kernel works in, and how many channels are innermost in it."""
+    layout = problem.tensors()["src"].layout
+    assert layout
+    if block := layout.channel_block:
+        return f"aBx{block}b", block
+    # A plane of a few pixels would leave most lanes idle.
+    if (
+        layout.matches_tag("abx")
+        and not layout.matches_tag("axb")
+        and 2 * prod(layout.shape[2:]) > lanes
+    ):
+        return "abx", 1
+    return "axb", problem.shape.ic
+
+
+def fields(
+    program: Program, problem: Bnorm | Gnorm, groups: int, runs: int, unit_groups: int = 1
+) -> Fields:
+    """The Bnorm struct, without the tensors that only one of the two drivers has.
+
+    A unit of `unit_groups` groups has to go through both sweeps together.
+    """
+    context, kernels = program.context, kernels_for(program.context.isa)
+    mb, channels, *spatial = problem.shape.dims
+    tag, block = working_layout(problem, kernels.lanes)
+    strip = kernels.tile_vectors * kernels.lanes
+    run_length = mb * ceil_div(channels, block) * prod(spatial) * block // max(1, groups * runs)
+    period = lcm(block, kernels.lanes)
+    period = block if period > min(_LONGEST_PERIOD, max(run_length, kernels.lanes)) else period
+    width = strip if strip % period == 0 and period % kernels.lanes == 0 else period
+    chunk_rows = [64, 64] if width <= strip else [8, 16]
+    units, unit_floats = groups // unit_groups, max(1, unit_groups * runs * run_length)
+    parts = _parts(units, unit_floats, period, context.threads)
+    parts = max(2, ceil_div(parts, unit_groups)) if parts > 1 else 1
+    has_short_runs = parts == 1 and period == kernels.lanes and run_length <= _SHORT_RUN * period
+    task_units, ahead = ceil_div(_MIN_TASK_FLOATS, unit_floats), _PREFETCH_FLOATS
+    if has_short_runs and runs > 1:
+        share = ceil_div(units, context.threads * _TASKS_PER_THREAD)
+        task_units = max(task_units, min(l2_floats() // 4 // unit_floats, share))
+        ahead = groups * run_length
+    elif width > strip:
+        ahead = max(ahead, chunk_rows[1] * width)
+    task_groups = unit_groups * min(task_units, ceil_div(_MAX_TASK_GROUPS, unit_groups))
+    task_groups = task_groups if parts == 1 else groups
+    slots = task_groups * (context.threads if parts == 1 else 1)
+    table_size = round_up(period, kernels.lanes)
+    return {
+        "threads": context.threads,
+        "streams": outgrows_caches(bytes_moved(problem)) and not problem.inplace,
+        "given_statistics": "G" in problem.flags,
+        "eps": problem.eps,
+        "channels": channels,
+        "values_per_channel": runs * run_length // block,
+        "groups": groups,
+        "group_step": run_length,
+        "block": block,
+        "runs": runs,
+        "run_step": groups * run_length,
+        "run_length": run_length,
+        "width": width,
+        "period": period,
+        "chunk_rows": chunk_rows,
+        "ahead": ahead,
+        "has_short_runs": has_short_runs,
+        "parts": parts,
+        "task_groups": task_groups,
+        "out": program.data("diff_src" if problem.is_backward else "dst", tag),
+        "table_size": table_size,
+        "tables": program.zeros(slots * kernels.lib.BNORM_TABLES * table_size),
+        "sums": scratch(context, slots * parts * 2 * table_size * _DOUBLE_BYTES),
+        **{name: program.data(name, tag) for name in ("src", "diff_dst")},
+        **{name: program.data(name) for name in ("scale", "shift", "mean", "variance")},
+    }
+
+
+def _parts(units: int, unit_floats: int, period: int, threads: int) -> int:
+    """How many tasks share a unit: one, if whole units keep all threads busy enough."""
+    if unit_floats < 2 * _MIN_TASK_FLOATS or units >= 0.85 * round_up(units, threads):
+        return 1
+    # Each part has sums of its own to clear and add up.
+    most = min(unit_floats // _MIN_TASK_FLOATS, max(threads, unit_floats // (256 * period)))
+    return min(ceil_div(threads * _TASKS_PER_THREAD, units), most)

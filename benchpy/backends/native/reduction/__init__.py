@@ -1,0 +1,1 @@
+"""Reductions, and prelu, whose backward pass is one."""

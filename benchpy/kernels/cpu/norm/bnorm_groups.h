@@ -1,0 +1,52 @@
+/* The tables and sums of groups of channels, and their sweeps. Batch and group normalization share
+ * these, and differ in which sums make one statistic. */
+#pragma once
+
+#include "bnorm_sweeps.h"
+
+/* The values from which a mean is estimated. */
+#define SAMPLES 8
+/* The limit on the estimated mean's squared error, relative to the variance. An error above two
+ * standard deviations would cost the variance more than two bits. */
+#define MAX_SQUARED_ERROR 4
+
+typedef struct {
+    const Bnorm *bnorm;
+    int64_t number, channels;
+    float *tables;
+    double *sums;
+} Group;
+
+INLINE Group group_at(const Bnorm *bnorm, int64_t number, int64_t slot) {
+    return (Group){bnorm, number, min(bnorm->block, bnorm->channels - number * bnorm->block),
+                   bnorm->tables + slot * BNORM_TABLES * bnorm->table_size,
+                   bnorm->sums + slot * bnorm->parts * 2 * bnorm->table_size};
+}
+
+INLINE float *table(const Group *group, int which) {
+    return group->tables + which * group->bnorm->table_size;
+}
+
+INLINE float inverse_deviation(const Bnorm *bnorm, float variance) {
+    return 1 / __builtin_sqrtf(variance + bnorm->eps);
+}
+
+/* Groups that go through their sweeps together. */
+typedef struct {
+    const Bnorm *bnorm;
+    int64_t first, count, first_slot;
+    Sweep sweep;
+} Batch;
+
+INLINE Group group_of(const Batch *batch, int64_t i) {
+    return group_at(batch->bnorm, batch->first + i, batch->first_slot + i);
+}
+
+/* Repeats the channels' values to fill the table's period, with zeros for a block's padding. */
+void repeat_over_period(const Group *group, int which);
+
+/* Adds up the parts, and each channel's repeats within the period. The results are the first
+ * `block` entries of each of the two sums. */
+void reduce_sums(const Group *group);
+
+void sweep_batch(Batch *batch, Sweep sweep);

@@ -1,0 +1,176 @@
+/* f32 group normalization in layout abx, axb or channel-blocked; see `Gnorm`.
+ *
+ * The sweeps of batch normalization give sums for each channel of each image. Here those are added
+ * up over a group's channels, and turned into the tables of the sweep that writes. One thread takes
+ * a unit through both sweeps while it is in cache, unless there are too few units. */
+#include "bnorm_groups.h"
+#include "common/parallel.h"
+#include "common/simd.h"
+
+/* One channel of one image, among the blocks of a batch. */
+typedef struct {
+    int64_t image, channel;
+    int64_t block, lane; /* the block counts from the batch's first */
+} Place;
+
+INLINE Place first_place(const Gnorm *gnorm, const Batch *batch) {
+    return (Place){batch->first / gnorm->blocks, batch->first % gnorm->blocks * gnorm->sweeps.block,
+                   0, 0};
+}
+
+INLINE Place next_place(const Bnorm *sweeps, Place at) {
+    if (at.channel + 1 == sweeps->channels)
+        return (Place){at.image + 1, 0, at.block + 1, 0};
+    if (at.lane + 1 == sweeps->block)
+        return (Place){at.image, at.channel + 1, at.block + 1, 0};
+    return (Place){at.image, at.channel + 1, at.block, at.lane + 1};
+}
+
+INLINE float *entry(const Batch *batch, Place at, int which) {
+    Group group = group_of(batch, at.block);
+    return table(&group, which) + at.lane;
+}
+
+INLINE double sum_at(const Batch *batch, Place at, int which) {
+    return group_of(batch, at.block).sums[which * batch->bnorm->table_size + at.lane];
+}
+
+/* The index of a group's statistics. */
+INLINE int64_t statistic_at(const Gnorm *gnorm, Place at) {
+    return (at.image * gnorm->sweeps.channels + at.channel) / gnorm->group_channels;
+}
+
+static void repeat_tables(const Gnorm *gnorm, const Batch *batch, int first, int last) {
+    const Bnorm *sweeps = &gnorm->sweeps;
+    int64_t channel = first_place(gnorm, batch).channel;
+    for (int64_t i = 0; i < batch->count; i++) {
+        Group group = group_of(batch, i);
+        group.channels = min(sweeps->block, sweeps->channels - channel);
+        channel = channel + sweeps->block < sweeps->channels ? channel + sweeps->block : 0;
+        for (int which = first; which <= last; which++)
+            repeat_over_period(&group, which);
+    }
+}
+
+static void sum_batch(Batch *batch, Sweep sweep) {
+    sweep_batch(batch, sweep);
+    for (int64_t i = 0; i < batch->count; i++) {
+        Group group = group_of(batch, i);
+        reduce_sums(&group);
+    }
+}
+
+/* Takes each group's samples from its first channel. */
+static void estimate_means(const Gnorm *gnorm, const Batch *batch) {
+    const Bnorm *sweeps = &gnorm->sweeps;
+    for (Place at = first_place(gnorm, batch); at.block < batch->count;) {
+        const float *first = sweeps->src + (batch->first + at.block) * sweeps->group_step + at.lane;
+        double sum = 0;
+        UNROLLED
+        for (int i = 0; i < SAMPLES; i++)
+            sum += first[i * sweeps->values_per_channel / SAMPLES * sweeps->block];
+        for (int64_t c = 0; c < gnorm->group_channels; c++, at = next_place(sweeps, at))
+            *entry(batch, at, BNORM_MEAN) = (float)(sum / SAMPLES);
+    }
+    repeat_tables(gnorm, batch, BNORM_MEAN, BNORM_MEAN);
+}
+
+static void set_tables(const Gnorm *gnorm, const Batch *batch) {
+    const Bnorm *sweeps = &gnorm->sweeps;
+    Place at = first_place(gnorm, batch);
+    for (int64_t statistic = statistic_at(gnorm, at); at.block < batch->count; statistic++) {
+        float inverse = inverse_deviation(sweeps, sweeps->variance[statistic]);
+        for (int64_t c = 0; c < gnorm->group_channels; c++, at = next_place(sweeps, at)) {
+            *entry(batch, at, BNORM_MEAN) = sweeps->mean[statistic];
+            *entry(batch, at, BNORM_SCALE) =
+                inverse * (sweeps->scale ? sweeps->scale[at.channel] : 1);
+            *entry(batch, at, BNORM_SHIFT) = sweeps->shift ? sweeps->shift[at.channel] : 0;
+        }
+    }
+    repeat_tables(gnorm, batch, BNORM_MEAN, BNORM_SHIFT);
+}
+
+/* Returns whether the estimated means were close enough, as in bnorm.c. */
+static bool finish_statistics(const Gnorm *gnorm, const Batch *batch) {
+    const Bnorm *sweeps = &gnorm->sweeps;
+    double inverse_count = 1.0 / (double)(sweeps->values_per_channel * gnorm->group_channels);
+    bool is_precise = true;
+    Place at = first_place(gnorm, batch);
+    for (int64_t statistic = statistic_at(gnorm, at); at.block < batch->count; statistic++) {
+        double estimate = *entry(batch, at, BNORM_MEAN), mean_error = 0, square = 0;
+        for (int64_t c = 0; c < gnorm->group_channels; c++, at = next_place(sweeps, at)) {
+            mean_error += sum_at(batch, at, 0) * inverse_count;
+            square += sum_at(batch, at, 1) * inverse_count;
+        }
+        double variance = square - mean_error * mean_error;
+        is_precise &= !(mean_error * mean_error > MAX_SQUARED_ERROR * variance);
+        sweeps->mean[statistic] = (float)(estimate + mean_error);
+        sweeps->variance[statistic] = variance < 0 ? 0 : (float)variance;
+    }
+    set_tables(gnorm, batch);
+    return is_precise;
+}
+
+static void finish_gradients(const Gnorm *gnorm, const Batch *batch) {
+    const Bnorm *sweeps = &gnorm->sweeps;
+    double count = (double)(sweeps->values_per_channel * gnorm->group_channels);
+    Place at = first_place(gnorm, batch);
+    for (int64_t statistic = statistic_at(gnorm, at); at.block < batch->count; statistic++) {
+        double inverse = inverse_deviation(sweeps, sweeps->variance[statistic]);
+        double slope = 0, intercept = 0;
+        Place first = at;
+        for (int64_t c = 0; c < gnorm->group_channels; c++, at = next_place(sweeps, at)) {
+            double diff_shift = sum_at(batch, at, 0), diff_scale = sum_at(batch, at, 1) * inverse;
+            if (sweeps->diff_scale)
+                sweeps->diff_scale[at.image * sweeps->channels + at.channel] = (float)diff_scale;
+            if (sweeps->diff_shift)
+                sweeps->diff_shift[at.image * sweeps->channels + at.channel] = (float)diff_shift;
+            slope += *entry(batch, at, BNORM_SCALE) * diff_scale;
+            intercept += *entry(batch, at, BNORM_SCALE) * diff_shift;
+        }
+        if (sweeps->given_statistics)
+            continue; /* These tables stay zero. */
+        at = first;
+        for (int64_t c = 0; c < gnorm->group_channels; c++, at = next_place(sweeps, at)) {
+            *entry(batch, at, BNORM_SLOPE) = (float)(slope * (inverse / count));
+            *entry(batch, at, BNORM_INTERCEPT) = (float)(intercept * (1 / count));
+        }
+    }
+    repeat_tables(gnorm, batch, BNORM_SLOPE, BNORM_INTERCEPT);
+}
+
+static void run_batch(const Gnorm *gnorm, Batch batch) {
+    const Bnorm *sweeps = &gnorm->sweeps;
+    if (!sweeps->diff_dst && !sweeps->given_statistics) {
+        estimate_means(gnorm, &batch);
+        bool is_precise = false;
+        for (int attempt = 0; attempt < 2 && !is_precise; attempt++) {
+            sum_batch(&batch, SUM_DEVIATIONS);
+            is_precise = finish_statistics(gnorm, &batch);
+        }
+    } else {
+        set_tables(gnorm, &batch);
+    }
+    if (sweeps->diff_dst &&
+        (!sweeps->given_statistics || sweeps->diff_scale || sweeps->diff_shift)) {
+        sum_batch(&batch, SUM_GRADIENTS);
+        finish_gradients(gnorm, &batch);
+    }
+    sweep_batch(&batch, sweeps->diff_dst ? BACKPROPAGATE : NORMALIZE);
+}
+
+static void run_task(const void *job, int64_t task, int thread) {
+    const Gnorm *gnorm = job;
+    const Bnorm *sweeps = &gnorm->sweeps;
+    run_batch(gnorm, (Batch){.bnorm = sweeps,
+                             .first = task * sweeps->task_groups,
+                             .count = chunk_length(sweeps->groups, sweeps->task_groups, task),
+                             .first_slot = thread * sweeps->task_groups});
+}
+
+void gnorm_run(const Gnorm *gnorm) {
+    const Bnorm *sweeps = &gnorm->sweeps;
+    /* With several parts, the threads share each sweep instead. */
+    parallel_for(sweeps->parts == 1 ? sweeps->threads : 1,
+                 ceil_div(sweeps->groups, sweeps->task_groups), run_task, gnorm);
+}

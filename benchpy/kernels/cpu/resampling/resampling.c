@@ -1,0 +1,223 @@
+/* Nearest and linear resampling, one row of outputs at a time; see `Resampling`.
+ *
+ * The input rows that it needs are first mixed into one, which is plain vector arithmetic. That row
+ * is then resampled along its width: with whole vectors of channels if a pixel has enough, and
+ * otherwise with shuffles that Python has worked out. No loop gathers single elements. */
+#include "api.h"
+#include "common/parallel.h"
+#include "common/staging.h"
+
+/* The vectors of a wide pixel that are mixed at a time. */
+#define PIXEL_VECTORS 4
+
+enum { DEPTH, HEIGHT, WIDTH };
+/* The scratch rows that belong to one row of outputs. */
+enum { MIXED, FIRST_STAGE, SECOND_STAGE, OUT_STAGE };
+
+/* The terms of one output along one axis. */
+typedef struct {
+    int64_t first, count;
+    const float *weights;
+} Taps;
+
+INLINE Taps taps_of(const Interpolation *axis, int64_t out) {
+    return (Taps){axis->firsts[out], axis->starts[out + 1] - axis->starts[out],
+                  axis->weights + axis->starts[out]};
+}
+
+/* sums = a * a_weight + b * b_weight, and also the old sums if it `adds`. */
+INLINE void mix_two(float *sums, bool adds, const float *a, float a_weight, const float *b,
+                    float b_weight, int64_t length) {
+    int64_t ahead = max(2 * length, STREAM_AHEAD);
+    FOR_EACH_VECTOR(length, {
+        prefetch(a, i + ahead);
+        prefetch(b, i + ahead);
+        Vec sum = load_partial(a + i, lanes) * a_weight + load_partial(b + i, lanes) * b_weight;
+        store(sums + i, adds ? sum + load(sums + i) : sum);
+    });
+}
+
+/* Returns the weighted sum of input rows: in `scratch`, or the input itself if that is all. */
+INLINE const float *mixed_row(const Resampling *job, int64_t plane, Taps depth, Taps height,
+                              float *scratch) {
+    float *mixed = scratch + MIXED * job->row_floats;
+    int64_t length = job->axes[WIDTH].in_size * job->channels;
+    if (depth.count == 1 && height.count == 1 && *depth.weights * *height.weights == 1) {
+        int64_t slice = plane * job->axes[DEPTH].in_size + depth.first;
+        return read_run(job->in, (slice * job->axes[HEIGHT].in_size + height.first) * length,
+                        length, mixed);
+    }
+    if (!depth.count || !height.count)
+        return memset(mixed, 0, (size_t)length * sizeof(float));
+    for (int64_t d = 0; d < depth.count; d++) {
+        int64_t slice = plane * job->axes[DEPTH].in_size + depth.first + d;
+        int64_t at = (slice * job->axes[HEIGHT].in_size + height.first) * length;
+        for (int64_t h = 0; h < height.count; h += 2, at += 2 * length) {
+            const float *a = read_run(job->in, at, length, scratch + FIRST_STAGE * job->row_floats),
+                        *b = a;
+            float a_weight = depth.weights[d] * height.weights[h], b_weight;
+            if (h + 1 < height.count) {
+                b = read_run(job->in, at + length, length,
+                             scratch + SECOND_STAGE * job->row_floats);
+                b_weight = depth.weights[d] * height.weights[h + 1];
+            } else { /* An odd row counts twice, by half. A weight of zero would make inf NaN. */
+                b_weight = a_weight /= 2;
+            }
+            if (d || h)
+                mix_two(mixed, true, a, a_weight, b, b_weight, length);
+            else
+                mix_two(mixed, false, a, a_weight, b, b_weight, length);
+        }
+    }
+    return mixed;
+}
+
+/* The rows that wide pixels are mixed from: one, or two adjacent ones with their weights. */
+typedef struct {
+    int count;
+    int64_t step;
+    float weights[2];
+} Rows;
+
+/* Mixes `vectors` of the channels of the pixels under the taps. */
+INLINE void mix_vectors(const float *in, Rows rows, Taps taps, int64_t channels, float *out,
+                        int vectors, int lanes, bool streams) {
+    Vec sums[PIXEL_VECTORS] = {0};
+    for (int64_t t = 0; t < taps.count; t++) {
+        UNROLLED
+        for (int r = 0; r < rows.count; r++) {
+            const float *pixel = in + r * rows.step + (taps.first + t) * channels;
+            UNROLLED
+            for (int v = 0; v < vectors; v++)
+                sums[v] +=
+                    load_partial(pixel + v * LANES, lanes) * (rows.weights[r] * taps.weights[t]);
+        }
+    }
+    UNROLLED
+    for (int v = 0; v < vectors; v++)
+        store_in_run(out + v * LANES, sums[v], lanes, streams);
+}
+
+INLINE void mix_pixels(const float *in, Rows rows, Taps taps, int64_t channels, float *out,
+                       bool streams) {
+    int64_t c = 0;
+    for (; c + PIXEL_VECTORS * LANES <= channels; c += PIXEL_VECTORS * LANES)
+        mix_vectors(in + c, rows, taps, channels, out + c, PIXEL_VECTORS, LANES, streams);
+    FOR_EACH_VECTOR(channels - c,
+                    mix_vectors(in + c + i, rows, taps, channels, out + c + i, 1, lanes, streams));
+}
+
+INLINE void mix_row(const Resampling *job, const float *in, Rows rows, int64_t channels,
+                    float *out) {
+    const Interpolation width = job->axes[WIDTH];
+    bool streams = job->out.streams;
+    for (int64_t o = 0; o < width.out_size; o++, out += channels) {
+        Taps taps = taps_of(&width, o);
+        /* The usual counts are constants, which unrolls their loops. */
+        if (taps.count == 1)
+            mix_pixels(in, rows, (Taps){taps.first, 1, taps.weights}, channels, out, streams);
+        else if (taps.count == 2)
+            mix_pixels(in, rows, (Taps){taps.first, 2, taps.weights}, channels, out, streams);
+        else
+            mix_pixels(in, rows, taps, channels, out, streams);
+    }
+}
+
+INLINE void resample_wide_pixels(const Resampling *job, const float *in, Rows rows, float *out) {
+    if (job->channels == LANES) /* As in a blocked layout. */
+        mix_row(job, in, rows, LANES, out);
+    else
+        mix_row(job, in, rows, job->channels, out);
+}
+
+/* Bilinear resampling reads its two rows of f32 where they lie. That saves a pass, in which no
+ * store to the output would be under way. */
+static void resample_two_rows(const Resampling *job, int64_t plane, Taps height, float *out) {
+    int64_t length = job->axes[WIDTH].in_size * job->channels;
+    int64_t at = (plane * job->axes[HEIGHT].in_size + height.first) * length;
+    resample_wide_pixels(job, (const float *)job->in.data + at,
+                         (Rows){2, length, {height.weights[0], height.weights[1]}}, out);
+}
+
+/* Resamples several rows, which share the loads of the tables. `in_lanes` is LANES, unless a whole
+ * input row is shorter. */
+INLINE void resample_by_shuffles(const Resampling *job, const float *const *in, int in_lanes,
+                                 float *const *out, int rows) {
+    const Shuffles shuffles = job->shuffles;
+    int64_t length = job->axes[WIDTH].out_size * job->channels, s = 0;
+    bool streams = job->out.streams;
+    FOR_EACH_VECTOR(length, {
+        Vec sums[RESAMPLING_BATCH] = {0};
+        for (int64_t stop = shuffles.starts[(uint64_t)i / LANES + 1]; s < stop; s++) {
+            Ints order = (Ints)load((const float *)shuffles.lanes + s * LANES);
+            Vec weights = load(shuffles.weights + s * LANES);
+            UNROLLED
+            for (int r = 0; r < rows; r++) {
+                Vec values = permute(load_partial(in[r] + shuffles.offsets[s], in_lanes), order);
+                sums[r] = if_equal(weights, splat(0), sums[r], sums[r] + values * weights);
+            }
+        }
+        UNROLLED
+        for (int r = 0; r < rows; r++) {
+            prefetch(in[r], i + STREAM_AHEAD);
+            store_in_run(out[r] + i, sums[r], lanes, streams);
+        }
+    });
+}
+
+static void resample_rows(const Resampling *job, const float *const *in, float *const *out,
+                          int rows) {
+    int64_t in_length = job->axes[WIDTH].in_size * job->channels;
+    if (!job->shuffles.starts)
+        resample_wide_pixels(job, in[0], (Rows){1, 0, {1}}, out[0]);
+    else if (rows == RESAMPLING_BATCH && in_length >= LANES)
+        resample_by_shuffles(job, in, LANES, out, RESAMPLING_BATCH);
+    else if (rows == RESAMPLING_BATCH)
+        resample_by_shuffles(job, in, (int)in_length, out, RESAMPLING_BATCH);
+    else
+        for (int r = 0; r < rows; r++)
+            resample_by_shuffles(job, in + r, (int)min(in_length, LANES), out + r, 1);
+}
+
+static void run_task(const void *data, int64_t task, int thread) {
+    const Resampling copy = *(const Resampling *)data, *job = &copy; /* No store can alias it. */
+    float *scratch = job->scratch + thread * RESAMPLING_BATCH * RESAMPLING_ROWS * job->row_floats;
+    int64_t depth = job->axes[DEPTH].out_size, height = job->axes[HEIGHT].out_size;
+    int64_t length = job->axes[WIDTH].out_size * job->channels, row = task * job->task_rows;
+    int64_t stop = min(row + job->task_rows, job->planes * depth * height);
+    int64_t h = row % height, d = row / height % depth, plane = row / height / depth;
+    bool reads_in_place = !job->shuffles.starts && job->in.type == TYPE_F32 && depth == 1 &&
+                          job->axes[DEPTH].in_size == 1;
+    while (row < stop) {
+        int rows = job->shuffles.starts ? (int)min(RESAMPLING_BATCH, stop - row) : 1;
+        const float *in[RESAMPLING_BATCH];
+        float *out[RESAMPLING_BATCH];
+        bool is_done = false;
+        for (int r = 0; r < rows; r++) {
+            float *own = scratch + r * RESAMPLING_ROWS * job->row_floats;
+            Taps above = taps_of(&job->axes[HEIGHT], h);
+            out[r] = begin_run(job->out, (row + r) * length, own + OUT_STAGE * job->row_floats);
+            is_done = reads_in_place && above.count == 2;
+            if (is_done)
+                resample_two_rows(data, plane, above, out[r]);
+            else
+                in[r] = mixed_row(job, plane, taps_of(&job->axes[DEPTH], d), above, own);
+            if (++h == height) {
+                h = 0;
+                d = d + 1 < depth ? d + 1 : 0;
+                plane += !d;
+            }
+        }
+        if (!is_done)
+            resample_rows(data, in, out, rows);
+        for (int r = 0; r < rows; r++, row++)
+            finish_run(job->out, row * length, length, out[r]);
+    }
+    if (job->out.streams)
+        end_streaming();
+}
+
+void resampling_run(const Resampling *job) {
+    int64_t rows = job->planes * job->axes[DEPTH].out_size * job->axes[HEIGHT].out_size;
+    parallel_for(job->threads, ceil_div(rows, job->task_rows), run_task, job);
+}
