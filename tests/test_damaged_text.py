@@ -11,7 +11,7 @@ from support import ROOT, generated
 from benchpy.drivers import DRIVERS
 from benchpy.errors import InputError
 from benchpy.net.reading import read_net
-from benchpy.replay.log import read_log
+from benchpy.replay.sources import read_workload
 from benchpy.reports import stored
 from benchpy.syntax.job import Job, read_problem
 
@@ -104,7 +104,7 @@ def test_nets(saved, text):
 @given(damaged(st.sampled_from([x for path in LOGS for x in path.read_bytes().splitlines()])))
 def test_logs(saved, line):
     with result_or_clear_error():
-        for entry in read_log(saved(line)).entries.values():
+        for entry in read_workload(saved(line)).entries.values():
             assert_reads_back(entry.problem)
             assert entry.calls > 0 <= entry.logged_ms
 

@@ -2,7 +2,8 @@
 
 import pytest
 
-from benchpy.replay.log import Log, ranked
+from benchpy.replay.log import Log
+from benchpy.replay.workload import ranked
 
 START = "onednn_verbose,v1,1693533460193.346924,primitive,exec,cpu"
 DATA = "data:f32::blocked:abcd::f0"

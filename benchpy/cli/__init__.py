@@ -135,15 +135,19 @@ def net(words: tuple[str, ...]) -> None:
 
 @main.command(context_settings={"ignore_unknown_options": True}, options_metavar="")
 @click.option("--emit", metavar="FILE", help="Only write the problems there, as a batch file.")
-@click.option("--top", type=click.IntRange(1), help="Keep the top N problems by logged time.")
-@click.argument("words", nargs=-1, type=click.UNPROCESSED, metavar="LOG [options]")
-def replay(emit: str | None, top: int | None, words: tuple[str, ...]) -> None:
-    """Rank, check and time the problems in a oneDNN verbose log.
+@click.option("--top", type=click.IntRange(1), help="Keep the top N problems by time.")
+@click.option("--dim", multiple=True, metavar="NAME=SIZE", help="A symbolic size of an ONNX model.")
+@click.argument("words", nargs=-1, type=click.UNPROCESSED, metavar="FILE [options]")
+def replay(emit: str | None, top: int | None, dim: tuple[str, ...], words: tuple[str, ...]) -> None:
+    """Rank, check and time the problems of a model.
 
-    LOG is the output of a program run with ONEDNN_VERBOSE=1; - is stdin. It takes the options of a
-    run. An option of a driver holds for every problem that can take it.
+    FILE is a trace of torch.profiler with record_shapes=True, an ONNX model, or the output of a
+    program run with ONEDNN_VERBOSE=1; - is stdin. It takes the options of a run. An option of a
+    driver holds for every problem that can take it.
 
     \b
+    benchpy replay trace.json --backend=native,torch --top=20
+    benchpy replay model.onnx --dim=batch_size=1 --dim=sequence_length=128
     benchpy replay app.log --backend=native,onednn --alg=auto --top=20
     benchpy replay app.log --emit=app.batch
     """
@@ -151,7 +155,7 @@ def replay(emit: str | None, top: int | None, words: tuple[str, ...]) -> None:
 
     if emit == "":
         raise InputError("--emit needs the name of a file")
-    sys.exit(replay(words, emit, top))
+    sys.exit(replay(words, emit, top, dim))
 
 
 @main.command(context_settings={"ignore_unknown_options": True})

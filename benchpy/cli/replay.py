@@ -9,37 +9,56 @@ from benchpy.app.session import Session
 from benchpy.cli.problems import exit_status, showing
 from benchpy.errors import InputError, quoted
 from benchpy.grammar.options import options_of
-from benchpy.replay.log import HOW_TO_RECORD, Log, LogEntry, ranked, read_log
-from benchpy.replay.ranking import Replayed, print_ranking
+from benchpy.grammar.values import integer
+from benchpy.replay.log import HOW_TO_RECORD, Log
+from benchpy.replay.ranking import Replayed, print_measured_ranking, print_ranking
+from benchpy.replay.sources import read_workload
+from benchpy.replay.workload import Entry, Workload, ranked
 from benchpy.reports.files import report_files
 from benchpy.syntax.job import Job
 from benchpy.syntax.overrides import name_of, overridden, split_command
 from benchpy.syntax.settings import Selection
-from benchpy.text import printable
+from benchpy.text import one_line, printable
 
 # These options would change the logged work, so replay refuses them.
 _REFUSED_OPTIONS = ("dir", "prop", "mb", "l", "t")
 
 
-def replay(words: Sequence[str], emit: str | None, top: int | None) -> int:
+def replay(
+    words: Sequence[str], emit: str | None, top: int | None, dims: Sequence[str] = ()
+) -> int:
     """Return the exit status."""
-    path, overrides, options = split_command(words, "replay needs one LOG", HOW_TO_RECORD)
+    path, overrides, options = split_command(
+        words, "replay needs one LOG, trace or ONNX file", HOW_TO_RECORD
+    )
     for word in (each for each in overrides if name_of(each) in _REFUSED_OPTIONS):
         raise InputError(f"{quoted(word)}: that would be other work than was logged")
-    log = read_log(path)
-    entries = _with_overrides(log, overrides)[:top]
+    log = read_workload(path, dict(map(_named_size, dims)))
+    # Without times, the top problems are known only once all have been timed.
+    entries = _with_overrides(log, overrides)[: top if log.has_times or emit is not None else None]
     job = _job(entries, options, path)
     if emit is not None:
         _emit(emit, _batch_file(log, _selected(job, entries).values()), path)
     click.echo(printable("\n".join(log.account())), err=emit in ("-", "/dev/stdout"))
-    status = 0 if emit is not None else _run(job, entries, log)
+    status = 0 if emit is not None else _run(job, entries, log, top)
     if job.options.strict and log.unused:
-        click.echo("benchpy: --strict: an exec line was not used", err=True)
+        what = "an exec line was not used" if isinstance(log, Log) else "some work has no problem"
+        click.echo(f"benchpy: --strict: {what}", err=True)
         return 1
     return status
 
 
-def _with_overrides(log: Log, overrides: list[str]) -> list[LogEntry]:
+def _named_size(text: str) -> tuple[str, int]:
+    name, _, size = text.rpartition("=")
+    try:
+        if not name:
+            raise InputError("expected NAME=SIZE, such as batch_size=8")
+        return name, integer().read(size)
+    except InputError as error:
+        raise InputError(f"--dim={quoted(text)}: {error}") from None
+
+
+def _with_overrides(log: Workload, overrides: list[str]) -> list[Entry]:
     entries = list(log.entries.values())
     for word in overrides:
         problems = overridden([each.problem for each in entries], word)
@@ -47,7 +66,7 @@ def _with_overrides(log: Log, overrides: list[str]) -> list[LogEntry]:
     return ranked(entries)
 
 
-def _job(entries: list[LogEntry], options: list[str], path: str) -> Job:
+def _job(entries: list[Entry], options: list[str], path: str) -> Job:
     # Each --DRIVER clears the filters, so they are repeated after it.
     filters = [each for each in options if name_of(each) in options_of(Selection)]
     words = [each for each in options if each not in filters]
@@ -56,11 +75,12 @@ def _job(entries: list[LogEntry], options: list[str], path: str) -> Job:
     return Job(words, source=path)
 
 
-def _batch_file(log: Log, entries: Iterable[LogEntry]) -> Iterator[str]:
-    yield "# The problems of a oneDNN verbose log, ranked by the time that all their calls took."
-    yield from (f"# {printable(line)}" for line in log.account())
+def _batch_file(log: Workload, entries: Iterable[Entry]) -> Iterator[str]:
+    yield f"# {log.title}"
+    yield from (f"# {one_line(line)}" for line in log.account())
     for each in entries:
-        yield f"{each.problem}  # calls:{each.calls} logged_ms:{each.logged_ms:g}"
+        time = f" logged_ms:{each.logged_ms:g}" if log.has_times else ""
+        yield f"{each.problem}  # calls:{each.calls}{time}"
 
 
 def _emit(path: str, lines: Iterable[str], source: str) -> None:
@@ -72,13 +92,13 @@ def _emit(path: str, lines: Iterable[str], source: str) -> None:
         files["emit"].append(text)
 
 
-def _selected(job: Job, entries: list[LogEntry]) -> dict[str, LogEntry]:
+def _selected(job: Job, entries: list[Entry]) -> dict[str, Entry]:
     """Return the entries that the filters keep, keyed by problem."""
     by_problem = {str(each.problem): each for each in entries}
     return {text: by_problem[text] for text in (str(case.problem) for case in job.cases())}
 
 
-def _run(job: Job, entries: list[LogEntry], log: Log) -> int:
+def _run(job: Job, entries: list[Entry], log: Workload, top: int | None) -> int:
     selected = _selected(job, entries)
     replayed = {text: Replayed(entry, {}) for text, entry in selected.items()}
     with Session(job, ("calls", "logged_ms")) as session, showing(session) as display:
@@ -90,7 +110,9 @@ def _run(job: Job, entries: list[LogEntry], log: Log) -> int:
             display.add(results)
             label = session.tally.label
             times |= {label(r.target): r.timing.minimum * entry.calls for r in results if r.timing}
-    print_ranking(
-        list(replayed.values()), list(map(session.tally.label, session.runner.targets)), log
-    )
+    backends = list(map(session.tally.label, session.runner.targets))
+    if log.has_times:
+        print_ranking(list(replayed.values()), backends, log)
+    else:
+        print_measured_ranking(list(replayed.values()), backends, top)
     return exit_status(session)

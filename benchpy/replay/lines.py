@@ -29,7 +29,7 @@ _MEMORY = re.compile(
 # The keys that end a whole descriptor. They tell a line without a time from one that was cut.
 _LAST_KEYS = dict.fromkeys(("convolution", "deconvolution", "pooling"), "pw")
 _LAST_KEYS |= {"inner_product": "oc", "lrn": "beta|iw", "batch_normalization": "iw|ic"}
-_LAST_KEYS |= {"rnn": "dic|dlc|ws"}
+_LAST_KEYS |= {"rnn": "dic|dlc|ws", "group_normalization": "iw|ic", "resampling": "ow"}
 # v1.0 leaves out some of the spaces between an rnn's tensors.
 _MISSING_SPACE = re.compile("(?<=:f0)(?=[a-z])")
 

@@ -120,6 +120,67 @@ def _bnorm(logged: Logged) -> Options:
     return options | {"flags": flags, "strides": strides and f"{strides}:{strides}"}
 
 
+def _normalization(logged: Logged) -> Options:
+    logged.assumptions.append("the default eps of lnorm and gnorm")
+    src = logged.memory("src", "data")
+    dst = logged.find("dst", "data") or src
+    options = {
+        "dir": logged.direction,
+        "dt": f"{logged.type_of(src)}:{logged.type_of(dst)}",
+        "tag": f"{logged.tag_of(src)}:{'any' if dst.tag == src.tag else logged.tag_of(dst)}",
+        "flags": logged.parameters.get("flags", ""),
+    }
+    if logged.call.kind == "group_normalization":
+        return options | {"tag": options["tag"].removesuffix(":any")}
+    statistics, parameter = logged.find("stats"), logged.find("scale", "shift")
+    return options | {
+        "stat_tag": logged.chosen_tag(statistics) if statistics else "",
+        "ss_dt": parameter.dtype if parameter else "",
+    }
+
+
+def _binary(logged: Logged) -> Options:
+    """A select also logs its condition, and older versions the shape of dst."""
+    logged.descriptor = ":".join(re.split("[: ]", logged.descriptor)[:2])
+    sources, dst = (
+        [each for each in logged.memories if each.name == "src"][:2],
+        logged.memory("dst"),
+    )
+    if len(sources) < 2:
+        raise InputError("the line describes no second src")
+    tensors = [*sources, dst]
+    layouts = [logged.tag_of(each, takes_strides=True) for each in tensors]
+    strides = ["" if tag else each.strides for each, tag in zip(tensors, layouts, strict=True)]
+    return {
+        "sdt": ":".join(each.dtype for each in sources),
+        "ddt": dst.dtype,
+        "stag": f"{layouts[0] or 'abx'}:{layouts[1] or tags.ANY}",
+        "dtag": "" if dst.was_any else layouts[2],
+        "strides": ":".join(strides) if any(strides) else "",
+        "alg": logged.parameter("alg"),
+    }
+
+
+def _reduction(logged: Logged) -> Options:
+    src, dst = logged.memory("src"), logged.memory("dst")
+    options = {"sdt": src.dtype, "ddt": dst.dtype, "stag": logged.tag_of(src)}
+    options |= {"dtag": "" if dst.was_any else logged.tag_of(dst), "alg": logged.parameter("alg")}
+    names = ("p", "eps") if "norm" in options["alg"] else ()
+    return options | {name: logged.parameter(name) for name in names}
+
+
+def _prelu(logged: Logged) -> Options:
+    src, weights = logged.memory("data", "src"), logged.memory("wei")
+    stag = f"{logged.tag_of(src)}:{logged.chosen_tag(weights)}"
+    return {"dir": logged.direction, "sdt": f"{src.dtype}:{weights.dtype}", "stag": stag}
+
+
+def _resampling(logged: Logged) -> Options:
+    src, dst = logged.memory("src"), logged.memory("dst")
+    options = {"dir": logged.direction, "sdt": src.dtype, "ddt": dst.dtype}
+    return options | {"tag": logged.tag_of(src), "alg": logged.parameter("alg")}
+
+
 def _eltwise(logged: Logged) -> Options:
     logged.rewrite_as_dimensions()
     name, *numbers = logged.parameter("alg").split(":")  # v1.0 logs alpha and beta after the name.
@@ -255,6 +316,12 @@ _KINDS: dict[str, tuple[str, Callable[[Logged], Options]]] = {
     "pooling": ("pool", _pool),
     "lrn": ("lrn", _lrn),
     "batch_normalization": ("bnorm", _bnorm),
+    "layer_normalization": ("lnorm", _normalization),
+    "group_normalization": ("gnorm", _normalization),
+    "binary": ("binary", _binary),
+    "reduction": ("reduction", _reduction),
+    "prelu": ("prelu", _prelu),
+    "resampling": ("resampling", _resampling),
     "eltwise": ("eltwise", _eltwise),
     "softmax": ("softmax", _softmax),
     "logsoftmax": ("softmax", _softmax),

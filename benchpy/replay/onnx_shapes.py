@@ -1,0 +1,131 @@
+"""Finds the shape of every tensor in an ONNX graph, for given sizes of its inputs.
+
+Exported models compute many shapes at run time, from those of other tensors. ONNX's own inference
+follows that only in part. So the nodes are visited in order, and those that work on small, known
+values are run.
+"""
+
+import shlex
+from collections.abc import Mapping
+from contextlib import suppress
+from math import prod
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+from onnx.reference import ReferenceEvaluator
+
+from benchpy.errors import InputError, quoted, suggestion
+from benchpy.replay.operands import Tensor
+from benchpy.tensors.dtypes import BY_NUMPY_NAME, Array
+
+# Larger values are weights or data, which no shape depends on.
+_MOST_ELEMENTS = 1024
+_OWN_DOMAINS = ("", "ai.onnx")
+
+
+class Shapes:
+    def __init__(self, model: onnx.ModelProto, dims: Mapping[str, int]) -> None:
+        """Raises InputError unless `dims` has exactly the symbolic sizes of the inputs."""
+        graph, self._model = model.graph, model
+        self.opset = next((x.version for x in model.opset_import if x.domain in _OWN_DOMAINS), 1)
+        self.values: dict[str, Array] = {}
+        self._types: dict[str, onnx.TypeProto] = {}
+        self._constants = {each.name for each in graph.initializer}
+        for each in graph.initializer:
+            self._types[each.name] = helper.make_tensor_type_proto(each.data_type, each.dims)
+            if prod(each.dims) <= _MOST_ELEMENTS and each.data_location != each.EXTERNAL:
+                self.values[each.name] = numpy_helper.to_array(each)
+        inputs = [each for each in graph.input if each.name not in self._constants]
+        _require_sizes(inputs, dims)
+        self._types |= {each.name: _with_sizes(each, dims) for each in inputs}
+        # What the file itself says, for the results of operators that ONNX does not define.
+        self._stated = {x.name: _with_sizes(x, dims) for x in (*graph.value_info, *graph.output)}
+
+    def tensor(self, name: str) -> Tensor:
+        if (dims := self._dims(name)) is None:
+            raise InputError("a shape is not known before the model runs")
+        dtype = helper.tensor_dtype_to_np_dtype(self._types[name].tensor_type.elem_type).name
+        known = BY_NUMPY_NAME.get("uint8" if dtype == "bool" else dtype)
+        return Tensor(dims, known.name if known else dtype, is_constant=name in self._constants)
+
+    def visit(self, node: onnx.NodeProto) -> bool:
+        """Find a node's results. Return whether they are constant, so that it need not run."""
+        inputs = list(filter(None, node.input))
+        # ONNX raises errors of many kinds for what it cannot infer or run. Those stay unknown.
+        with suppress(Exception):
+            self._infer(node, inputs)
+        for name in node.output:
+            if self._dims(name) is None and name in self._stated:
+                self._types[name] = self._stated[name]
+        has_graph = any(each.HasField("g") for each in node.attribute)
+        is_constant = self._constants.issuperset(inputs) and not has_graph
+        if node.op_type in ("Shape", "Size"):
+            is_constant = self._dims(inputs[0]) is not None
+        if is_constant and not node.op_type.startswith("Random"):
+            self._constants.update(node.output)
+            with suppress(Exception):
+                self._evaluate(node, inputs)
+            return True
+        return False
+
+    def _infer(self, node: onnx.NodeProto, inputs: list[str]) -> None:
+        schema = onnx.defs.get_schema(node.op_type, self.opset, node.domain.replace("ai.onnx", ""))
+        types = {name: self._types[name] for name in inputs}
+        data = {n: numpy_helper.from_array(self.values[n]) for n in inputs if n in self.values}
+        self._types |= onnx.shape_inference.infer_node_outputs(
+            schema, node, types, data, opset_imports=list(self._model.opset_import)
+        )
+
+    def _evaluate(self, node: onnx.NodeProto, inputs: list[str]) -> None:
+        sizes = (self._dims(name) for name in node.output)
+        if any(each is not None and prod(each) > _MOST_ELEMENTS for each in sizes):
+            return
+        if node.op_type in ("Shape", "Size"):
+            given = {inputs[0]: np.broadcast_to(np.int8(0), self.tensor(inputs[0]).dims)}
+        else:
+            given = {name: self.values[name] for name in inputs}
+        # Only for a graph does the evaluator heed the version of the operators.
+        ends = [[*map(helper.make_empty_tensor_value_info, each)] for each in (given, node.output)]
+        graph = helper.make_graph([node], "", ends[0], ends[1])
+        results = ReferenceEvaluator(graph, opsets={"": self.opset}).run(None, given)
+        for name, values in zip(node.output, map(np.asarray, results), strict=False):
+            dtype = helper.np_dtype_to_tensor_dtype(values.dtype)
+            self._types[name] = helper.make_tensor_type_proto(dtype, values.shape)
+            self.values[name] = values
+
+    def _dims(self, name: str) -> tuple[int, ...] | None:
+        if name not in self._types or not self._types[name].tensor_type.HasField("shape"):
+            return None
+        dims = self._types[name].tensor_type.shape.dim
+        return tuple(x.dim_value for x in dims) if all(map(_is_fixed, dims)) else None
+
+
+def _is_fixed(dim: onnx.TensorShapeProto.Dimension) -> bool:
+    return bool(dim.HasField("dim_value") and dim.dim_value >= 0)
+
+
+def _open_sizes(value: onnx.ValueInfoProto) -> dict[int, str]:
+    """The name of each size that is not fixed. One without a name is called INPUT.AXIS."""
+    dims = enumerate(value.type.tensor_type.shape.dim)
+    return {axis: x.dim_param or f"{value.name}.{axis}" for axis, x in dims if not _is_fixed(x)}
+
+
+def _require_sizes(inputs: list[onnx.ValueInfoProto], dims: Mapping[str, int]) -> None:
+    wanted = list(dict.fromkeys(name for each in inputs for name in _open_sizes(each).values()))
+    for name in (each for each in dims if each not in wanted):
+        known = f"; it has {', '.join(map(quoted, wanted))}" if wanted else ""
+        hint = suggestion(name, wanted) or known
+        raise InputError(f"--dim: the model's inputs have no symbolic size {quoted(name)}{hint}")
+    if missing := [each for each in wanted if each not in dims]:
+        options = " ".join(shlex.quote(f"--dim={each}=SIZE") for each in missing)
+        raise InputError(
+            f"no value for the symbolic size {', '.join(map(quoted, missing))}; add {options}"
+        )
+
+
+def _with_sizes(value: onnx.ValueInfoProto, dims: Mapping[str, int]) -> onnx.TypeProto:
+    for axis, name in _open_sizes(value).items():
+        if name in dims:
+            value.type.tensor_type.shape.dim[axis].dim_value = dims[name]
+    return value.type
