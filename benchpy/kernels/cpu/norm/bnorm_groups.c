@@ -23,6 +23,19 @@ void reduce_sums(const Group *group) {
     for (int64_t part = 1; part < bnorm->parts; part++)
         for (int64_t i = 0; i < 2 * size; i += LANES / 2)
             *(Doubles *)(group->sums + i) += *(Doubles *)(group->sums + part * 2 * size + i);
+    if (bnorm->block == 1 && bnorm->period == LANES) { /* As in abx, for each channel. */
+        for (double *sums = group->sums; sums < group->sums + 2 * size; sums += size) {
+            Doubles halves = ((Doubles *)sums)[0] + ((Doubles *)sums)[1];
+            double even = 0, odd = 0;
+            UNROLLED
+            for (int lane = 0; lane < LANES / 2; lane += 2) {
+                even += halves[lane];
+                odd += halves[lane + 1];
+            }
+            *sums = even + odd;
+        }
+        return;
+    }
     for (int64_t c = 0; c < bnorm->block && bnorm->block < bnorm->period; c++) {
         double first = 0, second = 0;
         for (int64_t i = c; i < bnorm->period; i += bnorm->block) {

@@ -48,7 +48,10 @@ static void repeat_tables(const Gnorm *gnorm, const Batch *batch, int first, int
         group.channels = min(sweeps->block, sweeps->channels - channel);
         channel = channel + sweeps->block < sweeps->channels ? channel + sweeps->block : 0;
         for (int which = first; which <= last; which++)
-            repeat_over_period(&group, which);
+            if (sweeps->block == 1)
+                store(table(&group, which), splat(*table(&group, which)));
+            else
+                repeat_over_period(&group, which);
     }
 }
 

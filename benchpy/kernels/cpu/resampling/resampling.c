@@ -28,7 +28,8 @@ INLINE Taps taps_of(const Interpolation *axis, int64_t out) {
 /* sums = a * a_weight + b * b_weight, and also the old sums if it `adds`. */
 INLINE void mix_two(float *sums, bool adds, const float *a, float a_weight, const float *b,
                     float b_weight, int64_t length) {
-    int64_t ahead = max(2 * length, STREAM_AHEAD);
+    /* No input is read while a batch is shuffled, so the prefetches reach beyond one. */
+    int64_t ahead = max(2 * length, 4 * STREAM_AHEAD);
     FOR_EACH_VECTOR(length, {
         prefetch(a, i + ahead);
         prefetch(b, i + ahead);
@@ -46,6 +47,14 @@ INLINE const float *mixed_row(const Resampling *job, int64_t plane, Taps depth, 
         int64_t slice = plane * job->axes[DEPTH].in_size + depth.first;
         return read_run(job->in, (slice * job->axes[HEIGHT].in_size + height.first) * length,
                         length, mixed);
+    }
+    if (depth.count == 1 && height.count == 2 && job->in.type == TYPE_F32) {
+        int64_t slice = plane * job->axes[DEPTH].in_size + depth.first;
+        const float *a = (const float *)job->in.data +
+                         (slice * job->axes[HEIGHT].in_size + height.first) * length;
+        mix_two(mixed, false, a, *depth.weights * height.weights[0], a + length,
+                *depth.weights * height.weights[1], length);
+        return mixed;
     }
     if (!depth.count || !height.count)
         return memset(mixed, 0, (size_t)length * sizeof(float));
@@ -160,6 +169,8 @@ INLINE void resample_by_shuffles(const Resampling *job, const float *const *in, 
         UNROLLED
         for (int r = 0; r < rows; r++) {
             prefetch(in[r], i + STREAM_AHEAD);
+            if (!streams)
+                prefetch(out[r], i + 2 * RESAMPLING_BATCH * length);
             store_in_run(out[r] + i, sums[r], lanes, streams);
         }
     });
