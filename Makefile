@@ -2,6 +2,7 @@
 PYTHON ?= python3
 ARGS ?= --conv mb8ic3ih227oc96kh11sh4 --pool --dir=FWD_D inputs/pool/alexnet
 BASE ?= HEAD
+REPORT ?= gpu-report.md
 GATE ?= -- --conv --alg=auto --mb=1 alexnet --pool alexnet
 
 BIN := .venv/bin
@@ -13,7 +14,7 @@ ifneq ($(wildcard $(ONEDNN)),)
 export BENCHPY_LIBDNNL ?= $(CURDIR)/$(ONEDNN)
 endif
 
-.PHONY: run test test-all lint format bench gate onednn arm clean
+.PHONY: run test test-all lint format bench gpu-check gate onednn arm clean
 
 run: $(INSTALLED)
 	$(BIN)/benchpy $(ARGS)
@@ -29,6 +30,10 @@ test-all: $(INSTALLED) $(DEV_INSTALLED)
 
 bench: $(INSTALLED) $(DEV_INSTALLED)
 	$(BIN)/python -m benchmarks $(SETS)
+
+# Every test and benchmark that needs a GPU.
+gpu-check: $(INSTALLED) $(DEV_INSTALLED)
+	$(BIN)/python -m benchmarks.gpu $(REPORT)
 
 # Another commit is built once, into .gate/COMMIT.
 gate: $(INSTALLED)

@@ -1,8 +1,7 @@
-"""Softmax in Triton. Its interpreter runs on the CPU, where an unmasked load meets a guard page.
+"""Softmax in Triton, on a GPU or in its interpreter. On both, a stray load meets a guard page.
 
+benchpy --backend=examples/triton_kernel.py --engine=gpu --softmax --dt=f32,f16 4096x1000
 TRITON_INTERPRET=1 benchpy --backend=examples/triton_kernel.py --mode=C --softmax --dt=f32,f16 8x100
-
-On a GPU, leave out the variable and add --engine=gpu.
 """
 
 import torch

@@ -48,6 +48,16 @@ EDGE_OPTIONS = {
 }
 EDGES = " ".join(f"--{driver} {EDGE_OPTIONS[driver]} edge" for driver in DRIVERS)
 SMOKE = " ".join(f"--{driver} smoke" for driver in DRIVERS)
+# The drivers of --backend=triton, and the options with which their edge files run there.
+TRITON_OPTIONS = {
+    "pool": "--dir=FWD_D,BWD_D --alg=max,avg_p,avg_np --tag=abx,axb",
+    "lrn": "--dir=FWD_D,BWD_D --alg=ACROSS,WITHIN --tag=abx,axb",
+    "bnorm": "--dir=FWD_D,BWD_DW --flags=CHR --tag=abx,axb",
+    "eltwise": "--dir=FWD_D,BWD_D algorithms --alg=tanh --tag=aBx16b",
+    "softmax": "--dir=FWD_D,BWD_D --alg=SOFTMAX,LOGSOFTMAX --stag=abx,axb",
+    "lnorm": "--dir=FWD_D,BWD_DW --flags=CH,CM",
+    "reorder": "--stag=abx,axb --dtag=abx,xba",
+}
 # Integer products, and the epilogue in each kernel that has one of its own.
 TYPED_EDGES = """
     --conv --dir=FWD_B --dt=u8:s8:u8,s8:s8:f32,s16:s16:s32 --attr-scales=wei:per_oc edge
@@ -101,6 +111,14 @@ def fifths(*first, quick=()):
 ISA_SHARDS = fifths(ISAS[0], quick=range(1, 6)) + [
     each for number, isa in enumerate(ISAS[1:], 1) for each in fifths(isa, quick=[number])
 ]
+
+
+def triton_files(dtype):
+    """The words that run those drivers' smoke and edge files, the latter in one type."""
+    types = {"softmax": f"--sdt={dtype} --ddt={dtype}", "reorder": f"--sdt=f32 --ddt={dtype}"}
+    smoke = [f"--{driver} smoke" for driver in TRITON_OPTIONS if dtype == "f32"]
+    edges = (f"--{d} {types.get(d, f'--dt={dtype}')} {o} edge" for d, o in TRITON_OPTIONS.items())
+    return " ".join([*smoke, *edges])
 
 
 def split(words):

@@ -17,7 +17,7 @@ def needs(*packages):
 
 def source_and_words(name):
     source = (ROOT / "examples" / f"{name}_kernel.py").read_text()
-    return source, re.search(r"(?m)^(?:\w+=1 )?benchpy (.*)", source)[1]
+    return source, re.search(r"(?m)^(?:\w+=1 )?benchpy (?!.*--engine=gpu)(.*)", source)[1]
 
 
 @pytest.mark.parametrize(

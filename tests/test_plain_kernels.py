@@ -416,7 +416,7 @@ def test_torch_tensors(write):
 def test_torch_tensors_on_a_pretended_gpu(write):
     from test_torch import PRETEND_GPU
 
-    write(PRETEND_GPU.partition("def prepare")[0] + TORCH + f"@benchpy.kernel{IP}")
+    write(PRETEND_GPU + TORCH + f"@benchpy.kernel{IP}")
     run = benchpy(f"--backend=mine.py --engine=gpu {TORCH_CASES} --ip ic3oc3")
     assert run.column("status") == ["PASSED"] * 8 + ["SKIPPED"]
     assert set(run.column("time_min_ms")[:8]) == {"250"}

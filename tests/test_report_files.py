@@ -105,9 +105,7 @@ def test_what_is_evicted_before_each_call(mode, evicts_src):
         contexts.append(context)
         return NATIVE.prepare(problem, inputs, context)._replace(run=lambda: events.append("call"))
 
-    checker = Checker(
-        Backend("", prepare), problem, Resources(1, "generic", device=RecordingHost())
-    )
+    checker = Checker(Backend("", prepare), problem, Resources(1, "generic", host=RecordingHost()))
     Trial(checker, 0).start_timing(COLD_CACHE.read(mode)).sample(60, most=2)
     assert len(events) == 4 and events[1::2] == ["call", "call"]
     for name, expected in (("weights", True), ("src", evicts_src)):

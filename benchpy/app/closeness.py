@@ -67,9 +67,10 @@ def assert_close(
     types = [_type_name(each) for each in (*given, *leaves(actual))]
     dtype = next((name for text, name in _NARROW_TYPES.items() if text in types), "f32")
     library = "torch" if _is_torch(reference, given, leaves(actual)) else "numpy"
+    on_gpu = any(getattr(each, "is_cuda", False) for each in (*given, *leaves(actual)))
 
     def expectations(setting: Precision) -> Iterator[Expectation]:
-        rules = Rules(dtype, setting.acc_mode in RELAXED_MODES, setting.fpmath)
+        rules = Rules(dtype, setting.acc_mode in RELAXED_MODES, setting.fpmath, on_gpu)
         results = _named(evaluate(library, reference, arguments, options, rules))
         for name, found in _matched(results, outputs).items():
             piece = expectation(name, found)

@@ -1,6 +1,7 @@
 """How a worker answers each request."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -46,6 +47,7 @@ class Service:
             messages.DumpInputs: self._dump_inputs,
             messages.FindGpu: self._find_gpu,
             messages.MeasureMachine: self._measure_machine,
+            messages.MeasureGpu: self._measure_gpu,
             messages.CheckSources: self._check_sources,
             messages.StartNet: net.start,
             messages.AddPass: net.add_pass,
@@ -69,7 +71,7 @@ class Service:
             if request.timed:
                 self._loop = trial.start_timing(COLD_CACHE.read(case.cold_cache), case.evidence)
 
-        return Progress(self._verdict_after(begin, is_last=not request.timed))
+        return self._progress_after(begin, is_last=not request.timed)
 
     def _take_samples(self, request: messages.TakeSamples) -> Progress:
         samples: list[float] = []
@@ -80,14 +82,14 @@ class Service:
                 self._loop.warm_up(request.batches)
             samples.extend(self._loop.sample(request.seconds, request.most))
 
-        return Progress(self._verdict_after(measure, is_last=False), samples)
+        return replace(self._progress_after(measure, is_last=False), samples=samples)
 
     def _finish(self, _: messages.Finish) -> Progress:
         def finish(_: Trial) -> None:
             assert self._loop
             self._loop.finish(self._case.recheck_seconds)
 
-        return Progress(self._verdict_after(finish, is_last=True))
+        return self._progress_after(finish, is_last=True)
 
     def _check_sources(self, _: messages.CheckSources) -> messages.Staleness:
         return messages.Staleness(self._loaded_files.have_changed())
@@ -110,6 +112,13 @@ class Service:
         copies = [ceilings.copy_gbps(isa, threads, each) for each in request.copy_bytes]
         return messages.PeakRates(ceilings.gflops(isa, threads), copies)
 
+    def _measure_gpu(self, request: messages.MeasureGpu) -> messages.PeakRates:
+        from benchpy.devices.cuda import peaks, use_gpu  # The first of these needs PyTorch.
+
+        gpu = use_gpu(request.index)
+        copies = [peaks.copy_gbps(gpu, each) for each in request.copy_bytes]
+        return messages.PeakRates(peaks.gflops(gpu, request.dtype), copies)
+
     def _new_trial(self, case: CaseRequest) -> Trial:
         resources = self._resources.for_case(case)
         checker = Checker(
@@ -117,7 +126,7 @@ class Service:
         )
         return Trial(checker, case.seed, case.fills)
 
-    def _verdict_after(self, step: Callable[[Trial], None], is_last: bool) -> Verdict:
+    def _progress_after(self, step: Callable[[Trial], None], is_last: bool) -> Progress:
         assert self._trial
         checker = self._trial.checker
         try:
@@ -129,4 +138,4 @@ class Service:
             verdict = verdict.with_details(checker.dump(Path(self._case.dump)))
         if is_last or not verdict.can_be_timed:
             self._trial = self._loop = None
-        return verdict
+        return Progress(verdict, must_restart=checker.has_lost_gpu or None)

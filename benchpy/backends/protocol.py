@@ -42,6 +42,21 @@ class PackedTensor(Tensor):
         return self.layout.read(packing.unpacked(self.data, self.dtype))
 
 
+class GpuTensor(NamedTuple):
+    """A tensor in a GPU's memory. `data` is a flat torch tensor of its type."""
+
+    layout: Layout
+    data: Any
+
+    def logical(self) -> Any:
+        """A view of the values in logical order."""
+        if self.layout.is_blocked:
+            raise Unsupported("a blocked layout is no view; use the tensor's data and layout")
+        return self.data.as_strided(
+            self.layout.shape, [x.stride for (x,) in self.layout.dim_blocks]
+        )
+
+
 class Context(Protocol):
     """The harness allocates all memory, so that it can guard it."""
 
@@ -68,6 +83,12 @@ class Context(Protocol):
 
     def unpacked(self, name: str, preferred: Layout | str = "abx") -> Tensor:
         """Like `tensor`, but a 4-bit value gets a byte of its own."""
+
+    def on_device(self, name: str, preferred: Layout | str = "abx") -> Tensor | GpuTensor:
+        """Like `unpacked`, but with `--engine=gpu` the tensor is in that device's memory."""
+
+    def device_scratch(self, nbytes: int) -> Any:
+        """Like `scratch`, but with `--engine=gpu` it is a torch tensor on that device."""
 
     def scratch(self, nbytes: int) -> Array:
         """Bytes to work in. They are aligned to 64 if `nbytes` is a multiple of 64."""
@@ -96,7 +117,7 @@ Prepare = Callable[[Any, Tensors, Context], Plan]
 
 
 def no_gpu(index: int) -> str:
-    raise Unsupported("it runs on the CPU only; --backend=torch runs on a GPU")
+    raise Unsupported("it runs on the CPU only; --backend=torch and triton run on a GPU")
 
 
 class Backend(NamedTuple):

@@ -4,7 +4,6 @@ import os
 import sys
 from collections.abc import Callable
 from functools import partial
-from importlib import import_module
 from importlib.machinery import (
     EXTENSION_SUFFIXES,
     SOURCE_SUFFIXES,
@@ -19,6 +18,7 @@ from types import CodeType, ModuleType
 from benchpy.backends import USER_MODULE
 from benchpy.backends.plain.file import DeclaredKernels
 from benchpy.backends.protocol import Backend, Context, Plan, no_gpu
+from benchpy.devices import cuda
 from benchpy.drivers import DRIVERS
 from benchpy.drivers.base.problem import Problem
 from benchpy.errors import InputError, Unsupported, users_traceback
@@ -38,10 +38,7 @@ def load(path: str, isa: str) -> Backend:
             return kernels.prepare(problem, context)
         return prepare_other(problem, inputs, context)
 
-    find_gpu = no_gpu
-    if kernels.uses_torch:
-        find_gpu = import_module("benchpy.backends.torch.binding").find_gpu
-    find_gpu = getattr(module, "find_gpu", find_gpu)
+    find_gpu = getattr(module, "find_gpu", cuda.find_gpu if kernels.uses_torch else no_gpu)
     return Backend(path, prepare, find_gpu, declarations=kernels.declarations)
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from enum import Enum, auto
-from typing import Protocol
+from typing import Any, Protocol
 
 from benchpy.tensors.dtypes import Array
 
@@ -24,8 +24,8 @@ class Buffer(Protocol):
     """Memory on a device, between pages that fault on any access. It starts out as poison."""
 
     @property
-    def bytes(self) -> Array:
-        """The memory as a kernel gets it."""
+    def bytes(self) -> Any:
+        """The memory as a kernel gets it: a numpy array, or on a GPU a torch tensor."""
 
     @property
     def address(self) -> int: ...
@@ -33,8 +33,11 @@ class Buffer(Protocol):
     def download(self) -> Array:
         """The contents, as bytes on the host."""
 
-    def editing(self) -> AbstractContextManager[Array]:
-        """The contents as bytes on the host, which are uploaded again when the block ends."""
+    def editing(self, reads: bool = True) -> AbstractContextManager[Array]:
+        """The contents as bytes on the host, which are uploaded again when the block ends.
+
+        Unless the block `reads`, it must write all of them.
+        """
 
     def peek(self, offset: int) -> int:
         """Read one byte."""
@@ -50,14 +53,38 @@ class Buffer(Protocol):
 
 
 class Device(Protocol):
+    # In seconds. Calls are batched until a sample takes this long.
+    shortest_sample: float
+
     def allocate(self, nbytes: int, placement: Placement) -> Buffer:
         """Raises MemoryError if there is no room."""
+
+    def synchronize(self) -> None:
+        """Wait until all work on the device is done."""
 
     def time_calls(self, run: Callable[[], object], calls: int) -> float:
         """The seconds that so many calls in a row take."""
 
-    def time_each(self, runs: Sequence[Callable[[], object]], clock: list[float]) -> None:
-        """Call each once. Append the time in seconds to `clock` at the start and after each."""
-
     def cache_flusher(self, buffers: Sequence[Buffer], tlb_bytes: int) -> Callable[[], None]:
         """A function that evicts the buffers from all caches, and `tlb_bytes` of pages' entries."""
+
+
+class Gpu(Device, Protocol):
+    """A device whose work runs in streams, after the call that launched it has returned."""
+
+    def run_between(
+        self, run: Callable[[], object], inputs: Sequence[Buffer], reuses: Sequence[Buffer]
+    ) -> None:
+        """Run in a busy stream. The inputs are written just before, and `reuses` just after.
+
+        Work on another stream sees wrong inputs, unless it waits for this one and is waited for.
+        """
+
+    def fault(self) -> str:
+        """The error that has ended all work on the device in this process, if there is one."""
+
+    def is_out_of_memory(self, error: BaseException) -> bool: ...
+
+
+class DeviceMemoryError(MemoryError):
+    """A GPU has no room for a buffer."""

@@ -24,8 +24,14 @@ _libc.mprotect.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
 class Host:
     """Implements `Device`."""
 
+    # Reading the clock takes about 50 ns, which is 0.1% of this.
+    shortest_sample = 50e-6
+
     def allocate(self, nbytes: int, placement: Placement) -> Buffer:
         return HostBuffer(nbytes, placement)
+
+    def synchronize(self) -> None:
+        pass
 
     def time_calls(self, run: Callable[[], object], calls: int) -> float:
         turns = repeat(None, calls)
@@ -35,6 +41,7 @@ class Host:
         return perf_counter() - start
 
     def time_each(self, runs: Sequence[Callable[[], object]], clock: list[float]) -> None:
+        """Call each once. Append the time in seconds to `clock` at the start and after each."""
         clock.append(perf_counter())
         for run in runs:
             run()
@@ -80,7 +87,7 @@ class HostBuffer:
         return self.bytes
 
     @contextmanager
-    def editing(self) -> Iterator[Array]:
+    def editing(self, reads: bool = True) -> Iterator[Array]:
         if self._is_read_only:
             _protect(self._pages, mmap.PROT_READ | mmap.PROT_WRITE)
         yield self.bytes

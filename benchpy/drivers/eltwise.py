@@ -27,7 +27,8 @@ from benchpy.grammar.values import BOOLEAN, DATA_TYPE, choice, real
 from benchpy.numerics import eltwise_bounds
 from benchpy.numerics.bounds import as_f32, conversion_error
 from benchpy.numerics.data_sets import DataSet, DataSets
-from benchpy.numerics.expectation import Expectation, Tensors, chunks
+from benchpy.numerics.expectation import Expectation, Tensors
+from benchpy.numerics.parallel import each_chunk
 from benchpy.reference import eltwise as reference
 from benchpy.tensors import fills, named_fills, tags
 from benchpy.tensors.dtypes import Array, is_integer
@@ -141,7 +142,8 @@ class Eltwise(Problem):
 
     def expect(self, inputs: Tensors, exact: bool) -> Iterator[Expectation]:
         dims, parameters = self.shape.dims, (as_f32(self.alpha), as_f32(self.beta))
-        for chunk in chunks(dims[0], prod(dims[1:])):
+
+        def of_chunk(chunk: slice) -> Expectation:
             data = inputs[self.data_name][chunk]
             if self.dir == "BWD_D":
                 found = eltwise_bounds.backward(
@@ -152,7 +154,9 @@ class Eltwise(Problem):
             if self.dt == "s32":  # An s32 input may be rounded to f32 first.
                 slope = max(1, abs(parameters[0])) if self.alg != "clip" else 1
                 found = found._replace(bound=found.bound + slope * conversion_error(data))
-            yield found._replace(first=chunk.start)
+            return found._replace(first=chunk.start)
+
+        return each_chunk(of_chunk, dims[0], prod(dims[1:]))
 
     def _usual(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
         """Fill the range in which activations curve and piecewise approximations switch pieces."""

@@ -22,8 +22,9 @@ from benchpy.grammar.values import DATA_TYPE, choice
 from benchpy.numerics import drift
 from benchpy.numerics.bounds import SMALLEST_NORMAL, UNIT_ROUNDOFF, as_f32
 from benchpy.numerics.data_sets import DataSet, DataSets
-from benchpy.numerics.expectation import Expectation, Tensors, chunks
+from benchpy.numerics.expectation import Expectation, Tensors
 from benchpy.numerics.long_sums import MISSING_TERM_HINT
+from benchpy.numerics.parallel import each_chunk
 from benchpy.reference import lrn as reference
 from benchpy.tensors import fills, named_fills, tags
 from benchpy.tensors.dtypes import FLOATS, Array, largest_finite
@@ -140,7 +141,8 @@ class Lrn(Problem):
         parameters, largest = self.parameters, named_fills.largest(inputs["src"])
         relative_error = self._roundings(largest, self._sum_roundings(inputs["src"], exact))
         relative_error *= UNIT_ROUNDOFF
-        for images in chunks(self.shape.mb, prod(self.shape.dims[1:])):
+
+        def of_images(images: slice) -> Expectation:
             src = inputs["src"][images]
             if self.dir == "BWD_D":
                 diff_dst = inputs["diff_dst"][images]
@@ -155,7 +157,9 @@ class Lrn(Problem):
             # A power that was flushed to zero is multiplied by src: once forward, and twice
             # backward.
             floor = SMALLEST_NORMAL * max(1, largest) ** (2 if self.dir == "BWD_D" else 1)
-            yield Expectation(name, values, relative_error * magnitude + floor, images.start)
+            return Expectation(name, values, relative_error * magnitude + floor, images.start)
+
+        return each_chunk(of_images, self.shape.mb, prod(self.shape.dims[1:]))
 
     def _terms(self) -> int:
         parameters = self.parameters

@@ -29,8 +29,9 @@ from benchpy.grammar.values import DATA_TYPE, choice, per_tensor
 from benchpy.numerics import drift, ties
 from benchpy.numerics.bounds import SMALLEST_NORMAL, UNIT_ROUNDOFF, conversion_error, flushable
 from benchpy.numerics.data_sets import DataSet, DataSets
-from benchpy.numerics.expectation import Expectation, Tensors, chunks
+from benchpy.numerics.expectation import Expectation, Tensors
 from benchpy.numerics.long_sums import MISSING_TERM_HINT, balanced
+from benchpy.numerics.parallel import each_chunk
 from benchpy.reference import pool as reference
 from benchpy.reference.window import Axis
 from benchpy.tensors import fills, named_fills, tags
@@ -218,7 +219,8 @@ class Pool(WindowProblem):
     def expect(self, inputs: Tensors, exact: bool) -> Iterator[Expectation]:
         backward = self.dir == "BWD_D"
         image = max(prod(self.shape.src[1:]), prod(self.shape.dst[1:]))
-        for images in chunks(self.shape.mb, image):
+
+        def of_images(images: slice) -> Expectation:
             src = inputs["src"][images] if "src" in inputs else None
             operand = inputs["diff_dst" if backward else "src"][images]
             values = self._pool(operand, src)
@@ -230,7 +232,9 @@ class Pool(WindowProblem):
                 bound = self._bound(values, magnitude, self._nonzero_terms(operand))
                 if exact and not backward:
                     bound = self._exact_bound(values, bound)
-            yield Expectation("diff_src" if backward else "dst", values, bound, images.start)
+            return Expectation("diff_src" if backward else "dst", values, bound, images.start)
+
+        return each_chunk(of_images, self.shape.mb, image)
 
     def _pool(self, operand: Array, src: Array | None) -> Array:
         axes, count_padding = self.shape.axes, self.alg == "avg_p"

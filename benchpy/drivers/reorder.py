@@ -20,8 +20,9 @@ from benchpy.grammar.values import DATA_TYPE, STRIDES, Grammar, choice, integer,
 from benchpy.numerics import epilogue
 from benchpy.numerics.bounds import SMALLEST_NORMAL, UNIT_ROUNDOFF, as_f32, flushable
 from benchpy.numerics.data_sets import DataSet, DataSets
-from benchpy.numerics.expectation import Expectation, Tensors, chunks
+from benchpy.numerics.expectation import Expectation, Tensors
 from benchpy.numerics.operands import ANY_MASK, Quantizable
+from benchpy.numerics.parallel import each_chunk
 from benchpy.reference import reorder as reference
 from benchpy.tensors import fills, named_fills, tags
 from benchpy.tensors.dtypes import (
@@ -229,13 +230,13 @@ class Reorder(Problem):
         store = partial(
             reference.store, dtype=numpy_type(self.ddt), down=self.attributes.rounds_down
         )
-        for chunk in chunks(dims[0], prod(dims[1:])):
+
+        def of_chunk(chunk: slice) -> Expectation:
             part = {n: each[chunk] if len(each) > 1 else each for n, each in inputs.items()}
             if self.ddt not in COMMON_TYPES:
                 src = part["src"].astype(np.float64)
                 real, error = (src, 0.0) if len(part) == 1 else self._arithmetic(part)
-                yield epilogue.stored(Expectation("dst", real, error, chunk.start), self.ddt)
-                continue
+                return epilogue.stored(Expectation("dst", real, error, chunk.start), self.ddt)
             if len(part) == 1:
                 src = part["src"].astype(np.float64)
                 values = src if self.sdt == self.ddt else store(src)
@@ -247,9 +248,10 @@ class Reorder(Problem):
                 low, values, high = (store(real + i * error) for i in (-1, 0, 1))
                 bound = np.maximum(high - values, values - low)
             if is_integer(self.ddt):  # NaN has no integer value, so any result is allowed there.
-                yield Expectation("dst", values, bound, chunk.start).open_at(np.isnan(values))
-            else:
-                yield Expectation("dst", values, flushable(values, bound), chunk.start)
+                return Expectation("dst", values, bound, chunk.start).open_at(np.isnan(values))
+            return Expectation("dst", values, flushable(values, bound), chunk.start)
+
+        return each_chunk(of_chunk, dims[0], prod(dims[1:]))
 
     def _arithmetic(self, part: Tensors) -> tuple[Array, Array]:
         scale, zero_point = self.sum or (0, 0)

@@ -22,9 +22,10 @@ from benchpy.numerics import drift, ties
 from benchpy.numerics.bounds import SMALLEST_NORMAL, UNIT_ROUNDOFF, conversion_error, sum_bound
 from benchpy.numerics.data_sets import DataSet, DataSets
 from benchpy.numerics.eltwise_bounds import CALL
-from benchpy.numerics.expectation import Expectation, Tensors, chunks
+from benchpy.numerics.expectation import Expectation, Tensors
 from benchpy.numerics.long_sums import PROBE_HINT, Probes, probes
 from benchpy.numerics.operands import Quantizable
+from benchpy.numerics.parallel import each_chunk
 from benchpy.reference import softmax as reference
 from benchpy.tensors import fills, named_fills, tags
 from benchpy.tensors.dtypes import Array, is_integer
@@ -235,18 +236,20 @@ class Softmax(Problem):
 
     def expect(self, inputs: Tensors, exact: bool) -> Iterator[Expectation]:
         dims, chunk_axis = self.shape.dims, int(self.axis == 0 and len(self.shape.dims) > 1)
-        parts = (
-            chunks(dims[chunk_axis], prod(dims) // max(1, dims[chunk_axis]))
-            if dims[1:]
-            else [slice(0, None)]
-        )
-        for chunk in parts if prod(dims) else ():
+        if not prod(dims):
+            return iter(())
+
+        def of_chunk(chunk: slice) -> Expectation:
             part = (*[slice(None)] * chunk_axis, chunk)
             if self.dir == "BWD_D":
                 found = self._backward(inputs["dst"][part], inputs["diff_dst"][part])
             else:
                 found = self._forward(inputs["src"][part], exact)
-            yield found._replace(first=chunk.start, axis=chunk_axis)
+            return found._replace(first=chunk.start, axis=chunk_axis)
+
+        if not dims[1:]:
+            return iter([of_chunk(slice(0, None))])
+        return each_chunk(of_chunk, dims[chunk_axis], prod(dims) // dims[chunk_axis])
 
     def _forward(self, src: Array, exact: bool) -> Expectation:
         """Return the forward pass's values and bounds.
@@ -306,4 +309,13 @@ class Softmax(Problem):
 
     def _derive(self, drawn: Tensors) -> Tensors:
         """Make a valid dst for a backward pass, by applying softmax to the random data."""
-        return {"dst": reference.forward(drawn["dst"], self.axis, self.is_log)}
+        data = drawn["dst"]
+        if not self.axis:
+            return {"dst": reference.forward(data, 0, self.is_log)}
+        dst = np.empty(data.shape)
+
+        def fill_in(chunk: slice) -> None:
+            dst[chunk] = reference.forward(data[chunk], self.axis, self.is_log)
+
+        list(each_chunk(fill_in, len(data), prod(data.shape[1:])))
+        return {"dst": dst}

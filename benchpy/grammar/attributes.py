@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from benchpy.errors import InputError
@@ -225,6 +225,8 @@ class Attributes:
     )
     ctx_init: str = option(*_CONTEXT, "Threads at creation.")
     ctx_exe: str = option(*_CONTEXT, "Threads at execution.")
+    # No option. The harness sets it on the copy from which it derives a GPU's bounds.
+    on_gpu: bool = field(default=False, repr=False)
 
     @property
     def scratchpad(self) -> str:

@@ -94,6 +94,8 @@ class Attempt:
             reason = result.with_fill(str(error), error.data_set[0] if error.data_set else "")
             reply = Progress(Verdict(result.FAILED, reason, self.verdict.impl, details=error.fault))
             self.loss = error
+        if reply.must_restart:
+            self.worker.close()
         self.elapsed += perf_counter() - start
         self.verdict, self.latest_reply = reply.verdict, reply
         return reply

@@ -25,6 +25,7 @@ from benchpy.tensors.spec import Kind, TensorSpec
 
 _CHECK_PLACEMENTS = (Placement.FLUSH_START, Placement.FLUSH_END)
 _SECOND_CALL = "wrong on a second call with other data"
+_OUT_OF_ORDER = "it works on a side stream, out of order with the current one"
 # The decoy of a larger input is that input reversed, which is different enough and takes no memory.
 _LARGEST_DRAWN_DECOY = 1 << 16
 # An error this large is that of the junk in an element that was not written.
@@ -67,6 +68,7 @@ class Trial:
         if self._is_first_use_of_data():
             self._first_call_ms = checker.call_ms
         checker.require_deterministic(call, reused)
+        is_on_gpu = bool(call.context.gpu)
         del call, decoys
         for fill in self._fills:
             for number in range(len(data_sets(self._problem, fill))):
@@ -83,6 +85,8 @@ class Trial:
                     checker.advice = "" if str(error) else self._advice()
                     raise
                 self._checked_outputs = self._checked_outputs or outputs
+        if is_on_gpu:
+            self._check_stream_order()
         checker.mark_passed()
 
     def check_repeatable(self) -> None:
@@ -126,6 +130,19 @@ class Trial:
             self._first = self._first or data
         self.checker.use(data)
         return data
+
+    def _check_stream_order(self) -> None:
+        """A caller may fill the inputs just before a call, and reuse them just after it."""
+        self.use_data()
+        call = self.checker.prepare(Placement.TIMING)
+        context, varying = call.context, self._varying_inputs()
+        assert context.gpu
+        call.run()  # Whatever it has to compile for these buffers, it compiles now.
+        context.restore_overwritten()
+        inputs = context.input_buffers(varying)
+        context.gpu.run_between(call.plan.run, inputs[False] + inputs[True], inputs[False])
+        if not are_identical(outputs := call.outputs(), self._checked_outputs):
+            self.checker.compare({_OUT_OF_ORDER: outputs}, counts=False)
 
     def _advice(self) -> str:
         """Under which setting the kernel would pass. That takes its outputs on all data sets."""
@@ -180,10 +197,14 @@ class Trial:
     ) -> Callable[[], None] | None:
         if cold_cache == ColdCache():
             return None
+        if context.gpu:
+            return context.gpu.cache_flusher([], cold_cache.tlb_bytes)
         if context.engine != "cpu":
-            raise Unsupported("Case not supported: --cold-cache on a GPU")
+            raise Unsupported(
+                "Case not supported: --cold-cache for a plan with GPU memory of its own"
+            )
         buffers = {"all": context.buffers, "wei": context.weight_buffers}.get(cold_cache.mode, list)
-        return self.checker.resources.device.cache_flusher(buffers(), cold_cache.tlb_bytes)
+        return context.device.cache_flusher(buffers(), cold_cache.tlb_bytes)
 
     def _run_new_plan(self, placement: Placement) -> Tensors:
         return self.checker.run(self.checker.prepare(placement))

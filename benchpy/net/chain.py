@@ -182,7 +182,7 @@ class Chain:
         if name == "diff_dst":  # A loss would give it the layout of the net's output.
             layout = Layout.from_tag(self._held[layer, "dst"][0].layout.tag, spec.shape)
         nbytes = DATA_TYPES[spec.dtype].nbytes(layout.size)
-        buffer = self._resources.device.allocate(nbytes, Placement.TIMING)
+        buffer = self._resources.host.allocate(nbytes, Placement.TIMING)
         data = buffer.bytes.view(numpy_type(spec.dtype))
         layout.write(data, self._drawn((layer, name), spec, self._seed)[name])
         if name in _SOURCES or spec.kind is Kind.WEIGHTS:

@@ -14,6 +14,7 @@ import numpy as np
 
 from benchpy.numerics.bounds import SMALLEST_NORMAL, UNIT_ROUNDOFF, conversion_error, sum_bound
 from benchpy.numerics.expectation import Expectation, Tensors, chunks
+from benchpy.numerics.tensor_cores import TensorCores
 from benchpy.tensors import named_fills
 from benchpy.tensors.dtypes import Array, is_integer
 from benchpy.tensors.spec import TensorSpec
@@ -59,6 +60,7 @@ class Contraction:
     operand_error: float = 0.0
     # The error of a fast algorithm such as Winograd's, from both factors and the number of terms.
     algorithm_bound: Callable[[Array, Array, int], Array] | None = None
+    tensor_cores: TensorCores | None = None
 
     @property
     def has_integer_factors(self) -> bool:
@@ -99,6 +101,8 @@ class Contraction:
         bound = sum_bound(sums, magnitudes, terms)
         if error := self.operand_error:  # Both operands of each product may have this error.
             bound += error * (2 + error) * magnitudes
+        if self.tensor_cores:
+            bound += self.tensor_cores.bound(sums, magnitudes, terms)
         if self.has_integer_factors and not self.bias:
             # Up to 2^24, every partial sum of integers is exact in f32.
             bound = np.where(magnitudes <= 2**24, 0, bound)

@@ -14,15 +14,16 @@ R = TypeVar("R")
 
 # Smaller tensors take less than a tenth of a second on one core.
 _FEWEST_ELEMENTS = 8 * CHUNK_ELEMENTS
-# The elements that all threads together work on at a time, which bounds their memory.
-_MOST_ELEMENTS_AT_ONCE = 16 * CHUNK_ELEMENTS
+_MOST_THREADS = 16
+# The threads together work on at most this many elements at a time, which bounds their memory.
+_MOST_ELEMENTS_AT_ONCE = 1 << 25
 
 
 def threads_for(elements: int, piece_elements: int = CHUNK_ELEMENTS) -> int:
     if elements < _FEWEST_ELEMENTS:
         return 1
-    affordable = 2 * _MOST_ELEMENTS_AT_ONCE // max(2 * CHUNK_ELEMENTS, piece_elements)
-    return max(1, min(len(os.sched_getaffinity(0)), affordable))
+    affordable = min(_MOST_ELEMENTS_AT_ONCE, elements // 2) // max(CHUNK_ELEMENTS, piece_elements)
+    return max(1, min(len(os.sched_getaffinity(0)), _MOST_THREADS, affordable))
 
 
 def each_chunk(function: Callable[[slice], R], count: int, elements_each: int) -> Iterator[R]:

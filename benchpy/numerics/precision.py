@@ -28,6 +28,8 @@ class Precision(NamedTuple):
     # It may also err by this much, and by this share of the expected value.
     atol: float = 0.0
     rtol: float = 0.0
+    # It may also use tensor cores, whose sums are less precise. This follows from `--engine`.
+    on_gpu: bool = False
 
     def loosened(self, piece: Expectation) -> Expectation:
         if not (self.atol or self.rtol):

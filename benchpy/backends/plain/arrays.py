@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from benchpy.backends.protocol import Context, Plan
+from benchpy.backends.protocol import Context
 from benchpy.drivers.base.problem import Problem
 from benchpy.errors import Unsupported
 from benchpy.tensors import bits
@@ -29,24 +29,21 @@ class NumpyArrays:
         self._use_engine(problem)
 
     def tensor(self, name: str) -> AnyArray:
-        placed = self._context.unpacked(name, self._preferred_tag(self._specs[name]))
+        placed = self._context.on_device(name, self._preferred_tag(self._specs[name]))
         name = self._specs[name].overwrites or name
         if name not in self._tensors:
-            self._tensors[name] = self._from_numpy(placed.logical())
+            self._tensors[name] = self._converted(placed.logical())
         return self._tensors[name]
 
     def write(self, name: str, values: AnyArray) -> None:
         self.tensor(name)[...] = as_numpy(values)
 
-    def with_device(self, plan: Plan) -> Plan:
-        return plan
-
     def _use_engine(self, problem: Problem) -> None:
         if self._context.engine != "cpu":
             raise Unsupported('numpy arrays are on the CPU; declare arrays="torch" for a GPU')
 
-    def _from_numpy(self, array: Array) -> AnyArray:
-        return array
+    def _converted(self, values: AnyArray) -> AnyArray:
+        return values
 
 
 def is_array(value: object) -> bool:

@@ -30,9 +30,8 @@ def plan(
     call = _bound(kernel, declared, problem, tensors)
     outputs = _Outputs(problem, call, arrays, tensors)
     if outputs.returned:
-        return arrays.with_device(Plan(problem.driver, outputs.run, outputs.collect))
-    collect = context.outputs if context.engine == "cpu" else outputs.collect
-    return arrays.with_device(Plan(problem.driver, call, collect))
+        return Plan(problem.driver, outputs.run, outputs.collect)
+    return Plan(problem.driver, call, context.outputs)
 
 
 def _bound(

@@ -36,7 +36,7 @@ def prepare(problem: OpProblem, context: Context, compiles: bool) -> Plan:
         types = {name: specs[name].dtype for name in latest}
         return {n: to_numpy(x).astype(numpy_type(types[n]), copy=False) for n, x in latest.items()}
 
-    return arrays.with_device(Plan("compiled" if compiles else "eager", run, outputs))
+    return Plan("compiled" if compiles else "eager", run, outputs)
 
 
 def _eager(problem: OpProblem) -> Callable[..., dict[str, Any]]:

@@ -4,6 +4,7 @@ import os
 from importlib import import_module
 
 from benchpy.backends.protocol import Backend
+from benchpy.devices import cuda
 from benchpy.errors import InputError
 
 # ATen, oneDNN and MKL each choose their kernels once, from the environment.
@@ -23,7 +24,6 @@ def load(argument: str, isa: str) -> Backend:
         torch = import_module("torch")
     except (ImportError, OSError) as error:
         raise InputError(f"PyTorch was not found ({error}); run `pip install torch`") from error
-
-    from benchpy.backends.torch.binding import find_gpu
-
-    return Backend.of_package(f"PyTorch {torch.__version__}", __name__)._replace(find_gpu=find_gpu)
+    return Backend.of_package(f"PyTorch {torch.__version__}", __name__)._replace(
+        find_gpu=cuda.find_gpu
+    )

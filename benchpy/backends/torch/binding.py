@@ -13,48 +13,39 @@ from benchpy.backends.protocol import Context, Plan
 from benchpy.backends.torch.epilogue import function_of, require
 from benchpy.drivers.base.outputs import epilogue_steps
 from benchpy.drivers.base.problem import Problem
-from benchpy.errors import Unsupported
 from benchpy.numerics.expectation import Tensors
 from benchpy.numerics.precision import RELAXED_MODES
-from benchpy.syntax.settings import gpu_index
 from benchpy.tensors.dtypes import BY_NUMPY_NAME, COMMON_TYPES, FLOATS, Array, numpy_type
 from benchpy.tensors.spec import Role
 
 Results = Mapping[str, torch.Tensor]
+
+_LEAST_TUNED_OPS = 10**8
 
 warnings.filterwarnings("ignore", "The given NumPy array is not writable")
 # Otherwise deterministic mode would fill each new tensor with NaN, inside the timed call.
 torch.utils.deterministic.fill_uninitialized_memory = False
 
 
-def find_gpu(index: int) -> str:
-    if not torch.backends.cuda.is_built():
-        raise Unsupported(f"no GPU: PyTorch {torch.__version__} is built without CUDA")
-    if index >= (count := torch.cuda.device_count()):
-        raise Unsupported(f"no such GPU: CUDA finds {count}")
-    return str(torch.cuda.get_device_name(index))
-
-
 def use_engine(problem: Problem, context: Context) -> None:
     torch.set_num_threads(context.threads)
     if context.engine != "cpu":
-        torch.cuda.set_device(gpu_index(context.engine))
         # TF32 has as many significand bits as f16, and more than bf16. PyTorch enables it for
         # convolutions by default.
         precision = "ieee" if problem.fpmath == "strict" else "tf32"
         cudnn = torch.backends.cudnn
         for operators in (torch.backends.cuda.matmul, cudnn.conv, cudnn.rnn):
             operators.fp32_precision = precision
+        # cuDNN then tries its kernels and keeps the fastest, which is slow for many small problems.
+        cudnn.benchmark = problem.ops() >= _LEAST_TUNED_OPS
+        cudnn.enabled, cudnn.deterministic = True, False
         may_round_sums = problem.attributes.acc_mode in RELAXED_MODES
         torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = may_round_sums
         torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = may_round_sums
 
 
 class Binding:
-    """A problem's tensors as torch tensors.
-
-    On the CPU they are views of the guarded buffers. On a GPU they are copies, made untimed.
-    """
+    """A problem's tensors as torch tensors, which are views of the guarded buffers."""
 
     def __init__(
         self,
@@ -92,7 +83,6 @@ class Binding:
         require(all(step.dtype in types for step in sums), "does not read dst as another type")
         self.is_gpu = context.engine != "cpu"
         self._tensors: dict[str, torch.Tensor] = {}
-        self._uploads: list[tuple[torch.Tensor, torch.Tensor]] = []
         self._inputs: dict[int, torch.Tensor] = {}
         layouts = [spec.layout for spec in self._specs.values()]
         require(not any(each and each.is_blocked for each in layouts), "has no blocked layouts")
@@ -102,10 +92,11 @@ class Binding:
     def tensor(self, name: str, preferred: str = "abx") -> torch.Tensor:
         name = self._specs[name].overwrites or name
         if name not in self._tensors:
-            host = from_numpy(self._context.tensor(name, preferred).logical())
-            self._tensors[name] = self._uploaded(host) if self.is_gpu else host
+            tensor = self._tensors[name] = as_torch(
+                self._context.on_device(name, preferred).logical()
+            )
             if self._specs[name].role.is_filled:
-                self._inputs[host.data_ptr()] = host
+                self._inputs[tensor.data_ptr()] = tensor
         return self._tensors[name]
 
     def optional(self, name: str) -> torch.Tensor | None:
@@ -163,24 +154,13 @@ class Binding:
         def download() -> Tensors:
             return {name: untimed.get(name, np.asarray)(to_numpy(latest[name])) for name in outputs}
 
-        if not self.is_gpu:
-            return Plan(f"cpu:{operator}", run, download)
-        return Plan(f"cuda:{operator}", run, download, self._reload, partial(time_calls, run))
+        return Plan(f"{'cuda' if self.is_gpu else 'cpu'}:{operator}", run, download)
 
     def _adopt_previous_results(self) -> None:
         """In a net, point each input at the previous operator's result, without a copy."""
         for place, tensor in self._inputs.items():
             if isinstance(given := self._context.handover.get(place), torch.Tensor):
                 tensor.data = given.detach().as_strided(tensor.shape, tensor.stride())
-
-    def _uploaded(self, host: torch.Tensor) -> torch.Tensor:
-        copy = torch.empty_strided(host.shape, host.stride(), dtype=host.dtype, device="cuda")
-        self._uploads.append((host, copy))
-        return copy.copy_(host)
-
-    def _reload(self) -> None:
-        for host, copy in self._uploads:
-            copy.data.copy_(host)  # Through `data`, or autograd would refuse its saved inputs.
 
 
 def gradients(outputs: Results, inputs: Results, binding: Binding) -> Callable[[], Results]:
@@ -211,16 +191,6 @@ def _deterministically(compute: Callable[[], Results]) -> Results:
         torch.set_deterministic_debug_mode("default")
 
 
-def time_calls(run: Callable[[], object], calls: int) -> float:
-    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-    start.record()
-    for _ in range(calls):
-        run()
-    end.record()
-    end.synchronize()
-    return float(start.elapsed_time(end)) / 1000
-
-
 def _same_strides(first: torch.Tensor, second: torch.Tensor) -> bool:
     steps = zip(first.shape, first.stride(), second.stride(), strict=True)
     return all(size == 1 or one == other for size, one, other in steps)
@@ -231,6 +201,10 @@ _AS_INTEGERS = {"bfloat16": "int16"}
 _AS_INTEGERS |= dict.fromkeys(("float8_e5m2", "float8_e4m3fn", "float8_e8m0fnu"), "uint8")
 
 
+def as_torch(values: Array | torch.Tensor) -> torch.Tensor:
+    return values if isinstance(values, torch.Tensor) else from_numpy(values)
+
+
 def from_numpy(array: Array) -> torch.Tensor:
     require(array.dtype.name != "float4_e2m1fn", "has no type for a single f4 value")
     if bits := _AS_INTEGERS.get(array.dtype.name):
@@ -239,8 +213,17 @@ def from_numpy(array: Array) -> torch.Tensor:
 
 
 def to_numpy(tensor: torch.Tensor) -> Array:
-    tensor, name = tensor.detach().cpu(), str(tensor.dtype).removeprefix("torch.")
+    tensor, name = _on_host(tensor.detach()), str(tensor.dtype).removeprefix("torch.")
     if bits := _AS_INTEGERS.get(name):
         exact = numpy_type(BY_NUMPY_NAME[name].name)
         return np.asarray(tensor.view(getattr(torch, bits)).numpy().view(exact))
     return np.asarray(tensor.numpy())
+
+
+def _on_host(tensor: torch.Tensor) -> torch.Tensor:
+    """Download into numpy's memory, whose huge pages make that several times as fast."""
+    if tensor.device.type == "cpu":
+        return tensor
+    strides = torch.empty_like(tensor, device="meta").stride()
+    memory = torch.from_numpy(np.empty(tensor.nbytes or 8, np.uint8))
+    return memory.view(tensor.dtype).as_strided(tensor.shape, strides).copy_(tensor)

@@ -1,11 +1,14 @@
 """PyTorch's convolution."""
 
+from collections.abc import Callable
+from functools import partial
 from itertools import chain
 
 import torch
 from torch.nn import functional
 
 from benchpy.backends.protocol import Context, Plan
+from benchpy.backends.torch import direct
 from benchpy.backends.torch.binding import Binding, Results
 from benchpy.backends.torch.epilogue import require
 from benchpy.drivers.base.weighted import Weighted
@@ -34,11 +37,22 @@ class Operands:
         )
         self.bias = binding.optional("bias") if problem.sums_start_from_bias else None
 
+    def plan(self, operator: str, compute: Callable[..., Results]) -> Plan:
+        """`compute` takes src, weights, dst and bias."""
+        operands = self.src, self.weights, self.dst
+        if self.binding.is_gpu and not self._problem.allows_winograd:
+            operator += direct.choose_settings(partial(compute, bias=None), operands)
+        return self.binding.plan(operator, partial(compute, *operands, self.bias))
+
     def gradients(
-        self, src: torch.Tensor, filters: torch.Tensor, window: tuple[object, ...]
+        self,
+        src: torch.Tensor,
+        filters: torch.Tensor,
+        dst: torch.Tensor,
+        window: tuple[object, ...],
     ) -> tuple[torch.Tensor, ...]:
         """Return the gradients of src, weights and bias. Only those of this pass are computed."""
-        problem, dst = self._problem, self.dst
+        problem = self._problem
         wanted = [not problem.is_for_weights, problem.is_for_weights, bool(problem.bias_type)]
         found = torch.ops.aten.convolution_backward(
             dst, src, filters, [dst.shape[1]], *window, wanted
@@ -51,7 +65,6 @@ def prepare(problem: Conv, _: Tensors, context: Context) -> Plan:
     given = Operands(
         problem, context, ("abxc" if problem.shape.groups else "axb") if axes[1:] else "abx"
     )
-    binding, src, weights, bias = given.binding, given.src, given.weights, given.bias
     # PyTorch pads both ends equally. For any other padding, the timed call pads the input itself.
     is_even = all(0 <= axis.padding - axis.right_padding < axis.stride for axis in axes)
     padding = problem.padding if is_even else (0,) * len(axes)
@@ -59,22 +72,20 @@ def prepare(problem: Conv, _: Tensors, context: Context) -> Plan:
     dilation_factors = [each + 1 for each in problem.dilation]
     window = (problem.strides, padding, dilation_factors, False, [0] * len(axes), problem.groups)
 
-    def operands() -> tuple[torch.Tensor, torch.Tensor]:
+    def compute(
+        src: torch.Tensor, weights: torch.Tensor, dst: torch.Tensor, bias: torch.Tensor | None
+    ) -> Results:
         filters = weights.flatten(0, 1) if problem.shape.groups else weights
-        return src if is_even else _padded(src, ends), filters
-
-    def forward() -> Results:
-        return {"dst": torch.convolution(*operands(), bias, *window)}
-
-    def backward() -> Results:
-        diff_src, diff_weights, diff_bias = given.gradients(*operands(), window)
+        src = src if is_even else _padded(src, ends)
+        if problem.is_forward:
+            return {"dst": torch.convolution(src, filters, bias, *window)}
+        diff_src, diff_weights, diff_bias = given.gradients(src, filters, dst, window)
         if problem.is_for_weights:
             return {"diff_weights": diff_weights.view(weights.shape), "diff_bias": diff_bias}
         return {"diff_src": diff_src if is_even else _padded(diff_src, [-each for each in ends])}
 
-    name = "convolution_backward" if problem.dir.startswith("BWD") else "convolution"
-    compute = backward if problem.dir.startswith("BWD") else forward
-    return binding.plan(name if is_even else f"{name}+pad", compute)
+    name = "convolution" if problem.is_forward else "convolution_backward"
+    return given.plan(name if is_even else f"{name}+pad", compute)
 
 
 def _padded(tensor: torch.Tensor, ends: list[int]) -> torch.Tensor:

@@ -22,20 +22,17 @@ def prepare(problem: Deconv, _: Tensors, context: Context) -> Plan:
     operands, rank = Operands(problem, context, free), len(problem.kernel)
     dilation_factors = [each + 1 for each in problem.dilation]
     window = (problem.strides, problem.padding, dilation_factors, True, extra, problem.groups)
-    swapped = operands.weights.transpose(-rank - 2, -rank - 1)
 
-    def filters() -> torch.Tensor:
-        return swapped.flatten(0, 1) if grouped else swapped
-
-    def forward() -> Results:
-        return {"dst": torch.convolution(operands.src, filters(), operands.bias, *window)}
-
-    def backward() -> Results:
-        diff_src, diff_weights, diff_bias = operands.gradients(operands.src, filters(), window)
+    def compute(
+        src: torch.Tensor, weights: torch.Tensor, dst: torch.Tensor, bias: torch.Tensor | None
+    ) -> Results:
+        swapped = weights.transpose(-rank - 2, -rank - 1)
+        filters = swapped.flatten(0, 1) if grouped else swapped
+        if problem.is_forward:
+            return {"dst": torch.convolution(src, filters, bias, *window)}
+        diff_src, diff_weights, diff_bias = operands.gradients(src, filters, dst, window)
         if problem.is_for_weights:
             diff_weights = diff_weights.reshape(swapped.shape).transpose(-rank - 2, -rank - 1)
         return {"diff_src": diff_src, "diff_weights": diff_weights, "diff_bias": diff_bias}
 
-    if problem.is_forward:
-        return operands.binding.plan("convolution", forward)
-    return operands.binding.plan("convolution_backward", backward)
+    return operands.plan("convolution" if problem.is_forward else "convolution_backward", compute)

@@ -3,6 +3,7 @@
 from itertools import product
 
 import torch
+from torch.backends.cudnn.rnn import get_cudnn_mode
 
 from benchpy.backends.protocol import Context, Plan
 from benchpy.backends.torch.binding import Binding, Results, gradients
@@ -32,6 +33,8 @@ def prepare(problem: Rnn, _: Tensors, context: Context) -> Plan:
     }
     is_packed = problem.is_backward or not problem.tensors()["weights_layer"].layout
     packed = _parameters(problem, given) if is_packed else None
+    if packed and binding.is_gpu:
+        _flatten(problem, packed)
     states = [name for name in ("iter", "iter_c") if f"src_{name}" in given]
 
     def in_time_order(steps: torch.Tensor) -> torch.Tensor:
@@ -67,6 +70,19 @@ def _require_same_meaning(problem: Rnn) -> None:
     require(not problem.with_projection or shape.dic < shape.dhc, "projects to fewer channels only")
     require(shape.l == 1 or problem.directions == 1, "feeds each layer with both directions")
     require(shape.sic == shape.dic, "needs as many channels in the first state as in the others")
+
+
+def _flatten(problem: Rnn, parameters: list[torch.Tensor]) -> None:
+    """Move the parameters into one buffer, as nn.RNN does. Otherwise each call to cuDNN would."""
+    shape, cell = problem.shape, _CELLS[problem.alg][0].upper()
+    copies = [each.detach().clone() for each in parameters]
+    sizes = (shape.dhc, shape.dic if problem.with_projection else 0, shape.l)
+    mode, per_stack = get_cudnn_mode(cell), len(copies) // shape.l // problem.directions
+    torch._cudnn_rnn_flatten_weight(
+        copies, per_stack, shape.slc, mode, *sizes, False, problem.directions == 2
+    )
+    for each, copy in zip(parameters, copies, strict=True):
+        each.data = copy
 
 
 def _parameters(problem: Rnn, given: Results) -> list[torch.Tensor]:

@@ -3,12 +3,14 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from math import prod
 
 from benchpy.drivers.base.problem import Problem
 from benchpy.numerics import epilogue
 from benchpy.numerics.data_sets import DataSet
 from benchpy.numerics.epilogue import Step
 from benchpy.numerics.expectation import Expectation, Tensors, all_widened, with_non_finite_inputs
+from benchpy.numerics.parallel import in_parallel, threads_for
 from benchpy.numerics.precision import NARROW_ROUNDOFFS, RELAXED_MODES, Precision, narrowed
 from benchpy.tensors.named_fills import largest
 from benchpy.tensors.spec import Kind
@@ -37,13 +39,23 @@ def narrow_type(problem: Problem) -> str:
     return next((each for each in NARROW_ROUNDOFFS if each in types), "")
 
 
+def threads_for_outputs(problem: Problem) -> int:
+    """How many pieces of the outputs to work on at a time. A piece may be a whole image."""
+    shape = max((x.shape for x in problem.tensors().values() if x.role.is_written), key=prod)
+    return threads_for(prod(shape), prod(shape[1:]))
+
+
 def expectations(
     problem: Problem, data_set: DataSet, inputs: Tensors, precision: Precision | None = None
 ) -> Iterator[Expectation]:
     """What the outputs may hold when the kernel is done; by default at the problem's precision."""
     precision = precision or precision_of(problem)
+    chosen = problem.attributes
     if precision[:2] != precision_of(problem)[:2]:
-        chosen = replace(problem.attributes, fpmath=precision.fpmath, acc_mode=precision.acc_mode)
+        chosen = replace(chosen, fpmath=precision.fpmath, acc_mode=precision.acc_mode)
+    if precision.on_gpu:
+        chosen = replace(chosen, on_gpu=True)
+    if chosen is not problem.attributes:
         problem = problem.replaced(attributes=chosen)
     return map(precision.loosened, _stored_outputs(problem, data_set, inputs))
 
@@ -62,12 +74,15 @@ def _stored_outputs(problem: Problem, data_set: DataSet, inputs: Tensors) -> Ite
     else:
         pieces = expect(all_widened(inputs))
     specs, steps = problem.tensors(), epilogue_steps(problem)
-    for piece in pieces:
+
+    def finished(piece: Expectation) -> Expectation:
         is_dst = piece.output == "dst"
         if steps and is_dst:
             piece = epilogue.after(steps, piece, inputs, roundoff)
         rounds_down = is_dst and problem.attributes.rounds_down
-        yield epilogue.stored(piece, specs[piece.output].dtype, rounds_down)
+        return epilogue.stored(piece, specs[piece.output].dtype, rounds_down)
+
+    yield from in_parallel(finished, pieces, threads_for_outputs(problem))
 
 
 def _relaxed(

@@ -29,6 +29,7 @@ from benchpy.numerics.epilogue import Step
 from benchpy.numerics.expectation import Expectation, Tensors
 from benchpy.numerics.long_sums import MISSING_TERM_HINT, balanced
 from benchpy.numerics.operands import COMMON, PER_CHANNEL, Quantizable
+from benchpy.numerics.tensor_cores import TensorCores
 from benchpy.reference.conv import backward_bias
 from benchpy.tensors import fills, tags
 from benchpy.tensors.dtypes import Array, is_integer
@@ -318,6 +319,7 @@ class Weighted(WindowProblem):
             self.sums_integers,
             operand_error,
             partial(self._winograd_bound, operand_error) if self.allows_winograd else None,
+            TensorCores.of(self.factor_types, self.attributes),
         )
 
     def _factor(self, name: str) -> Factor:

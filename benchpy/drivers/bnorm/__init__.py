@@ -22,7 +22,9 @@ from benchpy.grammar.options import lacking_option, option
 from benchpy.grammar.values import BOOLEAN, DATA_TYPE, STRIDES, choice, letters, per_tensor
 from benchpy.numerics.bounds import SMALLEST_NORMAL, as_f32
 from benchpy.numerics.data_sets import DataSets, special_for_sums
-from benchpy.numerics.expectation import Expectation, Tensors, chunks
+from benchpy.numerics.expectation import Expectation, Tensors
+from benchpy.numerics.parallel import each_chunk
+from benchpy.numerics.statistics import Bounded
 from benchpy.numerics.statistics_data import Data
 from benchpy.tensors import named_fills, tags
 from benchpy.tensors.dtypes import FLOATS, Array, is_integer
@@ -180,11 +182,14 @@ class Bnorm(Problem):
         # Any value of a channel may be a denormal that is flushed to zero. That error is then
         # divided by the standard deviation.
         flushed = SMALLEST_NORMAL * 4 * self._values_per_channel() / min(1, sqrt(self.eps) or 1)
-        for chunk, channels in self._channels(inputs, exact):
+
+        def of_chunk(chunk: slice) -> tuple[slice, dict[str, Bounded]]:
+            channels = self._channels(inputs, chunk, exact)
             if self.is_backward:
-                found = channels.backward(self.has_relu, constant="G" in self.flags)
-            else:
-                found = channels.forward(self.has_relu)
+                return chunk, channels.backward(self.has_relu, constant="G" in self.flags)
+            return chunk, channels.forward(self.has_relu)
+
+        for chunk, found in each_chunk(of_chunk, self.shape.ic, self._values_per_channel()):
             for name, (values, bound) in found.items():
                 if name in outputs:
                     axis = min(1, values.ndim - 1)
@@ -201,7 +206,10 @@ class Bnorm(Problem):
         """
         derived = {name: drawn[name].copy() for name in ("mean", "variance", "diff_dst")}
         unknown = () if "G" in self.flags else ("mean", "variance")
-        for chunk, channels in self._channels({n: v for n, v in drawn.items() if n not in unknown}):
+        known = {name: values for name, values in drawn.items() if name not in unknown}
+
+        def fill_in(chunk: slice) -> None:
+            channels = self._channels(known, chunk)
             derived["mean"][chunk], derived["variance"][chunk] = channels.mean, channels.variance
             if self.has_relu:
                 values, bound = channels.before_relu()
@@ -209,14 +217,13 @@ class Bnorm(Problem):
                 # A kernel may apply the relu's mask by multiplying, and 0 * NaN is NaN.
                 masked = (values < 0) & ~np.isfinite(gradient)
                 gradient[masked | (np.abs(values) <= 4 * bound)] = 0
+
+        list(each_chunk(fill_in, self.shape.ic, self._values_per_channel()))
         return derived
 
-    def _channels(self, tensors: Tensors, exact: bool = False) -> Iterator[tuple[slice, Channels]]:
-        for chunk in chunks(self.shape.ic, self._values_per_channel()):
-            part = {
-                n: each[chunk] if each.ndim == 1 else each[:, chunk] for n, each in tensors.items()
-            }
-            yield chunk, Channels(part, self.eps, exact)
+    def _channels(self, tensors: Tensors, chunk: slice, exact: bool = False) -> Channels:
+        part = {n: each[chunk] if each.ndim == 1 else each[:, chunk] for n, each in tensors.items()}
+        return Channels(part, self.eps, exact)
 
     def _values_per_channel(self) -> int:
         return self.shape.mb * prod(self.shape.spatial)

@@ -27,6 +27,7 @@ from benchpy.numerics.data_sets import DataSets
 from benchpy.numerics.epilogue import Step
 from benchpy.numerics.expectation import Expectation, Tensors
 from benchpy.numerics.operands import ANY_MASK, Quantizable
+from benchpy.numerics.tensor_cores import TensorCores
 from benchpy.reference import matmul as reference
 from benchpy.tensors import tags
 from benchpy.tensors.dtypes import DATA_TYPES, SUPPORTED_TYPES, is_integer, is_packed
@@ -223,4 +224,5 @@ class Matmul(Problem):
             bias=factor("bias", "mn") if has_bias else None,
             sums_integers=self.sums_integers,
             operand_error=OPERAND_ERRORS[self.fpmath],
+            tensor_cores=TensorCores.of(self.factor_types, self.attributes),
         )

@@ -124,6 +124,8 @@ def _bound(
     bound = sum_bound(values, magnitudes, terms)
     if sums.operand_error:
         bound += sums.operand_error * (2 + sums.operand_error) * magnitudes
+    if sums.tensor_cores:
+        bound += sums.tensor_cores.bound(values, magnitudes, terms)
     return np.where(magnitudes <= exact_limit, 0, bound) if exact_limit else bound
 
 

@@ -156,7 +156,9 @@ class OpProblem(Problem):
         return data_sets_for(self.declaration.inputs, self.shape.sizes, longest_product, in_f16)
 
     def expect(self, inputs: Tensors, exact: bool) -> Iterator[Expectation]:
-        rules = Rules(self.dt, self.attributes.acc_mode in RELAXED_MODES, self.fpmath)
+        rules = Rules(
+            self.dt, self.attributes.acc_mode in RELAXED_MODES, self.fpmath, self.attributes.on_gpu
+        )
         specs = self.tensors()
         for name, found in self._evaluate(inputs, rules).items():
             if found.values.shape != specs[name].shape:

@@ -16,6 +16,7 @@ from benchpy.numerics.bounds import OPERAND_ERRORS
 from benchpy.numerics.data_sets import DataSets
 from benchpy.numerics.expectation import CHUNK_ELEMENTS, Expectation, Tensors
 from benchpy.numerics.precision import NARROW_ROUNDOFFS, RELAXED_MODES
+from benchpy.numerics.tensor_cores import TensorCores
 from benchpy.tensors import tags
 from benchpy.tensors.dtypes import FLOATS
 from benchpy.tensors.spec import Role, TensorSpec
@@ -182,7 +183,9 @@ class Sdpa(Problem):
         allowance = Allowance(
             OPERAND_ERRORS[self.fpmath],
             max(roundoffs) if self.attributes.acc_mode in RELAXED_MODES else 0,
-            *roundoffs[2:],
+            roundoffs[2],
+            roundoffs[3],
+            TensorCores.of(self.dt[:3], self.attributes),
         )
         attention = Attention(inputs, self.causal_offset, allowance)
         return attention.gradients() if self.dir == "BWD_D" else attention.results()

@@ -16,6 +16,7 @@ from benchpy.numerics import drift
 from benchpy.numerics.bounds import SMALLEST_NORMAL, UNIT_ROUNDOFF, sum_bound
 from benchpy.numerics.expectation import CHUNK_ELEMENTS, Expectation, Tensors
 from benchpy.numerics.precision import NARROW_ROUNDOFFS
+from benchpy.numerics.tensor_cores import TensorCores
 from benchpy.reference import sdpa as reference
 from benchpy.tensors.dtypes import Array
 
@@ -42,10 +43,17 @@ class Allowance(NamedTuple):
     probabilities: float = 0
     # In the dst that a backward pass reads.
     dst: float = 0
+    tensor_cores: TensorCores | None = None
 
     @property
     def of_products(self) -> float:
         return self.operands * (2 + self.operands)
+
+    def of_sums(self, sums: Array, magnitudes: Array, terms: Array | int) -> Array:
+        bound = sum_bound(sums, magnitudes, terms)
+        return (
+            bound + self.tensor_cores.bound(sums, magnitudes, terms) if self.tensor_cores else bound
+        )
 
 
 class _Block(NamedTuple):
@@ -160,7 +168,7 @@ class Attention:
         depth, allowance = query.shape[-1], self._allowance
         magnitudes = np.linalg.norm(query, axis=-1, keepdims=True) * longest_key / sqrt(depth)
         largest = np.abs(scores).max(-1, keepdims=True, initial=0, where=scores > -np.inf)
-        error = sum_bound(largest, magnitudes, depth) + allowance.of_products * magnitudes
+        error = allowance.of_sums(largest, magnitudes, depth) + allowance.of_products * magnitudes
         error += UNIT_ROUNDOFF * (_SCORE_ROUNDINGS * largest + _WEIGHT_ROUNDINGS)
         # The product, its scaling and the sum with the mask may each be a tensor.
         error += allowance.intermediates * 3 * (largest + (4 if "mask" in self._inputs else 0))
@@ -178,7 +186,7 @@ class Attention:
         longest_value = np.linalg.norm(block.value, axis=-1).max(initial=0)
         magnitudes = np.linalg.norm(diff_dst, axis=-1, keepdims=True) * longest_value
         largest = np.abs(diff_weights).max(-1, keepdims=True, initial=0)
-        of_diff = sum_bound(largest, magnitudes, diff_dst.shape[-1])
+        of_diff = allowance.of_sums(largest, magnitudes, diff_dst.shape[-1])
         of_diff += allowance.of_products * magnitudes + allowance.intermediates * largest
         of_mean = block.error * np.abs(terms).sum(-1, keepdims=True) + 2 * of_diff
         of_mean += UNIT_ROUNDOFF * block.roundings * np.abs(dst_terms).sum(-1, keepdims=True)
@@ -201,7 +209,9 @@ class Attention:
 
     def _of_sum(self, sums: Array, sizes: Array, terms: Array | int) -> Array:
         flushed = SMALLEST_NORMAL / UNIT_ROUNDOFF
-        bound = sum_bound(sums, sizes, terms) + drift.of_signed_terms(sums, sizes, terms)
+        bound = self._allowance.of_sums(sums, sizes, terms) + drift.of_signed_terms(
+            sums, sizes, terms
+        )
         return np.asarray(bound + flushed)
 
     def _narrowed_squares(self, weights: Array) -> Array:

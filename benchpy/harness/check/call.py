@@ -8,7 +8,6 @@ import numpy as np
 from benchpy.backends.protocol import Plan
 from benchpy.devices import float_mode
 from benchpy.devices.clock import perf_counter
-from benchpy.devices.device import Device
 from benchpy.drivers.base.problem import Problem
 from benchpy.harness.check.context import GuardedContext
 from benchpy.numerics.expectation import Tensors
@@ -17,7 +16,7 @@ from benchpy.tensors.dtypes import numpy_type
 
 # A plan's own clock is believed while it reads at least this share of the harness's.
 _LEAST_SHARE_OF_WALL_TIME = 0.8
-# On a GPU the harness's clock also counts a launch and a synchronisation.
+# Unlike a plan's own clock on a GPU, the harness's also counts a launch and a synchronisation.
 _GPU_LATENCY = 50e-6
 
 
@@ -26,10 +25,8 @@ class CheckFailed(Exception):
 
 
 class PreparedCall:
-    def __init__(
-        self, problem: Problem, plan: Plan, context: GuardedContext, device: Device
-    ) -> None:
-        self.problem, self.plan, self.context, self._device = problem, plan, context, device
+    def __init__(self, problem: Problem, plan: Plan, context: GuardedContext) -> None:
+        self.problem, self.plan, self.context = problem, plan, context
         self._written = {n: spec for n, spec in problem.tensors().items() if spec.role.is_written}
         # How long the back end's code took in the latest `reload` and the latest `outputs`.
         self.reload_seconds = self.outputs_seconds = 0.0
@@ -40,6 +37,7 @@ class PreparedCall:
 
     def run(self) -> None:
         result = self.plan.run()
+        self.context.device.synchronize()
         self.returns_values = isinstance(result, tuple | list | dict) or hasattr(result, "shape")
         require_default_float_mode()
 
@@ -50,7 +48,7 @@ class PreparedCall:
             reading = self.plan.time_calls(calls)
             seconds = self._believed(reading, perf_counter() - start)
         else:
-            seconds = self._device.time_calls(self.plan.run, calls)
+            seconds = self.context.device.time_calls(self.plan.run, calls)
         require_default_float_mode()
         return seconds
 
@@ -86,7 +84,8 @@ class PreparedCall:
                     f"{name} is {got.dtype} {got.shape}, not {spec.dtype} {spec.shape}"
                 )
             # The back end may reuse its own memory for its next plan.
-            outputs[name] = got if is_ours or self.context.holds(got) else got.copy("K")
+            is_safe = is_ours or self.context.gpu or self.context.holds(got)
+            outputs[name] = got if is_safe else got.copy("K")
         return outputs
 
     def _believed(self, reading: object, wall_seconds: float) -> float:

@@ -14,8 +14,8 @@ import numpy as np
 from benchpy.backends.protocol import Backend, KernelMistake, Plan
 from benchpy.devices import float_mode
 from benchpy.devices.clock import perf_counter
-from benchpy.devices.device import Placement
-from benchpy.drivers.base.outputs import expectations, precision_of
+from benchpy.devices.device import Gpu, Placement
+from benchpy.drivers.base.outputs import expectations, precision_of, threads_for_outputs
 from benchpy.drivers.base.problem import Problem
 from benchpy.errors import Unsupported, is_from_users_code, users_traceback
 from benchpy.harness.check import dump
@@ -27,6 +27,7 @@ from benchpy.harness.check.dropped_result import why_dropped
 from benchpy.harness.process.crash_record import Extent
 from benchpy.numerics.data_sets import DataSet
 from benchpy.numerics.expectation import Expectation, Tensors
+from benchpy.numerics.parallel import in_parallel
 from benchpy.numerics.precision import Precision
 from benchpy.results import result
 from benchpy.results.result import Verdict
@@ -36,6 +37,12 @@ from benchpy.tensors.named_fills import DEFAULT
 Note = Callable[[tuple[str, int] | None, list[Extent]], None]
 
 NOT_DETERMINISTIC = "not deterministic: two calls on the same data gave different bits"
+# A GPU does not say where a fault was.
+_WHERE_IT_FAULTED = {
+    Placement.FLUSH_END: "the kernel reached past the end of a buffer, or wrote to an input",
+    Placement.FLUSH_START: "the kernel reached before the start of a buffer, or wrote to an input",
+}
+_MISALIGNED = "a buffer that ends at its guard page is aligned only as far as its size is"
 # How often a plan is called again to see whether it is deterministic.
 _FEWEST_REPEATS, _MOST_REPEATS, _REPEAT_SECONDS = 3, 64, 0.05
 
@@ -58,7 +65,9 @@ class Checker:
         self.problem, self.resources = problem, resources
         self._backend, self._note = backend, note
         self.status = result.EXECUTED
-        self.precision = precision_of(problem, resources.atol, resources.rtol)
+        self.precision = precision_of(problem, resources.atol, resources.rtol)._replace(
+            on_gpu=resources.engine != "cpu"
+        )
         # A line that is added to a failure's details.
         self.advice = ""
         self._phases: dict[str, float] = defaultdict(float)
@@ -71,6 +80,10 @@ class Checker:
         self._data: Data | None = None
         self._wrong_outputs: Tensors = {}
         self._returns_values = False
+        # Set if a fault has left the GPU unusable for this process.
+        self.has_lost_gpu = False
+        self._placement = Placement.TIMING
+        self._gpu: Gpu | None = None
 
     def fresh(self) -> "Checker":
         """Another checker for the same problem, whose steps leave this one's verdict alone."""
@@ -96,8 +109,13 @@ class Checker:
         context.refill(decoys or {})
         start = perf_counter()
         self._note(data_set, [])
-        with self.phase("create_prim"):
-            plan = self._backend.prepare(self.problem, PlainInputs(context, list(inputs)), context)
+        try:
+            with self.phase("create_prim"):
+                plan = self._backend.prepare(
+                    self.problem, PlainInputs(context, list(inputs)), context
+                )
+        finally:
+            self._placement, self._gpu = placement, context.gpu or self._gpu
         float_mode.restore()  # Loading a library that was built with -ffast-math changes it.
         if not isinstance(plan, Plan):
             raise CheckFailed(f"prepare returned {type(plan).__name__}, not a benchpy.Plan")
@@ -105,7 +123,7 @@ class Checker:
             raise Unsupported("Skip-impl option hit")
         self._impl, self._setup_ms = str(plan.impl), (perf_counter() - start) * 1000
         self._note(data_set, context.extents())
-        return PreparedCall(self.problem, plan, context, self.resources.device)
+        return PreparedCall(self.problem, plan, context)
 
     def prepare_on_decoys(
         self, decoys: Tensors, fixed: Set[str], placement: Placement, neighbours: Neighbours = ALONE
@@ -159,14 +177,29 @@ class Checker:
         """
         assert self._data
         found = {reason: ErrorTally() for reason in candidates}
-        comparing = self._phases["compare"]
+        comparing, specs = self._phases["compare"], self.problem.tensors()
+        threads = threads_for_outputs(self.problem)
+
+        def add(expected: Expectation, tallies: Mapping[str, ErrorTally]) -> None:
+            names = axis_names(self.problem, specs[expected.output])
+            for reason, outputs in candidates.items():
+                tallies[reason].add(expected, outputs[expected.output], names)
+
+        def tried(expected: Expectation) -> tuple[Expectation, dict[str, ErrorTally] | None]:
+            """With several threads, each piece is first compared by itself."""
+            if threads == 1:
+                return expected, None
+            add(expected, own := {reason: ErrorTally() for reason in candidates})
+            return expected, None if any(each.errors for each in own.values()) else own
+
         # Infinities and NaN are answers like any other.
         with self.phase("compute_ref"), np.errstate(all="ignore"):
-            for expected in self.expectations(self.precision):
+            for expected, passed in in_parallel(tried, self.expectations(self.precision), threads):
                 with self.phase("compare"):
-                    names = axis_names(self.problem, self.problem.tensors()[expected.output])
-                    for reason, outputs in candidates.items():
-                        found[reason].add(expected, outputs[expected.output], names)
+                    for reason, tally in (passed or {}).items():
+                        found[reason].include(tally)
+                    if not passed:
+                        add(expected, found)
         self._phases["compute_ref"] -= self._phases["compare"] - comparing
         for reason, outputs in candidates.items():
             assert found[reason].total == sum(each.size for each in outputs.values()), "unchecked"
@@ -214,6 +247,13 @@ class Checker:
     def failure(self, error: BaseException) -> Verdict:
         """The verdict after a step has raised."""
         float_mode.restore()
+        if self._gpu and (fault := self._gpu.fault()):
+            self.has_lost_gpu = True
+            hint = _WHERE_IT_FAULTED.get(self._placement, "") if "illegal" in fault else ""
+            hint = _MISALIGNED if "misaligned" in fault else hint
+            return self.verdict(result.FAILED, f"crashed on the GPU: {fault}", hint)
+        if self._gpu and self._gpu.is_out_of_memory(error):
+            return self.verdict(result.SKIPPED, result.NOT_ENOUGH_GPU_MEMORY)
         if isinstance(error, CheckFailed | KernelMistake):
             return self.verdict(result.FAILED, str(error))
         if isinstance(error, Unsupported):

@@ -1,18 +1,24 @@
 """The memory of one plan: handed to the back end, then inspected for damage."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import NamedTuple, Self
+from importlib import import_module
+from math import prod
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from benchpy.backends.protocol import PackedTensor, Tensor
-from benchpy.devices.device import Buffer, Device, Placement
+from benchpy.backends.protocol import GpuTensor, PackedTensor, Tensor
+from benchpy.devices import cuda
+from benchpy.devices.device import Buffer, Device, Gpu, Placement
 from benchpy.devices.host import Host
 from benchpy.drivers.base.problem import Problem
+from benchpy.errors import Unsupported
 from benchpy.harness.process.crash_record import Extent
 from benchpy.harness.process.messages import CaseRequest
 from benchpy.numerics.expectation import Tensors
+from benchpy.numerics.parallel import each_chunk, threads_for
+from benchpy.syntax.settings import gpu_index
 from benchpy.tensors import packing
 from benchpy.tensors.bits import JUNK, POISON, as_bits, is_poison
 from benchpy.tensors.dtypes import DATA_TYPES, Array, is_packed, numpy_type
@@ -31,7 +37,7 @@ class Resources(NamedTuple):
     impl_option: str = "skip-impl"
     impl_names: tuple[str, ...] = ()
     engine: str = "cpu"
-    device: Device = Host()
+    host: Host = Host()
     # The error that the user allows beyond the bounds.
     atol: float = 0.0
     rtol: float = 0.0
@@ -77,15 +83,22 @@ class Placed(NamedTuple):
         return Tensor(self.layout, self.elements(self.buffer.download())[: self.layout.size])
 
     @contextmanager
-    def editing(self) -> Iterator[Array]:
-        with self.buffer.editing() as data:
+    def editing(self, reads: bool = True) -> Iterator[Array]:
+        with self.buffer.editing(reads) as data:
             yield (elements := self.elements(data))
             if self.is_packed:
                 data[...] = packing.packed(elements)
 
     def upload(self, values: Array) -> None:
-        with self.editing() as elements:
-            self.layout.write(elements, values)
+        layout = self.layout
+        is_whole = layout.size == prod(layout.padded_shape) and not self.is_packed
+        with self.editing(reads=not is_whole) as elements:
+            if layout.is_blocked or threads_for(values.size) == 1:
+                layout.write(elements, values)
+                return
+            view = layout.view(elements)
+            sizes = len(values), prod(values.shape[1:])
+            list(each_chunk(lambda chunk: np.copyto(view[chunk], values[chunk]), *sizes))
 
     def filled_with(self, byte: int) -> Array:
         """An element whose memory holds only this byte."""
@@ -110,22 +123,38 @@ class GuardedContext:
         self._shared = neighbours.tensors
         # What `tensor` has handed out.
         self._tensors = dict(neighbours.tensors)
+        self._gpu_tensors: dict[str, GpuTensor] = {}
+        # Set once the back end has asked for a GPU's memory.
+        self.gpu: Gpu | None = None
         self._inputs: list[Placed] = []
         self._outputs: dict[str, Placed] = {}
         self._buffers: list[tuple[str, Buffer]] = []
 
     def tensor(self, name: str, preferred: Layout | str = "abx") -> Tensor:
         if name not in self._tensors:
-            self._tensors[name] = self._place(name, preferred, packs=True)
+            self._tensors[name] = self._on_host(name, preferred, packs=True)
         return self._tensors[name]
 
     def unpacked(self, name: str, preferred: Layout | str = "abx") -> Tensor:
         if name not in self._tensors:
-            self._tensors[name] = self._place(name, preferred, packs=False)
+            self._tensors[name] = self._on_host(name, preferred, packs=False)
         return self._tensors[name]
 
+    def on_device(self, name: str, preferred: Layout | str = "abx") -> Tensor | GpuTensor:
+        if self.engine == "cpu":
+            return self.unpacked(name, preferred)
+        if name not in self._gpu_tensors:
+            placed = self._place(name, preferred, False, self._use_gpu())
+            self._gpu_tensors[name] = GpuTensor(placed.layout, _as_torch_elements(placed))
+        return self._gpu_tensors[name]
+
     def scratch(self, nbytes: int) -> Array:
-        return self._allocate(SCRATCH, nbytes).bytes
+        return np.asarray(self._allocate(SCRATCH, nbytes, self._resources.host).bytes)
+
+    def device_scratch(self, nbytes: int) -> Any:
+        if self.engine == "cpu":
+            return self.scratch(nbytes)
+        return self._allocate(SCRATCH, nbytes, self._use_gpu()).bytes
 
     def accepts(self, impl: str) -> bool:
         is_named = any(part in impl for part in self._resources.impl_names)
@@ -137,10 +166,17 @@ class GuardedContext:
     def plain_copy(self, name: str) -> Array:
         """A further copy of an input: C-contiguous and read-only, whatever the problem's layout."""
         layout = Layout.from_tag("abx", self._specs[name].shape)
-        return _as_given(self._new_tensor(name, layout, is_written=False, packs=False)).logical()
+        return _as_given(
+            self._new_tensor(name, layout, False, False, self._resources.host)
+        ).logical()
+
+    @property
+    def device(self) -> Device:
+        """Where the plan's work runs, as far as the harness knows."""
+        return self.gpu or self._resources.host
 
     def extents(self) -> list[Extent]:
-        return [Extent(name, each.address, each.bytes.size) for name, each in self._buffers]
+        return [Extent(name, each.address, len(each.bytes)) for name, each in self._buffers]
 
     def buffers(self) -> list[Buffer]:
         return [each for _, each in self._buffers]
@@ -157,6 +193,11 @@ class GuardedContext:
             or (name == SCRATCH and not is_poison(each.download()))
         ]
 
+    def input_buffers(self, names: Container[str]) -> dict[bool, list[Buffer]]:
+        """The buffers of some inputs, by whether a call writes them too."""
+        placed = [x for x in self._inputs if x.name in names and x.name in self._gpu_tensors]
+        return {key: [x.buffer for x in placed if x.is_written == key] for key in (False, True)}
+
     def holds(self, array: Array) -> bool:
         """Whether an array is a view of one of the tensors."""
         return any(np.may_share_memory(array, each.data) for each in self._tensors.values())
@@ -167,6 +208,8 @@ class GuardedContext:
             if buffer.is_overrun():
                 yield f"wrote outside {name}"
         for name, placed in self._placed_outputs():
+            if placed.layout.size == prod(placed.layout.shape):
+                continue
             layout, data = placed.download()
             # e8m0 has no zero, so its padding is bytes of zero.
             numbers = as_bits(data) if placed.dtype == "e8m0" else data
@@ -228,26 +271,38 @@ class GuardedContext:
 
     def _placed_outputs(self) -> Iterator[tuple[str, Placed]]:
         for name, spec in self._specs.items():
-            if spec.role.is_written and name in self._tensors:
+            if spec.role.is_written and (name in self._tensors or name in self._gpu_tensors):
                 yield name, self._outputs[spec.overwrites or name]
 
-    def _place(self, name: str, preferred: Layout | str, packs: bool) -> Tensor:
+    def _on_host(self, name: str, preferred: Layout | str, packs: bool) -> Tensor:
+        if overwritten := self._specs[name].overwrites:
+            return self.tensor(overwritten, preferred)
+        return _as_given(self._place(name, preferred, packs, self._resources.host))
+
+    def _use_gpu(self) -> Gpu:
+        self.gpu = self.gpu or cuda.use_gpu(gpu_index(self.engine))
+        return self.gpu
+
+    def _place(self, name: str, preferred: Layout | str, packs: bool, device: Device) -> Placed:
         spec = self._specs[name]
         if spec.overwrites:
-            return self.tensor(spec.overwrites, preferred)
+            self.on_device(spec.overwrites, preferred)
+            return self._outputs[spec.overwrites]
         layout = spec.layout or preferred
         if isinstance(layout, str):
             layout = Layout.from_tag(layout, spec.shape)
         in_place = any(other.overwrites == name for other in self._specs.values())
-        placed = self._new_tensor(name, layout, spec.role.is_written or in_place, packs)
+        placed = self._new_tensor(name, layout, spec.role.is_written or in_place, packs, device)
         if placed.is_written:
             self._outputs[name] = placed
-        return _as_given(placed)
+        return placed
 
-    def _new_tensor(self, name: str, layout: Layout, is_written: bool, packs: bool) -> Placed:
+    def _new_tensor(
+        self, name: str, layout: Layout, is_written: bool, packs: bool, device: Device
+    ) -> Placed:
         spec = self._specs[name]
         is_narrow, nbytes = is_packed(spec.dtype), DATA_TYPES[spec.dtype].nbytes(layout.size)
-        buffer = self._allocate(name, layout.size if is_narrow and not packs else nbytes)
+        buffer = self._allocate(name, layout.size if is_narrow and not packs else nbytes, device)
         placed = Placed(name, layout, spec.dtype, buffer, is_written, is_narrow and packs)
         if spec.role.is_filled:
             self._inputs.append(placed)
@@ -257,8 +312,8 @@ class GuardedContext:
             buffer.make_read_only()
         return placed
 
-    def _allocate(self, name: str, nbytes: int) -> Buffer:
-        buffer = self._resources.device.allocate(nbytes, self._placement)
+    def _allocate(self, name: str, nbytes: int, device: Device) -> Buffer:
+        buffer = device.allocate(nbytes, self._placement)
         self._buffers.append((name, buffer))
         return buffer
 
@@ -270,6 +325,13 @@ def _as_given(placed: Placed) -> Tensor:
     if placed.is_packed:
         return PackedTensor.of(placed.layout, data, placed.dtype)
     return Tensor(placed.layout, data)
+
+
+def _as_torch_elements(placed: Placed) -> Any:
+    name = numpy_type(placed.dtype).name
+    if not (dtype := getattr(import_module("torch"), name, None)):
+        raise Unsupported(f"PyTorch has no type for a single {placed.dtype} value")
+    return placed.buffer.bytes.view(dtype)
 
 
 class PlainInputs(Mapping[str, Array]):

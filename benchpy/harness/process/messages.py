@@ -49,6 +49,8 @@ class Progress:
     reorder_ms: float = 0.0
     # The pass that failed while the net's step was timed.
     pass_: int | None = None
+    # Set if the worker can run no further case, because a fault has ended its use of the GPU.
+    must_restart: bool | None = None
 
 
 @dataclass(frozen=True)
@@ -185,6 +187,16 @@ class FindGpu(Request[Gpu]):
 @dataclass(frozen=True)
 class MeasureMachine(Request[PeakRates]):
     method = "measure_machine"
+    copy_bytes: list[int]
+
+
+@dataclass(frozen=True)
+class MeasureGpu(Request[PeakRates]):
+    """The peak is that of products in PyTorch's `dtype`. This is never sent to another benchpy."""
+
+    method = "measure_gpu"
+    index: int
+    dtype: str
     copy_bytes: list[int]
 
 

@@ -15,8 +15,6 @@ from benchpy.harness.timing.new_data import Variation
 from benchpy.harness.timing.timed_call import TimedCall
 from benchpy.results.result import DISTURBED, Verdict
 
-# Reading the clock takes about 50 ns, which is 0.1% of this.
-_SHORTEST_SAMPLE = 50e-6
 _MOST_STEPS_KEPT = 10_000
 # A check of all outputs disturbs the caches, and data that nearly fills the last level needs tens
 # of calls to settle in it again. So the timed seconds between two checks grow by this factor, from
@@ -122,11 +120,12 @@ class TimingLoop:
 
     def _is_too_short(self) -> bool:
         """A short sample may have been held up, so it gets a second try unless it was very long."""
-        steps = self._steps_per_sample
-        first = sum(self._time(steps)) * steps
-        return first <= 100 * _SHORTEST_SAMPLE and (
-            min(first, sum(self._time(steps)) * steps) < _SHORTEST_SAMPLE
+        steps, shortest = (
+            self._steps_per_sample,
+            self.current.prepared.context.device.shortest_sample,
         )
+        first = sum(self._time(steps)) * steps
+        return first <= 100 * shortest and (min(first, sum(self._time(steps)) * steps) < shortest)
 
     def _time(self, steps: int, before: Callable[[], None] | None = None) -> list[float]:
         """Each plan's mean seconds over so many steps in a row."""
@@ -154,7 +153,7 @@ class TimingLoop:
     def _time_each(self) -> list[float]:
         clock: list[float] = []
         try:
-            self._resources.device.time_each(self._runs, clock)
+            self._resources.host.time_each(self._runs, clock)
         finally:
             self.current = self.calls[min(len(clock), len(self.calls)) - 1]
         require_default_float_mode()

@@ -31,6 +31,7 @@ from benchpy.numerics.derived.functions import (
     through_logistic,
 )
 from benchpy.numerics.derived.origins import Origins
+from benchpy.numerics.tensor_cores import TensorCores
 from benchpy.tensors.dtypes import Array, largest_finite
 
 # Each narrow type's unit roundoff and smallest normal value.
@@ -60,6 +61,8 @@ class Rules:
     is_relaxed: bool = False
     # The type that the operands of products may be cut to.
     fpmath: str = "strict"
+    # Whether narrow products may run on tensor cores.
+    on_gpu: bool = False
     # False if only the values and the count are wanted.
     tracks_errors: bool = True
     # A tensor with more elements raises MemoryError, before its variance is allocated.
@@ -180,6 +183,10 @@ class Rules:
             independent += _narrowing(np.ones(()), self.dtype) * squares
             independent += _narrowing(np.zeros(()), self.dtype) * terms
         offset: Any = 0.0
+        if self.on_gpu and (self.dtype != "f32" or self.fpmath != "strict"):
+            # By Cauchy and Schwarz, the terms' magnitudes add up to at most this.
+            magnitudes = np.sqrt(terms * squares)
+            offset = np.square(TensorCores().bound(y, magnitudes, terms) / DEVIATIONS)
         if a.variance is not None:
             independent += apply(
                 a.variance,

@@ -19,10 +19,10 @@ from benchpy.backends.native.common.kernels import (
     round_up,
     scratch,
 )
-from benchpy.backends.native.common.nests import Loop, Nest, coalesced, nests, share_loops
 from benchpy.backends.protocol import Context, PackedTensor, Tensor
 from benchpy.tensors.dtypes import DATA_TYPES, SUPPORTED_TYPES, Array, exact_type, is_packed
 from benchpy.tensors.layout import DimBlock, Layout
+from benchpy.tensors.nests import Loop, Nest, coalesced, nests, share_loops
 
 # In the order of movement/api.h, where they follow the input and the output.
 _OPERANDS = ("src_scales", "src_zero_points", "dst_scales", "dst_zero_points")

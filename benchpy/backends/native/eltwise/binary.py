@@ -12,12 +12,12 @@ from benchpy.backends.native.common.kernels import (
     kernels_for,
     task_size,
 )
-from benchpy.backends.native.common.nests import Loop, Nest, coalesced, nests, share_loops
 from benchpy.backends.native.common.program import Program
 from benchpy.backends.protocol import Context, Plan
 from benchpy.drivers.binary import Binary
 from benchpy.numerics.expectation import Tensors
 from benchpy.tensors.layout import DimBlock, Layout
+from benchpy.tensors.nests import Loop, Nest, coalesced, nests, share_loops
 
 # Waking a thread costs about as much as combining half of this many elements in the cache.
 _SMALLEST_TASK = 1 << 14

@@ -13,9 +13,9 @@ from benchpy.backends.native.common.kernels import (
     round_up,
     task_size,
 )
-from benchpy.backends.native.common.nests import Loop, coalesced, nests
 from benchpy.backends.native.common.program import Program
 from benchpy.tensors.layout import DimBlock, Layout
+from benchpy.tensors.nests import Loop, coalesced, nests
 
 _SMALLEST_TASK = 1 << 15
 _PREFETCH_FLOATS = 1024

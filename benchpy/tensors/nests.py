@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise, product
 from typing import NamedTuple
 
-from benchpy.backends.native.common.kernels import ceil_div
 from benchpy.tensors.layout import Layout
 
 
@@ -70,7 +69,7 @@ def _aligned_runs(indices: range, units: list[int]) -> Iterator[tuple[int, list[
     if not indices:
         return
     unit, *smaller = units
-    first, stop = ceil_div(indices.start, unit) * unit, indices.stop // unit * unit
+    first, stop = indices.start + -indices.start % unit, indices.stop // unit * unit
     if first > stop:
         yield from _aligned_runs(indices, smaller)
         return
