@@ -42,8 +42,8 @@ def test_the_smoke_and_edge_files_pass_in_the_interpreter(shard):
     run = interpreted(f"--shard={shard} {triton_files('f32')}")
     others = [row for row in run.rows if row["status"] not in ("PASSED", "MISTRUSTED")]
     assert {row["status"] for row in others} <= {"SKIPPED"}
-    unexplained = [row["repro"] for row in others if row["reason"] not in OTHER_TYPES]
-    assert [each for each in unexplained if "--inplace=true" not in each] == []
+    reasons = {row["reason"] for row in others if not row["reason"].startswith("Invalid case")}
+    assert reasons <= OTHER_TYPES
     assert {row["driver"] for row in run.rows if row["status"] == "PASSED"} == set(TRITON_OPTIONS)
 
 

@@ -21,7 +21,7 @@ _PARTS_TILE, _PARTS_LANES = 2048, 8
 
 if IS_INTERPRETED:
     # It computes with numpy, which warns of infinities and NaN.
-    warnings.filterwarnings("ignore", category=RuntimeWarning, module="triton")
+    warnings.filterwarnings("ignore", category=RuntimeWarning, module="triton|numpy")
     # It spends half its time on checks for overflow, whose results it ignores.
     _builder = import_module("triton.runtime.interpreter").interpreter_builder
     _builder.options = replace(_builder.options, sanitize_overflow=False)
@@ -60,7 +60,7 @@ def span(size: int, most: int) -> Span:
     """The largest block that leaves few lanes idle at the end of the axis."""
     block = min(triton.next_power_of_2(size), max(1, most))
     allowed = max(size + size // 8, size + -size % min(block, WARP))
-    while size + -size % block > allowed:
+    while size + -size % block > allowed and not IS_INTERPRETED:
         block //= 2
     return Span(size, block)
 
