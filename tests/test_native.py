@@ -145,3 +145,38 @@ def test_narrow_transpositions_stay_inside_their_buffers(isa):
     words = "--reorder --sdt=s8 --stag=acb --dtag=aCb48c 2x166x91 --stag=ba --dtag=ab 166x48"
     words += " --matmul --dt=u8:u8:f32 --wtag=cab 2x3x1:2x1x643"
     assert_all_pass(benchpy(f"--mode=C --isa={isa} --threads=1 {words}"))
+
+
+@pytest.mark.parametrize("isa", ISAS)
+def test_winograd_on_integers_is_exact(isa):
+    options = "--impl=winograd --alg=auto --dt=u8:s8:u8,s8:s8:s32 --attr-zero-points=,src:common:7"
+    shapes = "ic19ih9oc35kh3ph1 mb3ic64ih14iw5oc130kh3kw3 ic33ih4oc1kh3ph2 mb1ic1827ih4oc3kh3"
+    run = benchpy(
+        f"--mode=C --fill=default,extreme --isa={isa} --threads=3 --conv {options} {shapes}"
+    )
+    assert_all_pass(run)
+    assert set(run.column("impl")) == {f"{isa}:winograd_words"}
+
+
+# Each line takes a path that only such shapes or types do.
+SPECIAL_PATHS = """
+    --conv --dt=u8:s8:u8 --stag=any,axb --attr-zero-points=,src:common:3 --attr-scales=,wei:per_oc
+    g8ic32ih9oc32kh3ph1 g12ic24ih9oc48kh3ph1 g4ic4ih9oc8kh3ph1 g32ic256ih7oc128kh1
+    --deconv --dt=u8:s8:s8 g8ic16ih5oc32kh3
+    --conv --dt=bf16 --dir=FWD_B,BWD_D ic18ih9oc34kh3ph1 --ip --dt=bf16 mb7ic70oc33
+    --matmul --dt=bf16,bf16:bf16:f32,u8:s8:s8 --bia-dt=f32 --wtag=any,abx,acb 2x33x70:2x70x83
+    --matmul --dt=u8:s8:s32 --wtag=ab,ba 5x67:67x130 5x68:68x130
+    --ip --dir=BWD_WB,BWD_D --wtag=any,abx mb2001ic1oc1 mb999ic3oc5 mb2ic3oc3000
+    --pool --dir=BWD_D --tag=abx,axb,aBx8b mb1ic2iw2000kw501pw250 ic19ih20kh9ph2
+    --pool --dir=FWD_D,BWD_D --dt=bf16 --alg=max,avg_np --tag=axb,aBx8b ic19ih61kh3sh2ph1
+    --softmax --sdt=bf16 --ddt=f16 --dir=FWD_D,BWD_D 2x21x37x33 3x5000 900x10
+    --shuffle --dt=bf16,f32,u8 --tag=aBx8b,axb --group=4 19x32x2x1
+    --lnorm --dt=f32,bf16 --flags=CH,M 1001x1 131x58 --eltwise --dt=f16 --dir=FWD_D,BWD_D 9001
+    --bnorm --dt=bf16,f16 --dir=FWD_D,BWD_DW --flags=CHR --tag=abx,axb ic19ih9
+    --reorder --sdt=s8 --ddt=s8 --stag=abc --dtag=bac 5x7x12
+"""
+
+
+@pytest.mark.parametrize("isa", ISAS)
+def test_lopsided_shapes_and_narrow_types_pass(isa):
+    assert_all_pass(benchpy(f"--mode=C --isa={isa} --threads=3 {SPECIAL_PATHS}"))

@@ -31,9 +31,17 @@ class Build(NamedTuple):
         common = ["-std=c11", "-O2", "-g1", "-ffp-contract=fast", "-fno-math-errno", "-Wno-psabi"]
         # GCC interleaves independent chains only if asked; Clang does so anyway.
         common += _if_accepted(("-fschedule-insns", "-fsched-pressure"))
+        if self.machine == "x86_64":  # Before binutils 2.36, the assembler lacks one or both.
+            name, instruction = _RECENT_INSTRUCTIONS[self.lanes]
+            program = f'__asm__("{instruction}"); int main(void) {{ return 0; }}'
+            common += _if_accepted((f"-DASSEMBLES_{name}",), program)
         return [*common, f"-DLANES={self.lanes}", f"-DREGISTERS={self.registers}", *self.flags]
 
 
+_RECENT_INSTRUCTIONS = {
+    8: ("AVX_VNNI", "{vex} vpdpbusd %ymm0, %ymm1, %ymm2"),
+    16: ("BF16", "vdpbf16ps %zmm0, %zmm1, %zmm2"),
+}
 _AVX2 = ("-mavx2", "-mfma", "-mf16c")
 BUILDS = {
     "avx512": Build("x86_64", 16, 32, (*_AVX2, *(f"-mavx512{x}" for x in ("f", "vl", "bw", "dq")))),
@@ -41,6 +49,10 @@ BUILDS = {
     "neon": Build("aarch64", 4, 32),
     "generic": Build("", 4, 16),
 }
+
+
+def compiler() -> list[str]:
+    return shlex.split(os.environ.get("CC") or sysconfig.get_config_var("CC"))
 
 
 def buildable() -> list[str]:
@@ -99,8 +111,7 @@ def _api_headers() -> dict[str, str]:
 def _if_accepted(
     flags: tuple[str, ...], program: str = "int main(void) { return 0; }"
 ) -> list[str]:
-    compiler = shlex.split(os.environ.get("CC") or sysconfig.get_config_var("CC"))
-    command = [*compiler, *flags, "-Werror", "-xc", "-", "-o", os.devnull]
+    command = [*compiler(), *flags, "-Werror", "-xc", "-", "-o", os.devnull]
     works = subprocess.run(command, input=program, text=True, capture_output=True).returncode == 0
     return list(flags) if works else []
 

@@ -241,6 +241,12 @@ def _bind(
 
     loops = [Loop(trip_count, with_absent(steps)) for trip_count, steps in nest.loops]
     free = coalesced(sorted(loops, key=lambda loop: loop.steps[_OUT]))
+    starts, per_dword = with_absent(nest.starts), _per_dword(free, tensors, arithmetic)
+    if per_dword > 1:
+        free = [Loop(free[0].trip_count // per_dword, free[0].steps)] + [
+            Loop(count, tuple(each // per_dword for each in steps)) for count, steps in free[1:]
+        ]
+        free = coalesced([each for each in free if each.trip_count > 1])
     along, across, transposes = _sides(free)
     free.sort(key=lambda loop: min(loop.steps[_IN] or loop.steps[_OUT], loop.steps[_OUT]))
     kernels = kernels_at_most(
@@ -249,7 +255,9 @@ def _bind(
     source, target = tensors[_IN] or tensors[_OUT], tensors[_OUT]
     assert source and target
     types = [_TYPE_NAMES[each.data.dtype.name] for each in (source, target)]
-    if types == ["TYPE_S32"] * 2 and not arithmetic.operands and not arithmetic.sum:
+    if per_dword > 1 or (
+        types == ["TYPE_S32"] * 2 and not arithmetic.operands and not arithmetic.sum
+    ):
         types = ["TYPE_F32"] * 2  # Copy the bits: a conversion to f32 would keep only 24.
     elements = prod(loop.trip_count for loop in loops)
     fields = {
@@ -265,7 +273,7 @@ def _bind(
         "across_first": transposes,
         "data": [
             each and _from_element(each.data, start)
-            for each, start in zip(tensors, with_absent(nest.starts), strict=True)
+            for each, start in zip(tensors, starts, strict=True)
         ],
         "adds_dst": bool(arithmetic.sum),
         "rounds_down": arithmetic.rounds_down,
@@ -273,6 +281,17 @@ def _bind(
         "sum_zero_point": (arithmetic.sum or (0, 0))[1],
     }
     return kernels.bind("reorder_run", fields)
+
+
+def _per_dword(loops: list[Loop], tensors: Sequence[Tensor | None], arithmetic: Arithmetic) -> int:
+    """How many elements can be moved together as 32 bits, with no conversion; otherwise 1."""
+    source, target = tensors[_IN], tensors[_OUT]
+    if not (source and target and loops) or source.data.dtype != target.data.dtype:
+        return 1
+    count, (first, *others) = FLOAT_BYTES // source.data.itemsize, loops
+    sizes = first.trip_count, *(step for each in others for step in each.steps)
+    is_plain = first.steps[:2] == (1, 1) and not arithmetic.operands and not arithmetic.sum
+    return count if is_plain and not any(each % count for each in sizes) else 1
 
 
 def _from_element(data: Array, start: int) -> Array:

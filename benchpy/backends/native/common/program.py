@@ -53,12 +53,12 @@ class Program(Buffers):
         outputs = (self.plain(n) for n, spec in self.specs.items() if spec.role.is_written)
         return self.plan(impl, *(partial(each.fill, 0) for each in outputs))
 
-    def fused_epilogue(self, name: str, layout: Layout, has_integer_sums: bool = False) -> Fields:
+    def fused_epilogue(self, name: str, layout: Layout) -> Fields:
         """The Epilogue struct for a kernel that applies it itself; empty if none is needed."""
         is_plain = self.specs[name].dtype == "f32" and not epilogue.is_needed(self.problem)
-        if is_plain and not has_integer_sums:
+        if is_plain:
             return {}
-        return epilogue.fields(self, name, layout) | {"has_integer_sums": has_integer_sums}
+        return epilogue.fields(self, name, layout)
 
     def plan(self, impl: str, *kernels: Call) -> Plan:
         calls = [*self._before, *kernels, *self._after]

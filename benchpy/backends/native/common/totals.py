@@ -46,6 +46,6 @@ def bias_gradient(program: Program) -> list[Call]:
 
 def column_sums(program: Program, matrix: Array | None, rows: int, sums: Array) -> Call:
     threads = threads_for(rows * sums.size, _MIN_THREAD_FLOATS, program.context.threads)
-    totals = fields(program, sums, threads, has_bias=False)
+    totals = fields(program, sums, max(1, min(threads, rows // 4)), has_bias=False)
     job = {"threads": threads, "rows": rows, "in": matrix, "totals": totals}
     return kernels_for(program.context.isa).bind("column_sums_run", job)

@@ -17,6 +17,9 @@ from benchpy.errors import Unsupported
 from benchpy.numerics.expectation import Tensors
 from benchpy.tensors.dtypes import is_integer
 
+# Products of bf16 pairs run at twice the rate of f32, and need no conversions.
+_BF16_GAIN = 2.2
+
 
 def prepare(problem: Weighted, _: Tensors, context: Context) -> Plan:
     if problem.algorithm == "wino":
@@ -27,8 +30,11 @@ def prepare(problem: Weighted, _: Tensors, context: Context) -> Plan:
         return depthwise.prepare(problem, context)
     if planar.supports(problem):
         return planar.prepare(problem, context)
-    if scheme := _faster_scheme(problem, context):
+    has_pairs = integers.suits_bf16_pairs(problem, context)
+    if scheme := _faster_scheme(problem, context, _BF16_GAIN if has_pairs else 1):
         return winograd.prepare(problem, scheme, context)
+    if has_pairs:
+        return integers.prepare(problem, context)
     if problem.is_for_weights:
         return weights.prepare(problem, context)
     return direct.prepare(problem, context)
@@ -44,7 +50,7 @@ def _any_scheme(problem: Weighted, context: Context) -> Scheme:
     raise Unsupported("Case not supported: --alg=wino on an empty batch or an axis this long")
 
 
-def _faster_scheme(problem: Weighted, context: Context) -> Scheme | None:
+def _faster_scheme(problem: Weighted, context: Context, direct_gain: float) -> Scheme | None:
     """The Winograd scheme, if it is estimated to beat the direct kernel. `--impl` and `--skip-impl`
     overrule the estimate."""
     found = problem.allows_winograd and winograd_costs.cheapest(
@@ -53,4 +59,8 @@ def _faster_scheme(problem: Weighted, context: Context) -> Scheme | None:
     if not found or not context.accepts(f"{context.isa}:{found[0].name}"):
         return None
     is_forced = not context.accepts(f"{context.isa}:direct")
-    return found[0] if is_forced or found[1] < ConvPanels(problem, context).cycles() else None
+    return (
+        found[0]
+        if is_forced or found[1] * direct_gain < ConvPanels(problem, context).cycles()
+        else None
+    )

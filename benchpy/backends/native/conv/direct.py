@@ -46,7 +46,7 @@ def plan(panels: ConvPanels, impl: str) -> Plan:
     box = window.box_of(panels.images, axes, box_pixels * prod(axis.out_step for axis in axes))
     chunk = balanced_size(panels.in_channels, panels.in_channels * room // panels.size)
     chunk = round_up(chunk, panels.kernels.lanes if panels.arrangement == "DOTS" else 1)
-    chunk = panels.in_channels if problem.sums_integers else chunk
+    chunk = panels.in_channels if panels.has_dwords else chunk
     is_chunked = chunk < panels.in_channels
     intensity = (
         panels.in_channels * panels.out_channels / (panels.in_channels + panels.out_channels)
@@ -58,6 +58,6 @@ def plan(panels: ConvPanels, impl: str) -> Plan:
         "channel_chunk": chunk,
         "is_memory_bound": is_product
         and intensity < _MEMORY_BOUND_INTENSITY
-        and not (is_chunked or problem.sums_integers),
+        and not (is_chunked or panels.has_dwords),
     }
     return panels.program.plan(impl, panels.kernels.bind("conv_run", fields))

@@ -5,7 +5,7 @@ from benchpy.drivers.base.weighted import Weighted
 _MANY_GROUPS = 4
 
 
-def planes(problem: Weighted) -> int:
+def planes(problem: Weighted, merged: int = 1) -> int:
     """The planes of an image: one per group if there are many and the layout is free, else 1.
 
     With channels last, a narrow group's pixels are far apart and conflict in a few cache sets.
@@ -13,11 +13,12 @@ def planes(problem: Weighted) -> int:
     specs = problem.tensors()
     is_free = not any(specs[name].layout for name in problem.data_names)
     is_free &= not has_separate_bias_gradient(problem)
-    return problem.groups if is_free and problem.groups >= _MANY_GROUPS else 1
+    count = problem.groups // merged
+    return count if is_free and count >= _MANY_GROUPS else 1
 
 
 def tag(problem: Weighted, name: str, planes: int) -> str:
-    channels = problem.tensors()[name].shape[1] // problem.groups
+    channels = problem.tensors()[name].shape[1] // planes
     return f"aBx{channels}b" if planes > 1 else "axb"
 
 

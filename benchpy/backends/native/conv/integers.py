@@ -1,14 +1,16 @@
-"""Plans conv.c for integers: the layouts that each multiply-add needs."""
+"""Plans conv.c for integers and pairs of bf16: the layouts that each multiply-add needs."""
 
 from dataclasses import replace
-from math import prod
+from math import gcd, prod
 
+from benchpy.backends.native.common import epilogue
 from benchpy.backends.native.common.kernels import (
     Fields,
     ceil_div,
+    kernels_for,
     round_up,
 )
-from benchpy.backends.native.conv import direct
+from benchpy.backends.native.conv import direct, winograd_integers
 from benchpy.backends.native.conv.panels import ConvPanels
 from benchpy.backends.native.matmul import integer_methods
 from benchpy.backends.native.matmul.integer_methods import DWORD_BITS, Method
@@ -19,15 +21,45 @@ from benchpy.tensors.dtypes import numpy_type
 from benchpy.tensors.layout import DimBlock, Layout
 
 
+def suits_bf16_pairs(problem: Weighted, context: Context) -> bool:
+    """An odd number of channels is padded, and a NaN in that padding would spread."""
+    inputs, outputs = problem.group_channels
+    if problem.is_for_weights or inputs % 2 or 2 * outputs <= kernels_for(context.isa).lanes:
+        return False
+    # Weights with a layout of their own have to be packed in each call.
+    rows = problem.ops() // (2 * prod(problem.weights_shape))
+    is_worth = (
+        not problem.tensors()["weights"].layout or rows >= integer_methods.FEWEST_ROWS_TO_PACK
+    )
+    return is_worth and integer_methods.has_bf16_pairs(problem, context)
+
+
 def prepare(problem: Weighted, context: Context) -> Plan:
     is_depthwise = problem.groups > 1 and problem.group_channels == (1, 1)
+    has_winograd = winograd_integers.supports(problem) and context.accepts(
+        f"{context.isa}:{winograd_integers.NAME}"
+    )
     for method in integer_methods.supporting(problem, context, is_depthwise):
         lanewise = is_depthwise and method is not integer_methods.WORDS
         impl = f"{context.isa}:{'depthwise' if lanewise else 'direct'}_{method.name}"
         if context.accepts(impl) and method.suits_weights(problem, context):
+            if has_winograd and winograd_integers.is_faster(problem, method):
+                break
             panels = (_LanewisePanels if lanewise else _IntegerPanels)(problem, context, method)
             return direct.plan(panels, impl)
+    if has_winograd:
+        return winograd_integers.prepare(problem, context)
     raise Unsupported("Skip-impl option hit")
+
+
+def _merged_groups(problem: Weighted, context: Context, method: Method) -> int:
+    """How many narrow groups count as one, with weights of zero between them, to fill a vector."""
+    (inputs, outputs), per_dword = problem.group_channels, method.per_dword
+    count = gcd(problem.groups, max(1, kernels_for(context.isa).lanes // outputs))
+    is_aligned = inputs % per_dword == 0 or (
+        per_dword % inputs == 0 and count * inputs % per_dword == 0
+    )
+    return count if is_aligned and problem.sums_integers and inputs * outputs > 1 else 1
 
 
 class _IntegerPanels(ConvPanels):
@@ -35,7 +67,9 @@ class _IntegerPanels(ConvPanels):
 
     def __init__(self, problem: Weighted, context: Context, method: Method) -> None:
         self.method = method
-        super().__init__(problem, context, method.per_dword)
+        super().__init__(
+            problem, context, method.per_dword, _merged_groups(problem, context, method)
+        )
 
     def operands(self, is_chunked: bool) -> Fields:
         problem, program, method = self.problem, self.program, self.method
@@ -52,11 +86,13 @@ class _IntegerPanels(ConvPanels):
                 "weights", self._weights_layout(), method.weights_type, arithmetic=arithmetic
             ),
             "zero_points": zero_points,
-            "epilogue": program.fused_epilogue(target, self.layout(target), has_integer_sums=True),
+            "bias": program.bias(),
+            "epilogue": epilogue.fields(program, target, self.layout(target))
+            | {"has_integer_sums": problem.sums_integers},
         }
 
     def _data_layout(self) -> Layout:
-        name, channels = self.problem.data_names[0], self.problem.group_channels[0]
+        name, channels = self.problem.data_names[0], self.problem.group_channels[0] * self.merged
         padded = self.in_channels * self.method.per_dword
         if padded == channels:
             return self.layout(name)
@@ -71,7 +107,31 @@ class _IntegerPanels(ConvPanels):
 
     def _weights_layout(self) -> Layout:
         """[group][panel][tap][dword][panel_width][position in the dword]"""
-        return self.program.layout("weights", self.weights_tag(self.method.per_dword))
+        per_dword = self.method.per_dword
+        if self.merged == 1:
+            return self.program.layout("weights", self.weights_tag(per_dword))
+        # The merged groups lie on a diagonal, and `sharing` of them have their inputs in one dword.
+        (inputs, outputs), shape = self.problem.group_channels, self.problem.weights_shape
+        row, sharing = self.width * per_dword, max(1, per_dword // inputs)
+        whole = Layout.from_tag("abx", (self.groups, *shape[3:], self.in_channels * row))
+        (panel,), *taps, _ = whole.dim_blocks
+        groups = (
+            panel._replace(unit=self.merged),
+            DimBlock(
+                self.merged // sharing,
+                sharing,
+                sharing * (inputs * self.width + outputs * per_dword),
+            ),
+            DimBlock(sharing, 1, inputs + outputs * per_dword),
+        )
+        summed = (
+            DimBlock(ceil_div(inputs, per_dword), min(inputs, per_dword), row),
+            DimBlock(min(inputs, per_dword), 1, 1),
+        )
+        channels = [(DimBlock(outputs, 1, per_dword),), summed][
+            :: -1 if self.problem.swaps_channels else 1
+        ]
+        return Layout(shape, (groups, *channels, *taps), whole.size, zeroes_gaps=True)
 
 
 class _LanewisePanels(_IntegerPanels):

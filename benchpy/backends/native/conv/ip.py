@@ -10,7 +10,12 @@ from benchpy.backends.native.common.kernels import Call, Fields, kernels_for
 from benchpy.backends.native.conv import direct, integers, weights
 from benchpy.backends.native.conv.panels import ConvPanels
 from benchpy.backends.native.conv.program import ConvProgram
-from benchpy.backends.native.matmul.product import MatrixB, panel_width, product_fields
+from benchpy.backends.native.matmul.product import (
+    MatrixB,
+    panel_width,
+    product_fields,
+    suits_dots,
+)
 from benchpy.backends.protocol import Context, Plan
 from benchpy.drivers.ip import Ip
 from benchpy.numerics.expectation import Tensors
@@ -18,7 +23,7 @@ from benchpy.tensors.dtypes import Array
 
 
 def prepare(problem: Ip, _: Tensors, context: Context) -> Plan:
-    if problem.sums_integers:
+    if problem.sums_integers or integers.suits_bf16_pairs(problem, context):
         return integers.prepare(problem, context)
     if problem.is_forward and ConvPanels(problem, context).arrangement == "DOTS":
         return direct.prepare(problem, context)
@@ -64,7 +69,11 @@ class _IpPlanner:
         diff_dst, diff_src = self._rows("diff_dst", "ab"), self._rows("diff_src", self.order)
         channels = self.problem.shape.ic
         if self.program.specs["weights"].layout or (self.order == "abx" and self.inputs > channels):
-            b = MatrixB.plain(self._rows("weights", self.order))
+            b = self._plain_or_columns(len(diff_dst), self._rows("weights", self.order))
+        elif suits_dots(len(diff_dst), self.inputs, self.outputs):
+            b = MatrixB.plain(
+                self._floats("weights", f"{self.order[1:]}a").reshape(self.inputs, -1).T
+            )
         else:
             width = panel_width(self.kernels, channels, self.context.threads)
             data = self._floats("weights", f"Bxa{width}b")
@@ -81,10 +90,21 @@ class _IpPlanner:
         transposed = self._transposed(left)
         sums = self._floats("diff_weights", swapped if swaps else self.order)
         return product_fields(
-            self.context, transposed, MatrixB.plain(right), sums.reshape(len(transposed), -1)
+            self.context,
+            transposed,
+            self._plain_or_columns(len(transposed), right),
+            sums.reshape(len(transposed), -1),
         )
 
+    def _plain_or_columns(self, rows: int, matrix: Array) -> MatrixB:
+        """A few long columns would leave most lanes idle, so they become dot products."""
+        if suits_dots(rows, matrix.shape[1], len(matrix)):
+            return MatrixB.plain(self._transposed(matrix).T)
+        return MatrixB.plain(matrix)
+
     def _transposed(self, matrix: Array) -> Array:
+        if 1 in matrix.shape:
+            return matrix.reshape(matrix.shape[::-1])
         transposed = self.program.floats(matrix.size).reshape(matrix.shape[::-1])
         self.before += self._copy(matrix.T, transposed)
         return transposed

@@ -28,25 +28,30 @@ _NARROW_SLOWNESS = 1.4
 class ConvPanels:
     """Channels are named as the kernel sees them: backward by data, its "in" is diff_dst."""
 
-    def __init__(self, problem: Weighted, context: Context, per_dword: int = 1) -> None:
-        """`per_dword` input channels share 32 bits: 1 for floats, 2 for words, 4 for bytes."""
+    def __init__(
+        self, problem: Weighted, context: Context, per_dword: int = 1, merged: int = 1
+    ) -> None:
+        """`per_dword` input channels share 32 bits: 1 for floats, 2 for words, 4 for bytes.
+
+        `merged` groups count as one.
+        """
         self.problem, self.context = problem, context
-        self.program = ConvProgram(problem, context)
-        self.groups, self.images = problem.groups, problem.shape.mb
-        inputs, self.out_channels = problem.group_channels
+        self.program, self.has_dwords = ConvProgram(problem, context), per_dword > 1
+        self.merged, self.groups, self.images = merged, problem.groups // merged, problem.shape.mb
+        inputs, self.out_channels = (each * merged for each in problem.group_channels)
         self.in_channels = ceil_div(inputs, per_dword)
-        self.planes = 1 if inputs % per_dword else groups.planes(problem)
+        self.planes = 1 if inputs % per_dword else groups.planes(problem, merged)
         kernels = kernels_for(context.isa)
         # Very few output channels leave a vector mostly empty, so input channels fill it instead.
         dots = (
-            not (problem.is_for_weights or problem.sums_integers)
+            not (problem.is_for_weights or per_dword > 1)
             and 2 * self.out_channels <= kernels.lanes
             and self.in_channels % kernels.lanes == 0
             and self.in_channels * prod(problem.kernel) >= 8 * kernels.lanes
         )
         self.arrangement = "DOTS" if dots else "BROADCAST"
         # A narrower build may lack the CPU's dot products.
-        keeps_width = dots or problem.sums_integers
+        keeps_width = dots or per_dword > 1
         self.kernels = kernels if keeps_width else kernels_at_most(context.isa, self.out_channels)
         unit = 1 if dots else self.kernels.lanes
         vectors = ceil_div(self.out_channels, unit)

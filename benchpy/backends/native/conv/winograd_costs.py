@@ -33,8 +33,8 @@ class Work(NamedTuple):
 
 
 # A least-squares fit to the times of 4,700 schemes for 338 random layers, with AVX2 and AVX-512, on
-# a CPU with 1 MiB of L2 per core.
-_CYCLES_PER_UNIT = Work(1.35, 3, 110, 9, 220, 0.22, 0.22)
+# a CPU with 1 MiB of L2 per core. benchmarks/winograd_fit.py makes such a fit.
+CYCLES_PER_UNIT = Work(1.35, 3, 110, 9, 220, 0.22, 0.22)
 _BLOCK_TILES = (6, 12, 18, 24, 36, 48, 72, 108, 144)
 _WIDTHS = (64, 128, 256)
 _TASK_ROWS = (16, 32, 48, 64, 96, 128, 192, 256)
@@ -140,8 +140,12 @@ class Estimator:
             parts=parts,
         )
 
+    def first_guess(self, tiling: Scheme) -> float:
+        """The cycles at a medium block size."""
+        return self.cycles(self.blocked(tiling, 36, 64, 64, 1))
+
     def cycles(self, scheme: Scheme) -> float:
-        return sum(map(prod, zip(self.work(scheme), _CYCLES_PER_UNIT, strict=True)))
+        return sum(map(prod, zip(self.work(scheme), CYCLES_PER_UNIT, strict=True)))
 
     def work(self, scheme: Scheme) -> Work:
         return self._for_weights(scheme) if self.problem.is_for_weights else self._for_data(scheme)
@@ -235,11 +239,7 @@ def cheapest(problem: Weighted, isa: str, threads: int) -> tuple[Scheme, float] 
     if not problem.shape.mb:
         return None
     estimator = Estimator(problem, isa, threads)
-
-    def first_guess(scheme: Scheme) -> float:
-        return estimator.cycles(estimator.blocked(scheme, 36, 64, 64, 1))
-
-    tilings = nsmallest(_SHORT_LIST, estimator.tilings(), first_guess)
+    tilings = nsmallest(_SHORT_LIST, estimator.tilings(), estimator.first_guess)
     best = min(
         (each for s in tilings for each in estimator.blockings(s)),
         key=estimator.cycles,

@@ -1,4 +1,4 @@
-"""The multiply-adds of integers: which one suits a problem, and its data in that one's type."""
+"""The multiply-adds of dwords: which one suits a problem, and its data in that one's type."""
 
 from typing import NamedTuple
 
@@ -12,6 +12,8 @@ from benchpy.tensors.layout import Layout
 from benchpy.tensors.named_fills import largest
 
 DWORD_BITS = 32
+# With fewer rows, packing weights of bf16 in each call costs more than their products gain.
+FEWEST_ROWS_TO_PACK = 24
 # Two products of such weights and any bytes fit 16 bits: 2 * 255 * 64 < 2^15.
 _LARGEST_PAIRED_WEIGHT = 64
 
@@ -38,7 +40,7 @@ class Method(NamedTuple):
     def data(self, program: Program, name: str, layout: Layout) -> tuple[Array, int]:
         """The data in this method's type, and the zero point that is still to be subtracted."""
         own, context = program.specs[name].dtype, program.context
-        zero_point, widens = _zero_point(program.problem), self.data_type == "s16"
+        zero_point, widens = known_zero_point(program.problem), self.data_type == "s16"
         if own not in ("s8", "u8") or zero_point is None:
             arithmetic = program.dequantizing(src_zero_points="src_zero_points")
             return program.buffer(name, layout, self.data_type, arithmetic=arithmetic), 0
@@ -63,20 +65,34 @@ class Method(NamedTuple):
 
 
 WORDS = Method("words", "WORDS", "s16", "s16")
+BF16_PAIRS = Method("bf16_pairs", "BF16_PAIRS", "bf16", "bf16")
 _WIDENED = Method("words", "WIDENED", "u8", "s16")
 _PAIRS = Method("byte_pairs", "BYTE_PAIRS", "u8", "s8")
 _X86_DOTS = Method("vnni", "BYTE_DOTS", "u8", "s8")
 _ARM_DOTS = Method("sdot", "BYTE_DOTS", "s8", "s8")
 
 
+def has_bf16_pairs(problem: Problem, context: Context) -> bool:
+    """Whether both factors are bf16 as they lie, and the CPU multiplies those."""
+    lib, scaled = (
+        kernels_for(context.isa).lib,
+        {x.spec.belongs_to for x in problem.operands.values()},
+    )
+    is_plain = set(problem.product_types()) == {"bf16"} and not scaled & {"src", "weights"}
+    is_wanted = context.accepts(f"{context.isa}:direct_bf16_pairs")
+    return is_plain and is_wanted and bool(lib.has_products(lib.BF16_PAIRS))
+
+
 def supporting(problem: Problem, context: Context, is_depthwise: bool = False) -> list[Method]:
     """The methods that support this problem's types, the fastest first."""
     kernels, (data_type, weights_type) = kernels_for(context.isa), problem.product_types()
+    if data_type == "bf16":
+        return [BF16_PAIRS]
     points = {name: each for name, each in problem.operands.items() if each.kind == "zero_points"}
     for name, dtype in (("src_zero_points", data_type), ("wei_zero_points", weights_type)):
         if name in points and (dtype == "s16" or abs(points[name].value or 0) >= 2**15 - 2**8):
             raise Unsupported("Case not supported: a zero point that takes values beyond 16 bits")
-    zero_point = _zero_point(problem)
+    zero_point = known_zero_point(problem)
     if data_type not in ("s8", "u8") or zero_point is None:
         return [WORDS]
     if not lowest(data_type) <= zero_point <= largest_finite(data_type):
@@ -91,7 +107,7 @@ def supporting(problem: Problem, context: Context, is_depthwise: bool = False) -
     return [*found, _WIDENED if is_depthwise else WORDS]
 
 
-def _zero_point(problem: Problem) -> int | None:
+def known_zero_point(problem: Problem) -> int | None:
     """The zero point of the data; None if it is not known before the call."""
     if not (operand := problem.operands.get("src_zero_points")):
         return 0

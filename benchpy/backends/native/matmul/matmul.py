@@ -5,7 +5,7 @@ from math import gcd, prod
 import numpy as np
 
 from benchpy.backends.native.common import copies, epilogue
-from benchpy.backends.native.common.kernels import Fields, kernels_for
+from benchpy.backends.native.common.kernels import FLOAT_BYTES, Fields, kernels_for
 from benchpy.backends.native.common.program import Program
 from benchpy.backends.native.matmul import integer_methods, product
 from benchpy.backends.native.matmul.integer_methods import Method
@@ -35,7 +35,7 @@ def prepare(problem: Matmul, _: Tensors, context: Context) -> Plan:
     if not prod(problem.shape.dst):
         context.tensor("dst")
         return planner.program.plan(f"{context.isa}:empty")
-    if not (problem.sums_integers and problem.shape.k):
+    if not (problem.shape.k and (problem.sums_integers or planner.suits_bf16_pairs())):
         return planner.for_floats()
     for method in integer_methods.supporting(problem, context):
         impl = f"{context.isa}:{method.name}"
@@ -79,24 +79,59 @@ class _Planner:
         width = product.panel_width(self.kernels, self.shape.n, self.context.threads)
         weights = self._panels(width, per_dword)
         data, zero_point = method.data(program, "src", src)
-        arithmetic = program.dequantizing(src_zero_points="wei_zero_points")
         zero_points = program.floats(sizes.depth) if zero_point else None
         if zero_points is not None:
             zero_points.view(numpy_type(method.data_type)).fill(zero_point)
+        bias, steps = self._bias_and_steps()
         offsets = (self._offsets(each) // per_dword for each in (src, weights))
         fields = product.blocking(self.context, sizes, "B_INTEGERS", width, True) | {
             "products": getattr(self.kernels.lib, method.products),
             "a": data,
             "a_row_step": sizes.depth,
             "a_zero_points": zero_points,
-            "b": program.buffer("weights", weights, method.weights_type, arithmetic=arithmetic),
+            "b": self._interleaved(weights, method, width),
             "b_panel_step": sizes.depth * width,
             "c_row_step": _strides(dst)[-2],
             "batch_offsets": self._table(sizes, *offsets, dst),
-            "epilogue": self._epilogue(dst, epilogue_steps(self.problem))
-            | {"has_integer_sums": True},
+            "bias": bias,
+            "epilogue": self._epilogue(dst, steps)
+            | {"has_integer_sums": self.problem.sums_integers},
         }
         return program.plan(impl, self.kernels.bind("matmul_run", fields))
+
+    def suits_bf16_pairs(self) -> bool:
+        """With an odd depth, src would need a padded copy. With few rows, memory is the limit."""
+        shape = self.shape
+        rows = prod(shape.dst[:-1]) // max(1, prod(shape.weights[:-2]))
+        has_shape = (
+            rows >= integer_methods.FEWEST_ROWS_TO_PACK and shape.n > product.MOST_DOTTED_COLUMNS
+        )
+        return (
+            has_shape
+            and shape.k % 2 == 0
+            and integer_methods.has_bf16_pairs(self.problem, self.context)
+        )
+
+    def _interleaved(self, panels: Layout, method: Method, width: int) -> Array:
+        """The weights in panels of dwords. Row-major ones have a kernel of their own for that."""
+        program, spec = self.program, self.program.specs["weights"]
+        arithmetic = program.dequantizing(src_zero_points="wei_zero_points")
+        is_plain = spec.dtype == method.weights_type and not arithmetic.operands
+        if not (is_plain and spec.layout and spec.layout.matches_tag("abx")):
+            return program.buffer("weights", panels, method.weights_type, arithmetic=arithmetic)
+        packed = program.floats(panels.size // method.per_dword)
+        fields = {
+            "threads": self.context.threads,
+            "element_bytes": FLOAT_BYTES // method.per_dword,
+            "matrices": prod(spec.shape[:-2]),
+            "rows": self.shape.k,
+            "columns": self.shape.n,
+            "panel_width": width,
+            "in": program.plain("weights"),
+            "out": packed,
+        }
+        program.add_conversion([self.kernels.bind("interleave_run", fields)])
+        return packed
 
     def _rows(self, name: str, may_be_strided: bool = True) -> Layout:
         """The tensor's own layout if its rows are contiguous, and otherwise the plain one."""
@@ -154,12 +189,13 @@ class _Planner:
         given = self.program.specs["weights"].layout
         is_row_major = bool(given and self._is_contiguous(given, -1)) and not is_packed(dtype)
         if dtype in FLOATS and not has_operands:
-            if sizes.columns <= product.MOST_DOTTED_COLUMNS and sizes.depth >= product.SHORTEST_DOT:
+            if product.suits_dots(*sizes[:3]):
                 columns = tags.plain_with_last({self.rank - 2}, self.rank)
                 return "B_DOTTED", self.program.layout("weights", columns)
             if given and (is_row_major or self._is_contiguous(given, -2)):
                 pitch = _strides(given)[-2] if is_row_major else 0
-                method = product.plain_method(self.kernels, sizes, pitch)
+                # Only f32 can be read in place.
+                method = product.plain_method(self.kernels, sizes, pitch, dtype == "f32")
                 if dtype == "f32" or method in ("B_DOTTED", "B_SWEPT"):
                     return method, given
             elif dtype == "f32":
@@ -204,15 +240,19 @@ class _Planner:
         }
         return fields, self._offsets(layout)
 
+    def _bias_and_steps(self) -> tuple[Array | None, list[Step]]:
+        """Sums of floats start from a bias per column. Any other bias is a step of the epilogue."""
+        steps, bias = epilogue_steps(self.problem), self.program.specs.get("bias")
+        if self.problem.sums_integers or not bias:
+            return None, steps
+        if prod(bias.shape) == bias.shape[-1] == self.shape.n:
+            return self.program.plain("bias", "f32"), steps
+        return None, [Step("add", "bias"), *steps]
+
     def _float_results(self, dst: Layout) -> Fields:
-        """The sums start from a bias per column. They go straight to dst if nothing follows."""
-        program, fields = self.program, Fields()
-        steps = epilogue_steps(self.problem)
-        if not self.problem.sums_integers and (bias := program.specs.get("bias")):
-            if prod(bias.shape) == bias.shape[-1] == self.shape.n:
-                fields["bias"] = program.plain("bias", "f32")
-            else:
-                steps.insert(0, Step("add", "bias"))
+        """The sums go straight to dst if nothing follows."""
+        program, (bias, steps) = self.program, self._bias_and_steps()
+        fields: Fields = {"bias": bias}
         is_f32 = self.problem.dt[2] == "f32"
         if steps or not is_f32:
             fields["epilogue"] = self._epilogue(dst, steps)

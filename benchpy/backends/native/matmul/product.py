@@ -13,6 +13,7 @@ from benchpy.backends.native.common.kernels import (
     ceil_div,
     kernels_for,
     l2_floats,
+    outgrows_caches,
     round_up,
     scratch,
     threads_for,
@@ -30,7 +31,7 @@ _CHUNKS_IN_L2 = 4
 _MOST_SWEPT_ROWS_IN_CACHE, _MOST_SWEPT_ROWS, _MOST_UNCOPIED_ROWS, _MOST_DOTTED_ROWS = 2, 8, 24, 32
 _FEWEST_SWEPT_COLUMNS, MOST_DOTTED_COLUMNS = 256, 4
 # A dot product of fewer terms spends most of its time adding up the lanes.
-SHORTEST_DOT = 64
+SHORTEST_DOT, _LONG_DOT = 64, 4096
 # A sweep's block of c stays in L1.
 _SWEPT_SUMS = 1 << 13
 # How many rows of a large row-major b are read side by side.
@@ -74,7 +75,13 @@ class Sizes(NamedTuple):
     parts: int = 1
 
 
-def plain_method(kernels: Kernels, sizes: Sizes, pitch: int) -> str:
+def suits_dots(rows: int, columns: int, depth: int) -> bool:
+    """Whether b is so narrow that it pays to have its columns contiguous."""
+    most = MOST_DOTTED_COLUMNS * (3 if rows <= _MOST_SWEPT_ROWS and depth >= _LONG_DOT else 1)
+    return columns <= most and depth >= SHORTEST_DOT
+
+
+def plain_method(kernels: Kernels, sizes: Sizes, pitch: int, is_f32: bool = True) -> str:
     """How to read a plain b of f32. `pitch` is that of its rows; 0 if its columns are contiguous.
 
     A copy pays off only if enough rows of a pass over it, and if b is too large for the cache.
@@ -83,10 +90,16 @@ def plain_method(kernels: Kernels, sizes: Sizes, pitch: int) -> str:
         has_few = sizes.rows <= _MOST_DOTTED_ROWS or sizes.columns <= MOST_DOTTED_COLUMNS
         return "B_DOTTED" if has_few and sizes.depth >= SHORTEST_DOT else "B_COPIED"
     is_cached = _is_cached(sizes.depth * pitch)
-    if sizes.rows <= (_MOST_SWEPT_ROWS_IN_CACHE if is_cached else _MOST_SWEPT_ROWS):
-        return "B_SWEPT" if sizes.columns >= _FEWEST_SWEPT_COLUMNS else "B_IN_PLACE"
     # Rows that are a multiple of 4 KiB apart compete for a few sets of the cache.
-    is_friendly = is_cached and pitch % kernels.lanes == 0 and pitch % 1024 > 0
+    has_conflicts = pitch % 1024 == 0
+    if is_cached:
+        most_swept = _MOST_SWEPT_ROWS_IN_CACHE
+    else:  # From the last level, a panel's short pieces of rows come fast enough.
+        is_far = has_conflicts or not is_f32 or outgrows_caches(sizes.depth * pitch * FLOAT_BYTES)
+        most_swept = _MOST_SWEPT_ROWS if is_far else 0
+    if sizes.rows <= most_swept:
+        return "B_SWEPT" if sizes.columns >= _FEWEST_SWEPT_COLUMNS else "B_IN_PLACE"
+    is_friendly = is_cached and pitch % kernels.lanes == 0 and not has_conflicts
     return "B_IN_PLACE" if is_friendly or sizes.rows <= _MOST_UNCOPIED_ROWS else "B_COPIED"
 
 
@@ -121,7 +134,9 @@ def blocking(
     tasks = threads * _TASKS_PER_THREAD * (1 if method == "B_COPIED" or panels > 2 else 4)
     row_blocks = ceil_div(tasks, max(1, batch * panels))
     task_rows = min(max(ceil_div(rows, row_blocks), 8 * kernels.tile_rows), _MAX_TASK_ROWS)
-    copies = method == "B_COPIED" or is_plain
+    task_rows = round_up(balanced_size(rows, task_rows), kernels.tile_rows)
+    copied_rows = task_rows * task_panels if method == "B_SWEPT" else depth_chunk
+    copies = method in ("B_COPIED", "B_SWEPT") or is_plain
     return {
         "threads": threads,
         "method": getattr(kernels.lib, method),
@@ -129,10 +144,10 @@ def blocking(
         "b_is_padded": is_padded,
         "group_size": group,
         "panel_width": width,
-        "task_rows": round_up(balanced_size(rows, task_rows), kernels.tile_rows),
+        "task_rows": task_rows,
         "task_panels": task_panels,
         "depth_chunk": depth_chunk,
-        "copies": scratch(context, threads * depth_chunk * width * FLOAT_BYTES) if copies else None,
+        "copies": scratch(context, threads * copied_rows * width * FLOAT_BYTES) if copies else None,
     }
 
 
@@ -172,6 +187,10 @@ def product_fields(
         b_steps = {"b_panel_step": steps[0], "b_part_step": steps[1], "b_row_step": width}
     else:
         kernels, is_row_major = kernels_for(context.isa), steps[1] == 1 or b.columns == 1
+        # A single column is best read as one, if nothing is to be added to its dot products.
+        is_row_major &= not (
+            b.columns == steps[0] == 1 and depth >= SHORTEST_DOT and not accumulates
+        )
         width = panel_width(kernels, b.columns, context.threads)
         method = plain_method(kernels, sizes, max(1, steps[0]) if is_row_major else 0)
         b_steps = plain_steps(steps[0], steps[1], width, is_row_major)

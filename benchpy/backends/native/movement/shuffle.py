@@ -39,10 +39,8 @@ def prepare(problem: Shuffle, _: Tensors, context: Context) -> Plan:
         runs = [join.Run(source, each * size, size, length * size) for each in order.tolist()]
         return program.plan(f"{context.isa}:runs", join.bind(runs, target, context))
 
-    # The kernel moves 4-byte elements unchanged, and f32 holds any narrower type exactly.
-    dtype = "s32" if problem.dt == "s32" else "f32"
     source, target = (
-        program.buffer(name, layout, dtype, dirties_padding=name == problem.data_names[1])
+        program.buffer(name, layout, dirties_padding=name == problem.data_names[1])
         for name in problem.data_names
     )
     slab = outer.size * outer.stride
@@ -52,6 +50,12 @@ def prepare(problem: Shuffle, _: Tensors, context: Context) -> Plan:
             each // block * outer.stride + each % block for each in (order, np.arange(length))
         )
         images, pixels, step, run = layout.size // slab, outer.stride // block, block, block
+        if pixels < _STEP_PIXELS < images and layout.size == prod(dims):
+            # Images then take the place of pixels, which share the work on the tables.
+            sources, targets = (
+                np.add.outer(np.arange(pixels) * block, x).ravel() for x in (sources, targets)
+            )
+            images, pixels, step = 1, images, slab
     else:
         sources, targets = (
             np.add.outer(order * outer.stride, np.arange(outer.stride)).ravel(),
@@ -62,6 +66,7 @@ def prepare(problem: Shuffle, _: Tensors, context: Context) -> Plan:
     task_pixels = ceil_div(task_size(layout.size, context.threads), len(sources))
     fields = _tables(sources, targets, run, kernels.lanes) | {
         "threads": context.threads,
+        "element_bytes": source.itemsize,
         "images": images,
         "image_step": slab,
         "pixels": pixels,

@@ -8,6 +8,7 @@ from benchpy.backends.native.common.kernels import (
     ceil_div,
     kernels_at_most,
     kernels_for,
+    l2_floats,
     round_up,
     task_size,
 )
@@ -19,6 +20,8 @@ from benchpy.tensors import tags
 from benchpy.tensors.layout import Layout
 
 _LONG_LINE = 2048
+# What is converted at a time, and the least of it that is contiguous.
+_PIECE_FLOATS, _SHORTEST_RUN = 4096, 128
 
 
 def prepare(problem: Softmax, _: Tensors, context: Context) -> Plan:
@@ -41,12 +44,45 @@ def prepare(problem: Softmax, _: Tensors, context: Context) -> Plan:
         "task_lines": round_up(
             ceil_div(size, line_floats), 1 if has_long_lines else kernels.tile_vectors
         ),
+    }
+    impl = f"{kernels.isa}:{'along' if lines['is_along'] else 'across'}"
+    if staged := _staged(program, layout, fields):
+        return program.plan(impl, kernels.bind("staged_softmax_run", staged))
+    fields |= {
         "in": program.data("dst" if backward else "src", tag),
         "diff_dst": program.data("diff_dst", tag),
         "out": program.data("diff_src" if backward else "dst", tag, dirties_padding=True),
     }
-    impl = f"{kernels.isa}:{'along' if lines['is_along'] else 'across'}"
     return program.plan(impl, kernels.bind("softmax_run", fields))
+
+
+def _staged(program: Program, layout: Layout, piece: Fields) -> Fields:
+    """The StagedSoftmax struct, if some tensor is not f32 and a piece fits the cache."""
+    specs, threads, slab = program.specs, program.context.threads, piece["outer_step"]
+    names = ("dst", "diff_src") if "diff_src" in specs else ("src", "dst")
+    if all(specs[name].dtype == "f32" for name in names):
+        return {}
+    if piece["is_along"] or slab <= _PIECE_FLOATS or piece["count"] == 1:
+        outer, rows, columns = 1, 1, layout.size
+        task_columns = slab * max(1, _PIECE_FLOATS // slab)
+    else:
+        outer, rows, columns = piece["outer"], piece["count"], piece["step"]
+        task_columns = round_up(max(_PIECE_FLOATS // rows, _SHORTEST_RUN), _SHORTEST_RUN)
+        piece = piece | {"outer": 1, "step": task_columns}
+    if rows * task_columns > l2_floats() // 2:
+        return {}
+    return {
+        "threads": threads,
+        "piece": piece | {"threads": 1},
+        "outer": outer,
+        "rows": rows,
+        "columns": columns,
+        "task_columns": task_columns,
+        "in": program.source(names[0], layout),
+        "diff_dst": program.source("diff_dst", layout),
+        "out": program.target(names[1], layout, dirties_padding=True),
+        "scratch": program.floats(threads * 2 * rows * task_columns),
+    }
 
 
 def _working_layout(problem: Softmax, isa: str) -> tuple[str, Kernels]:

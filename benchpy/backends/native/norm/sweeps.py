@@ -2,6 +2,7 @@
 
 from math import lcm, prod
 
+from benchpy.backends.native.common import epilogue
 from benchpy.backends.native.common.kernels import (
     Fields,
     ceil_div,
@@ -58,7 +59,7 @@ def fields(
     period = lcm(block, kernels.lanes)
     period = block if period > min(_LONGEST_PERIOD, max(run_length, kernels.lanes)) else period
     width = strip if strip % period == 0 and period % kernels.lanes == 0 else period
-    chunk_rows = [64, 64] if width <= strip else [8, 16]
+    chunk_rows = [64, 64] if width <= strip else [16, 32]
     units, unit_floats = groups // unit_groups, max(1, unit_groups * runs * run_length)
     parts = _parts(units, unit_floats, period, context.threads)
     parts = max(2, ceil_div(parts, unit_groups)) if parts > 1 else 1
@@ -94,13 +95,30 @@ def fields(
         "has_short_runs": has_short_runs,
         "parts": parts,
         "task_groups": task_groups,
-        "out": program.data("diff_src" if problem.is_backward else "dst", tag),
         "table_size": table_size,
         "tables": program.zeros(slots * kernels.lib.BNORM_TABLES * table_size),
         "sums": scratch(context, slots * parts * 2 * table_size * _DOUBLE_BYTES),
-        **{name: program.data(name, tag) for name in ("src", "diff_dst")},
+        **_data(program, tag),
         **{name: program.data(name) for name in ("scale", "shift", "mean", "variance")},
     }
+
+
+def _data(program: Program, tag: str) -> Fields:
+    """The kernel reads and writes 16-bit floats itself, if all its data has one such type."""
+    specs = program.specs
+    names = {"src": "src", "diff_dst": "diff_dst", "out": "dst" if "dst" in specs else "diff_src"}
+    types = {specs[name].dtype for name in names.values() if name in specs}
+    if (
+        types not in ({"bf16"}, {"f16"})
+        or "src_add" in specs
+        or epilogue.is_needed(program.problem)
+    ):
+        return {field: program.data(name, tag) for field, name in names.items()}
+    layout = program.layout("src", tag)
+    fields: Fields = {
+        field: program.buffer(name, layout) for field, name in names.items() if name in specs
+    }
+    return fields | {"type": kernels_for(program.context.isa).type_of(*types)}
 
 
 def _parts(units: int, unit_floats: int, period: int, threads: int) -> int:

@@ -1,6 +1,7 @@
 """Plans pooling: which kernel suits the layout and the window, and what it needs."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from functools import reduce
 from math import prod
 
@@ -8,6 +9,7 @@ import numpy as np
 
 from benchpy.backends.native.common import window
 from benchpy.backends.native.common.kernels import (
+    CACHE_LINE_FLOATS,
     FLOAT_BYTES,
     Call,
     Fields,
@@ -16,6 +18,8 @@ from benchpy.backends.native.common.kernels import (
     kernels_at_most,
     kernels_for,
     l2_floats,
+    outgrows_caches,
+    round_up,
     scratch,
 )
 from benchpy.backends.native.common.program import Program
@@ -29,11 +33,13 @@ from benchpy.tensors.layout import Layout
 _TASKS_PER_THREAD = 8
 # Setting up a task costs about as much as moving a tenth of this.
 _MIN_TASK_FLOATS = 1 << 14
-# Prefetching gains up to 40% on tensors in memory, and loses up to 20% on those in cache.
-_CACHED_BYTES = 16 << 20
 # A band stays in L1 from one strip to the next.
 _BAND_FLOATS = 1 << 13
 _MIN_BAND_STEPS = 12
+# What a task converts from and to another type, if its windows allow so little.
+_STAGED_FLOATS = 1 << 13
+# Scattering one gradient takes as long as comparing about this many vectors.
+_TAPS_PER_SCATTERED_LANE = 4
 
 
 def prepare(problem: Pool, _: Tensors, context: Context) -> Plan:
@@ -46,7 +52,9 @@ def prepare(problem: Pool, _: Tensors, context: Context) -> Plan:
         earlier.plan("", kernel.bind(False, earlier.data("src", kernel.tag), dst)).run()
     program = Program(problem, context)
     names = ("diff_dst", "diff_src") if backward else ("src", "dst")
-    call = kernel.bind(backward, *(program.data(name, kernel.tag) for name in names))
+    call = kernel.bind_staged(backward, program, names) or kernel.bind(
+        backward, *(program.data(name, kernel.tag) for name in names)
+    )
     return program.plan(f"{kernel.kernels.isa}:{kernel.name}", call)
 
 
@@ -57,7 +65,7 @@ def _choose_kernel(problem: Pool, context: Context) -> "_Kernel":
     def matches_tag(tag: str) -> bool:
         return all(each.matches_tag(tag) for each in given)
 
-    if matches_tag("abx"):
+    if matches_tag("abx") and not (matches_tag("axb") and shape.ic > 1):
         if problem.alg != "max" and all(each.is_global for each in geometry):
             return _Global(problem, context)
         if _Strips.supports(geometry, kernels_for(context.isa).lanes):
@@ -89,6 +97,10 @@ class _Kernel(ABC):
 
     @abstractmethod
     def bind(self, backward: bool, source: Array | None, target: Array | None) -> Call: ...
+
+    def bind_staged(self, backward: bool, program: Program, names: tuple[str, str]) -> Call | None:
+        """A call that converts other types itself, if there is one."""
+        return None
 
     def common_fields(self, backward: bool, source: Array | None, target: Array | None) -> Fields:
         name = f"POOL_{'MAX' if self.is_max else 'AVERAGE'}{'_BACKWARD' if backward else ''}"
@@ -203,19 +215,79 @@ class _ChannelsLast(_Kernel):
         return self.problem.shape.mb * ceil_div(self.problem.shape.ic, self.channels)
 
     def bind(self, backward: bool, source: Array | None, target: Array | None) -> Call:
+        if backward and self.scatters:
+            return self.bind_scatter(source, target, self.channels)
         axes = self.axes(backward)
         fields = self.common_fields(backward, source, target) | self.fields(axes, self.box(axes))
-        fields["prefetches"] = bytes_moved(self.problem) > _CACHED_BYTES
+        # Prefetching gains up to 40% on tensors in memory, and loses up to 20% on those in cache.
+        fields["prefetches"] = outgrows_caches(bytes_moved(self.problem) * 3 // 2)
         return self.kernels.bind("pool_run", fields)
+
+    def bind_staged(self, backward: bool, program: Program, names: tuple[str, str]) -> Call | None:
+        if set(self.problem.dt) == {"f32"} or self.tag == "abx" or (backward and self.scatters):
+            return None
+        planar = self.in_bands(backward, None, None, _STAGED_FLOATS)
+        if planar["scratch_size"] > 4 * l2_floats():
+            return None
+        source, target = (program.layout(name, self.tag) for name in names)
+        fields = {"in": program.source(names[0], source), "out": program.target(names[1], target)}
+        return self.kernels.bind("staged_pool_run", fields | {"planar": planar})
+
+    def in_bands(
+        self, backward: bool, source: Array | None, target: Array | None, floats: int = 0
+    ) -> Fields:
+        """The PlanarPool struct."""
+        axes = self.axes(backward)
+        box = window.slab_of(axes, self.box(axes, floats))
+        bands = window.bands(axes, box)
+        size = max(band.inputs + band.outputs for band in bands) * box[0] * self.channels
+        size = round_up(size, CACHE_LINE_FLOATS) + CACHE_LINE_FLOATS
+        return {
+            "pool": self.common_fields(backward, source, target) | self.fields(axes, box),
+            "planes": self.planes,
+            "bands": np.array(bands, np.int64),
+            "band_count": len(bands),
+            "scratch": scratch(self.context, self.context.threads * size * FLOAT_BYTES),
+            "scratch_size": size,
+        }
+
+    @property
+    def scatters(self) -> bool:
+        """Whether gathering would take so many comparisons that scattering is faster."""
+        lanes = min(self.planes if self.tag == "abx" else self.channels, self.kernels.lanes)
+        is_wide = prod(self.problem.kernel) > _TAPS_PER_SCATTERED_LANE * max(lanes, 4)
+        return self.is_max and is_wide and all(each.always_overlaps for each in self.geometry)
+
+    def bind_scatter(self, source: Array | None, target: Array | None, pixel_step: int) -> Call:
+        sizes = [each.src for each in self.geometry]
+        pixels = [prod(each.dst for each in self.geometry), prod(sizes)]
+
+        def flat(positions: Iterable[Array]) -> Array:
+            scaled = (each * prod(sizes[axis + 1 :]) for axis, each in enumerate(positions))
+            return np.asarray(reduce(np.add.outer, scaled), np.int32).ravel()
+
+        pool = {"channels": self.channels, "argmax": self.argmax, "argmax_bytes": self.argmax_bytes}
+        fields = {
+            "pool": self.common_fields(True, source, target) | pool,
+            "images": self.images,
+            "all_lanes": self.planes if self.tag == "abx" else self.images * self.channels,
+            "out_pixels": pixels[0],
+            "in_pixels": pixels[1],
+            "lane_steps": pixels if self.tag == "abx" else [1, 1],
+            "pixel_step": pixel_step,
+            "corners": flat(np.arange(x.dst) * x.stride - x.padding for x in self.geometry),
+            "taps": flat(np.arange(x.kernel) * x.gap for x in self.geometry),
+        }
+        return self.kernels.bind("scatter_pool_run", fields)
 
     def axes(self, backward: bool) -> list[window.Axis]:
         return [
             each.backward(self.is_max) if backward else each.forward() for each in self.geometry
         ]
 
-    def box(self, axes: list[window.Axis]) -> list[int]:
+    def box(self, axes: list[window.Axis], floats: int = 0) -> list[int]:
         inputs, outputs = prod(a.in_size for a in axes), prod(a.out_size for a in axes)
-        pixels = self.task_floats() * outputs // ((inputs + outputs) * self.channels)
+        pixels = (floats or self.task_floats()) * outputs // ((inputs + outputs) * self.channels)
         return window.box_of(self.images, axes, max(pixels, 4))
 
     def fields(self, axes: list[window.Axis], box: list[int]) -> Fields:
@@ -241,16 +313,6 @@ class _Planar(_ChannelsLast):
         return ceil_div(self.planes, self.channels)
 
     def bind(self, backward: bool, source: Array | None, target: Array | None) -> Call:
-        axes = self.axes(backward)
-        box = window.slab_of(axes, self.box(axes))
-        bands = window.bands(axes, box)
-        size = max(band.inputs + band.outputs for band in bands) * box[0] * self.channels
-        fields = {
-            "pool": self.common_fields(backward, source, target) | self.fields(axes, box),
-            "planes": self.planes,
-            "bands": np.array(bands, np.int64),
-            "band_count": len(bands),
-            "scratch": scratch(self.context, self.context.threads * size * FLOAT_BYTES),
-            "scratch_size": size,
-        }
-        return self.kernels.bind("planar_pool_run", fields)
+        if backward and self.scatters:
+            return self.bind_scatter(source, target, 1)
+        return self.kernels.bind("planar_pool_run", self.in_bands(backward, source, target))

@@ -9,6 +9,25 @@
 /* Rows that are added in registers before their sum goes to memory. */
 #define ROWS 8
 
+/* With few columns, LANES rows together are that many whole vectors. Returns the first row that it
+ * has not added. */
+static int64_t add_narrow_rows(const ColumnSums *job, int64_t row, int64_t stop, float *sums) {
+    int64_t columns = job->totals.weights_size;
+    Vec vectors[LANES] = {0};
+    for (; row + ROWS * LANES <= stop; row += ROWS * LANES) {
+        for (int64_t v = 0; v < columns; v++) {
+            Vec sum = splat(0);
+            UNROLLED
+            for (int r = 0; r < ROWS; r++)
+                sum += load(job->in + (row + r * LANES) * columns + v * LANES);
+            vectors[v] += sum;
+        }
+    }
+    for (int64_t i = 0; i < columns * LANES; i++)
+        sums[i % columns] += vectors[i / LANES][i % LANES];
+    return row;
+}
+
 static void run_task(const void *data, int64_t part, int thread) {
     (void)thread;
     const ColumnSums *job = data;
@@ -16,7 +35,10 @@ static void run_task(const void *data, int64_t part, int thread) {
     float *sums = part_weights(&job->totals, part);
     memset(sums, 0, (size_t)columns * sizeof(float));
     int64_t stop = part_start(job->rows, job->totals.parts, part + 1);
-    for (int64_t row = part_start(job->rows, job->totals.parts, part); row < stop; row += ROWS) {
+    int64_t row = part_start(job->rows, job->totals.parts, part);
+    if (columns < LANES && stop - row >= ROWS * LANES)
+        row = add_narrow_rows(job, row, stop, sums);
+    for (; row < stop; row += ROWS) {
         for (int64_t c = 0; c < columns; c += LANES) {
             int lanes = (int)min(LANES, columns - c);
             Vec sum = splat(0);

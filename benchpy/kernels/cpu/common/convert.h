@@ -79,6 +79,22 @@ INLINE Bits to_bf16(Vec value) {
     return (Bits)if_equal(value, value, (Vec)rounded, splat(NAN)) >> 16;
 }
 
+/* Whether this build and this CPU have the instructions of AVX512_BF16. */
+extern bool has_bf16_instructions;
+
+INLINE void store_bf16(void *to, Vec value) {
+#if defined(USE_AVX512) && defined(ASSEMBLES_BF16)
+    enum { DENORMAL = 0x20 }; /* The instruction would make it zero. */
+    if (__builtin_expect(has_bf16_instructions && !_mm512_fpclass_ps_mask(value, DENORMAL), 1)) {
+        __m256i halves;
+        __asm__ volatile("vcvtneps2bf16 %1, %0" : "=v"(halves) : "v"(value));
+        _mm256_storeu_si256(to, halves);
+        return;
+    }
+#endif
+    store_halves(to, to_bf16(value));
+}
+
 INLINE Ints nearest_integer(Vec value) {
 #if defined(USE_AVX512)
     return (Ints)_mm512_cvtps_epi32(value);
@@ -120,7 +136,7 @@ INLINE void store_whole_as(Type type, void *to, Vec value) {
         store(to, value);
         break;
     case TYPE_BF16:
-        store_halves(to, to_bf16(value));
+        store_bf16(to, value);
         break;
     case TYPE_F16:
         store_f16(to, value);
@@ -142,7 +158,25 @@ INLINE void store_whole_as(Type type, void *to, Vec value) {
     }
 }
 
-/* Stores two vectors of s32 as s8 or u8, with saturation. */
+/* Stores the first `lanes` of a vector of s32 as s8 or u8, with saturation. */
+INLINE void store_saturated_lanes(Type type, void *to, Ints value, int lanes) {
+#if defined(USE_AVX512)
+    __m128i bytes =
+        type == TYPE_S8
+            ? _mm512_cvtsepi32_epi8((__m512i)value)
+            : _mm512_cvtusepi32_epi8(_mm512_max_epi32((__m512i)value, _mm512_setzero_si512()));
+    _mm_mask_storeu_epi8(to, (__mmask16)((1u << lanes) - 1), bytes);
+#else
+    uint8_t bytes[LANES];
+    store_whole_as(type, bytes, __builtin_convertvector(value, Vec));
+    if (lanes == LANES)
+        memcpy(to, bytes, LANES);
+    else
+        memcpy(to, bytes, (size_t)lanes);
+#endif
+}
+
+/* The same for two whole vectors. */
 INLINE void store_saturated(Type type, void *to, Ints first, Ints second) {
 #if defined(USE_AVX512)
     __m512i words = _mm512_packs_epi32((__m512i)first, (__m512i)second);
@@ -203,16 +237,69 @@ INLINE void copy_bytes(void *to, const void *from, int count) {
 #endif
 }
 
+/* These two move elements of `size` bytes unchanged, each in the low bits of a lane. */
+INLINE Bits load_bits(const void *from, int size, int lanes) {
+    if (size == 4)
+        return (Bits)load_partial(from, lanes);
+#if defined(USE_AVX512)
+    __mmask16 mask = (__mmask16)((1u << lanes) - 1);
+    return (Bits)(size == 1 ? _mm512_cvtepu8_epi32(_mm_maskz_loadu_epi8(mask, from))
+                            : _mm512_cvtepu16_epi32(_mm256_maskz_loadu_epi16(mask, from)));
+#else
+    Vec staged = splat(0);
+    if (lanes < LANES) {
+        copy_bytes(&staged, from, lanes * size);
+        from = &staged;
+    }
+    return size == 1 ? (Bits)load_bytes(from) : load_halves(from);
+#endif
+}
+
+INLINE void store_bits(void *to, Bits value, int size, int lanes) {
+    if (size == 4) {
+        store_partial(to, (Vec)value, lanes);
+        return;
+    }
+#if defined(USE_AVX512)
+    __mmask16 mask = (__mmask16)((1u << lanes) - 1);
+    if (size == 1)
+        _mm_mask_storeu_epi8(to, mask, _mm512_cvtepi32_epi8((__m512i)value));
+    else
+        _mm256_mask_storeu_epi16(to, mask, _mm512_cvtepi32_epi16((__m512i)value));
+#else
+    Vec staged;
+    if (size == 1)
+        store_bytes(lanes == LANES ? to : &staged, (Ints)value);
+    else
+        store_halves(lanes == LANES ? to : &staged, value);
+    if (lanes < LANES)
+        copy_bytes(to, &staged, lanes * size);
+#endif
+}
+
 /* Loads the first `lanes` elements, and touches no other memory. */
 INLINE Vec load_as(Type type, const void *from, int lanes) {
     if (lanes == LANES)
         return load_whole_as(type, from);
+#if defined(USE_AVX512)
+    Vec staged = (Vec)_mm512_maskz_loadu_epi8(~0ull >> (64 - lanes * type_bytes(type)), from);
+#else
     Vec staged = splat(0);
     copy_bytes(&staged, from, lanes * type_bytes(type));
+#endif
     return load_whole_as(type, &staged);
 }
 
 INLINE void store_as(Type type, void *to, Vec value, int lanes) {
+    if (lanes < LANES &&
+        (type == TYPE_F32 || type == TYPE_BF16 || type == TYPE_U8 || type == TYPE_S8)) {
+        Bits bits = type == TYPE_F32    ? (Bits)value
+                    : type == TYPE_BF16 ? to_bf16(value)
+                    : type == TYPE_U8   ? (Bits)to_integer(value, 0, UINT8_MAX)
+                                        : (Bits)to_integer(value, INT8_MIN, INT8_MAX) & 0xFF;
+        store_bits(to, bits, type_bytes(type), lanes);
+        return;
+    }
     Vec staged = splat(0);
     store_whole_as(type, lanes == LANES ? to : &staged, value);
     if (lanes < LANES)

@@ -47,7 +47,7 @@ static const Ints WORDS_OF_ONE = {0x10001, 0x10001, 0x10001, 0x10001,
                                   0x10001, 0x10001, 0x10001, 0x10001};
 #endif
 
-/* The next two functions may run only if `has_products` is true for their kind. */
+/* The next three functions may run only if `has_products` is true for their kind. */
 
 /* a is u8 and b is s8. Each pair of products is added in 16 bits, which saturates unless b is
  * small. */
@@ -69,10 +69,18 @@ INLINE Vec add_byte_pairs(Vec sum, Vec a, Vec b) {
 INLINE Vec add_byte_dots(Vec sum, Vec a, Vec b) {
 #if defined(USE_AVX512)
     __asm__ volatile("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
-#elif defined(USE_AVX2)
+#elif defined(USE_AVX2) && defined(ASSEMBLES_AVX_VNNI)
     __asm__ volatile("%{vex%} vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
 #elif defined(__aarch64__) && LANES == 4
     __asm__(".arch armv8.2-a+dotprod\n\tsdot %0.4s, %1.16b, %2.16b" : "+w"(sum) : "w"(a), "w"(b));
+#endif
+    return sum;
+}
+
+/* The dwords hold pairs of bf16, and the sums are f32. Denormals count as zero. */
+INLINE Vec add_bf16_pairs(Vec sum, Vec a, Vec b) {
+#if defined(USE_AVX512) && defined(ASSEMBLES_BF16)
+    __asm__ volatile("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
 #endif
     return sum;
 }

@@ -147,3 +147,18 @@ typedef struct {
 void winograd_filters_run(const Winograd *conv);
 void winograd_run(const Winograd *conv);
 void winograd_weights_run(const WinogradWeights *conv);
+
+/* Exact F(2x2, 3x3) on bytes, with channels last and one group. A task is `block_tiles` tiles by
+ * `set_panels` panels. `depth` counts the dwords of a pixel's words. */
+typedef struct {
+    int threads, is_signed, zero_point;
+    int64_t images, in_height, in_width, out_height, out_width, top, left;
+    int64_t in_channels, out_channels, depth;
+    int64_t panel_width, block_tiles, set_panels;
+    const uint8_t *in;
+    const float *filters; /* [panel][point][depth][panel_width], four times the true ones */
+    Matrices transformed_in, products;
+    Epilogue epilogue;
+} IntegerWinograd;
+
+void integer_winograd_run(const IntegerWinograd *conv);

@@ -11,6 +11,7 @@
 #include "conv_shape.h"
 #include "matmul/product.h"
 #include "matmul/tile.h"
+#include "matmul/tile_bytes.h"
 
 /* The size of a sweep's table of panels. A task with more panels takes several sweeps. */
 #define MAX_PANELS 64
@@ -23,9 +24,9 @@ typedef struct {
     const Conv *conv;
     int64_t first_channel, channels;
     bool runs_epilogue; /* this is the last chunk, and there is an epilogue */
+    bool writes_bytes;  /* whole tiles run the epilogue themselves */
     int panel_count;
     Panel panels[MAX_PANELS];
-    int64_t dst_channels[MAX_PANELS];
     int runs[MAX_PANELS]; /* from adjacent_panels, at the first panel of each run */
 } Sweep;
 
@@ -96,7 +97,7 @@ static void multiply_line(const Sweep *sweep, const Region *region, Loop line) {
                 offsets[r] = out + r * row_step + panel.c_shift;
             apply_epilogue(epilogue,
                            &(SumBlock){sums[0], MAX_PANEL_WIDTH, offsets, (int)product.rows,
-                                       sweep->dst_channels[p], panel.columns, 0});
+                                       sweep->panels[p].channel, panel.columns, 0});
         }
     }
 }
@@ -152,7 +153,7 @@ static void multiply_with_epilogue(const Sweep *sweep, Tile *tile, const Panel *
             (conv->products == FLOATS ? multiply_tile : multiply_integers)(tile, &panels[p + i]);
         apply_epilogue(&conv->epilogue,
                        &(SumBlock){sums[0], sizeof sums[0] / sizeof(float), offsets, tile->rows,
-                                   sweep->dst_channels[p], columns, 0});
+                                   sweep->panels[p].channel, columns, 0});
     }
 }
 
@@ -169,6 +170,38 @@ static void panels_for_region(const Sweep *sweep, int64_t first_weight,
             panel->c_shift -= sweep->runs_epilogue ? sweep->panels[p].c_shift : 0;
         }
     }
+}
+
+/* Takes whole tiles of a region's pixels straight to dst. Returns how many pixels are left. */
+static int64_t multiply_into_bytes(const Sweep *sweep, const Region *region, Tile tile,
+                                   const Panel *shifted, Cursor *at) {
+    const Conv *conv = sweep->conv;
+    int64_t in_pixel = in_pixel_size(&conv->shape), out_pixel = out_pixel_size(&conv->shape);
+    int64_t offsets[TILE_ROWS];
+    Panel panels[MAX_PANELS];
+    for (int p = 0; p < sweep->panel_count; p++) {
+        panels[p] = shifted[p];
+        panels[p].c_shift = sweep->panels[p].c_shift;
+    }
+    tile.rows = TILE_ROWS;
+    tile.bytes = &conv->epilogue;
+    tile.offsets = offsets;
+    Cursor cursor = *at;
+    const Loop pixels[] = {region->pixels[0], region->pixels[1], region->pixels[2],
+                           region->pixels[3]};
+    int64_t left = trip_count(pixels, 4);
+    for (; next_tile_rows(left) == TILE_ROWS; left -= TILE_ROWS) {
+        UNROLLED
+        for (int r = 0; r < TILE_ROWS; r++) {
+            tile.a[r] = conv->in + cursor.in * in_pixel;
+            offsets[r] = cursor.out * out_pixel;
+            next_pixel(&cursor, pixels);
+        }
+        for (int p = 0; p < sweep->panel_count; p++)
+            multiply_integers(&tile, &panels[p]);
+    }
+    *at = cursor;
+    return left;
 }
 
 static void convolve_region(const void *job, const Region *region) {
@@ -196,7 +229,9 @@ static void convolve_region(const void *job, const Region *region) {
     Panel panels[MAX_PANELS];
     panels_for_region(sweep, first_weight, compensation, panels);
     Cursor cursor = {.in = region->in, .out = region->out};
-    for (int64_t left = trip_count(region->pixels, 4); left > 0; left -= tile.rows) {
+    int64_t left = sweep->writes_bytes ? multiply_into_bytes(sweep, region, tile, panels, &cursor)
+                                       : trip_count(region->pixels, 4);
+    for (; left > 0; left -= tile.rows) {
         tile.rows = next_tile_rows(left);
         int64_t pixels[TILE_ROWS];
         for (int r = 0; r < tile.rows; r++) {
@@ -222,6 +257,8 @@ static void sweep_box(const Conv *conv, const Box *box, int64_t first_panel, int
     sweep.channels = min(conv->channel_chunk, shape->in_channels - first_channel);
     sweep.runs_epilogue =
         conv->epilogue.dst && first_channel + sweep.channels == shape->in_channels;
+    sweep.writes_bytes =
+        sweep.runs_epilogue && stores_from_registers(&conv->epilogue, conv->products);
     sweep.panel_count = panels;
     for (int p = 0; p < panels; p++) {
         Channels channels = panel_channels(shape, first_panel + p);
@@ -229,11 +266,14 @@ static void sweep_box(const Conv *conv, const Box *box, int64_t first_panel, int
             conv->weights + (first_panel + p) * tap_count(&shape->window) * tap_size(conv);
         if (conv->arrangement == LANEWISE) /* The last block of channels may be partial. */
             channels.count = (int)min(channels.count, conv->epilogue.channels - channels.bias);
-        sweep.dst_channels[p] = channels.bias;
+        int64_t vectors =
+            ceil_div(conv->arrangement == LANEWISE ? shape->panel_width : channels.count, LANES);
+        sweep.writes_bytes &= vectors % 2 || channels.count == vectors * LANES;
         sweep.panels[p] = (Panel){
             .columns = channels.count,
             .a_shift = channels.in + first_channel,
             .c_shift = channels.out,
+            .channel = channels.bias,
             .b = weights + first_channel * shape->panel_width,
             .bias = conv->bias && !first_channel ? conv->bias + channels.bias : NULL,
         };

@@ -10,11 +10,10 @@
 typedef struct {
     int threads;
     int function; /* from eltwise_find */
-    int streams;  /* use non-temporal stores */
     float alpha, beta;
     int64_t count, task_size;
-    const float *in, *diff_dst; /* backward, out = derivative(in) * diff_dst */
-    float *out;
+    Source in, diff_dst; /* backward, out = derivative(in) * diff_dst */
+    Target out;
 } Eltwise;
 
 /* Returns the index of an algorithm's function or derivative, or -1 if there is none. */

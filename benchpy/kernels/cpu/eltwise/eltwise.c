@@ -1,4 +1,4 @@
-/* Element-wise functions and their gradients, over flat f32 buffers that share any one layout.
+/* Element-wise functions and their gradients, over flat buffers that share any one layout.
  * `out` may be one of the inputs.
  *
  * A task is a contiguous range. A step takes CHAINS vectors, which hides the latency of the
@@ -8,35 +8,47 @@
 #include "activations.h"
 #include "api.h"
 #include "common/parallel.h"
+#include "common/staging.h"
 
 #define PREFETCH_FLOATS 512
+/* Another type is converted in runs this short, so that its loads overlap the arithmetic. */
+#define RUN_FLOATS 1024
 
 typedef Vec Function(Vec x, Parameters p);
 
-INLINE void apply(Function *function, bool is_derivative, const Eltwise *job, int64_t task) {
-    const Eltwise eltwise = *job;
-    Parameters parameters = parameters_of(eltwise.alpha, eltwise.beta);
-    int64_t i = task * eltwise.task_size, stop = min(i + eltwise.task_size, eltwise.count);
-    bool streams = eltwise.streams && is_aligned(eltwise.out + i);
+/* Some floats, in the tensors or in a stage. */
+typedef struct {
+    const float *in, *diff_dst;
+    float *out;
+    int64_t count;
+    bool streams;
+} Run;
+
+typedef void Instance(const Run *run, const Parameters *parameters);
+
+INLINE void apply(Function *function, bool is_derivative, const Run run,
+                  const Parameters parameters) {
+    int64_t i = 0, stop = run.count;
+    bool streams = run.streams && is_aligned(run.out);
     for (; i + CHAINS * LANES <= stop; i += CHAINS * LANES) {
         Vec results[CHAINS];
-        prefetch_range(eltwise.in, i + PREFETCH_FLOATS, CHAINS * LANES);
+        prefetch_range(run.in, i + PREFETCH_FLOATS, CHAINS * LANES);
         if (is_derivative)
-            prefetch_range(eltwise.diff_dst, i + PREFETCH_FLOATS, CHAINS * LANES);
+            prefetch_range(run.diff_dst, i + PREFETCH_FLOATS, CHAINS * LANES);
         UNROLLED
         for (int v = 0; v < CHAINS; v++) {
-            results[v] = function(load(eltwise.in + i + v * LANES), parameters);
+            results[v] = function(load(run.in + i + v * LANES), parameters);
             if (is_derivative)
-                results[v] *= load(eltwise.diff_dst + i + v * LANES);
+                results[v] *= load(run.diff_dst + i + v * LANES);
         }
-        store_vectors(eltwise.out + i, results, CHAINS, streams);
+        store_vectors(run.out + i, results, CHAINS, streams);
     }
     for (; i < stop; i += LANES) {
         int lanes = (int)min(LANES, stop - i);
-        Vec result = function(load_partial(eltwise.in + i, lanes), parameters);
+        Vec result = function(load_partial(run.in + i, lanes), parameters);
         if (is_derivative)
-            result *= load_partial(eltwise.diff_dst + i, lanes);
-        store_partial(eltwise.out + i, result, lanes);
+            result *= load_partial(run.diff_dst + i, lanes);
+        store_partial(run.out + i, result, lanes);
     }
     if (streams)
         end_streaming();
@@ -60,10 +72,9 @@ INLINE void apply(Function *function, bool is_derivative, const Eltwise *job, in
     X(hardsigmoid, hardsigmoid_deriv) X(hardswish, hardswish_deriv)
 /* clang-format on */
 
-#define DEFINE(task_name, function, is_derivative)                                                 \
-    static void task_name(const void *job, int64_t task, int thread) {                             \
-        (void)thread;                                                                              \
-        apply(function, is_derivative, job, task);                                                 \
+#define DEFINE(name, function, is_derivative)                                                      \
+    static void name(const Run *run, const Parameters *parameters) {                               \
+        apply(function, is_derivative, *run, *parameters);                                         \
     }
 #define DEFINE_FORWARD(name, function) DEFINE(name##_forward, function##_value, false)
 #define DEFINE_BACKWARD(name, function) DEFINE(name##_backward, function, true)
@@ -75,7 +86,7 @@ EACH_DERIV(DEFINE_BACKWARD)
 static const struct {
     const char *name;
     bool is_derivative;
-    Task *run;
+    Instance *run;
 } functions[] = {EACH_VALUE(LIST_FORWARD) EACH_DERIV(LIST_BACKWARD)};
 
 int eltwise_find(const char *name, int derivative) {
@@ -86,18 +97,32 @@ int eltwise_find(const char *name, int derivative) {
 }
 
 void eltwise_in_place(int function, float alpha, float beta, float *values, int64_t count) {
-    Eltwise job = {.alpha = alpha,
-                   .beta = beta,
-                   .count = count,
-                   .task_size = count,
-                   .in = values,
-                   .out = values};
-    functions[function].run(&job, 0, 0);
+    Parameters parameters = parameters_of(alpha, beta);
+    functions[function].run(&(Run){values, NULL, values, count, false}, &parameters);
+}
+
+static void run_task(const void *data, int64_t task, int thread) {
+    (void)thread;
+    const Eltwise *job = data;
+    _Alignas(64) float stages[2][RUN_FLOATS];
+    Parameters parameters = parameters_of(job->alpha, job->beta);
+    int64_t at = task * job->task_size, stop = min(at + job->task_size, job->count);
+    int64_t step =
+        job->in.type == TYPE_F32 && job->out.type == TYPE_F32 ? job->task_size : RUN_FLOATS;
+    for (; at < stop; at += step) {
+        Run run = {.count = min(step, stop - at), .streams = job->out.streams};
+        run.in = read_run(job->in, at, run.count, stages[0]);
+        if (job->diff_dst.data)
+            run.diff_dst = read_run(job->diff_dst, at, run.count, stages[1]);
+        run.out = begin_run(job->out, at, stages[0]);
+        functions[job->function].run(&run, &parameters);
+        finish_run(job->out, at, run.count, stages[0]);
+    }
 }
 
 void eltwise_run(const Eltwise *eltwise) {
     /* In reverse order, because the previous kernel has left the end of each thread's range in its
      * cache. */
-    parallel_for_reversed(eltwise->threads, ceil_div(eltwise->count, eltwise->task_size),
-                          functions[eltwise->function].run, eltwise);
+    parallel_for_reversed(eltwise->threads, ceil_div(eltwise->count, eltwise->task_size), run_task,
+                          eltwise);
 }

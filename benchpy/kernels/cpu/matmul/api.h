@@ -12,8 +12,8 @@ extern const int vector_lanes, tile_rows, tile_vectors;
 
 /* The operand types and the instruction of a multiply-add; see common/integers.h. WORDS multiplies
  * s16 by s16, and WIDENED does so after widening an input of u8. BYTE_PAIRS is vpmaddubsw, and
- * BYTE_DOTS is vpdpbusd or sdot. */
-typedef enum { FLOATS, WORDS, WIDENED, BYTE_PAIRS, BYTE_DOTS } ProductKind;
+ * BYTE_DOTS is vpdpbusd or sdot. BF16_PAIRS is vdpbf16ps, whose operands go the way of words. */
+typedef enum { FLOATS, WORDS, WIDENED, BYTE_PAIRS, BYTE_DOTS, BF16_PAIRS } ProductKind;
 
 /* Whether this build can run that kind of product on this CPU. */
 int has_products(ProductKind products);
@@ -87,8 +87,21 @@ typedef struct {
     const float *a_zero_points; /* for B_INTEGERS: a row of a that holds its zero point, or NULL */
 
     int64_t panel_width, task_rows, task_panels, depth_chunk;
-    float *copies;     /* scratch for panels of b, as [thread][depth_chunk][panel_width] */
+    /* Scratch for panels of b, as [thread][depth_chunk][panel_width]. For B_SWEPT it holds a
+     * block of c instead, as [thread][task_rows][task_panels][panel_width]. */
+    float *copies;
     Epilogue epilogue; /* needs one part; its dst has the layout of c */
 } Matmul;
 
 void matmul_run(const Matmul *matmul);
+
+/* Packs row-major matrices of bytes or words for B_INTEGERS: [matrix][panel][dword][column]. The
+ * padding gets zeros.  */
+typedef struct {
+    int threads, element_bytes;
+    int64_t matrices, rows, columns, panel_width;
+    const void *in;
+    float *out;
+} Interleaving;
+
+void interleave_run(const Interleaving *job);

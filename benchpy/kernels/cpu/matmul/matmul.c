@@ -117,7 +117,7 @@ void multiply_block(const Matmul *matmul, Block block, int next_panel, int threa
 }
 
 /* For the methods that take a block's whole part of b at once. */
-static void multiply_plain_block(const Matmul *matmul, Block block) {
+static void multiply_plain_block(const Matmul *matmul, Block block, int thread) {
     bool is_dotted = matmul->method == B_DOTTED;
     int64_t offset =
         block.first_column * (is_dotted ? matmul->b_column_step : 1) * type_bytes(matmul->b_type);
@@ -125,7 +125,11 @@ static void multiply_plain_block(const Matmul *matmul, Block block) {
                    block.columns};
     Product product = product_for(matmul, block, 0, &chunk);
     product.b_pitch = is_dotted ? matmul->b_column_step : matmul->b_row_step;
-    (is_dotted ? multiply_dots : multiply_sweeping)(&product, matmul->b_type, chunk.first);
+    if (is_dotted)
+        multiply_dots(&product, matmul->b_type, chunk.first);
+    else
+        multiply_sweeping(&product, matmul->b_type, chunk.first,
+                          matmul->copies + thread * matmul->task_rows * task_columns(matmul));
 }
 
 /* Integer sums stay in registers over the whole depth. They are stored straight to an s32 or f32
@@ -143,17 +147,20 @@ static void multiply_integer_block(const Matmul *matmul, Block block, int64_t ds
                        .c = correction,
                        .a_pitch = matmul->a_row_step,
                        .b_pitch = width};
+    if (matmul->bias)
+        product.bias = matmul->bias + block.first_column;
     if (matmul->a_zero_points) { /* The sums start from minus its product with b. */
         multiply_integer_panel(&product, matmul->products);
         for (int i = 0; i < block.columns; i += LANES)
             store(correction + i, (Vec)(0 - (Bits)load(correction + i)));
         product.bias = correction;
     }
-    bool is_direct =
-        type_bytes(epilogue->type) == 4 && !epilogue->has_arithmetic && !epilogue->rounds_down;
+    bool is_direct = (epilogue->type == TYPE_F32 ||
+                      (epilogue->type == TYPE_S32 && epilogue->has_integer_sums)) &&
+                     !epilogue->has_arithmetic && !epilogue->rounds_down;
     int64_t step = is_direct ? block.rows : INTEGER_ROWS, parts = ceil_div(block.rows, step);
     int64_t prefetched = block.rows > TILE_ROWS ? matmul->b_panel_step / parts : 0;
-    product.converts = is_direct && epilogue->type == TYPE_F32;
+    product.converts = is_direct && epilogue->has_integer_sums && epilogue->type == TYPE_F32;
     product.c_pitch = is_direct ? pitch : PANEL_FLOATS;
     for (int64_t part = 0; part < parts; part++) {
         int64_t row = block.first_row + part * step;
@@ -194,7 +201,7 @@ static void run_task(const void *job, int64_t task, int thread) {
     }
     matmul.c += offsets.c;
     if (matmul.method == B_DOTTED || matmul.method == B_SWEPT)
-        multiply_plain_block(&matmul, block);
+        multiply_plain_block(&matmul, block, thread);
     else
         multiply_block(&matmul, block, 1, thread);
     int64_t corner = block.first_row * matmul.c_row_step + block.first_column;

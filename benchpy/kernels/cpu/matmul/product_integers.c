@@ -12,7 +12,7 @@
 #define LIST(rows, vectors) EACH_PRODUCT(LIST_ONE, rows, vectors)
 
 EACH_TILE_SIZE(DEFINE)
-static Instance *const instances[BYTE_DOTS + 1][TILE_VECTORS][TILE_ROWS] = {EACH_TILE_SIZE(LIST)};
+static Instance *const instances[BF16_PAIRS + 1][TILE_VECTORS][TILE_ROWS] = {EACH_TILE_SIZE(LIST)};
 
 void multiply_integer_panel(const Product *product, ProductKind products) {
     multiply_rows(product, instances[products][(product->columns - 1) / LANES]);

@@ -2,7 +2,7 @@
  * and it is fastest when it is read in order. So the next four rows are prefetched one by one. */
 #include "sweeps.h"
 
-#include "common/convert.h"
+#include "common/staging.h"
 
 #define DEPTH 4
 #define SWEPT_ROWS (REGISTERS / 8)
@@ -24,11 +24,11 @@ INLINE void add_vector(Type type, int rows, Factors factors, const Sweep *sweep,
     UNROLLED
     for (int r = 0; r < rows; r++) {
         float *c = sweep->c + r * sweep->c_pitch + column;
-        Vec sum = load_partial(c, lanes);
+        Vec sum = load(c);
         UNROLLED
         for (int k = 0; k < DEPTH; k++)
             sum += factors[r][k] * values[k];
-        store_partial(c, sum, lanes);
+        store(c, sum);
     }
 }
 
@@ -74,19 +74,24 @@ INLINE void sweep_all(Type type, const Product *product, const char *b) {
     }
 }
 
-void multiply_sweeping(const Product *product, Type type, const void *b) {
-    for (int64_t r = 0; r < product->rows && !product->accumulates; r++) {
-        Vec start = splat(product->row_bias ? product->row_bias[r] : 0);
-        for (int i = 0; i < product->columns; i += LANES) {
-            int lanes = (int)min(LANES, product->columns - i);
-            store_partial(product->c + r * product->c_pitch + i,
-                          product->bias ? load_partial(product->bias + i, lanes) : start, lanes);
-        }
+/* In c itself the sums might straddle cache lines, some of which another thread writes too. */
+void multiply_sweeping(const Product *given, Type type, const void *b, float *sums) {
+    Product product = *given;
+    product.c = sums;
+    product.c_pitch = ceil_div(product.columns, LANES) * LANES;
+    for (int64_t r = 0; r < product.rows; r++) {
+        const float *first = product.accumulates ? given->c + r * given->c_pitch : product.bias;
+        Vec start = splat(product.row_bias ? product.row_bias[r] : 0);
+        FOR_EACH_VECTOR(product.columns, store(sums + r * product.c_pitch + i,
+                                               first ? load_partial(first + i, lanes) : start));
     }
     if (type == TYPE_F32)
-        sweep_all(TYPE_F32, product, b);
+        sweep_all(TYPE_F32, &product, b);
     else if (type == TYPE_BF16)
-        sweep_all(TYPE_BF16, product, b);
+        sweep_all(TYPE_BF16, &product, b);
     else
-        sweep_all(TYPE_F16, product, b);
+        sweep_all(TYPE_F16, &product, b);
+    for (int64_t r = 0; r < product.rows; r++)
+        memcpy(given->c + r * given->c_pitch, sums + r * product.c_pitch,
+               (size_t)product.columns * sizeof(float));
 }

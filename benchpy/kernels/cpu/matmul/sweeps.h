@@ -5,4 +5,4 @@
 
 /* `b` replaces the product's own, and its type is f32, bf16 or f16. There may be any number of
  * columns. */
-void multiply_sweeping(const Product *product, Type type, const void *b);
+void multiply_sweeping(const Product *product, Type type, const void *b, float *sums);

@@ -16,6 +16,9 @@ typedef struct {
     Arrangement arrangement;
     /* Adds to c; otherwise c is overwritten. */
     bool accumulates;
+    /* If set, a tile of TILE_ROWS rows writes to its dst, at these offsets; see tile_bytes.h. */
+    const Epilogue *bytes;
+    const int64_t *offsets;
 } Tile;
 
 /* The columns that one call covers. */
@@ -24,6 +27,7 @@ typedef struct {
     int64_t a_shift, c_shift; /* added to each row's pointers */
     const float *b;           /* readable in whole vectors */
     const float *bias;        /* the initial sum of each column, or NULL */
+    int64_t channel;          /* of dst, for the first column */
 } Panel;
 
 void multiply_tile(const Tile *tile, const Panel *panel);

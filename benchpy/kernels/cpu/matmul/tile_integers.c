@@ -9,8 +9,12 @@
 #endif
 
 int has_products(ProductKind products) {
+    if (products == BF16_PAIRS)
+        return has_bf16_instructions;
 #if defined(USE_AVX512)
     return products != BYTE_DOTS || __builtin_cpu_supports("avx512vnni");
+#elif defined(USE_AVX2) && !defined(ASSEMBLES_AVX_VNNI)
+    return products != BYTE_DOTS;
 #elif defined(USE_AVX2)
     unsigned features = 0, unused;
     __get_cpuid_count(7, 1, &features, &unused, &unused, &unused);
@@ -46,7 +50,7 @@ int has_products(ProductKind products) {
 
 EACH_TILE_SIZE(DEFINE)
 EACH_HEIGHT(DEFINE_LANEWISE, 0)
-static TileInstance *const instances[BYTE_DOTS + 1][TILE_VECTORS + 1][TILE_ROWS] = {
+static TileInstance *const instances[BF16_PAIRS + 1][TILE_VECTORS + 1][TILE_ROWS] = {
     EACH_TILE_SIZE(LIST) EACH_HEIGHT(LIST_LANEWISE, 0)};
 
 void multiply_integers(const Tile *tile, const Panel *panel) {

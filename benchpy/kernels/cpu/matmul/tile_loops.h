@@ -3,6 +3,7 @@
 
 #include "common/transpose.h"
 #include "tile.h"
+#include "tile_bytes.h"
 
 /* A tile that is two vectors wide unrolls its inner loop. On a CPU that issues four instructions a
  * cycle, the loop overhead would otherwise displace multiply-adds. */
@@ -32,7 +33,8 @@ INLINE void multiply(int rows, int vectors, ProductKind products, Arrangement ar
                      const Tile *tile, const Panel *panel) {
     bool dots = arrangement == DOTS, broadcasts = arrangement == BROADCAST;
     /* Integer sums go to the epilogue's buffer, which has room for whole vectors. */
-    int last_lanes = dots || products != FLOATS ? LANES : panel->columns - (vectors - 1) * LANES;
+    bool is_whole = dots || (products != FLOATS && products != BF16_PAIRS);
+    int last_lanes = is_whole ? LANES : panel->columns - (vectors - 1) * LANES;
     TileSize size = {rows, vectors, last_lanes, arrangement, products};
     Sums sums;
     start_sums(size, sums, broadcasts ? panel->bias : NULL);
@@ -67,15 +69,21 @@ INLINE void multiply(int rows, int vectors, ProductKind products, Arrangement ar
             }
         }
     }
-    bool accumulates = tile->accumulates;
+    UNROLLED
+    for (int r = 0; r < rows && arrangement == LANEWISE; r++)
+        interleave(sums[r], vectors, panel->bias);
+    if (products != FLOATS && rows == TILE_ROWS && tile->bytes) {
+        size.last_lanes = panel->columns - (vectors - 1) * LANES;
+        write_bytes(size, sums, tile->bytes, panel->channel, panel->c_shift, tile->offsets);
+        return;
+    }
+    bool accumulates = products == FLOATS && tile->accumulates;
     int64_t shift = panel->c_shift;
     UNROLLED
     for (int r = 0; r < rows; r++) {
         if (dots)
             sums[r][0] = add_across(sums[r], vectors) +
                          (panel->bias ? load_partial(panel->bias, vectors) : splat(0));
-        if (arrangement == LANEWISE)
-            interleave(sums[r], vectors, panel->bias);
         write_row(dots ? tile_size(rows, 1, vectors) : size, sums[r], tile->c[r] + shift,
                   accumulates);
     }

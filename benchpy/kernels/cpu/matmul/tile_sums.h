@@ -19,8 +19,12 @@
 #define EACH_TILE_SIZE(X) EACH_HEIGHT(X, 1) EACH_HEIGHT(X, 2)
 #endif
 
-/* The integer products that this build has. */
-#if defined(USE_AVX512) || defined(USE_AVX2)
+/* The products of dwords that this build has. */
+#if defined(USE_AVX512) && defined(ASSEMBLES_BF16)
+#define EACH_PRODUCT(X, ...)                                                                       \
+    X(WORDS, __VA_ARGS__)                                                                          \
+    X(BYTE_PAIRS, __VA_ARGS__) X(BYTE_DOTS, __VA_ARGS__) X(BF16_PAIRS, __VA_ARGS__)
+#elif defined(USE_AVX512) || defined(USE_AVX2)
 #define EACH_PRODUCT(X, ...)                                                                       \
     X(WORDS, __VA_ARGS__) X(BYTE_PAIRS, __VA_ARGS__) X(BYTE_DOTS, __VA_ARGS__)
 #elif defined(__aarch64__) && LANES == 4
@@ -71,6 +75,7 @@ INLINE Vec factor_at(TileSize size, const float *a) {
 INLINE Vec add_product(ProductKind products, Vec sum, Vec a, Vec b) {
     return products == FLOATS       ? accumulate(sum, a, b)
            : products == BYTE_DOTS  ? add_byte_dots(sum, a, b)
+           : products == BF16_PAIRS ? add_bf16_pairs(sum, a, b)
            : products == BYTE_PAIRS ? add_byte_pairs(sum, a, b)
                                     : add_word_products(sum, a, b);
 }

@@ -81,14 +81,14 @@ typedef struct {
 } OutputVector;
 
 typedef struct {
-    int threads;
+    int threads, element_bytes;
     int64_t images, image_step, pixels, pixel_step, task_pixels, ahead;
     int64_t vector_count;
     const OutputVector *vectors;
     const SourceLoad *loads;     /* the loads of all vectors, in order */
     const int32_t *permutations; /* [load][lane]: the loaded lane that goes to this lane, or -1 */
-    const float *in;
-    float *out;
+    const char *in;
+    char *out;
 } Shuffle;
 
 void shuffle_run(const Shuffle *shuffle);

@@ -73,8 +73,11 @@ typedef struct {
     int64_t parts, task_groups;
     int has_short_runs; /* needs one part, and a period of one vector */
     /* Tensors that the pass does not have are NULL. `out` is dst or diff_src. */
-    const float *src, *src_add, *scale, *shift, *diff_dst;
-    float *out, *mean, *variance, *diff_src_add, *diff_scale, *diff_shift;
+    Type type; /* of src, diff_dst and out: f32, or without src_add also bf16 or f16 */
+    const void *src, *diff_dst;
+    void *out;
+    const float *src_add, *scale, *shift;
+    float *mean, *variance, *diff_src_add, *diff_scale, *diff_shift;
     int64_t table_size; /* the period, rounded up to whole vectors */
     float *tables;      /* [slot or group][BNORM_TABLES][table_size]; must start as zeros */
     double *sums;       /* [slot or group][part][2][table_size] */
@@ -140,3 +143,17 @@ typedef struct {
 } Softmax;
 
 void softmax_run(const Softmax *softmax);
+
+/* For other types than f32. The tensors are [outer][rows][columns], and a task converts some of the
+ * columns into scratch memory, where `piece` describes them. With one row, those are whole steps of
+ * `piece.outer`. With more, each column is a line. */
+typedef struct {
+    int threads;
+    Softmax piece;
+    int64_t outer, rows, columns, task_columns;
+    Source in, diff_dst;
+    Target out;
+    float *scratch; /* [thread][2][rows][task_columns] */
+} StagedSoftmax;
+
+void staged_softmax_run(const StagedSoftmax *job);

@@ -1,4 +1,4 @@
-/* f32 batch normalization in layout abx, axb or channel-blocked; see `Bnorm`. It takes two sweeps
+/* Batch normalization in layout abx, axb or channel-blocked; see `Bnorm`. It takes two sweeps
  * over the data: one sums, and one writes.
  *
  * The first sums the deviations from an estimate of the mean, and their squares. That gives both
@@ -11,17 +11,17 @@
 
 static void estimate_means(const Group *group) {
     const Bnorm *bnorm = group->bnorm;
-    const float *samples[SAMPLES];
+    int64_t samples[SAMPLES];
     int64_t pixels = bnorm->run_length / bnorm->block;
     for (int i = 0; i < SAMPLES; i++)
-        samples[i] = bnorm->src + group->number * bnorm->group_step +
+        samples[i] = group->number * bnorm->group_step +
                      i * bnorm->runs / SAMPLES * bnorm->run_step +
                      i * pixels / SAMPLES * bnorm->block;
     for (int64_t c = 0; c < group->channels; c++) {
         double sum = 0;
         UNROLLED
         for (int i = 0; i < SAMPLES; i++)
-            sum += samples[i][c];
+            sum += source_value(bnorm, samples[i] + c);
         table(group, BNORM_MEAN)[c] = (float)(sum / SAMPLES);
     }
     repeat_over_period(group, BNORM_MEAN);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "bnorm_sweeps.h"
+#include "common/convert.h"
 
 /* The values from which a mean is estimated. */
 #define SAMPLES 8
@@ -25,6 +26,13 @@ INLINE Group group_at(const Bnorm *bnorm, int64_t number, int64_t slot) {
 
 INLINE float *table(const Group *group, int which) {
     return group->tables + which * group->bnorm->table_size;
+}
+
+INLINE float source_value(const Bnorm *bnorm, int64_t at) {
+    if (bnorm->type == TYPE_F32)
+        return ((const float *)bnorm->src)[at];
+    const uint16_t *half = (const uint16_t *)bnorm->src + at;
+    return (bnorm->type == TYPE_BF16 ? load_as(TYPE_BF16, half, 1) : load_as(TYPE_F16, half, 1))[0];
 }
 
 INLINE float inverse_deviation(const Bnorm *bnorm, float variance) {

@@ -4,7 +4,7 @@
  * in registers. After a few rows, the f32 sums are added to sums in double precision. */
 #include "bnorm_sweeps.h"
 
-#include "common/simd.h"
+#include "common/convert.h"
 
 #define VECTORS (REGISTERS / 8)
 #define STRIP (VECTORS * LANES)
@@ -17,11 +17,23 @@ typedef struct {
     int last_columns;
 } Patch;
 
-/* The compile-time parameters of one instance. */
+/* The compile-time parameters of one instance. For 16-bit data, `relu` is not a constant. */
 typedef struct {
     Sweep sweep;
-    bool relu;
+    bool relu, is_narrow;
 } Variant;
+
+/* Calls a function with the Variant that `bnorm` and `sweep` need, as a constant. */
+#define FOR_ITS_VARIANT(function, ...)                                                             \
+    do {                                                                                           \
+        bool relu = bnorm.relu && sweep != SUM_DEVIATIONS;                                         \
+        if (bnorm.type != TYPE_F32)                                                                \
+            function((Variant){sweep, relu, true}, __VA_ARGS__);                                   \
+        else if (relu)                                                                             \
+            function((Variant){sweep, true, false}, __VA_ARGS__);                                  \
+        else                                                                                       \
+            function((Variant){sweep, false, false}, __VA_ARGS__);                                 \
+    } while (0)
 
 /* The table entries and the sums of one vector of columns. They stay in registers. */
 typedef struct {
@@ -34,18 +46,38 @@ INLINE Vec get(const float *from, int lanes) {
     return lanes == LANES ? load(from) : load_partial(from, lanes);
 }
 
+INLINE Vec get_data(Variant variant, const Bnorm *bnorm, const void *data, int64_t at, int lanes) {
+    int size = variant.is_narrow ? 2 : 4;
+    const char *from = (const char *)data + at * size;
+    prefetch_bytes(from, bnorm->ahead * size);
+    if (!variant.is_narrow)
+        return get((const float *)from, lanes);
+    return bnorm->type == TYPE_BF16 ? load_as(TYPE_BF16, from, lanes)
+                                    : load_as(TYPE_F16, from, lanes);
+}
+
+INLINE void put_data(Variant variant, const Bnorm *bnorm, int64_t at, Vec value, int lanes) {
+    float *to = (float *)((char *)bnorm->out + at * (variant.is_narrow ? 2 : 4));
+    if (variant.is_narrow && bnorm->type == TYPE_BF16)
+        store_as(TYPE_BF16, to, value, lanes);
+    else if (variant.is_narrow)
+        store_as(TYPE_F16, to, value, lanes);
+    else if (bnorm->streams && lanes == LANES && is_aligned(to))
+        stream(to, value);
+    else
+        store_partial(to, value, lanes);
+}
+
 INLINE void visit(Variant variant, const Bnorm *bnorm, Column *column, int64_t at, int lanes,
                   Vec mean) {
     const Vec *table = column->table;
-    prefetch(bnorm->src, at + bnorm->ahead);
-    Vec d = get(bnorm->src + at, lanes) - mean, g = d;
+    Vec d = get_data(variant, bnorm, bnorm->src, at, lanes) - mean, g = d;
     /* The backward pass repeats the forward arithmetic, to find where the relu clipped. */
     Vec result = fmadd(d, table[BNORM_SCALE], table[BNORM_SHIFT]);
-    if (variant.relu && bnorm->src_add)
+    if (variant.relu && !variant.is_narrow && bnorm->src_add)
         result += get(bnorm->src_add + at, lanes);
     if (variant.sweep == SUM_GRADIENTS || variant.sweep == BACKPROPAGATE) {
-        prefetch(bnorm->diff_dst, at + bnorm->ahead);
-        g = get(bnorm->diff_dst + at, lanes);
+        g = get_data(variant, bnorm, bnorm->diff_dst, at, lanes);
         g = variant.relu ? if_greater(result, splat(0), g, splat(0)) : g;
         result = g * table[BNORM_SCALE] - (d * table[BNORM_SLOPE] + table[BNORM_INTERCEPT]);
     } else if (variant.relu) {
@@ -54,12 +86,10 @@ INLINE void visit(Variant variant, const Bnorm *bnorm, Column *column, int64_t a
     if (is_summing(variant.sweep)) {
         column->first_sum += g;
         column->second_sum += g * d;
-    } else if (bnorm->streams && lanes == LANES && is_aligned(bnorm->out + at)) {
-        stream(bnorm->out + at, result);
     } else {
-        store_partial(bnorm->out + at, result, lanes);
+        put_data(variant, bnorm, at, result, lanes);
     }
-    if (variant.sweep == BACKPROPAGATE && variant.relu && bnorm->diff_src_add)
+    if (variant.sweep == BACKPROPAGATE && variant.relu && !variant.is_narrow && bnorm->diff_src_add)
         store_partial(bnorm->diff_src_add + at, g, lanes);
 }
 
@@ -110,10 +140,7 @@ INLINE void sweep_patch(Variant variant, const Bnorm *bnorm, Patch patch, const 
 INLINE void sweep_any(Sweep sweep, const Bnorm *in_memory, const Patch *patch, const float *tables,
                       double *sums) {
     const Bnorm bnorm = *in_memory; /* No store can alias this copy. */
-    if (bnorm.relu && sweep != SUM_DEVIATIONS)
-        sweep_patch((Variant){sweep, true}, &bnorm, *patch, tables, sums);
-    else
-        sweep_patch((Variant){sweep, false}, &bnorm, *patch, tables, sums);
+    FOR_ITS_VARIANT(sweep_patch, &bnorm, *patch, tables, sums);
 }
 
 typedef struct {
@@ -197,10 +224,7 @@ INLINE void sweep_short_runs(Variant variant, const Bnorm *bnorm, int64_t first,
 INLINE void sweep_short_runs_any(Sweep sweep, const Bnorm *in_memory, int64_t first, int64_t count,
                                  const float *tables, double *sums) {
     const Bnorm bnorm = *in_memory;
-    if (bnorm.relu && sweep != SUM_DEVIATIONS)
-        sweep_short_runs((Variant){sweep, true}, &bnorm, first, count, tables, sums);
-    else
-        sweep_short_runs((Variant){sweep, false}, &bnorm, first, count, tables, sums);
+    FOR_ITS_VARIANT(sweep_short_runs, &bnorm, first, count, tables, sums);
 }
 
 void sweep_adjacent_groups(const Bnorm *bnorm, Sweep sweep, int64_t first, int64_t count,

@@ -1,4 +1,4 @@
-/* f32 group normalization in layout abx, axb or channel-blocked; see `Gnorm`.
+/* Group normalization in layout abx, axb or channel-blocked; see `Gnorm`.
  *
  * The sweeps of batch normalization give sums for each channel of each image. Here those are added
  * up over a group's channels, and turned into the tables of the sweep that writes. One thread takes
@@ -67,11 +67,12 @@ static void sum_batch(Batch *batch, Sweep sweep) {
 static void estimate_means(const Gnorm *gnorm, const Batch *batch) {
     const Bnorm *sweeps = &gnorm->sweeps;
     for (Place at = first_place(gnorm, batch); at.block < batch->count;) {
-        const float *first = sweeps->src + (batch->first + at.block) * sweeps->group_step + at.lane;
+        int64_t first = (batch->first + at.block) * sweeps->group_step + at.lane;
         double sum = 0;
         UNROLLED
         for (int i = 0; i < SAMPLES; i++)
-            sum += first[i * sweeps->values_per_channel / SAMPLES * sweeps->block];
+            sum += source_value(sweeps,
+                                first + i * sweeps->values_per_channel / SAMPLES * sweeps->block);
         for (int64_t c = 0; c < gnorm->group_channels; c++, at = next_place(sweeps, at))
             *entry(batch, at, BNORM_MEAN) = (float)(sum / SAMPLES);
     }

@@ -10,6 +10,9 @@
 
 /* Independent sums, which hide the latency of an addition. */
 #define WAYS 4
+/* Rows of up to LONGEST_SHORT_ROW channels are normalized SHORT_ROWS at a time. */
+#define SHORT_ROWS 4
+#define LONGEST_SHORT_ROW (STAGE_FLOATS / SHORT_ROWS)
 
 /* Returns the sum of x - centre, or of its squares. */
 INLINE float sum_of_row(const float *x, int64_t count, float centre, bool squares) {
@@ -84,6 +87,59 @@ INLINE void normalize_row(const Lnorm *job, int64_t row, Parameter scale, Parame
     finish_run(job->out, at, count, stages);
 }
 
+/* The sums of four rows, each in a lane. */
+INLINE Vec sums_of_rows(const float *x, int64_t count, Vec centres, bool squares) {
+    Vec sums[SHORT_ROWS] = {0};
+    FOR_EACH_VECTOR(count, {
+        UNROLLED
+        for (int r = 0; r < SHORT_ROWS; r++) {
+            Vec d = load_masked(x, r * count + i, lane_numbers() < lanes, centres[r]) - centres[r];
+            sums[r] += squares ? d * d : d;
+        }
+    });
+    return add_across(sums, SHORT_ROWS);
+}
+
+/* A short row mostly waits for its sums, its root and its divisions, so several share those. They
+ * are also converted many at a time. Returns the first row that is left. */
+INLINE int64_t normalize_short_rows(const Lnorm *job, int64_t row, int64_t stop, Parameter scale,
+                                    Parameter shift) {
+    _Alignas(64) float stage[STAGE_FLOATS];
+    int64_t count = job->channels, most = STAGE_FLOATS / count / SHORT_ROWS * SHORT_ROWS, rows;
+    for (; (rows = min(most, (stop - row) / SHORT_ROWS * SHORT_ROWS)) > 0; row += rows) {
+        const float *x = read_run(job->src, row * count, rows * count, stage);
+        float *out = begin_run(job->out, row * count, stage);
+        for (int64_t first = row; first < row + rows; first += SHORT_ROWS) {
+            Vec means =
+                job->is_centred ? sums_of_rows(x, count, splat(0), false) / (float)count : splat(0);
+            Vec variances = sums_of_rows(x, count, means, true) / (float)count;
+            Vec inverses = 1 / square_root(variances + job->eps);
+            if (job->mean)
+                store_partial(job->mean + first, means, SHORT_ROWS);
+            if (job->variance)
+                store_partial(job->variance + first, variances, SHORT_ROWS);
+            FOR_EACH_VECTOR(count, {
+                Vec results[SHORT_ROWS];
+                UNROLLED
+                for (int r = 0; r < SHORT_ROWS; r++) {
+                    prefetch(x, r * count + i + STREAM_AHEAD);
+                    Vec normalized =
+                        (load_partial(x + r * count + i, lanes) - means[r]) * inverses[r];
+                    results[r] = normalized * load_parameter(scale, i, lanes) +
+                                 load_parameter(shift, i, lanes);
+                }
+                UNROLLED
+                for (int r = 0; r < SHORT_ROWS; r++)
+                    store_partial(out + r * count + i, results[r], lanes);
+            });
+            x += SHORT_ROWS * count;
+            out += SHORT_ROWS * count;
+        }
+        finish_run(job->out, row * count, rows * count, stage);
+    }
+    return row;
+}
+
 /* `sums` has this part's shares of diff_scale and of diff_shift, or is NULL. */
 INLINE void backpropagate_row(const Lnorm *job, int64_t row, Parameter scale, float *stages,
                               float *sums) {
@@ -132,6 +188,8 @@ static void run_part(const void *data, int64_t part, int thread) {
         memset(sums, 0, 2 * (size_t)job.padded_channels * sizeof(float));
     for (; row < stop && job.diff_dst.data; row++)
         backpropagate_row(&job, row, scale, stages, sums);
+    if (job.channels <= LONGEST_SHORT_ROW && !job.has_statistics)
+        row = normalize_short_rows(&job, row, stop, scale, shift);
     for (; row < stop; row++)
         normalize_row(&job, row, scale, shift, stages);
     if (job.out.streams)

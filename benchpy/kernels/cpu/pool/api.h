@@ -38,6 +38,23 @@ typedef struct {
     int64_t scratch_size;
 } PlanarPool;
 
+/* Pooling with channels last in other types than f32. `planar.planes` and its tensors are unused.
+ */
+typedef struct {
+    PlanarPool planar;
+    Source in;
+    Target out;
+} StagedPool;
+
+/* The backward pass of max pooling, for windows that overlap widely. A lane of `argmax` has a plane
+ * or a channel of its own, and `steps` are the distances between those in diff_dst and diff_src. */
+typedef struct {
+    Pool pool;
+    int64_t images, all_lanes, out_pixels, in_pixels;
+    int64_t lane_steps[2], pixel_step;
+    const int32_t *corners, *taps; /* the pixel of diff_src is the sum of one entry of each */
+} ScatterPool;
+
 /* Global average pooling in layout abx. A plane has `size` pixels. */
 typedef struct {
     int threads;
@@ -62,5 +79,7 @@ typedef struct {
 
 void strip_pool_run(const StripPool *pool);
 void global_pool_run(const GlobalPool *pool);
+void staged_pool_run(const StagedPool *job);
+void scatter_pool_run(const ScatterPool *job);
 void pool_run(const Pool *pool);
 void planar_pool_run(const PlanarPool *planar);

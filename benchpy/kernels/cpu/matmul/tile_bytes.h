@@ -1,0 +1,68 @@
+/* Stores a tile's sums straight from their registers: integers as s8 or u8, and floats as bf16. It
+ * is the single pass of common/epilogue.c, without a sum post-op. */
+#pragma once
+
+#include "common/convert.h"
+#include "tile_sums.h"
+
+INLINE bool stores_from_registers(const Epilogue *epilogue, ProductKind products) {
+    bool has_type = products == BF16_PAIRS
+                        ? epilogue->type == TYPE_BF16 && !epilogue->has_arithmetic
+                        : epilogue->has_integer_sums && is_int8(epilogue->type);
+    return has_type && !epilogue->post_op_count && !epilogue->adds_dst && !epilogue->rounds_down;
+}
+
+INLINE void requantize(TileSize size, Sums sums, const Epilogue *epilogue, int64_t channel) {
+    const float *tables = epilogue->tables + channel;
+    int64_t step = epilogue->table_size;
+    float floor = epilogue->has_relu ? 0 : -INFINITY;
+    UNROLLED
+    for (int v = 0; v < size.vectors; v++, tables += LANES) {
+        UNROLLED
+        for (int r = 0; r < size.rows; r++) {
+            Vec value = __builtin_convertvector((Ints)sums[r][v], Vec);
+            value = value * load(tables + TABLE_SCALE * step) + load(tables + TABLE_BIAS * step);
+            value = at_least(value, floor) * load(tables + TABLE_DST_FACTOR * step) +
+                    load(tables + TABLE_DST_ZERO_POINT * step);
+            sums[r][v] = (Vec)to_integer(value, -256, 256);
+        }
+    }
+}
+
+INLINE void write_bytes_as(Type type, TileSize size, Sums sums, char *dst, const int64_t *offsets) {
+    UNROLLED
+    for (int r = 0; r < size.rows; r++) {
+        char *to = dst + offsets[r];
+        UNROLLED
+        for (int v = 0; v + 1 < size.vectors; v += 2)
+            store_saturated(type, to + v * LANES, (Ints)sums[r][v], (Ints)sums[r][v + 1]);
+        if (size.vectors % 2)
+            store_saturated_lanes(type, to + (size.vectors - 1) * LANES,
+                                  (Ints)sums[r][size.vectors - 1], size.last_lanes);
+    }
+}
+
+INLINE void write_bf16(TileSize size, Sums sums, uint16_t *dst, const int64_t *offsets) {
+    UNROLLED
+    for (int r = 0; r < size.rows; r++) {
+        UNROLLED
+        for (int v = 0; v < size.vectors; v++)
+            store_as(TYPE_BF16, dst + offsets[r] + v * LANES, sums[r][v],
+                     v + 1 < size.vectors ? LANES : size.last_lanes);
+    }
+}
+
+/* Row r goes to `shift + offsets[r]` in dst. Only an odd vector at the end may be partial. */
+INLINE void write_bytes(TileSize size, Sums sums, const Epilogue *epilogue, int64_t channel,
+                        int64_t shift, const int64_t *offsets) {
+    if (size.products == BF16_PAIRS) {
+        write_bf16(size, sums, (uint16_t *)epilogue->dst + shift, offsets);
+        return;
+    }
+    if (epilogue->has_arithmetic)
+        requantize(size, sums, epilogue, channel);
+    if (epilogue->type == TYPE_S8)
+        write_bytes_as(TYPE_S8, size, sums, (char *)epilogue->dst + shift, offsets);
+    else
+        write_bytes_as(TYPE_U8, size, sums, (char *)epilogue->dst + shift, offsets);
+}
