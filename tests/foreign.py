@@ -2,45 +2,27 @@
 
 import fcntl
 import os
-import runpy
 import shutil
-import subprocess
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import chdir
+from pathlib import Path
 
 from support import ROOT
 
-BUILD = runpy.run_path(ROOT / "benchpy/kernels/build.py")
+from benchpy.kernels.on_demand import compile_module
+
 WARNINGS = ["-Wall", "-Wextra", "-Werror", "-Wno-unused-parameter"]
 
 
 def build_package(folder, isa, compiler, python_headers, more_options=()):
     """With the sources and options that build.py gives to setuptools, then `more_options`."""
-    package = folder / "benchpy"
-    shutil.copytree(ROOT / "benchpy", package, ignore=shutil.ignore_patterns("*.so"))
+    package = Path(folder, "benchpy")
+    shutil.copytree(
+        ROOT / "benchpy", package, ignore=shutil.ignore_patterns("*.so", "on_demand.txt")
+    )
     for name in ("reference", "inputs"):
         shutil.copytree(ROOT / name, package / name)
+    options = [*more_options, *WARNINGS, f"-I{python_headers}"]
     for name in ("runtime", isa):
-        wrapper = folder / f"{name}.c"
-        with chdir(ROOT):
-            ffi = BUILD[name]()
-            ffi.emit_c_code(str(wrapper))
-        extension = ffi._assigned_source[3]  # The keywords of set_source.
-        includes = [f"-I{each}" for each in (python_headers, *extension["include_dirs"])]
-        options = [*extension["extra_compile_args"], *more_options, *WARNINGS, "-fPIC", *includes]
-        link = [compiler, *extension.get("extra_link_args", ()), *more_options, "-shared"]
-        objects = compile_all([compiler, *options], [wrapper, *extension["sources"]], folder)
-        subprocess.run([*link, *objects, "-o", package / f"kernels/_{name}.abi3.so"], check=True)
-
-
-def compile_all(command, sources, folder):
-    def compile_one(number, source):
-        output = folder / f"{number}.o"
-        subprocess.run([*command, "-c", source, "-o", output], cwd=folder, check=True)
-        return output
-
-    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        return list(pool.map(compile_one, range(len(sources)), sources))
+        compile_module(name, package / "kernels", compiler.split(), options)
 
 
 def made_once(tmp_path_factory, name, fill):

@@ -8,7 +8,7 @@ from benchpy.errors import InputError, quoted, suggestion
 if TYPE_CHECKING:
     from benchpy.backends.protocol import Backend
 
-BUNDLED = ("native", "onednn", "torch", "triton")
+BUNDLED = ("native", "onednn", "torch", "triton", "onnxruntime", "openvino")
 # The name of a user's file as a module. So a file called numpy.py or pool.py hides nothing.
 USER_MODULE = "benchpy_user_backend"
 

@@ -10,7 +10,7 @@ from rich.text import Text
 from benchpy.reports import figures, perf_line, text, wrapping
 from benchpy.results import result as statuses
 from benchpy.results.result import Result, Target
-from benchpy.results.tally import Tally, overall
+from benchpy.results.tally import FASTEST, Tally, overall
 from benchpy.syntax.case import Case
 
 _STYLES = {statuses.FAILED: "bold red", statuses.SKIPPED: "yellow", statuses.MISTRUSTED: "yellow"}
@@ -58,15 +58,15 @@ class TerminalDisplay:
 
     def end(self, tally: Tally) -> None:
         self._progress.stop()
-        for (baseline, other), ratios in tally.ratios.items():
-            sides = f"{self._label(baseline)} over {self._label(other)}"
+        for baseline, other, ratios in tally.comparisons():
+            sides = f"{self._label(baseline)} over {self._label(other) if other else FASTEST}"
             title = Text(f"\nSpeed of {sides} (above 1 is faster)", "bold")
             table = Table(
                 Column("ratio", justify="right"), Column("problem", overflow="fold"), box=None
             )
             for ratio in ratios:
                 style = "green" if ratio.value >= 1 else "yellow"
-                table.add_row(Text(f"{ratio.value:.2f}x", style), Text(ratio.problem))
+                table.add_row(Text(f"{ratio.value:.2f}x", style), Text(ratio.text))
             self._console.print(title, table, Text(overall(ratios)), sep="\n")
         self._print_lines(["", *text.summary(tally)])
         for failure in tally.failures if tally.settings.summarises("failures") else ():

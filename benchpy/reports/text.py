@@ -6,7 +6,7 @@ from benchpy.drivers.base.skipping import explained
 from benchpy.reports import figures, perf_line
 from benchpy.results import result as statuses
 from benchpy.results.result import Result
-from benchpy.results.tally import Tally, overall
+from benchpy.results.tally import FASTEST, Tally, overall
 from benchpy.syntax.case import Case
 from benchpy.syntax.perf_template import header
 from benchpy.text import one_line, printable
@@ -115,7 +115,8 @@ def _box(title: str, rows: list[str]) -> Iterator[str]:
 
 
 def _ratio_lines(tally: Tally) -> Iterator[str]:
-    for (baseline, other), ratios in tally.ratios.items():
-        yield f"speed of {tally.label(baseline)} over {tally.label(other)} (above 1 is faster):"
-        yield from (f"ratio:{ratio.value:.3f} {ratio.problem}" for ratio in ratios)
+    for baseline, other, ratios in tally.comparisons():
+        rival = tally.label(other) if other else FASTEST
+        yield f"speed of {tally.label(baseline)} over {rival} (above 1 is faster):"
+        yield from (f"ratio:{ratio.value:.3f} {ratio.text}" for ratio in ratios)
         yield overall(ratios)

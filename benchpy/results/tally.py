@@ -10,6 +10,7 @@ from benchpy.results.result import Result, Target
 from benchpy.syntax.settings import Globals
 
 MOST_FAILURES_KEPT = 10
+FASTEST = "the fastest of the others"
 
 
 class Ratio(NamedTuple):
@@ -17,6 +18,12 @@ class Ratio(NamedTuple):
 
     value: float
     problem: str
+    # In a ratio to the fastest of several rivals, which one that was.
+    rival: Target | None = None
+
+    @property
+    def text(self) -> str:
+        return f"{self.problem} ({self.rival.backend})" if self.rival else self.problem
 
 
 class Tally:
@@ -25,7 +32,8 @@ class Tally:
         self.impls: Counter[str] = Counter()
         self.phases: dict[str, float] = defaultdict(float)
         self.failures: list[Result] = []
-        self.ratios: dict[tuple[Target, Target], list[Ratio]] = defaultdict(list)
+        # By the baseline and its rival. No rival stands for the fastest one on each case.
+        self.ratios: dict[tuple[Target, Target | None], list[Ratio]] = defaultdict(list)
         self.settings = Globals()
         self.has_perf_lines = False
         self.minimum_ms = self.mean_ms = 0.0
@@ -47,6 +55,8 @@ class Tally:
                 self.minimum_ms += result.timing.minimum
                 self.mean_ms += result.timing.mean
                 self._add_ratio(result, results)
+        if len({each.backend for each in self._targets}) > 2:
+            self._add_ratios_to_fastest(results)
 
     @property
     def seconds(self) -> float:
@@ -64,6 +74,11 @@ class Tally:
         return (
             "no case was executed" if self.counts.total() == self.counts[statuses.SKIPPED] else ""
         )
+
+    def comparisons(self) -> list[tuple[Target, Target | None, list[Ratio]]]:
+        """The ratios to each rival, and last those to the fastest."""
+        found = [(*sides, ratios) for sides, ratios in self.ratios.items()]
+        return sorted(found, key=lambda each: each[1] is None)
 
     def label(self, target: Target) -> str:
         """What sets a target apart from the run's others."""
@@ -83,6 +98,23 @@ class Tally:
         if baseline is not rival and baseline.timing and rival.timing:
             ratio = Ratio(rival.timing.minimum / baseline.timing.minimum, rival.case.key)
             self.ratios[baseline.target, rival.target].append(ratio)
+
+    def _add_ratios_to_fastest(self, results: list[Result]) -> None:
+        for baseline in results:
+            if baseline.target.backend != self._targets[0].backend or not baseline.timing:
+                continue
+            place = baseline.target.threads, baseline.target.isa
+            times = {
+                each.target: each.timing.minimum
+                for each in results
+                if each is not baseline
+                and each.timing
+                and (each.target.threads, each.target.isa) == place
+            }
+            if times:
+                fastest = min(times, key=times.__getitem__)
+                ratio = Ratio(times[fastest] / baseline.timing.minimum, baseline.case.key, fastest)
+                self.ratios[baseline.target, None].append(ratio)
 
 
 def overall(ratios: list[Ratio]) -> str:
