@@ -14,21 +14,31 @@ ifneq ($(wildcard $(ONEDNN)),)
 export BENCHPY_LIBDNNL ?= $(CURDIR)/$(ONEDNN)
 endif
 
-.PHONY: run test test-all lint format bench gpu-check gate onednn arm clean
+.PHONY: run kernels wheel test test-all lint format bench gpu-check gate onednn arm clean
 
 run: $(INSTALLED)
 	$(BIN)/benchpy $(ARGS)
 
+# Installing compiles only the best instruction set, and any other is compiled on its first use.
+kernels: $(INSTALLED)
+	$(BIN)/python -m benchpy.kernels.on_demand all
+
+# Built from the sdist, with every instruction set. auditwheel adds OpenMP's library.
+wheel: $(DEV_INSTALLED)
+	rm -rf build/wheel
+	$(BIN)/python -m build --outdir build/wheel
+	PATH="$(CURDIR)/$(BIN):$$PATH" auditwheel repair --wheel-dir dist build/wheel/*.whl
+
 PYTEST := $(BIN)/pytest --numprocesses=auto --maxprocesses=8 --dist=worksteal --durations=12
 
-test: $(INSTALLED) $(DEV_INSTALLED)
+test: kernels $(DEV_INSTALLED)
 	$(PYTEST)
 
 # Adds every edge case on every instruction set, the sanitizers, NEON and a fresh install.
-test-all: $(INSTALLED) $(DEV_INSTALLED)
+test-all: kernels $(DEV_INSTALLED)
 	$(PYTEST) --full
 
-bench: $(INSTALLED) $(DEV_INSTALLED)
+bench: kernels $(DEV_INSTALLED)
 	$(BIN)/python -m benchmarks $(SETS)
 
 # Every test and benchmark that needs a GPU.
@@ -83,7 +93,10 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 $(INSTALLED): pyproject.toml setup.py benchpy/kernels/build.py $(C_FILES) | $(BIN)/python
-	$(BIN)/pip install --quiet --editable .
+	@echo "Installing benchpy and its dependencies into .venv"
+	rm -f benchpy/kernels/*.so
+	BENCHPY_ON_DEMAND=1 $(BIN)/pip install --quiet --no-compile --editable .
+	$(BIN)/python -m benchpy.kernels.on_demand best
 	touch $@
 
 $(DEV_INSTALLED): pyproject.toml | $(BIN)/python
@@ -94,3 +107,4 @@ $(DEV_INSTALLED): pyproject.toml | $(BIN)/python
 
 clean:
 	rm -rf .venv .onednn .arm .gate build dist *.egg-info benchpy/kernels/*.so
+	rm -f benchpy/kernels/on_demand.txt

@@ -2,6 +2,7 @@
 
 import os
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from runpy import run_path
 from typing import Any
 
@@ -27,13 +28,18 @@ class BuildOnEveryCore(build_ext):
         super().build_extensions()
 
 
+isas = run_path(BUILD)["buildable"]()
+if os.environ.get("BENCHPY_ON_DEMAND"):  # The Makefile sets it; see kernels/on_demand.py.
+    Path(BUILD).with_name("on_demand.txt").write_text(" ".join(isas))
+    isas = []
+
 setup(
     packages=[
         *find_packages(include=["benchpy", "benchpy.*"]),
         *(f"benchpy.{name}" for name in find_packages(include=[f"{top}*" for top in ADOPTED])),
     ],
     package_dir={"benchpy": "benchpy"} | {f"benchpy.{top}": top for top in ADOPTED},
-    cffi_modules=[f"{BUILD}:{name}" for name in ("runtime", *run_path(BUILD)["buildable"]())],
+    cffi_modules=[f"{BUILD}:{name}" for name in ("runtime", *isas)],
     cmdclass={"build_ext": BuildOnEveryCore},
     options={"bdist_wheel": {"py_limited_api": "cp311"}},
 )

@@ -1,4 +1,4 @@
-"""The kernels where this CPU would not run them: 16 lanes wide under sanitizers, and on Arm."""
+"""The kernels as this machine would not build them: under sanitizers, for Arm, by other tools."""
 
 import os
 import platform
@@ -11,7 +11,17 @@ import sysconfig
 import pytest
 from foreign import build_package, made_once
 from outcomes import assert_recorded
-from support import EDGES, ROOT, SMOKE, TYPED_EDGES, assert_all_pass, benchpy, fifths, listed
+from support import (
+    EDGES,
+    ROOT,
+    SMOKE,
+    TYPED_EDGES,
+    assert_all_pass,
+    benchpy,
+    fifths,
+    listed,
+    needs_avx2,
+)
 
 pytestmark = pytest.mark.full  # Each build takes most of a minute.
 
@@ -95,3 +105,35 @@ def test_neons_winograd_and_integer_kernels_pass_under_qemu(arm_python):
     assert {"neon:direct_sdot", "neon:depthwise_sdot", "neon:direct_words"} <= {
         impl.partition("+")[0] for impl in run.column("impl")
     }
+
+
+OLD_ASSEMBLER = """#!/bin/sh
+for last; do :; done
+if grep -qE '\\{vex\\}|vdpbf16ps' "$last"; then echo "no such instruction" >&2; exit 1; fi
+exec as "$@"
+"""
+
+
+@needs_avx2
+@pytest.mark.parametrize("tools", ["clang", "old assembler"])
+def test_the_smoke_files_pass_with_other_tools(tools, tmp_path):
+    if tools == "clang" and not shutil.which("clang"):
+        pytest.skip("Clang is not installed")
+    (tmp_path / "as").write_text(OLD_ASSEMBLER)
+    (tmp_path / "as").chmod(0o755)
+    compiler = "clang" if tools == "clang" else f"gcc -B{tmp_path}"
+    # In a process of its own, since the build remembers what the compiler accepts.
+    options = ["-DNDEBUG", "-fwrapv", "-DQUICK_BUILD", "-O1"]
+    arguments = f"'avx2', {compiler!r}, {sysconfig.get_path('include')!r}, {options}"
+    script = f"from foreign import build_package; build_package('{tmp_path}', {arguments})"
+    subprocess.run(
+        [sys.executable, "-c", script],
+        cwd=ROOT / "tests",
+        env=os.environ | {"CC": compiler},
+        check=True,
+    )
+    write_python(tmp_path, ["env", f"PYTHONPATH={tmp_path}", sys.executable])
+    words = f"--backend=native@{tmp_path}/python {CHECK} --isa=avx2"
+    assert_recorded(benchpy(f"{words} {SMOKE}"), "smoke")
+    assert_all_pass(run := benchpy(f"{words} {INTEGERS}"))
+    assert tools == "clang" or not any("vnni" in each for each in run.column("impl"))

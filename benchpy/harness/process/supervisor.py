@@ -7,12 +7,13 @@ import signal
 import subprocess
 import sys
 from contextlib import suppress
-from time import monotonic
+from time import monotonic, time
 
 from benchpy.errors import InputError, quoted
 from benchpy.harness.process import messages
 from benchpy.harness.process.crash_record import CrashRecord
 from benchpy.harness.process.messages import PROTOCOL, Greeting, Request, T
+from benchpy.kernels.isa import last_build_time
 from benchpy.syntax.settings import MOST_THREADS
 
 # A user's file may compile its kernel when it is imported.
@@ -147,6 +148,8 @@ class Worker:
                 raise self._lost()
             if self._process.poll() is not None:
                 raise self._lost()
+            if monotonic() >= deadline:  # Compiling our kernels does not count.
+                deadline = monotonic() + timeout - (time() - last_build_time())
             if monotonic() >= deadline:
                 raise self._lost(f"timed out after {timeout:.3g} s{hint}")
         with suppress(ValueError, TypeError):
