@@ -6,11 +6,23 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from benchmarks import accuracy, checks, fusion, gates, kernels, nets, scaling, training, verdicts
+from benchmarks import (
+    accuracy,
+    checks,
+    cliffs,
+    fusion,
+    gates,
+    kernels,
+    nets,
+    scaling,
+    training,
+    verdicts,
+)
 
 # The ops and their kernels belong to the tests.
 _SURVEY = [sys.executable, str(Path(__file__).parents[1] / "tests" / "ops" / "survey.py")]
 _OTHERS: dict[str, Callable[[], object]] = {
+    "cliffs": cliffs.report,
     "fusion": fusion.report,
     "nets": nets.report,
     "scaling": scaling.report,

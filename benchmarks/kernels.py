@@ -1,5 +1,6 @@
 """Compares the native kernels with a peer's, or with a plain copy where the peer's is scalar."""
 
+import os
 from contextlib import closing
 from statistics import geometric_mean, median
 from typing import Any
@@ -32,7 +33,13 @@ SETS = {
     "conv auto, forward, other networks": "--conv --alg=auto assorted",
     "conv auto, forward, AVX2": "--isa=avx2 --conv --alg=auto speed",
     "conv direct, forward, AVX2": "--isa=avx2 --conv speed",
+    "peers, conv auto": "--conv --alg=auto speed",
+    "peers, conv auto, AVX2": "--isa=avx2 --conv --alg=auto speed",
+    "conv bf16": "--conv --alg=auto --dt=bf16 --dir=FWD_I speed",
+    "conv int8, other networks": f"{_INT8} assorted",
     "conv int8": f"{_INT8} speed",
+    "conv int8, no VNNI": f"{_INT8} --skip-impl=vnni speed",
+    "conv int8, no VNNI, auto": f"{_INT8} --skip-impl=vnni --alg=auto speed",
     "conv int8, full range": f"--fill=extreme {_INT8} speed",
     "conv int8, AVX2": f"--isa=avx2 {_INT8} speed",
     "conv int8, AVX2, full range": f"--isa=avx2 --fill=extreme {_INT8} speed",
@@ -41,6 +48,8 @@ SETS = {
         for driver in ("deconv", "ip")
         for name, direction in _PASSES.items()
     },
+    "ip, plain weights": "--ip --wtag=abx,xba --mb=1,2,4,8 ic4096oc4096 ic2048oc1000 ic512oc256",
+    "ip, forward, AVX2": "--isa=avx2 --ip speed",
     "matmul f32": "--matmul speed",
     "matmul f32, plain weights": "--matmul --wtag=abx speed",
     "matmul f32, transposed weights": _TRANSPOSED,
@@ -66,13 +75,15 @@ SETS = {
     "reorder": "--reorder speed",
     "rnn, forward": "--rnn speed",
     "rnn, backward": "--rnn --prop=BWD_DW speed",
+    "rnn, forward, AVX2": "--isa=avx2 --rnn speed",
+    "rnn, backward, AVX2": "--isa=avx2 --rnn --prop=BWD_DW speed",
 }
 # For these drivers even oneDNN's plain C++ calls a matrix product or a vectorised copy, so it never
 # counts as scalar code.
 _ALWAYS_TUNED = ["conv", "deconv", "ip", "rnn", "concat", "sum", "sdpa"]
-# These sets race PyTorch too, and count the faster peer on each case.
-_WITH_TORCH = ("matmul f32", "sdpa")
-_CHARTED = "conv auto, forward"
+# The sets that start with these words race further peers, and count the fastest on each case.
+_MORE_PEERS = {"matmul f32": ",torch", "sdpa": ",torch", "peers": ",onnxruntime,openvino"}
+_CHARTED = "peers, conv auto"
 TIMING = "--mode=P --max-ms-per-prb=200"
 
 
@@ -80,7 +91,8 @@ def report(titles: list[str]) -> None:
     summaries = []
     for title in titles:
         require_pass(SETS[title])
-        peers = "onednn,torch" if title.startswith(_WITH_TORCH) else "onednn"
+        os.environ["ONEDNN_MAX_CPU_ISA"] = "AVX512_CORE" if "no VNNI" in title else "ALL"
+        peers = "onednn" + "".join(x for start, x in _MORE_PEERS.items() if title.startswith(start))
         runs = [_measure(SETS[title], peers) for _ in range(RUNS)]
         cases = _medians(runs)
         print(f"### {title}\n")
@@ -103,8 +115,9 @@ def _measure(words: str, peers: str) -> pd.DataFrame:
     rates = _peaks(ours, sizes.tolist()).gbps if len(sizes) else []
     copy = pd.Series(rates, sizes.index, float)
     return ours.assign(
-        onednn_impl=theirs.impl,
-        onednn_ms=theirs.time_min_ms,
+        **{f"{name}_ms": each.time_min_ms for name, each in others.groupby("backend")},
+        peer_impl=theirs.impl,
+        peer_ms=theirs.time_min_ms,
         ratio=(theirs.time_min_ms / ours.time_min_ms)[is_tuned],
         share=ours.gbps / copy,
     )
@@ -126,8 +139,8 @@ def _case_row(problem: object, row: "pd.Series[Any]") -> dict[str, str]:
         "Kernel": row.impl,
         "GB/s": f"{row.gbps:.0f}",
         "ms": f"{row.time_min_ms:.3f}",
-        "Peer": str(row.onednn_impl),
-        "Peer ms": f"{row.onednn_ms:.3f}",
+        "Peer": str(row.peer_impl),
+        "Peer ms": f"{row.peer_ms:.3f}",
         "Speed": f"{row.share:.0%} of a copy" if pd.isna(row.ratio) else f"{row.ratio:.2f}x",
     }
 
