@@ -37,7 +37,7 @@ def interpreted(words, **options):
 
 
 @needs_triton
-@pytest.mark.parametrize("shard", fifths(quick=[1]))
+@pytest.mark.parametrize("shard", fifths())
 def test_the_smoke_and_edge_files_pass_in_the_interpreter(shard):
     run = interpreted(f"--shard={shard} {triton_files('f32')}")
     others = [row for row in run.rows if row["status"] not in ("PASSED", "MISTRUSTED")]

@@ -36,14 +36,15 @@ NOUNS = {
 def axis_names(problem: Problem, spec: TensorSpec) -> tuple[str, ...]:
     """One name for each axis, or none if they are not known."""
     rank, driver = len(spec.shape), problem.driver
+    if spec.axis_names:
+        return spec.axis_names
     if driver == "lnorm":
-        return (
-            ("row", "column") if rank == 2 and spec.shape == problem.tensors()["src"].shape else ()
-        )
+        is_matrix = rank == 2 and spec.shape == problem.tensors()["src"].shape
+        return ("row", "column") if is_matrix else ()
     if driver == "prelu":
         driver, spec = "eltwise", spec._replace(kind=Kind.DATA)
-    if spec.axis_names or driver not in (*_ON_IMAGES, *_ON_ANY_TENSOR, "rnn"):
-        return spec.axis_names
+    if driver not in (*_ON_IMAGES, *_ON_ANY_TENSOR, "rnn"):
+        return ()
     if driver == "rnn":
         return _OF_RNN.get((spec.kind, rank), ())
     if driver in _ON_ANY_TENSOR and rank < 3:
