@@ -36,10 +36,14 @@ def compile_module(
         extension = ffi._assigned_source[3]  # The keywords of set_source.
         options = [*extension["extra_compile_args"], "-fPIC", *more_options]
         options += [f"-I{each}" for each in extension["include_dirs"]]
-        sources = [wrapper, *extension["sources"]]
+        # Most files include the intrinsics, which take a seventh of the time unless precompiled.
+        prelude = Path(temporary, "prelude.h")
+        prelude.write_text("" if name == "runtime" else '#include "common/simd.h"\n')
+        subprocess.check_call([*compiler, *options, "-c", prelude, "-o", f"{prelude}.gch"])
+        sources = [[wrapper], *(["-include", str(prelude), each] for each in extension["sources"])]
         objects = [f"{temporary}/{number}.o" for number in range(len(sources))]
         commands = [
-            [*compiler, *options, "-c", a, "-o", b] for a, b in zip(sources, objects, strict=True)
+            [*compiler, *options, "-c", *a, "-o", b] for a, b in zip(sources, objects, strict=True)
         ]
         with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
             for done, _ in enumerate(pool.map(subprocess.check_call, commands), 1):
