@@ -1,7 +1,6 @@
 """Measures the errors of the element-wise functions, and how close kernels come to bounds."""
 
 import numpy as np
-from benchpy.reference import eltwise
 
 from benchmarks.command import print_table, rows_of
 from benchpy import backends
@@ -9,6 +8,7 @@ from benchpy.devices.device import Placement
 from benchpy.grammar.attributes import ELTWISE_ALGORITHMS
 from benchpy.harness.check.context import GuardedContext, Resources
 from benchpy.kernels import isa as instruction_sets
+from benchpy.reference import eltwise
 from benchpy.syntax.job import read_problem
 from benchpy.tensors.dtypes import Array
 

@@ -7,12 +7,12 @@ import sys
 
 import numpy as np
 import pytest
-from benchpy.reference import sdpa
 from in_process import dense_inputs, expected_outputs
 from support import COMMAND, ISAS, assert_all_pass, benchpy, listed, problems
 
 from benchpy import InputError
 from benchpy.drivers.base.skipping import explained, skip_reason
+from benchpy.reference import sdpa
 
 SMALL = "1x2x3x4:1x2x4x5:1x2x5x4"
 

@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-from benchpy.reference.reorder import store
 from in_process import native_outputs
 from support import ISAS, assert_all_pass, batch_text, benchpy, problems
 
+from benchpy.reference.reorder import store
 from benchpy.tensors import packing
 from benchpy.tensors.dtypes import DATA_TYPES, exact_type, numpy_type
 

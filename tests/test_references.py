@@ -2,6 +2,10 @@
 
 import numpy as np
 import pytest
+from in_process import dense_inputs, expected_outputs
+from support import problems
+
+from benchpy.grammar.attributes import ELTWISE_ALGORITHMS
 from benchpy.reference import (
     Axis,
     conv,
@@ -14,10 +18,6 @@ from benchpy.reference import (
     shuffle,
     softmax,
 )
-from in_process import dense_inputs, expected_outputs
-from support import problems
-
-from benchpy.grammar.attributes import ELTWISE_ALGORITHMS
 
 LINE = np.array([[[1.0, -2.0, 3.0, -4.0, 5.0]]])
 STEP = 1e-6
