@@ -120,6 +120,20 @@ def test_each_way_of_reading_the_weights_passes(isa):
     assert {"sweeps", "panels", "copied_panels", "dots", "streamed", "words"} <= impls
 
 
+@pytest.mark.parametrize("isa", ISAS)
+def test_outer_products_pass_at_every_depth_and_in_every_driver_that_uses_them(isa):
+    shapes = " ".join(f"53x{depth}:{depth}x{4093 // depth}" for depth in range(1, 9))
+    options = f"--mode=C --isa={isa} --threads=2"
+    words = f"--wtag=abx --bia-dt=undef,f32 --attr-post-ops=,sum+relu {shapes} 3x5x2:3x2x259"
+    assert_all_pass(run := benchpy(f"{options} --matmul {words}"))
+    assert all("outer" in each for each in run.column("impl"))
+    others = """
+        --ip --dir=BWD_WB mb3ic1001oc67 --conv --stag=abx --dtag=abx mb2ic3ih19oc7kh1
+        --rnn --prop=BWD_DW --alg=VANILLA_LSTM l1t2mb3sic70
+    """
+    assert_all_pass(benchpy(f"{options} {others}"))
+
+
 def test_empty_tensors_pass():
     words = "--matmul --dt=f32,u8:s8:s8,f32:u4:f32 --bia-dt=f32 0x3:3x4 3x4:4x0 0x3x4:1x4x5 3x0:0x5"
     words += " --sdpa --dir=FWD_I,BWD_D 0x2x3x4:0x2x4x5:0x2x5x4 --dir=FWD_I 1x2x0x4:1x2x4x5:1x2x5x4"

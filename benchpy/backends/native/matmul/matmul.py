@@ -26,6 +26,7 @@ _NAMES = {
     "B_STREAMED": "streamed",
     "B_DOTTED": "dots",
     "B_SWEPT": "sweeps",
+    "B_OUTER": "outer",
 }
 _WEIGHT_OPERANDS = ("wei_scales", "wei_zero_points")
 

@@ -34,6 +34,8 @@ _FEWEST_SWEPT_COLUMNS, MOST_DOTTED_COLUMNS = 256, 4
 SHORTEST_DOT, _LONG_DOT = 64, 4096
 # A sweep's block of c stays in L1.
 _SWEPT_SUMS = 1 << 13
+# An outer product's block of b fills half of a 32 KiB L1.
+_OUTER_FLOATS = 1 << 12
 # How many rows of a large row-major b are read side by side.
 _SHORT_CHUNKS = {"B_IN_PLACE": 128, "B_STREAMED": 32}
 # Of 4-bit weights.
@@ -89,6 +91,9 @@ def plain_method(kernels: Kernels, sizes: Sizes, pitch: int, is_f32: bool = True
     if not pitch:
         has_few = sizes.rows <= _MOST_DOTTED_ROWS or sizes.columns <= MOST_DOTTED_COLUMNS
         return "B_DOTTED" if has_few and sizes.depth >= SHORTEST_DOT else "B_COPIED"
+    is_shallow = 0 < sizes.depth <= kernels.lib.MAX_OUTER_DEPTH
+    if is_f32 and is_shallow and sizes.columns >= _FEWEST_SWEPT_COLUMNS:
+        return "B_OUTER"
     is_cached = _is_cached(sizes.depth * pitch)
     # Rows that are a multiple of 4 KiB apart compete for a few sets of the cache.
     has_conflicts = pitch % 1024 == 0
@@ -126,13 +131,16 @@ def blocking(
         task_panels = balanced_size(
             ceil_div(panels, ceil_div(threads, max(1, batch))), most // width
         )
+    elif method == "B_OUTER":
+        task_panels = balanced_size(panels, _OUTER_FLOATS // depth // width)
     elif method == "B_STREAMED":
         depth_chunk = max(1, depth)
     if depth_chunk < depth and (group or method in ("B_STREAMED", "B_COPIED")):
         depth_chunk = _fitting(depth_chunk, group)
     # Each block of rows makes its own copies of b. Without those, smaller tasks balance better.
     tasks = threads * _TASKS_PER_THREAD * (1 if method == "B_COPIED" or panels > 2 else 4)
-    row_blocks = ceil_div(tasks, max(1, batch * panels))
+    column_blocks = ceil_div(panels, task_panels) if method == "B_OUTER" else panels
+    row_blocks = ceil_div(tasks, max(1, batch * column_blocks))
     task_rows = min(max(ceil_div(rows, row_blocks), 8 * kernels.tile_rows), _MAX_TASK_ROWS)
     task_rows = round_up(balanced_size(rows, task_rows), kernels.tile_rows)
     copied_rows = task_rows * task_panels if method == "B_SWEPT" else depth_chunk

@@ -38,11 +38,12 @@ typedef enum {
     B_STREAMED, /* Converted in registers. This suits few rows, where memory is the limit. */
     B_DOTTED,   /* Its columns are contiguous, and each result is one dot product. */
     B_SWEPT,   /* Its rows are contiguous, and each is added to all of c. This suits 1 to 4 rows. */
+    B_OUTER,   /* f32, with a few contiguous rows. Each row of c is made from them in one go. */
     B_INTEGERS /* a and b hold dwords of integers, and their steps and the depth count dwords. */
 } Method;
 
-/* The limit on `task_rows` for B_STREAMED. */
-enum { MAX_STREAMED_ROWS = 12 };
+/* The limit on `task_rows` for B_STREAMED, and that on the depth for B_OUTER. */
+enum { MAX_STREAMED_ROWS = 12, MAX_OUTER_DEPTH = 8 };
 
 /* The scales or the zero points of b. `data` is NULL if there are none. */
 typedef struct {

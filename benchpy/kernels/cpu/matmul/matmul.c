@@ -8,6 +8,7 @@
 #include "common/epilogue.h"
 #include "common/parallel.h"
 #include "dots.h"
+#include "outer.h"
 #include "panels.h"
 #include "sweeps.h"
 
@@ -125,8 +126,11 @@ static void multiply_plain_block(const Matmul *matmul, Block block, int thread) 
                    block.columns};
     Product product = product_for(matmul, block, 0, &chunk);
     product.b_pitch = is_dotted ? matmul->b_column_step : matmul->b_row_step;
+    product.b = chunk.first;
     if (is_dotted)
         multiply_dots(&product, matmul->b_type, chunk.first);
+    else if (matmul->method == B_OUTER)
+        multiply_outer(&product);
     else
         multiply_sweeping(&product, matmul->b_type, chunk.first,
                           matmul->copies + thread * matmul->task_rows * task_columns(matmul));
@@ -200,7 +204,7 @@ static void run_task(const void *job, int64_t task, int thread) {
         return;
     }
     matmul.c += offsets.c;
-    if (matmul.method == B_DOTTED || matmul.method == B_SWEPT)
+    if (matmul.method == B_DOTTED || matmul.method == B_SWEPT || matmul.method == B_OUTER)
         multiply_plain_block(&matmul, block, thread);
     else
         multiply_block(&matmul, block, 1, thread);
