@@ -172,3 +172,12 @@ def test_logged_calls_replay(fields, problem):
     run = benchpy("replay - --mode=C", input=f"onednn_verbose,v1,primitive,exec,cpu,{fields},0.5\n")
     assert_all_pass(run)
     assert run.column("problem") == [problem]
+
+
+@pytest.mark.parametrize("isa", ISAS)
+def test_plain_weights_pass_when_they_are_widened_in_each_call(isa):
+    words = """
+        --matmul --dt=u8:s8:f32,s8:s4:f32 --wtag=ab,ba --attr-zero-points=,wei:common:3
+        5x70:70x36 5x67:67x36 --ip --dt=u8:s8:f32 --wtag=abx mb3ic70oc35 mb3ic67oc35
+    """
+    assert_all_pass(benchpy(f"--mode=C --isa={isa} --fill=extreme {words}"))

@@ -108,9 +108,22 @@ def copy(
         return copy(source, plain, context) + copy(plain, target, context, arithmetic)
     operands = [arithmetic.operands.get(name) for name in _OPERANDS]
     tensors = [source, target, *(_broadcast(each, shape) for each in operands)]
-    whole = nests([range(n) for n in shape], [each.layout for each in tensors if each])
+    whole = list(nests([range(n) for n in shape], [each.layout for each in tensors if each]))
+    if not any(arithmetic) and _converts_first(source, target, whole):
+        converted = scratch_tensor(source.layout, context, target.data.dtype)
+        return copy(source, converted, context) + copy(converted, target, context)
     calls = [_bind(nest, tensors, context, arithmetic) for nest in whole]
     return calls + clear_padding(target, context)
+
+
+def _converts_first(source: Tensor, target: Tensor, whole: list[Nest]) -> bool:
+    """Whether the copy would convert lines of one dword. Two passes with full vectors are faster."""
+    if source.data.dtype == target.data.dtype or source.data.ndim > 1 or not whole:
+        return False
+    loops = coalesced(sorted(whole[0].loops, key=lambda loop: loop.steps[_OUT]))
+    count = FLOAT_BYTES // target.data.itemsize
+    is_dense = source.layout.size == prod(source.layout.shape)
+    return is_dense and len(loops) > 1 and count > 1 and loops[0] == Loop(count, (1, 1))
 
 
 def _unpacked(tensor: PackedTensor, context: Context) -> tuple[Tensor, Call, Call]:

@@ -117,9 +117,10 @@ class _Planner:
         """The weights in panels of dwords. Row-major ones have a kernel of their own for that."""
         program, spec = self.program, self.program.specs["weights"]
         arithmetic = program.dequantizing(src_zero_points="wei_zero_points")
-        is_plain = spec.dtype == method.weights_type and not arithmetic.operands
-        if not (is_plain and spec.layout and spec.layout.matches_tag("abx")):
+        if not (spec.layout and spec.layout.matches_tag("abx")):
             return program.buffer("weights", panels, method.weights_type, arithmetic=arithmetic)
+        row_major = program.layout("weights", "abx")
+        rows = program.buffer("weights", row_major, method.weights_type, arithmetic=arithmetic)
         packed = program.floats(panels.size // method.per_dword)
         fields = {
             "threads": self.context.threads,
@@ -128,7 +129,7 @@ class _Planner:
             "rows": self.shape.k,
             "columns": self.shape.n,
             "panel_width": width,
-            "in": program.plain("weights"),
+            "in": rows,
             "out": packed,
         }
         program.add_conversion([self.kernels.bind("interleave_run", fields)])
