@@ -117,7 +117,7 @@ def copy(
 
 
 def _converts_first(source: Tensor, target: Tensor, whole: list[Nest]) -> bool:
-    """Whether the copy would convert lines of one dword. Two passes with full vectors are faster."""
+    """Whether the copy would convert lines of one dword. Two vectorised passes are faster."""
     if source.data.dtype == target.data.dtype or source.data.ndim > 1 or not whole:
         return False
     loops = coalesced(sorted(whole[0].loops, key=lambda loop: loop.steps[_OUT]))
