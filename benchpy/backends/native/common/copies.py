@@ -109,7 +109,7 @@ def copy(
     operands = [arithmetic.operands.get(name) for name in _OPERANDS]
     tensors = [source, target, *(_broadcast(each, shape) for each in operands)]
     whole = list(nests([range(n) for n in shape], [each.layout for each in tensors if each]))
-    if not any(arithmetic) and _converts_first(source, target, whole):
+    if arithmetic == PLAIN and _converts_first(source, target, whole):
         converted = scratch_tensor(source.layout, context, target.data.dtype)
         return copy(source, converted, context) + copy(converted, target, context)
     calls = [_bind(nest, tensors, context, arithmetic) for nest in whole]

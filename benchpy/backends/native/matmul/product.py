@@ -139,8 +139,7 @@ def blocking(
         depth_chunk = _fitting(depth_chunk, group)
     # Each block of rows makes its own copies of b. Without those, smaller tasks balance better.
     tasks = threads * _TASKS_PER_THREAD * (1 if method == "B_COPIED" or panels > 2 else 4)
-    column_blocks = ceil_div(panels, task_panels) if method == "B_OUTER" else panels
-    row_blocks = ceil_div(tasks, max(1, batch * column_blocks))
+    row_blocks = ceil_div(tasks, max(1, batch * ceil_div(panels, task_panels)))
     task_rows = min(max(ceil_div(rows, row_blocks), 8 * kernels.tile_rows), _MAX_TASK_ROWS)
     task_rows = round_up(balanced_size(rows, task_rows), kernels.tile_rows)
     copied_rows = task_rows * task_panels if method == "B_SWEPT" else depth_chunk
