@@ -1,8 +1,9 @@
 """`benchpy.assert_close`: derived bounds for one result, in the caller's own process."""
 
 import sys
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping
+from functools import cache
+from typing import Any
 
 import numpy as np
 
@@ -11,26 +12,25 @@ from benchpy.grammar.attributes import Attributes
 from benchpy.grammar.options import options_of
 from benchpy.harness.check.compare import ErrorTally
 from benchpy.numerics import epilogue
-from benchpy.numerics.derived.estimate import Estimate, NoRule
-from benchpy.numerics.derived.evaluation import evaluate, expectation
-from benchpy.numerics.derived.rules import Rules
-from benchpy.numerics.derived.trees import leaves
+from benchpy.numerics.derived import formats
+from benchpy.numerics.derived.derivation import Derivation
+from benchpy.numerics.derived.estimate import Estimate, Untraceable
+from benchpy.numerics.derived.reference import Reference, as_numpy, as_real, is_tensor
+from benchpy.numerics.derived.trees import leaves, named
 from benchpy.numerics.expectation import Expectation
-from benchpy.numerics.precision import RELAXED_MODES, Excess, Precision, first_passing
-from benchpy.tensors.dtypes import DATA_TYPES, Array, numpy_type
+from benchpy.numerics.precision import Excess, Precision, first_passing
+from benchpy.tensors.dtypes import BY_NUMPY_NAME, Array
 
-_NARROW_TYPES = {DATA_TYPES[name].numpy_name: name for name in ("bf16", "f16")}
-_TYPES = {each.numpy_name: name for name, each in DATA_TYPES.items() if each.numpy_name}
+# The types into which an output is rounded. Any other has to hold the reference's values.
+_ROUNDED = {name: BY_NUMPY_NAME[name].name for name in formats.NARROW}
 
 
 class CannotCheck(InputError, AssertionError):
     """The result may be right or wrong: the reference has no bound, or one that proves nothing."""
 
 
-class _Output(NamedTuple):
-    values: Array
-    # benchpy's name of its type; empty for one that rounds no more than f32 or s32 do.
-    dtype: str
+class _Mismatch(AssertionError):
+    """The results differ in their names, shapes or types."""
 
 
 def assert_close(
@@ -52,7 +52,7 @@ def assert_close(
 
     `fpmath="tf32"` or `"bf16"` lets the kernel cut the operands of products to that type.
     `acc_mode="relaxed"` lets it round each intermediate tensor to the inputs' type, as eager
-    PyTorch does. `atol` and `rtol` allow that much more error.
+    PyTorch does, and passes the reference as it runs in its own types. `atol` and `rtol` allow that much more error.
     """
     __tracebackhide__ = True
     if not callable(reference):
@@ -61,34 +61,55 @@ def assert_close(
             "write assert_close(my_kernel(x), reference, x)"
         )
     precision = _precision(fpmath, acc_mode, atol, rtol)
-    outputs = {name: _output(name, each) for name, each in _named(actual).items()}
-    values = {name: each.values for name, each in outputs.items()}
-    given = leaves([arguments, options])
-    types = [_type_name(each) for each in (*given, *leaves(actual))]
-    dtype = next((name for text, name in _NARROW_TYPES.items() if text in types), "f32")
-    library = "torch" if _is_torch(reference, given, leaves(actual)) else "numpy"
-    on_gpu = any(getattr(each, "is_cuda", False) for each in (*given, *leaves(actual)))
+    given, results = leaves([arguments, options]), leaves(actual)
+    precision = precision._replace(
+        on_gpu=any(getattr(x, "is_cuda", False) for x in given + results)
+    )
+    library = "torch" if _is_torch(reference, given, results) else "numpy"
+    function, outputs = Reference(library, reference, arguments, options), _outputs(actual)
+    argument_types = {
+        formats.name_of(x.dtype)
+        for x in given
+        if getattr(x, "shape", None) is not None and hasattr(x, "dtype")
+    }
+    values = {name: as_real(each) for name, each in outputs.items()}
 
-    def expectations(setting: Precision) -> Iterator[Expectation]:
-        rules = Rules(dtype, setting.acc_mode in RELAXED_MODES, setting.fpmath, on_gpu)
-        results = _named(evaluate(library, reference, arguments, options, rules))
-        for name, found in _matched(results, outputs).items():
-            piece = expectation(name, found)
-            piece = epilogue.stored(piece, outputs[name].dtype) if outputs[name].dtype else piece
-            yield setting.loosened(piece)
+    @cache
+    def derived(setting: Precision) -> Derivation:
+        def finish(piece: Expectation) -> Expectation:
+            dtype = formats.name_of(outputs[piece.output].dtype)
+            return setting.loosened(
+                epilogue.stored(piece, _ROUNDED[dtype]) if dtype in _ROUNDED else piece
+            )
 
-    tally = ErrorTally()
+        def validate(found: Mapping[str, Estimate]) -> None:
+            _require_alike(found, outputs, argument_types)
+
+        return Derivation(function, setting, finish, outputs, validate)
+
     try:
-        with np.errstate(all="ignore"):
-            for piece in expectations(precision):
-                tally.add(piece, np.atleast_1d(values[piece.output]))
-    except NoRule as error:
+        derivation = derived(precision)
+    except (_Mismatch, MemoryError):
+        raise
+    except Untraceable as error:
         raise CannotCheck(f"cannot derive the bounds: {error}") from error
+    except Exception as error:
+        raise CannotCheck(f"the reference raised {type(error).__name__}: {error}") from error
+    tally = ErrorTally()
+    with np.errstate(all="ignore"):
+        for piece in derivation.pieces:
+            tally.add(piece, values[piece.output])
     if tally.errors:
         setting = first_passing(
-            precision, dtype != "f32", lambda each: Excess().including(expectations(each), values)
+            precision, 0, lambda x: Excess().including(derived(x).pieces, values)
         )
         raise AssertionError(_report(tally, setting))
+    for name, why in derivation.ambiguities.items():
+        (piece,) = (each for each in derivation.pieces if each.output == name)
+        if piece.values.size and np.mean(np.abs(piece.values) <= piece.bound) > 0.5:
+            raise CannotCheck(
+                f"{name} has no single right value: {why}; check their product instead"
+            )
     if tally.total and tally.zeros_would_pass:
         raise CannotCheck(
             "mistrusted: an output of zeros would pass too, so this check proves nothing; "
@@ -111,59 +132,55 @@ def _precision(fpmath: str, acc_mode: str, atol: float, rtol: float) -> Precisio
     return Precision(fpmath, acc_mode, atol or 0, rtol or 0)
 
 
-def _named(result: Any) -> dict[str, Any]:
-    """A single result is dst. Several have their keys, or their places, as names."""
-    if isinstance(result, dict):
-        named = {str(name): each for name, each in result.items()}
-    elif isinstance(result, list | tuple) and not isinstance(result, Estimate):
-        named = {f"result_{n}": each for n, each in enumerate(leaves(result))}
-    else:
-        return {"dst": result}
-    return {name: each for name, each in named.items() if each is not None}
+def _outputs(actual: Any) -> dict[str, Array]:
+    try:
+        outputs = {name: as_numpy(each) for name, each in named(actual).items()}
+    except Untraceable as error:
+        raise CannotCheck(str(error)) from None
+    for name, each in outputs.items():
+        if each.dtype.kind not in "biufcV":
+            raise CannotCheck(f"{name} has the type {each.dtype}, for which there are no bounds")
+    return outputs
 
 
-def _matched(results: dict[str, Any], outputs: dict[str, _Output]) -> dict[str, Estimate]:
+def _require_alike(
+    results: Mapping[str, Estimate], outputs: Mapping[str, Array], argument_types: set[str]
+) -> None:
     if results.keys() != outputs.keys():
-        raise AssertionError(
+        raise _Mismatch(
             f"the reference gives {', '.join(results) or 'nothing'}, "
             f"but the actual result has {', '.join(outputs) or 'nothing'}"
         )
     for name, found in results.items():
-        if not isinstance(found, Estimate):
-            raise CannotCheck(
-                f"the reference gives {type(found).__name__} for {name}, not an array"
+        got, dtype = outputs[name], formats.name_of(outputs[name].dtype)
+        if found.values.shape != got.shape:
+            raise _Mismatch(f"{name} has the shape {got.shape}, not {found.values.shape}")
+        if formats.is_complex(dtype) != formats.is_complex(found.dtype):
+            raise _Mismatch(f"{name} has the type {dtype}, not {found.dtype}")
+        if found.is_float and _is_too_narrow(dtype, found, argument_types):
+            raise _Mismatch(
+                f"{name} has the type {dtype}, which is narrower than the reference's {found.dtype} "
+                "and than every float argument; if that is meant, cast to it in the reference"
             )
-        if found.values.shape != (shape := outputs[name].values.shape):
-            raise AssertionError(f"{name} has the shape {shape}, not {found.values.shape}")
-    return results
 
 
-def _output(name: str, actual: Any) -> _Output:
-    dtype = _TYPES.get(_type_name(actual), "")
-    if _is_tensor(actual):
-        actual = actual.detach().cpu()
-        actual = (
-            actual.float().numpy().astype(numpy_type(dtype)) if dtype == "bf16" else actual.numpy()
-        )
-    values = np.asarray(actual)
-    if values.dtype.kind not in "biuf" and not dtype:
-        raise CannotCheck(f"{name} has the type {values.dtype}, for which there are no bounds")
-    return _Output(values, dtype)
-
-
-def _type_name(value: Any) -> str:
-    return str(getattr(value, "dtype", "")).removeprefix("torch.")
-
-
-def _is_tensor(value: Any) -> bool:
-    return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
+def _is_too_narrow(dtype: str, found: Estimate, argument_types: set[str]) -> bool:
+    """Or a kernel could choose its own tolerance. Without float arguments, f32 is wide enough."""
+    if not (formats.is_float(dtype) or formats.is_complex(dtype)):
+        is_whole = np.array_equal(found.values, np.trunc(found.values))
+        return not (is_whole and formats.numpy_type(dtype).itemsize >= 4)
+    floats = [x for x in argument_types if formats.is_float(x) or formats.is_complex(x)]
+    roundoffs = (
+        formats.format_of(each).roundoff for each in (found.dtype, *(floats or ["float32"]))
+    )
+    return formats.format_of(dtype).roundoff > max(roundoffs)
 
 
 def _is_torch(reference: Any, arguments: list[Any], results: list[Any]) -> bool:
     if "torch" in sys.modules and isinstance(reference, sys.modules["torch"].nn.Module):
         return True
     has_arrays = any(isinstance(each, np.ndarray) for each in arguments)
-    return any(map(_is_tensor, arguments if has_arrays else [*arguments, *results]))
+    return any(map(is_tensor, arguments if has_arrays else [*arguments, *results]))
 
 
 def _report(tally: ErrorTally, setting: dict[str, str]) -> str:

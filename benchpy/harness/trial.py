@@ -6,7 +6,7 @@ import numpy as np
 
 from benchpy.devices.device import Placement
 from benchpy.drivers.base.inputs import data_sets, fixed_inputs
-from benchpy.drivers.base.outputs import narrow_type
+from benchpy.drivers.base.outputs import place_of_relaxed
 from benchpy.errors import Unsupported
 from benchpy.harness.check.call import CheckFailed, are_identical, checksum
 from benchpy.harness.check.checker import Checker, Data
@@ -147,10 +147,9 @@ class Trial:
     def _advice(self) -> str:
         """Under which setting the kernel would pass. That takes its outputs on all data sets."""
         failed = self.checker
-        has_narrow_type = bool(narrow_type(self._problem))
         with np.errstate(all="ignore"):
             # An output that is NaN or unwritten spares us the other data sets.
-            pieces = failed.expectations(failed.precision)
+            pieces = failed.expectations(failed.precision, failed.wrong_outputs)
             if Excess().including(pieces, failed.wrong_outputs).absolute > _UNWRITTEN_SIZE:
                 return ""
         trial = Trial(failed.fresh(), self._seed, self._fills)
@@ -161,13 +160,14 @@ class Trial:
                 for number in range(len(data_sets(self._problem, fill))):
                     trial.use_data(fill, number)
                     outputs = trial._run_new_plan(Placement.FLUSH_END)
-                    excess = excess.including(trial.checker.expectations(precision), outputs)
+                    pieces = trial.checker.expectations(precision, outputs)
+                    excess = excess.including(pieces, outputs)
                     if excess.absolute and precision != failed.precision:
                         return excess
             return excess
 
         try:
-            setting = first_passing(failed.precision, has_narrow_type, excess_under)
+            setting = first_passing(failed.precision, place_of_relaxed(self._problem), excess_under)
         except Exception:  # The kernel has other faults too, which show once this one is mended.
             return ""
         words = (f"--{_OPTIONS.get(name, name)}={value}" for name, value in setting.items())

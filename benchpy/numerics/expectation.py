@@ -37,6 +37,8 @@ class Expectation(NamedTuple):
     axis: int = 0
     # Marks the elements at which NaN and infinities are also accepted.
     may_be_non_finite: Array | bool = False
+    # A line for the report, if some of these values are wrong.
+    note: str = ""
 
     @property
     def region(self) -> tuple[slice | EllipsisType, ...]:
@@ -45,6 +47,15 @@ class Expectation(NamedTuple):
             return (...,)
         along = slice(self.first, self.first + self.values.shape[self.axis])
         return (*[slice(None)] * self.axis, along)
+
+    def rejects(self, got: Array) -> Array:
+        """Mark the elements of this part that are beyond their bounds."""
+        got = got.astype(np.float64)
+        is_right = np.asarray(np.abs(got - self.values) <= self.bound)
+        if not is_right.all():
+            is_right |= (got == self.values) | (np.isnan(got) & np.isnan(self.values))
+            is_right |= ~np.isfinite(got) & self.may_be_non_finite
+        return np.asarray(~is_right)
 
     def open_at(self, where: Array) -> Self:
         """Return a copy that accepts any result at the marked elements."""
@@ -60,19 +71,26 @@ class Expectation(NamedTuple):
 def with_non_finite_inputs(
     expect: Callable[[Tensors], Iterator[Expectation]], inputs: Tensors, spreads: bool
 ) -> Iterator[Expectation]:
-    """Apply the NaN policy for sums, where the order of operations decides between NaN and inf.
+    """Apply the NaN policy for sums, where the order of operations decides between NaN and inf."""
+    clean, marked = (expect(non_finite_as(value, inputs)) for value in (0, np.nan))
+    for true, piece, reached in zip(expect(inputs), clean, marked, strict=True):
+        yield under_nan_policy(piece, true.values, np.isnan(reached.values), spreads)
 
-    An output that depends on a non-finite input must be non-finite, unless the reference is finite.
-    Any other output keeps its bound. It may also be non-finite if the algorithm `spreads` NaN.
+
+def non_finite_as(value: float, inputs: Tensors) -> Tensors:
+    return {
+        name: np.where(np.isfinite(x), x, x.dtype.type(value)) if x.dtype.kind not in "iu" else x
+        for name, x in inputs.items()
+    }
+
+
+def under_nan_policy(clean: Expectation, true: Array, reached: Array, spreads: bool) -> Expectation:
+    """`clean` has zeros for the non-finite inputs, and those have `reached` some outputs.
+
+    Such an output must be non-finite, unless the `true` value is finite. Any other output keeps its
+    bound. It may also be non-finite if the algorithm `spreads` NaN.
     """
-
-    def replaced(value: float) -> Tensors:
-        return {n: np.where(np.isfinite(x), x, x.dtype.type(value)) for n, x in inputs.items()}
-
-    pieces = zip(expect(inputs), expect(replaced(0)), expect(replaced(np.nan)), strict=True)
-    for true, clean, marked in pieces:
-        reached = np.isnan(marked.values)
-        yield clean._replace(
-            values=np.where(reached, true.values, clean.values),
-            may_be_non_finite=reached | spreads | clean.may_be_non_finite,
-        ).open_at(reached & np.isfinite(true.values))
+    return clean._replace(
+        values=np.where(reached, true, clean.values),
+        may_be_non_finite=reached | spreads | clean.may_be_non_finite,
+    ).open_at(reached & np.isfinite(true))

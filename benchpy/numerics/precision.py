@@ -1,6 +1,6 @@
 """How precise a kernel has to be. Only the user chooses that, never a back end."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from math import ceil, floor, inf, log10
 from typing import NamedTuple
 
@@ -37,13 +37,17 @@ class Precision(NamedTuple):
         sizes = np.where(np.isfinite(piece.values), np.abs(piece.values), 0)
         return piece._replace(bound=piece.bound + self.atol + self.rtol * sizes)
 
-    def looser(self, has_narrow_type: bool) -> Iterator[dict[str, str]]:
-        """The settings that allow more than this one does, from the strictest on."""
-        for fpmath in ("tf32", "bf16"):
-            if OPERAND_ERRORS[fpmath] > OPERAND_ERRORS[self.fpmath]:
-                yield {"fpmath": fpmath}
-        if has_narrow_type and self.acc_mode not in RELAXED_MODES:
-            yield {"acc_mode": "relaxed"}
+    def looser(self, place_of_relaxed: int | None) -> list[dict[str, str]]:
+        """The settings that allow more than this one does, the likeliest cause first.
+
+        `relaxed` has the place 0 where the operands are narrow already, so that no kernel gains by
+        cutting them. Otherwise it is last, or None if there is no narrow type.
+        """
+        modes = (x for x in ("tf32", "bf16") if OPERAND_ERRORS[x] > OPERAND_ERRORS[self.fpmath])
+        settings = [{"fpmath": each} for each in modes]
+        if place_of_relaxed is not None and self.acc_mode not in RELAXED_MODES:
+            settings.insert(place_of_relaxed, {"acc_mode": "relaxed"})
+        return settings
 
 
 def narrowed(piece: Expectation, f32_roundings: Array | float, roundoff: float) -> Expectation:
@@ -70,10 +74,10 @@ class Excess(NamedTuple):
         absolute, relative = self
         for piece in pieces:
             got = np.atleast_1d(outputs[piece.output])[piece.region].astype(np.float64)
-            is_right = (got == piece.values) | (np.isnan(got) & np.isnan(piece.values))
-            is_right |= ~np.isfinite(got) & piece.may_be_non_finite
-            beyond = np.nan_to_num(np.abs(got - piece.values) - piece.bound, nan=inf, posinf=inf)
-            if (is_wrong := ~is_right & (beyond > 0)).any():
+            if (is_wrong := piece.rejects(got)).any():
+                beyond = np.nan_to_num(
+                    np.abs(got - piece.values) - piece.bound, nan=inf, posinf=inf
+                )
                 absolute = max(absolute, float(beyond[is_wrong].max()))
                 shares = beyond[is_wrong] / np.abs(piece.values[is_wrong])
                 relative = max(relative, float(np.nan_to_num(shares, nan=inf, posinf=inf).max()))
@@ -81,7 +85,7 @@ class Excess(NamedTuple):
 
 
 def first_passing(
-    given: Precision, has_narrow_type: bool, excess_under: Callable[[Precision], Excess]
+    given: Precision, place_of_relaxed: int | None, excess_under: Callable[[Precision], Excess]
 ) -> dict[str, str]:
     """The strictest setting under which failed outputs would pass; empty if there is none.
 
@@ -91,7 +95,7 @@ def first_passing(
         excess = excess_under(given)
         if not 0 < excess.absolute < inf:
             return {}
-        for setting in given.looser(has_narrow_type):
+        for setting in given.looser(place_of_relaxed):
             if not excess_under(given._replace(**setting)).absolute:  # type: ignore[arg-type]
                 return setting
     needed = {"atol": given.atol + excess.absolute, "rtol": given.rtol + excess.relative}

@@ -13,16 +13,14 @@ from time import perf_counter
 import bugs
 import numpy as np
 import op_kernels
-import torch
 
 import benchpy
 from benchpy.backends.protocol import Backend
+from benchpy.backends.torch.binding import as_torch
 from benchpy.harness.check.checker import Checker
 from benchpy.harness.check.context import Resources
 from benchpy.harness.fuzzing import Fuzzer
 from benchpy.harness.trial import Trial
-from benchpy.numerics.derived.evaluation import evaluate
-from benchpy.numerics.derived.rules import Rules
 from benchpy.tensors.dtypes import numpy_type
 from benchpy.tensors.fills import as_type
 
@@ -102,12 +100,10 @@ def judgements(problem, kind):
 
 
 def arguments_of(problem, inputs):
-    given = {
-        n: x.astype(np.int64 if x.dtype.kind == "i" else np.float64) for n, x in inputs.items()
-    }
+    given = {n: x.astype(np.int64) if x.dtype.kind == "i" else x for n, x in inputs.items()}
     if problem.declaration.library == "numpy":
         return given
-    return {name: torch.from_numpy(each) for name, each in given.items()}
+    return {name: as_torch(each) for name, each in given.items()}
 
 
 def print_table(rows):
@@ -175,12 +171,12 @@ def report_cost():
             f"{first}{size}", f"{first}{size * -(-(1 << 20) // largest)}", 1
         )
         (problem,) = benchpy.cases(f"{OPS} --{op} {descriptor}")
-        given = arguments_of(
-            problem, problem.data_sets().default[0].inputs(problem.tensors(), 0, 0)
-        )
+        inputs = problem.data_sets().default[0].inputs(problem.tensors(), 0, 0)
+        wide = {n: x if x.dtype.kind == "i" else x.astype(np.float64) for n, x in inputs.items()}
+        given = arguments_of(problem, wide)
         function, library = problem.forward_function(), problem.declaration.library
         plain = least_seconds(partial(function, **given))
-        derived = least_seconds(lambda: evaluate(library, function, (), given, Rules()))  # noqa: B023
+        derived = least_seconds(partial(problem.expect, inputs, exact=False))
         rows.append(
             {
                 "Op": op,

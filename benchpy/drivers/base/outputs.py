@@ -6,6 +6,7 @@ from functools import partial
 from math import prod
 
 from benchpy.drivers.base.problem import Problem
+from benchpy.drivers.base.traced import TracedProblem
 from benchpy.numerics import epilogue
 from benchpy.numerics.data_sets import DataSet
 from benchpy.numerics.epilogue import Step
@@ -39,6 +40,14 @@ def narrow_type(problem: Problem) -> str:
     return next((each for each in NARROW_ROUNDOFFS if each in types), "")
 
 
+def place_of_relaxed(problem: Problem) -> int | None:
+    """Among the settings that a failure may be due to. See `Precision.looser`."""
+    if not narrow_type(problem):
+        return None
+    specs = (each for each in problem.own_tensors().values() if each.role.is_filled)
+    return 0 if max(specs, key=lambda spec: prod(spec.shape)).dtype in NARROW_ROUNDOFFS else 2
+
+
 def threads_for_outputs(problem: Problem) -> int:
     """How many pieces of the outputs to work on at a time. A piece may be a whole image."""
     shape = max((x.shape for x in problem.tensors().values() if x.role.is_written), key=prod)
@@ -46,10 +55,19 @@ def threads_for_outputs(problem: Problem) -> int:
 
 
 def expectations(
-    problem: Problem, data_set: DataSet, inputs: Tensors, precision: Precision | None = None
+    problem: Problem,
+    data_set: DataSet,
+    inputs: Tensors,
+    precision: Precision | None = None,
+    outputs: Tensors = {},
 ) -> Iterator[Expectation]:
-    """What the outputs may hold when the kernel is done; by default at the problem's precision."""
+    """What the outputs may hold when the kernel is done; by default at the problem's precision.
+
+    Only a traced problem looks at the kernel's `outputs`.
+    """
     precision = precision or precision_of(problem)
+    if isinstance(problem, TracedProblem):
+        return iter(problem.stored_outputs(data_set, inputs, precision, outputs))
     chosen = problem.attributes
     if precision[:2] != precision_of(problem)[:2]:
         chosen = replace(chosen, fpmath=precision.fpmath, acc_mode=precision.acc_mode)

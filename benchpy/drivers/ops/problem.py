@@ -1,7 +1,7 @@
 """The driver of a user's op. Its outputs, its operation count and its bounds come from traces."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable
 from functools import lru_cache
 from importlib import import_module
 from math import prod
@@ -10,7 +10,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from benchpy.drivers.base.fuzz_choices import FuzzChoices, Sample
-from benchpy.drivers.base.problem import Problem
+from benchpy.drivers.base.traced import TracedProblem
 from benchpy.drivers.ops.calling import (
     blaming,
     call_with_sizes,
@@ -24,16 +24,17 @@ from benchpy.errors import InputError, quoted
 from benchpy.grammar.options import option
 from benchpy.grammar.values import DATA_TYPE, choice
 from benchpy.numerics.data_sets import DataSets
+from benchpy.numerics.derived import formats
 from benchpy.numerics.derived.estimate import Estimate
-from benchpy.numerics.derived.evaluation import evaluate, expectation
-from benchpy.numerics.derived.rules import Rules
-from benchpy.numerics.expectation import Expectation, Tensors
+from benchpy.numerics.derived.reference import Reference
+from benchpy.numerics.derived.trace import Trace
+from benchpy.numerics.expectation import Tensors
 from benchpy.numerics.precision import RELAXED_MODES
-from benchpy.tensors.dtypes import FLOATS
+from benchpy.tensors.dtypes import BY_NUMPY_NAME, FLOATS, SUPPORTED_TYPES, Array
 from benchpy.tensors.spec import Role, TensorSpec
 
 # A trace holds about this many bytes for each element of its inputs, and of its largest tensor.
-_TRACE_BYTES_PER_ELEMENT = 96
+_TRACE_BYTES_PER_ELEMENT = 360
 # A fuzzed problem's largest input has about this many elements at most.
 _MOST_FUZZED_ELEMENTS = 20_000
 _LONGEST_FUZZED_AXIS = 4500
@@ -49,9 +50,9 @@ class _Trace(NamedTuple):
     largest_tensor: int
 
 
-class OpProblem(Problem):
+class OpProblem(TracedProblem):
     declaration: ClassVar[Declaration]
-    relaxes_its_own_bounds = True
+    data_types = SUPPORTED_TYPES
 
     shape: OpShape
     dir: str = option(
@@ -100,7 +101,7 @@ class OpProblem(Problem):
         return forward_function(self.declaration, self.shape.sizes, self.option_values)
 
     def require_fit(self) -> None:
-        with self._blaming():
+        with self.blaming():
             where = self.declaration.where
             is_allowed = not where or call_with_sizes(where, self, self.option_values)
         if not is_allowed:
@@ -140,7 +141,7 @@ class OpProblem(Problem):
             return traced.operations
         if isinstance(count, Size):
             return count.of(self.shape.sizes)
-        with self._blaming():
+        with self.blaming():
             return int(call_with_sizes(count, self, self.option_values))
 
     def perf_columns(self) -> dict[str, str]:
@@ -155,16 +156,26 @@ class OpProblem(Problem):
         in_f16 = self.dt == "f16" and self.attributes.acc_mode in RELAXED_MODES
         return data_sets_for(self.declaration.inputs, self.shape.sizes, longest_product, in_f16)
 
-    def expect(self, inputs: Tensors, exact: bool) -> Iterator[Expectation]:
-        rules = Rules(
-            self.dt, self.attributes.acc_mode in RELAXED_MODES, self.fpmath, self.attributes.on_gpu
+    def reference(self, inputs: Tensors) -> Reference:
+        """Integers go in as int64, which is what both libraries want for indices."""
+        declaration, function = self.declaration, self.forward_function()
+        given = {
+            name: each.astype(np.int64) if each.dtype.kind in "iu" else np.asarray(each)
+            for name, each in inputs.items()
+        }
+        if declaration.library == "torch":
+            given = {name: _as_tensor(each) for name, each in given.items()}
+
+        def forward(**tensors: Any) -> dict[str, Any]:
+            return _valid_results(function(**tensors), declaration)
+
+        def backward(**tensors: Any) -> dict[str, Any]:
+            forward_inputs = {name: tensors[name] for name in declaration.inputs}
+            return gradient_function(function, forward_inputs)(tensors)
+
+        return Reference(
+            declaration.library, backward if self.dir == "BWD_D" else forward, (), given
         )
-        specs = self.tensors()
-        for name, found in self._evaluate(inputs, rules).items():
-            if found.values.shape != specs[name].shape:
-                with self._blaming():
-                    raise InputError(f"the shape of {name} depends on the inputs' values")
-            yield expectation(name, found)
 
     def _input_specs(self) -> dict[str, TensorSpec]:
         return {
@@ -187,31 +198,6 @@ class OpProblem(Problem):
         names = ([name for size, name in pairs if size == wanted] for wanted in shape)
         return tuple(each[0] if len(each) == 1 else f"axis {n}" for n, each in enumerate(names))
 
-    def _evaluate(self, inputs: Tensors, rules: Rules) -> dict[str, Estimate]:
-        """Integers go in as int64, which is what both libraries want for indices."""
-        declaration, function = self.declaration, self.forward_function()
-        given = {
-            name: each.astype(np.int64)
-            if name in declaration.inputs and declaration.inputs[name].is_integer
-            else np.asarray(each)
-            for name, each in inputs.items()
-        }
-
-        def backward(**tensors: Any) -> dict[str, Any]:
-            forward_inputs = {name: tensors[name] for name in declaration.inputs}
-            return gradient_function(function, forward_inputs)(tensors)
-
-        with self._blaming():
-            if declaration.library == "torch":
-                given = {
-                    name: import_module("torch").tensor(np.array(each, order="C"))
-                    for name, each in given.items()
-                }
-            called = backward if self.dir == "BWD_D" else function
-            found: dict[str, Estimate] = evaluate(declaration.library, called, (), given, rules)
-            _require_results(found, declaration)
-        return found
-
     def _trace(self, direction: str) -> _Trace:
         """Types and attributes change nothing in a trace, so those problems share one."""
         has_gradients = direction == "BWD_D" and self.declaration.library == "torch"
@@ -220,7 +206,7 @@ class OpProblem(Problem):
         }
         return _traced(type(self)(shape=OpShape(self.shape.items), **options))
 
-    def _blaming(self) -> Any:
+    def blaming(self) -> Any:
         declaration = self.declaration
         return blaming(declaration.file, declaration.line, f" (in --{self.driver} {self.shape})")
 
@@ -231,34 +217,43 @@ def _traced(problem: OpProblem) -> _Trace:
     specs = problem.own_tensors() if problem.dir == "BWD_D" else problem._input_specs()
     elements = sum(prod(spec.shape) for spec in specs.values())
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    rules = Rules(tracks_errors=False, most_elements=memory // _TRACE_BYTES_PER_ELEMENT)
+    trace = Trace(most_elements=memory // _TRACE_BYTES_PER_ELEMENT)
     try:
-        rules.note_size(elements)
+        trace.note_size(elements)
         usual = data_sets_for(problem.declaration.inputs, problem.shape.sizes, 1).default[0]
-        inputs = {
-            name: each if each.dtype.kind in "iu" else each.astype(np.float32)
-            for name, each in usual.inputs(specs, 0, 0).items()
-        }
-        found = problem._evaluate(inputs, rules)
+        with problem.blaming():
+            found = problem.reference(usual.inputs(specs, 0, 0)).traced(trace)
+            results = {name: (x.values.shape, _output_type(name, x)) for name, x in found.items()}
     except MemoryError:
         return _Trace({}, 0, 1, memory)
-    types = {"f": "", "b": "u8", "i": "s32", "u": "s32"}
-    results = {
-        name: (each.values.shape, types[each.values.dtype.kind]) for name, each in found.items()
-    }
     # An op that only moves elements counts one operation for each.
-    operations = rules.operations or sum(each.values.size for each in found.values())
-    return _Trace(results, operations, rules.longest_product, rules.largest_tensor)
+    operations = trace.operations or sum(each.values.size for each in found.values())
+    return _Trace(results, operations, trace.longest_product, trace.largest_tensor)
 
 
-def _require_results(found: Mapping[str, object], declaration: Declaration) -> None:
+def _output_type(name: str, result: Estimate) -> str:
+    """Empty for a float of 16 bits or more, which has the problem's type."""
+    if formats.is_tiny_float(result.dtype) and result.dtype in BY_NUMPY_NAME:
+        return BY_NUMPY_NAME[result.dtype].name
+    if formats.is_tiny_float(result.dtype) or formats.is_complex(result.dtype):
+        raise InputError(f"{name} has the type {result.dtype}; return its values as real floats")
+    return "" if result.is_float else "u8" if result.dtype == "bool" else "s32"
+
+
+def _as_tensor(values: Array) -> Any:
+    torch, bits = import_module("torch"), np.array(values, order="C").view(f"i{values.itemsize}")
+    return torch.from_numpy(bits).view(getattr(torch, values.dtype.name))
+
+
+def _valid_results(found: dict[str, Any], declaration: Declaration) -> dict[str, Any]:
     if not found:
         raise InputError("the reference returns no result")
     for name, each in found.items():
-        if not isinstance(each, Estimate):
+        if not (hasattr(each, "shape") or isinstance(each, int | float)):
             raise InputError(
                 f"the reference returns {type(each).__name__} for {name}; it must return one "
                 f"{declaration.library} array, or a dict of them by name"
             )
         if not (isinstance(name, str) and name.isidentifier()) or name in declaration.inputs:
             raise InputError(f"a result cannot be called {quoted(name)}")
+    return found

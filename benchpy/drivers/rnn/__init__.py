@@ -1,20 +1,18 @@
 """Recurrent networks."""
 
-from collections.abc import Iterator
 from functools import partial
 from math import prod, sqrt
-from operator import methodcaller
+from typing import Any
 
 import numpy as np
 
 from benchpy.drivers.base.common_options import attribute_options, size_option
 from benchpy.drivers.base.fuzz_choices import FuzzChoices, Sample
-from benchpy.drivers.base.problem import Problem
 from benchpy.drivers.base.skipping import first_that_holds
+from benchpy.drivers.base.traced import TracedProblem
 from benchpy.drivers.rnn.shape import RNN_HELP, RNN_KEYS, RnnShape
 from benchpy.drivers.rnn.types import (
     CONFIGURATIONS,
-    NARROW_FLOATS,
     Quantization,
     quantization_of,
     type_of,
@@ -22,14 +20,13 @@ from benchpy.drivers.rnn.types import (
 from benchpy.grammar.attributes import Attributes
 from benchpy.grammar.options import option
 from benchpy.grammar.values import BOOLEAN, TAG, choice, letters, per_tensor
-from benchpy.numerics.bounds import OPERAND_ERRORS, UNIT_ROUNDOFF
 from benchpy.numerics.data_sets import DataSet, DataSets, special_for_sums
-from benchpy.numerics.expectation import Expectation, Tensors
-from benchpy.numerics.tracked import Tracked
+from benchpy.numerics.derived.reference import Reference
+from benchpy.numerics.expectation import Tensors
 from benchpy.reference import rnn as reference
 from benchpy.reference.rnn_cells import WHOLE, Storage
 from benchpy.tensors import fills, named_fills, tags
-from benchpy.tensors.dtypes import Array, is_integer
+from benchpy.tensors.dtypes import Array, is_integer, numpy_type
 from benchpy.tensors.layout import Layout
 from benchpy.tensors.spec import Kind, Role, TensorSpec
 
@@ -48,12 +45,10 @@ _PRINTING_ORDER = (
 _ARRAYS_PER_GATE = 16
 
 
-class Rnn(Problem):
+class Rnn(TracedProblem):
     """Recurrent networks: vanilla, LSTM and four kinds of GRU, stacked, in either direction."""
 
     driver = "rnn"
-    # A narrow type may always hold its gates and states.
-    relaxes_its_own_bounds = True
     descriptor_help = RNN_HELP
     descriptor_keys = RNN_KEYS
     examples = (
@@ -298,47 +293,46 @@ class Rnn(Problem):
             large=named_fills.few_large,
         )
 
-    def expect(self, inputs: Tensors, exact: bool) -> Iterator[Expectation]:
+    def reference(self, inputs: Tensors) -> Reference:
+        return Reference("numpy", self._outputs, (), inputs)
+
+    def _outputs(self, **inputs: Any) -> dict[str, Any]:
         specs = self.tensors()
-        # Under `--attr-fpmath`, any rounding counts as one of the narrower type.
-        coarseness = max(1, OPERAND_ERRORS[self.fpmath] / UNIT_ROUNDOFF)
-        given = {
-            n: self._real(n, each) for n, each in inputs.items() if specs[n].role is Role.INPUT
-        }
+        given = {n: self._real(n, x) for n, x in inputs.items() if specs[n].role is Role.INPUT}
         compute = reference.backward if self.is_backward else reference.forward
-        cell = (self.alg, self.activation, self.direction, self._storage())
-        for name, found in compute(given, *cell).items():
+        outputs = compute(given, self.alg, self.activation, self.direction, self._storage())
+        for name, found in outputs.items():
             if name in inputs:
-                found = found + Tracked.accumulator(inputs[name], self.shape.t * self.shape.mb)
-            values, bound = found.values, found.bound * coarseness
-            if (quantization := self.quantization) and name != "dst_iter_c":
+                outputs[name] = found + inputs[name].astype(np.float64)
+            elif (quantization := self.quantization) and name != "dst_iter_c":
                 shifts = self.shifts_in(name)
-                values, bound = quantization.levels(values, shifts), bound * quantization.scale
-                if not is_integer(specs[name].dtype):
-                    values = quantization.values(values, shifts)
-                    bound = bound / quantization.scale + 2 * UNIT_ROUNDOFF * np.abs(values)
-            yield Expectation(name, values, bound)
+                levels = quantization.levels(found, shifts)
+                is_quantized = is_integer(specs[name].dtype)
+                outputs[name] = levels if is_quantized else quantization.values(levels, shifts)
+        return outputs
 
     def _storage(self) -> Storage:
         if quantization := self.quantization:
-            return Storage(
-                lambda h: h.snapped(lambda x: quantization.values(quantization.levels(x)))
-            )
+            return Storage(lambda h: quantization.values(quantization.levels(h)))
         dtype = type_of(self.cfg, "src_layer")
         if dtype == "f32":
             return WHOLE
-        narrowed = methodcaller("narrowed", *NARROW_FLOATS[dtype])
+
+        def narrowed(values: Any) -> Any:
+            return values.astype(numpy_type(dtype)).astype(np.float64)
+
         return Storage(narrowed, narrowed)
 
-    def _real(self, name: str, values: Array) -> Tracked:
+    def _real(self, name: str, values: Any) -> Any:
         """Return the real values that an input represents, dequantizing it if necessary."""
-        if not (quantization := self.quantization):
-            return Tracked(values)
+        values, quantization = values.astype(np.float64), self.quantization
+        if not quantization:
+            return values
         if not is_integer(type_of(self.cfg, name)):
-            return self._storage().state(Tracked(values)) if name == "src_iter" else Tracked(values)
+            return self._storage().state(values) if name == "src_iter" else values
         if self._tensors[name].kind is Kind.WEIGHTS:
-            return Tracked.converted(values / self.weight_scales(name).astype(np.float64))
-        return Tracked.converted(quantization.values(values.astype(np.float64)))
+            return values / self.weight_scales(name)
+        return quantization.values(values)
 
     def _quantized(
         self, name: str, fill: fills.Fill, rng: np.random.Generator, shape: tuple[int, ...]

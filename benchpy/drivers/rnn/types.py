@@ -15,9 +15,6 @@ CONFIGURATIONS = (
         for form in ("qqqq", "qqqf32", "f32qf32q", "f32qf32f32")
     ),
 )
-# The types that a kernel may round its states and gates to, each with its unit roundoff and its
-# smallest normal value.
-NARROW_FLOATS = {"bf16": (2.0**-8, 2.0**-126), "f16": (2.0**-11, 2.0**-14)}
 _NAMED_BY_INT8 = ("src_iter", "src_layer", "dst_iter", "dst_layer")
 _INT8_WEIGHTS = ("weights_layer", "weights_iter", "weights_projection")
 
@@ -35,10 +32,11 @@ class Quantization(NamedTuple):
         return limits.min, limits.max
 
     def levels(self, values: Array, shifts: int = 1) -> Array:
-        return np.asarray(np.rint(self.scale * values + shifts * self.shift).clip(*self.limits))
+        found: Array = np.rint(self.scale * values + shifts * self.shift).clip(*self.limits)
+        return found
 
     def values(self, levels: Array, shifts: int = 1) -> Array:
-        return np.asarray((levels - shifts * self.shift) / self.scale)
+        return (levels - shifts * self.shift) / self.scale
 
 
 def quantization_of(cfg: str) -> Quantization | None:

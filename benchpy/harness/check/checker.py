@@ -17,6 +17,7 @@ from benchpy.devices.clock import perf_counter
 from benchpy.devices.device import Gpu, Placement
 from benchpy.drivers.base.outputs import expectations, precision_of, threads_for_outputs
 from benchpy.drivers.base.problem import Problem
+from benchpy.drivers.base.traced import TracedProblem
 from benchpy.errors import Unsupported, is_from_users_code, users_traceback
 from benchpy.harness.check import dump
 from benchpy.harness.check.axis_names import axis_names
@@ -176,6 +177,10 @@ class Checker:
         verdict's figures only if the comparison `counts`.
         """
         assert self._data
+        if len(candidates) > 1 and isinstance(self.problem, TracedProblem):
+            for reason, outputs in candidates.items():  # Their expectations may differ.
+                self.compare({reason: outputs}, counts)
+            return
         found = {reason: ErrorTally() for reason in candidates}
         comparing, specs = self._phases["compare"], self.problem.tensors()
         threads = threads_for_outputs(self.problem)
@@ -194,7 +199,8 @@ class Checker:
 
         # Infinities and NaN are answers like any other.
         with self.phase("compute_ref"), np.errstate(all="ignore"):
-            for expected, passed in in_parallel(tried, self.expectations(self.precision), threads):
+            pieces = self.expectations(self.precision, next(iter(candidates.values())))
+            for expected, passed in in_parallel(tried, pieces, threads):
                 with self.phase("compare"):
                     for reason, tally in (passed or {}).items():
                         found[reason].include(tally)
@@ -211,9 +217,10 @@ class Checker:
             if counts:
                 self._tally.include(found[reason])
 
-    def expectations(self, precision: Precision) -> Iterator[Expectation]:
+    def expectations(self, precision: Precision, outputs: Tensors) -> Iterator[Expectation]:
         assert self._data
-        return expectations(self.problem, self._data.data_set, self._data.inputs, precision)
+        data = self._data
+        return expectations(self.problem, data.data_set, data.inputs, precision, outputs)
 
     @property
     def wrong_outputs(self) -> Tensors:
@@ -267,9 +274,8 @@ class Checker:
         """Save the data in use. Return a line that says where, or why that failed."""
         if not (data := self._data) or not data.inputs:
             return ""
-        return dump.save(
-            path, self.problem, data.inputs, self.expectations(self.precision), self._wrong_outputs
-        )
+        pieces = self.expectations(self.precision, self._wrong_outputs)
+        return dump.save(path, self.problem, data.inputs, pieces, self._wrong_outputs)
 
     @contextmanager
     def phase(self, name: str) -> Iterator[None]:

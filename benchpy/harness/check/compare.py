@@ -47,6 +47,7 @@ class ErrorTally:
     zeros_would_pass: bool = True
     # By the name of each output that has some.
     wrong: dict[str, WrongElements] = field(default_factory=dict)
+    notes: dict[str, str] = field(default_factory=dict)
 
     def include(self, passed: "ErrorTally") -> None:
         self.total += passed.total
@@ -58,6 +59,8 @@ class ErrorTally:
         lines = [*map(str, self.worst)]
         for name, elements in self.wrong.items():
             lines.append(f"{name}: {elements}")
+            if self.notes[name]:
+                lines.append(f"{name}: {self.notes[name]}")
             if elements.kinds[UNWRITTEN]:
                 lines.append(f"elements of {name} {_NOT_WRITTEN}")
         return "\n".join(lines)
@@ -85,6 +88,7 @@ class ErrorTally:
             if expected.output not in self.wrong:
                 self.wrong[expected.output] = WrongElements(output.shape, axis_names)
             self.wrong[expected.output].add(expected, got, ratios)
+            self.notes[expected.output] = expected.note
         self.error_ratio = max(self.error_ratio, largest)
 
     def _record(self, expected: Expectation, output: Array, ratios: Array) -> None:

@@ -1,28 +1,21 @@
 """An elementwise rule takes several passes, which are far quicker on blocks in the cache."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from math import prod
 from typing import Any
 
 import numpy as np
 
-from benchpy.numerics.derived.estimate import Estimate
 from benchpy.tensors.dtypes import Array
 
 _BLOCK_ELEMENTS = 15_000
 
 
-def blockwise(rule: Callable[..., Any], y: Array, operands: Sequence[Estimate]) -> Array:
-    """Return rule(y, *operands), computed in float64, with the shape and the layout of y."""
-    result = np.empty_like(y, np.float64)
+def blockwise(formula: Callable[..., Any], y: Array, *operands: Array) -> Array:
+    """Return formula(y, *operands) in float64. Complex numbers count by their magnitudes."""
+    result = np.empty(y.shape)
     for index in _blocks(y.shape):
-        parts = (
-            Estimate(
-                _part(x.values, index), None if x.variance is None else _part(x.variance, index)
-            )
-            for x in operands
-        )
-        result[index or ...] = rule(_part(y, index), *parts)
+        result[index or ...] = formula(*(_part(each, index) for each in (y, *operands)))
     return result
 
 
@@ -47,4 +40,4 @@ def _part(array: Array, index: tuple[slice, ...]) -> Array:
                 slice(None) if n == 1 else each for n, each in zip(array.shape, own, strict=True)
             )
         array = array[own]
-    return array.astype(np.float64, copy=False)
+    return np.abs(array) if array.dtype.kind == "c" else array.astype(np.float64, copy=False)

@@ -1,172 +1,63 @@
-"""The error of each function of one element, or of one element of each operand.
+"""The own error of each function of one element, or of one element of each operand.
 
-An error has two parts: what the function makes of its operands' errors, and its own roundings.
-Each entry here takes the float64 result y and its operands, and returns the variance of both.
-
-The own errors leave room for the forms that kernels really use. exp, log, tanh and erf may be good
-to only 4 ulp, which with the arithmetic around them makes a bound of 16 u, or a deviation of 2 u.
+An entry takes the float64 result y and its operands, and returns the variance of that error. It
+leaves room for the forms that kernels really use. exp, log, tanh and erf may be good to only
+4 ulp, which with the arithmetic around them makes a bound of 16 u, or a deviation of 2 u.
 """
 
 from collections.abc import Callable
-from functools import partial
+from enum import Enum, auto
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import special
 
 from benchpy.numerics.bounds import UNIT_ROUNDOFF
-from benchpy.numerics.derived.estimate import DEVIATIONS, DOUBT, FLUSH, ROUNDING, Estimate
+from benchpy.numerics.derived.estimate import Origin
+from benchpy.numerics.derived.noise import ROUNDING
 from benchpy.tensors.dtypes import Array
 
-Variance = Callable[..., Any]
-
-# Below this variance, the slope at a point is within a few percent of that across its bound.
-_SMALL = 1e-5
 _CALL = (2 * UNIT_ROUNDOFF) ** 2
+EXP, SUM, SUM_OF_EXP = "exp", "sum", "sum of exp"
+_ONE_PLUS_EXP, _LOG_SUM_EXP = "1 + exp", "log of a sum of exp"
+
+
+class Curve(Enum):
+    """What a function may do to an error that a few runs could miss. See `rare_events`."""
+
+    # Nothing.
+    GENTLE = auto()
+    # It bends within about 1, as exp and tanh do.
+    SMOOTH = auto()
+    # It bends at any scale, as a maximum does, or a square at 0.
+    KINKED = auto()
+    STEPPED = auto()
+    # It steps where the difference of its operands is 0.
+    COMPARISON = auto()
 
 
 class Function(NamedTuple):
-    variance: Variance
-    # False if the result is one of the operands or a whole number, which no type has to round.
-    rounds: bool = True
+    # None if the result is one of the operands or a whole number, which no type has to round.
+    variance: Callable[..., Any] | None
+    curve: Curve = Curve.SMOOTH
+    # The operand at whose zero the result may be infinite.
+    pole: int | None = None
 
 
-def _addition(y: Array, a: Estimate, b: Estimate) -> Any:
+def _addition(y: Array, a: Array, b: Array) -> Any:
     """The rounding is relative to the operands, not to the result.
 
     That allows for another grouping of a sum, and for (x - mean) * r computed as x * r - mean * r.
     """
-    return _as_term(a) + _as_term(b)
+    return ROUNDING * (np.square(a) + np.square(b))
 
 
-def _as_term(x: Estimate) -> Any:
-    variance = np.square(x.values)
-    variance *= ROUNDING
-    if x.variance is not None:
-        variance += x.variance
-    return variance
+def _roundings(count: int) -> Callable[..., Any]:
+    return lambda y, *_: count * ROUNDING * np.square(y)
 
 
-def _product(y: Array, a: Estimate, b: Estimate) -> Any:
-    """The product of the two errors counts only where both factors are near 0."""
-    a, b = (a, b) if a.values.size >= b.values.size else (b, a)
-    variance = np.square(a.values) * _as_term(b)
-    variance += FLUSH
-    if a.variance is not None:
-        reach = np.square(b.values)
-        if b.variance is not None:
-            reach += DEVIATIONS**2 * b.variance
-        variance += a.variance * reach
-    return variance
-
-
-def _division(y: Array, a: Estimate, b: Estimate) -> Any:
-    """A product with the reciprocal. The first form is the same, for a divisor far from 0."""
-    inverse = 1 / b.values
-    squares = np.square(inverse)
-    relative = b.whole_variance * squares
-    if not relative.max(initial=0) < _SMALL:
-        return _product(y, a, Estimate(inverse, FUNCTIONS["reciprocal"].variance(inverse, b)))
-    relative += 3 * ROUNDING
-    variance = np.square(y)
-    variance *= relative
-    variance += FLUSH
-    return variance if a.variance is None else variance + a.variance * squares
-
-
-def _square(y: Array, x: Estimate) -> Any:
-    own = ROUNDING * np.square(y) + FLUSH
-    return own if x.variance is None else own + x.variance * (4 * y + DEVIATIONS**2 * x.variance)
-
-
-def _unchanged(y: Array, x: Estimate, *_: Estimate) -> Any:
-    return x.whole_variance
-
-
-def _selection(y: Array, condition: Estimate, a: Estimate, b: Estimate) -> Any:
-    """Where the condition is in doubt, either side is right."""
-    variance = np.where(condition.values, a.whole_variance, b.whole_variance)
-    if condition.variance is None:
-        return variance
-    either = DOUBT * np.square(a.values - b.values) + a.whole_variance + b.whole_variance
-    return np.where(condition.variance > 0, either, variance)
-
-
-def _comparison(y: Array, a: Estimate, b: Estimate) -> Any:
-    reach = a.bound + b.bound
-    return DOUBT * ((np.abs(a.values - b.values) <= reach) & (reach > 0))
-
-
-def _equality(y: Array, a: Estimate, b: Estimate) -> Any:
-    """Two inexact values with the same 53 bits are one value, as where x equals its maximum."""
-    is_same = (a.values == b.values) & (a.bound > 0) & (b.bound > 0)
-    return _comparison(y, a, b) * ~is_same
-
-
-def _logic(y: Array, *operands: Estimate) -> Any:
-    """An operand is in doubt if it may be zero and may not be."""
-    doubts = [(np.abs(x.values) <= x.bound) & (x.bound > 0) for x in operands]
-    return DOUBT * np.logical_or(doubts[0], doubts[-1])
-
-
-def _across_the_bounds(function: Callable[..., Array], y: Array, *operands: Estimate) -> Any:
-    """The change of y while each operand in turn moves to both ends of its bound.
-
-    This needs no derivative, and it sees kinks and steps. An end outside the domain is ignored.
-    """
-    variance: Any = 0.0
-    for place, operand in enumerate(operands):
-        if operand.variance is not None:
-            arguments, reach, change = [each.values for each in operands], operand.bound, 0.0
-            for end in (operand.values - reach, operand.values + reach):
-                arguments[place] = end
-                change = np.fmax(change, np.abs(function(*arguments) - y))
-            variance = variance + np.square(change / DEVIATIONS)
-    return variance
-
-
-def _smooth(
-    function: Callable[..., Array],
-    own: Callable[..., Any],
-    slope: Callable[[Array, Array], Any] | None = None,
-    has_pole: bool = False,
-) -> Function:
-    """`own(y, *x)` is the variance of its roundings, and `slope(y, x)` a quicker way for small
-    errors. A function with a pole at 0 may give anything for an argument that may be 0."""
-
-    def variance(y: Array, *operands: Estimate) -> Any:
-        x, total = operands[0], own(y, *(each.values for each in operands)) + FLUSH
-        if slope and x.variance is not None:
-            spread = x.variance / np.square(x.values) if has_pole else x.variance
-            if spread.max(initial=0) < _SMALL:
-                return total + np.square(slope(y, x.values)) * x.variance
-        total = total + _across_the_bounds(function, y, *operands)
-        if has_pole and x.variance is not None:
-            return np.where((np.abs(x.values) <= x.bound) & (x.variance > 0), np.inf, total)
-        return total
-
-    return Function(variance)
-
-
-def _steps(function: Callable[..., Array], divides: bool = False) -> Function:
-    """A function with jumps. Near one, either side is right. `divides` rounds a quotient first."""
-
-    def variance(y: Array, x: Estimate, *others: Estimate) -> Any:
-        if divides:
-            x = Estimate(x.values, x.whole_variance + ROUNDING * np.square(x.values))
-        jumps = DOUBT * DEVIATIONS**2 * _across_the_bounds(function, y, x, *others)
-        return jumps + ROUNDING * np.square(y) if divides else jumps
-
-    return Function(variance, rounds=divides)
-
-
-def _picks(function: Callable[..., Array]) -> Function:
-    return Function(partial(_across_the_bounds, function), rounds=False)
-
-
-def _wave(y: Array, x: Estimate) -> Any:
-    """The slope is at most 1. Taking a multiple of pi off the argument rounds at its size."""
-    return np.minimum(x.whole_variance, 1) + _CALL + ROUNDING * np.square(x.values)
+def _wave(y: Array, x: Array) -> Any:
+    """Taking a multiple of pi off the argument rounds at its size."""
+    return _CALL + ROUNDING * np.square(x)
 
 
 def _relative(y: Array, *_: Array) -> Any:
@@ -176,11 +67,6 @@ def _relative(y: Array, *_: Array) -> Any:
 def _absolute(y: Array, *_: Array) -> Any:
     """For a function that is often computed through 1 + z, as tanh and erf are."""
     return _CALL * (1 + np.square(y))
-
-
-def _quotient(y: Array, *_: Array) -> Any:
-    """A division or a root may be an estimate and a Newton step, good to 4 u."""
-    return 2 * ROUNDING * np.square(y)
 
 
 def _exponential(y: Array, x: Array) -> Any:
@@ -202,85 +88,85 @@ def _logistic(y: Array, x: Array) -> Any:
 
 
 def _power(y: Array, base: Array, exponent: Array) -> Any:
-    return _exponential(y, exponent * np.log(np.abs(base) + (base == 0)))
+    found = _exponential(y, exponent * np.log(np.abs(base) + (base == 0)))
+    return found * ((base != 2) | (exponent != np.trunc(exponent)))
 
 
-def _erf_slope(_: Array, x: Array) -> Any:
-    return 1.13 * np.exp(-np.square(x))
+def _each(names: str, function: Function) -> dict[str, Function]:
+    return dict.fromkeys(names.split(), function)
 
 
+# By numpy's and scipy's names. A division or a root may be an estimate and a Newton step. Base 2
+# is exact on powers of two, which is how block formats choose their scales.
 FUNCTIONS: dict[str, Function] = {
-    **dict.fromkeys(("add", "subtract"), Function(_addition)),
-    "multiply": Function(_product),
-    "divide": Function(_division),
-    "square": Function(_square),
-    "reciprocal": _smooth(np.reciprocal, _quotient, lambda y, x: y * y, has_pole=True),
-    "sqrt": _smooth(np.sqrt, _quotient),
-    "rsqrt": _smooth(lambda x: 1 / np.sqrt(x), _relative, lambda y, x: y / x / 2, has_pole=True),
-    "power": _smooth(np.float_power, _power),
-    "exp": _smooth(np.exp, _exponential, lambda y, x: y),
-    "exp2": _smooth(np.exp2, _exponential, lambda y, x: y),
-    "expm1": _smooth(np.expm1, lambda y, x: _exponential(y + 1, x) + _relative(y)),
-    "log": _smooth(np.log, _logarithm, lambda y, x: 1 / x, has_pole=True),
-    "log2": _smooth(np.log2, _logarithm, has_pole=True),
-    "log10": _smooth(np.log10, _logarithm, has_pole=True),
-    "log1p": _smooth(np.log1p, _logarithm),
-    "tanh": _smooth(np.tanh, _absolute, lambda y, x: 1 - y * y),
-    "expit": _smooth(special.expit, _logistic, lambda y, x: y * (1 - y)),
-    "erf": _smooth(special.erf, _absolute, _erf_slope),
-    "erfc": _smooth(special.erfc, _absolute, _erf_slope),
-    **dict.fromkeys(("sin", "cos"), Function(_wave)),
-    "tan": _smooth(np.tan, lambda y, x: np.square(1 + y * y) * (_CALL + ROUNDING * x * x)),
-    **{
-        name: _smooth(getattr(np, name), lambda y, x: _exponential(np.cosh(x), x))
-        for name in ("sinh", "cosh")
-    },
-    **{name: _smooth(getattr(np, name), _relative) for name in ("cbrt", "hypot")},
-    **{
-        name: _smooth(getattr(np, name), _absolute)
-        for name in ("arcsin", "arccos", "arctan", "arctan2", "arcsinh", "arccosh", "arctanh")
-    },
-    "logaddexp": _smooth(np.logaddexp, lambda y, a, b: _absolute(y)),
-    **{
-        name: _smooth(getattr(special, name), _absolute)
-        for name in ("ndtr", "erfinv", "logit", "log_expit", "gammaln")
-    },
-    **{name: _picks(getattr(np, name)) for name in ("maximum", "minimum", "fmax", "fmin")},
-    **dict.fromkeys(("negative", "positive", "absolute", "fabs"), Function(_unchanged, False)),
-    **{
-        name: _steps(getattr(np, name))
-        for name in ("floor", "ceil", "trunc", "rint", "sign", "heaviside", "copysign")
-    },
-    **{name: _steps(getattr(np, name), True) for name in ("floor_divide", "remainder", "fmod")},
-    "where": Function(_selection, rounds=False),
-    **dict.fromkeys(
-        ("less", "less_equal", "greater", "greater_equal"), Function(_comparison, rounds=False)
+    **_each("add subtract", Function(_addition, Curve.GENTLE)),
+    "multiply": Function(_roundings(1), Curve.GENTLE),
+    "divide": Function(_roundings(3), Curve.GENTLE, pole=1),
+    "square": Function(_roundings(1), Curve.KINKED),
+    "reciprocal": Function(_roundings(2), Curve.GENTLE, pole=0),
+    "sqrt": Function(_roundings(2), Curve.GENTLE),
+    "rsqrt": Function(_relative, Curve.GENTLE, pole=0),
+    "power": Function(_power, Curve.KINKED),
+    "exp": Function(_exponential),
+    "exp2": Function(lambda y, x: _exponential(y, x) * (x != np.trunc(x))),
+    "expm1": Function(lambda y, x: _exponential(y + 1, x) + _relative(y)),
+    **_each("log log10", Function(_logarithm, Curve.GENTLE, pole=0)),
+    "log2": Function(lambda y, x: _logarithm(y) * (y != np.trunc(y)), Curve.GENTLE, pole=0),
+    "log1p": Function(_logarithm),
+    "expit": Function(_logistic),
+    **_each("sin cos", Function(_wave)),
+    "tan": Function(lambda y, x: np.square(1 + y * y) * _wave(y, x)),
+    **_each("sinh cosh", Function(lambda y, x: _exponential(np.cosh(x), x))),
+    **_each("cbrt hypot", Function(_relative, Curve.GENTLE)),
+    **_each("tanh erf erfc ndtr erfinv logit log_expit gammaln logaddexp", Function(_absolute)),
+    **_each("arcsin arccos arctan arcsinh arccosh arctanh", Function(_absolute)),
+    "arctan2": Function(_absolute, Curve.STEPPED),
+    **_each("maximum minimum fmax fmin", Function(None, Curve.KINKED)),
+    **_each(
+        "negative positive absolute fabs where isnan isinf isfinite", Function(None, Curve.GENTLE)
     ),
-    **dict.fromkeys(("equal", "not_equal"), Function(_equality, rounds=False)),
-    **dict.fromkeys(
-        (f"{kind}_{name}" for kind in ("logical", "bitwise") for name in ("and", "or", "xor")),
-        Function(_logic, rounds=False),
+    **_each(
+        "floor ceil trunc rint sign signbit heaviside copysign floor_divide frexp invert "
+        "logical_and logical_or logical_xor logical_not bitwise_and bitwise_or bitwise_xor "
+        "left_shift right_shift",
+        Function(None, Curve.STEPPED),
     ),
-    **dict.fromkeys(("logical_not", "invert", "signbit"), Function(_logic, rounds=False)),
-    **dict.fromkeys(("isnan", "isinf", "isfinite"), Function(lambda y, x: 0.0, rounds=False)),
+    **_each("remainder fmod", Function(_roundings(1), Curve.STEPPED)),
+    **_each(
+        "less less_equal greater greater_equal equal not_equal", Function(None, Curve.COMPARISON)
+    ),
 }
+# For a function without an entry, whose operands are perturbed as well. Libraries compute special
+# functions by series and recurrences, which are good to some tens of ulp.
+UNKNOWN = Function(lambda y, *_: 16 * _relative(y), Curve.KINKED)
 
 
-def through_logistic(name: str) -> Function:
-    """A division by 1 + exp(z), which a kernel may do as a product with (1 + tanh(-z / 2)) / 2."""
+def in_context(name: str, origins: list[Origin], adds_one: bool) -> tuple[Function, Origin]:
+    """A function with room for forms that span several operations, and its result's origin.
 
-    def variance(y: Array, *operands: Estimate) -> Any:
-        numerator = np.square(operands[0].values) if name == "divide" else 1
-        return FUNCTIONS[name].variance(y, *operands) + _CALL / 4 * numerator
+    What is added to a sum, such as a bias, may instead be the value that the sum starts from.
+    1 / (1 + exp(z)) may be (1 + tanh(-z / 2)) / 2. A log of a sum of exp, to which the maximum is
+    added back, may be a chain of logaddexp, whose every step rounds at the size of the result.
+    """
+    function, first, last = FUNCTIONS.get(name, UNKNOWN), origins[0], origins[-1]
+    kinds = first.kind, last.kind
 
-    return Function(variance)
+    def with_more(variance: Callable[..., Any]) -> Function:
+        own = function.variance
+        assert own
+        return function._replace(variance=lambda *given: own(*given) + variance(*given))
 
-
-def joining_sums(first_terms: int, second_terms: int) -> Function:
-    """The addition of two sums with so many terms. Each may be where the other's chain starts."""
-
-    def variance(y: Array, a: Estimate, b: Estimate) -> Any:
-        chains = second_terms * np.square(a.values) + first_terms * np.square(b.values)
-        return _addition(y, a, b) + ROUNDING * chains
-
-    return Function(variance)
+    if name == "add" and _LOG_SUM_EXP in kinds:
+        return with_more(_roundings(first.terms + last.terms)), Origin()
+    if name in ("add", "subtract"):
+        if EXP in kinds and adds_one:
+            return function, Origin(_ONE_PLUS_EXP)
+        m, n = (each.terms if each.kind in (SUM, SUM_OF_EXP) else 0 for each in (first, last))
+        if m or n:
+            chains = with_more(lambda y, a, b: ROUNDING * (n * np.square(a) + m * np.square(b)))
+            return chains, Origin(SUM, m + n)
+    if name in ("reciprocal", "divide") and last.kind == _ONE_PLUS_EXP:
+        return with_more(lambda y, *x: _CALL / 4 * np.square(x[0] if x[1:] else 1)), Origin()
+    if name == "log" and first.kind == SUM_OF_EXP:
+        return with_more(_roundings(first.terms)), Origin(_LOG_SUM_EXP, first.terms)
+    return function, Origin(EXP if name in ("exp", "exp2") else "")

@@ -1,351 +1,336 @@
-"""The rules: elementwise functions, sums, sums of products, and selections.
+"""The own error of elementwise functions, casts, selections and operations without a rule.
 
-Each takes an operation's float64 result and its operands, and returns the variance of the result's
-error, or None if it is exact. An operation that only moves elements moves their variances too, and
-needs no rule.
+A rule evaluates an operation on the exact values and on the runs, and then says how much a kernel
+may err in that one operation. `sums` has the rules of sums and products.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from math import inf, prod, sqrt
+from math import frexp, sqrt
 from typing import Any
 
 import numpy as np
 
-from benchpy.numerics.bounds import OPERAND_ERRORS, UNIT_ROUNDOFF
+from benchpy.numerics.bounds import UNIT_ROUNDOFF
+from benchpy.numerics.derived import formats, rare_events
 from benchpy.numerics.derived.blocks import blockwise
-from benchpy.numerics.derived.estimate import (
-    DEVIATIONS,
-    DOUBT,
-    FLUSH,
-    LARGEST_F32,
-    ROUNDING,
-    Estimate,
-    NoRule,
-    cleaned,
-)
-from benchpy.numerics.derived.functions import (
-    FUNCTIONS,
-    Function,
-    joining_sums,
-    through_logistic,
-)
-from benchpy.numerics.derived.origins import Origins
-from benchpy.numerics.tensor_cores import TensorCores
-from benchpy.tensors.dtypes import Array, largest_finite
+from benchpy.numerics.derived.estimate import Estimate
+from benchpy.numerics.derived.forks import Order
+from benchpy.numerics.derived.functions import FUNCTIONS, UNKNOWN, Curve, in_context
+from benchpy.numerics.derived.noise import FLUSH, ROUNDING, RUNS, spread
+from benchpy.numerics.derived.trace import Operation, Trace
+from benchpy.tensors.dtypes import Array
 
-# Each narrow type's unit roundoff and smallest normal value.
-_NARROW = {"bf16": (2.0**-8, 2.0**-126), "f16": (2.0**-11, 2.0**-14)}
 # Arithmetic on whole numbers up to this, such as on masks, is exact in every type.
 _LARGEST_EXACT = 256
 _EXACT_ON_WHOLE_NUMBERS = ("add", "subtract", "multiply", "square")
-# In a shorter sum, even roundings that all go the same way stay within the usual bound.
-_LONG_SUM = 64
-# Eager code adds this few terms one tensor at a time, as where pooling windows overlap.
-_SHORT_SUM = 16
-_SAMPLED_TERMS = 4096
-# The low bits of products of 16-bit values are not random: an odd square is 1 modulo 8. So each
-# addition may be biased by this share of the sum.
-_NARROW_BIAS = UNIT_ROUNDOFF / 4
-_EXP, _ONE_PLUS_EXP = "exp(z)", "1 + exp(z)"
 _POWERS = {1: "positive", 2: "square", 0.5: "sqrt", -1: "reciprocal", -0.5: "rsqrt"}
+_WITH_A_DOMAIN = ("sqrt", "power", "arcsin", "arccos", "arccosh", "arctanh", "erfinv", "logit")
+_DIVIDING_STEPS = ("floor_divide", "remainder", "fmod")
+_F32_LARGEST = formats.format_of("float32").largest
 
 
-@dataclass
-class Rules:
-    """The precision that a kernel is allowed, and counts of what the reference has done."""
+def move(trace: Trace, operation: Operation) -> list[Estimate]:
+    """An operation that only moves elements, or makes them from nothing, has no error."""
+    results = trace.evaluate(operation)
+    for each in results if operation.operands else ():
+        each.contents.origin = operation.operands[0].contents.origin
+    return results
 
-    # The type of the problem's floats.
-    dtype: str = "f32"
-    # Whether each intermediate tensor may be rounded to that type.
-    is_relaxed: bool = False
-    # The type that the operands of products may be cut to.
-    fpmath: str = "strict"
-    # Whether narrow products may run on tensor cores.
-    on_gpu: bool = False
-    # False if only the values and the count are wanted.
-    tracks_errors: bool = True
-    # A tensor with more elements raises MemoryError, before its variance is allocated.
-    most_elements: float = inf
-    operations: int = 0
-    largest_tensor: int = 0
-    # The most terms in a sum of products.
-    longest_product: int = 0
-    # The origin of a sum is its number of terms.
-    _origins: Origins = field(default_factory=Origins)
 
-    def note_size(self, elements: int) -> None:
-        self.largest_tensor = max(self.largest_tensor, elements)
-        if elements > self.most_elements:
-            raise MemoryError
+def elementwise(trace: Trace, operation: Operation) -> list[Estimate]:
+    """The operation's name is numpy's or scipy's."""
+    name, operands = _plain_name(operation), operation.operands
+    if not trace.is_noisy:
+        results = trace.evaluate(operation)
+        trace.operations += results[0].values.size * any(each.is_float for each in operands)
+        return [_stored(trace, each) for each in results]
+    if name not in FUNCTIONS or _is_complex_function(name, operands):
+        return _unknown_elementwise(trace, operation)
+    operation = operation._replace(operands=_as_a_kernel_has_them(trace, name, operands))
+    y, *others = trace.evaluate(operation)
+    adds_one = name == "add" and any(x.values.size == 1 and x.values == 1 for x in operands)
+    function, origin = in_context(name, [each.contents.origin for each in operands], adds_one)
+    if name in _WITH_A_DOMAIN:
+        rare_events.back_into_domain(operation, y)
+    rare_events.of_elementwise(trace, operation, y, function.curve)
+    if function.variance and y.is_float:
+        if _is_exact(name, y, operands):
+            trace.allow(y, None)
+        else:
+            given = operation.values[:1] if name != operation.name else operation.values
+            trace.allow(y, blockwise(_flushing(function.variance), y.values, *given))
+            y.contents.origin = origin
+    if function.pole is not None:
+        rare_events.at_pole(y, operation.operands[function.pole])
+    return [_stored(trace, y), *others]
 
-    def elementwise(self, name: str, y: Array, *operands: Estimate) -> Array | None:
-        """`name` is numpy's or scipy's."""
-        is_float = y.dtype.kind == "f"
-        self.note_size(y.size)
-        self.operations += y.size if any(each.is_float for each in operands) else 0
-        if name not in FUNCTIONS and is_float:
-            raise NoRule(f"there is no rule for {name}")
-        return self._elementwise(name, y, operands) if self.tracks_errors else None
 
-    def cast(self, x: Estimate, dtype: str) -> Array | None:
-        """To a float type. A kernel may round there, or keep the f32 value as compilers do."""
-        if not self.tracks_errors or dtype not in _NARROW or _is_small_and_whole(x):
-            return None if x.variance is None else x.variance.copy("K")
-        return cleaned(x.whole_variance + _narrowing(x.values, dtype), x.values)
+def cast(
+    trace: Trace,
+    x: Estimate,
+    dtype: str,
+    convert: Callable[[Array], Array] | None = None,
+    is_internal: bool = False,
+) -> Estimate:
+    """`convert` is the library's own conversion to an integer type or to a float of 8 bits or less.
 
-    def sum(self, y: Array, x: Estimate, axes: tuple[int, ...]) -> Array | None:
-        """A sum along some axes. In a long one, two kinds of term round the same way every time:
-        those that are too small to change the partial sum, and those that are all alike."""
-        terms = prod(x.values.shape[axis] for axis in axes)
-        total = self.linear(lambda each: each.sum(axes).reshape(y.shape), y, [x], terms)
-        if total is None or terms < _LONG_SUM or not x.is_float or not y.size:
-            return total
-        shape = [1 if axis in axes else size for axis, size in enumerate(x.values.shape)]
-        # A partial sum's last bit is worth up to 2 u of it.
-        last_bit = 2 * UNIT_ROUNDOFF * np.abs(y).reshape(shape)
-        low, high = (each(x.values, axes, keepdims=True) for each in (np.min, np.max))
-        bias = np.where(high - low <= 2 * last_bit, terms * last_bit / 4, 0)
-        if self.dtype in _NARROW:
-            bias = bias + terms * _NARROW_BIAS * np.abs(y).reshape(shape)
-        if (np.maximum(low, -high) >= 0).any() and (np.maximum(low, -high) < last_bit).any():
-            sizes = np.abs(x.values)
-            bias = bias + sizes.sum(axes, keepdims=True, where=sizes < last_bit)
-        total = cleaned(
-            np.asarray(np.square(np.sqrt(total) + bias.reshape(y.shape) / DEVIATIONS)), y
+    Those are part of the formula. At a cast to or from 16 bits, a kernel may round, or keep the f32
+    value as compilers do. A cast inside a library's operator `is_internal`, and allows nothing.
+    """
+    if convert:
+        operation = Operation("cast", lambda each: [convert(each)], [x], [dtype], True)
+        if dtype == "bool" and x.values.dtype.kind != "c":
+            return _compared_with_zero(trace, x)
+        (y,) = trace.evaluate(operation)
+        rare_events.of_elementwise(
+            trace, operation, y, Curve.STEPPED if x.is_float else Curve.GENTLE
         )
-        self._origins.record(total, terms)
-        return total
+        return y
+    wide = np.complex128 if formats.is_complex(dtype) else np.float64
 
-    def linear(
-        self, apply: Callable[..., Array], y: Array, operands: Sequence[Estimate], terms: int
-    ) -> Array | None:
-        """Sums of up to so many terms, with weights that are not negative, in any order.
+    def widen(each: Array) -> list[Array]:
+        return [(each if wide is np.complex128 else each.real).astype(wide)]
 
-        The terms' errors may share a cause, such as a softmax's denominator, so their deviations
-        add up, not their variances. In the worst order, one long chain, the roundings have a
-        deviation of u S / 3 for terms of mixed signs whose magnitudes add up to S, and of
-        u sqrt(K) |sum| / 3 for K terms of one sign. A cancellation can make the first u S / 2.
-        """
-        is_float = y.dtype.kind == "f"
-        self.operations += sum(each.values.size for each in operands) if is_float else 0
-        is_exact = all(each.variance is None for each in operands)
-        if not self.tracks_errors or (is_exact and not is_float):
-            return None
-        if all(map(_is_small_and_whole, (*operands, Estimate(y)))):
-            return None
-        share = UNIT_ROUNDOFF / 2 * min(1, terms / 4) if is_float else 0
-        if is_float and terms >= _LONG_SUM:  # A run of equal terms rounds the same way each time.
-            run = min(terms, max(_run_length(each.values) for each in operands))
-            share += UNIT_ROUNDOFF * (run - 1) / 2 / DEVIATIONS
-        if is_float and self.is_relaxed and self.dtype in _NARROW and terms <= _SHORT_SUM:
-            share += sqrt(_narrowing(np.ones(()), self.dtype))
-        deviation = np.abs(
-            apply(*(blockwise(_term_deviation(share), x.values, [x]) for x in operands))
-        )
-        if is_float:
-            drift = sqrt(terms) / 3
-            if terms >= _LONG_SUM and any(_is_constant(each.values, terms) for each in operands):
-                drift += terms / 2 / DEVIATIONS
-            deviation = deviation + UNIT_ROUNDOFF * drift * np.abs(y)
-        variance = np.square(deviation)
-        return self._stored(variance + terms * FLUSH, y) if is_float else variance
-
-    def bilinear(
-        self,
-        apply: Callable[[Array, Array], Array],
-        y: Array,
-        a: Estimate,
-        b: Estimate,
-        terms: int,
-        chain: int = 0,
-    ) -> Array | None:
-        """Sums of up to so many products, in any order: a matrix product or a convolution.
-
-        A kernel may merge earlier sums with this one, into a `chain` of more terms.
-
-        The k-th of K partial sums has a random part, whose variance is k/K of the terms' squares,
-        and a drift of k/K of the result. Each is rounded once. The operands' errors count three
-        times: as independent, as a common factor of the terms, and as a common offset.
-        """
-        self.note_size(y.size)
-        self.operations += 2 * terms * y.size
-        self.longest_product = max(self.longest_product, terms)
-        terms, is_exact = max(terms, chain), a.variance is None and b.variance is None
-        if not self.tracks_errors or (is_exact and y.dtype.kind != "f"):
-            return None
-        a_squares, b_squares = (np.square(each.values, dtype=np.float64) for each in (a, b))
-        squares = apply(a_squares, b_squares)
-        # Cutting an operand errs in one direction, by half of its limit on average.
-        share = 2 * (OPERAND_ERRORS[self.fpmath] / 2) ** 2
-        independent = share * squares
-        if self.is_relaxed and self.dtype in _NARROW:  # The products may be a tensor too.
-            independent += _narrowing(np.ones(()), self.dtype) * squares
-            independent += _narrowing(np.zeros(()), self.dtype) * terms
-        offset: Any = 0.0
-        if self.on_gpu and (self.dtype != "f32" or self.fpmath != "strict"):
-            # By Cauchy and Schwarz, the terms' magnitudes add up to at most this.
-            magnitudes = np.sqrt(terms * squares)
-            offset = np.square(TensorCores().bound(y, magnitudes, terms) / DEVIATIONS)
-        if a.variance is not None:
-            independent += apply(
-                a.variance,
-                b_squares if b.variance is None else b_squares + DEVIATIONS**2 * b.variance,
-            )
-            offset += np.square(apply(np.sqrt(a.variance), b.values.astype(np.float64, copy=False)))
-        if b.variance is not None:
-            independent += apply(a_squares, b.variance)
-            offset += np.square(apply(a.values.astype(np.float64, copy=False), np.sqrt(b.variance)))
-
-        def variance(y: Array, squares: Estimate, independent: Estimate, offset: Estimate) -> Any:
-            result = np.square(y)
-            # From 0 if the terms cancel, to K if they are all equal.
-            coherence = result / (squares.values + FLUSH)
-            own = ROUNDING * (terms / 2 * squares.values + (1 + terms / 3) * result) + terms * FLUSH
-            if terms >= _LONG_SUM:  # Terms that are all alike round the same way each time.
-                is_alike = terms - coherence <= coherence * (4 * UNIT_ROUNDOFF * terms) ** 2 + 1e-6
-                own += is_alike * (UNIT_ROUNDOFF * terms / 2 / DEVIATIONS) ** 2 * result
-                if self.dtype in _NARROW:
-                    own += np.square(coherence * _NARROW_BIAS / DEVIATIONS) * result
-            return own + independent.values * (1 + coherence) + offset.values
-
-        parts = [Estimate(np.asarray(each)) for each in (squares, independent, offset)]
-        found = blockwise(lambda y, *each: self._stored(variance(y, *each), y), y, parts)
-        self._origins.record(found, terms)
-        return found
-
-    def product(
-        self, apply: Callable[[Array], Array], y: Array, x: Estimate, terms: int
-    ) -> Array | None:
-        """A product of so many factors. `apply` is the sum over the same elements."""
-        self.operations += x.values.size
-        if not self.tracks_errors or (x.variance is None and not x.is_float):
-            return None
-        relative = np.where(x.whole_variance > 0, np.sqrt(x.whole_variance) / np.abs(x.values), 0)
-        deviation = np.abs(y) * (apply(relative) + UNIT_ROUNDOFF * sqrt(terms))
-        return self._stored(np.square(deviation) + FLUSH, y)
-
-    def monotone(self, apply: Callable[[Array], Array], y: Array, x: Estimate) -> Array | None:
-        """A selection that never falls when an input rises: a maximum, a minimum or a sort."""
-        self.operations += x.values.size
-        if x.variance is None:
-            return None
-        reach = x.bound
-        change = np.fmax(apply(x.values + reach) - y, y - apply(x.values - reach))
-        return cleaned(np.asarray(np.square(change / DEVIATIONS)), y)
-
-    def ranks(self, x: Estimate, axis: int, descending: bool, count: int) -> Array | None:
-        """The variance of the first indices of a sort. At or near a tie, any index is right."""
-        length = x.values.shape[axis]
-        if not self.tracks_errors or length < 2 or (x.variance is None and not x.is_float):
-            return None
-        values = np.moveaxis(-x.values if descending else x.values, axis, -1)
-        reach = np.moveaxis(np.broadcast_to(x.bound, x.values.shape), axis, -1)
-        is_tied = np.diff(np.sort(values), axis=-1) <= 2 * reach.max(-1, keepdims=True)
-        edge = np.zeros_like(is_tied[..., :1])
-        doubt = (np.concatenate([is_tied, edge], -1) | np.concatenate([edge, is_tied], -1))[
-            ..., :count
-        ]
-        return np.moveaxis(DOUBT * length**2 * doubt, -1, axis) if doubt.any() else None
-
-    def _elementwise(self, name: str, y: Array, operands: Sequence[Estimate]) -> Array | None:
-        first, last = operands[0], operands[-1]
-        if name == "divide" and last.values.size < y.size:
-            inverse = np.asarray(1 / last.values)
-            inverted = Estimate(inverse, self._elementwise("reciprocal", inverse, [last]))
-            return self._elementwise("multiply", y, [first, inverted])
-        if name == "multiply" and first.values is last.values:
-            name, operands = "square", [first]
-        elif name == "power" and last.values.size == 1 and last.values.item() in _POWERS:
-            name, operands = _POWERS[last.values.item()], [first]
-        is_exact = all(each.variance is None for each in operands)
-        if is_exact and (y.dtype.kind != "f" or not FUNCTIONS[name].rounds):
-            return None
-        if name not in FUNCTIONS:
-            raise NoRule(f"there is no rule for {name} of integers that are in doubt")
-        is_closed = name in _EXACT_ON_WHOLE_NUMBERS
-        if is_closed and all(map(_is_small_and_whole, (*operands, Estimate(y)))):
-            return None
-        function, origin = self._in_context(name, operands)
-        if y.dtype.kind != "f":
-            doubts = blockwise(function.variance, y, operands)
-            return doubts if doubts.any() else None
-        if not function.rounds:
-            return cleaned(blockwise(function.variance, y, operands), y)
-        variance = blockwise(lambda y, *x: self._stored(function.variance(y, *x), y), y, operands)
-        self._origins.record(variance, origin)
-        return variance
-
-    def _in_context(self, name: str, operands: Sequence[Estimate]) -> tuple[Function, object]:
-        """The function, with room for two forms that span several operations; and its origin.
-
-        What is added to a long sum, such as a bias, may instead be the value that the sum starts
-        from. And 1 / (1 + exp(z)) may be computed as a logistic function.
-        """
-        origins = [self._origins.of(each) for each in operands]
-        if name in ("add", "subtract"):
-            if _EXP in origins and any(x.values.size == 1 and x.values == 1 for x in operands):
-                return FUNCTIONS[name], _ONE_PLUS_EXP
-            terms = [each if isinstance(each, int) else 0 for each in origins]
-            if any(terms):
-                return joining_sums(*terms), sum(terms)
-        if name in ("reciprocal", "divide") and origins[-1] == _ONE_PLUS_EXP:
-            return through_logistic(name), None
-        return FUNCTIONS[name], _EXP if name in ("exp", "exp2") else None
-
-    def _stored(self, variance: Any, y: Array) -> Array:
-        """Add the rounding of an intermediate tensor, if that is allowed.
-
-        Where the formula itself overflows, a kernel that follows it may give anything.
-        """
-        limit = LARGEST_F32
-        if self.is_relaxed and self.dtype in _NARROW:
-            variance, limit = variance + _narrowing(y, self.dtype), largest_finite(self.dtype)
-        # Every variance here includes a rounding of y, so one look at them rules out an overflow.
-        if np.max(variance, initial=0) < ROUNDING / 4 * limit**2:
-            return np.asarray(variance)
-        return cleaned(np.where(np.abs(y) > limit, np.inf, variance), y)
+    (y,) = move(trace, Operation("cast", widen, [x], [dtype], True))
+    if not (trace.is_noisy and y.values.size and wide is np.float64):
+        return y
+    narrow = "" if is_internal else formats.coarsest(dtype) or formats.coarsest(x.dtype)
+    y.contents.rounded_to = x.contents.rounded_to
+    if not x.is_float and np.abs(y.values).max() > 1 / UNIT_ROUNDOFF:
+        y.contents.variance = np.asarray(ROUNDING * np.square(y.values))
+    if narrow and formats.coarsest(narrow, x.contents.rounded_to) != x.contents.rounded_to:
+        is_moved = x.is_exact and formats.rounded(y.values, narrow) != y.values
+        if not x.is_exact or np.any(is_moved):
+            trace.allow_rounding(y, narrow)
+            if x.is_exact:
+                y.contents.rounding = np.asarray(y.contents.rounding * is_moved)
+            y.contents.is_cast = True
+            trace.allow_overflow(y, formats.format_of(narrow).largest)
+    return y
 
 
-def _narrowing(values: Array, dtype: str) -> Any:
-    """The variance of a rounding to a narrow type. Its bound is 2.8 times the largest error, so
-    that up to eight such roundings pass even if they all go the same way."""
-    roundoff, smallest_normal = _NARROW[dtype]
-    return roundoff**2 / 8 * (np.square(values) + smallest_normal**2)
+def reinterpreted(
+    trace: Trace, x: Estimate, dtype: str, convert: Callable[[Array], Array]
+) -> Estimate:
+    """The bits of a tensor, as its own type holds them, read as another type."""
+    return trace.evaluate(Operation("view", lambda each: [convert(each)], [x], [dtype]))[0]
 
 
-def _term_deviation(share: float) -> Callable[[Array, Estimate], Any]:
-    def deviation(values: Array, x: Estimate) -> Any:
-        own = share * np.abs(values)
-        return own if x.variance is None else own + np.sqrt(x.variance)
-
-    return deviation
+def may_be_rounded(trace: Trace, x: Estimate, narrow: str) -> Estimate:
+    """A tensor that a kernel may hold in a narrow type, though the reference does not."""
+    found = cast(trace, x, narrow)
+    return found.view(found.values, x.dtype)
 
 
-def _is_small_and_whole(x: Estimate) -> bool:
-    """Whether it is exact too. The first few elements settle this for nearly all data."""
-
-    def holds(values: Array) -> bool:
-        return bool(np.all((np.abs(values) <= _LARGEST_EXACT) & (values == np.trunc(values))))
-
-    values = x.values.astype(np.float64) if x.values.dtype == bool else x.values
-    return holds(values.flat[:4]) and holds(values) and not x.whole_variance.any()
-
-
-def _run_length(values: Array) -> float:
-    """How often a value other than 0 repeats in a row, as after a gather, on the first lines."""
-    longest = 1.0
-    for axis in range(values.ndim if values.size else 0):
-        line = np.moveaxis(values, axis, -1)[(0,) * (values.ndim - 1)][:_SAMPLED_TERMS]
-        repeats = np.count_nonzero((line[1:] == line[:-1]) & (line[1:] != 0))
-        longest = max(longest, len(line) / (len(line) - repeats))
-    return longest
+def made(trace: Trace, values: Array, dtype: str, is_spaced: bool = False) -> Estimate:
+    """A tensor from numbers in the reference. If it `is_spaced`, it is start + n * step, so that a
+    value near 0 has the start's error."""
+    if values.dtype.kind not in "fc":
+        return trace.exact(values, dtype)
+    found = trace.constant(values, "float64" if values.dtype.kind == "f" else dtype)
+    if is_spaced and trace.is_noisy and not _is_whole(values, 1 / UNIT_ROUNDOFF):
+        sizes = np.abs(values)
+        found.contents.variance = 4 * ROUNDING * (np.square(sizes) + np.square(sizes.flat[0]))
+    if formats.is_tiny_float(dtype):
+        return cast(trace, found, dtype, lambda each: formats.rounded(each, dtype))
+    return cast(trace, found, dtype) if dtype in formats.NARROW else found.view(found.values, dtype)
 
 
-def _is_constant(values: Array, terms: int) -> bool:
-    """Whether the values differ by less than the last bits of a sum of so many of them."""
+def unwritten(trace: Trace, shape: Sequence[int], dtype: str, wide: np.dtype[Any]) -> Estimate:
+    """New memory. What the reference never writes may be anything."""
+    runs = None
+    if trace.is_noisy and wide.kind in "fc":
+        runs = np.full((RUNS, *shape), np.nan, wide)
+    return trace.exact(np.zeros(shape, wide), dtype, runs)
+
+
+def pick(trace: Trace, operation: Operation) -> list[Estimate]:
+    """An operation that compares and counts, but does no arithmetic: a maximum, or a search."""
+    trace.operations += operation.operands[0].values.size
+    results = trace.evaluate(operation)
+    rare_events.of_selection(trace, operation, results)
+    return results
+
+
+def select(
+    trace: Trace, x: Estimate, indices: Array, order: Order, with_values: bool = True
+) -> list[Estimate]:
+    """The values and the indices of a sort, a top-k or an argmax, from the exact `indices`.
+
+    All runs take the same indices. Where others would be right too, the values get an error of
+    their own, so that a later comparison of x with them is in doubt.
+    """
+    trace.operations += x.values.size
+    indices, open_lines = trace.forks.select(x, indices, order)
+    chosen = trace.exact(indices, formats.name_of(indices.dtype))
+    if not with_values:
+        return [chosen]
+
+    def take(each: Array) -> list[Array]:
+        return [np.take_along_axis(each, indices, order.axis)]
+
+    (values,) = trace.evaluate(Operation("select", take, [x], [x.dtype]))
+    if not values.is_exact and values.values.dtype.kind == "f" and len(open_lines):
+        is_open = np.zeros(np.delete(indices.shape, order.axis), bool)
+        is_open.flat[open_lines] = True
+        variance = np.square(spread(values.runs, values.values)) / 4
+        values = trace.perturbed(values, variance * np.expand_dims(is_open, order.axis))
+    return [values, chosen]
+
+
+def opaque(
+    trace: Trace, operation: Operation, norm_axes: Sequence[int] = (-1,), is_matrix: bool = False
+) -> list[Estimate]:
+    """An operation without a rule. A stable algorithm gives nearly the right result for nearly the
+    right operands, so both are perturbed.
+
+    It may sum along its longest axis in one chain. An FFT or a factorization errs relative to a
+    norm, so a result's error is too, along `norm_axes`. That holds for a matrix operand as well.
+    """
+    longest = max((n for each in operation.values for n in each.shape), default=1)
+    share = (UNIT_ROUNDOFF * (4 + sqrt(longest) / 2)) ** 2
+
+    def variance_of(x: Estimate, is_result: bool) -> Array:
+        squares = np.square(np.abs(x.values))
+        squares = np.where(squares < _F32_LARGEST**2 / 4, squares, 0)  # The others are masks.
+        if (is_result or is_matrix) and squares.size:
+            rank = squares.ndim
+            axes = tuple({each % rank for each in norm_axes if -rank <= each < rank})
+            # An operand's zeros may be its structure, as in a triangular matrix.
+            squares = squares + squares.mean(axes, keepdims=True) * (is_result or squares > 0)
+        narrow = trace.storage_type(x)
+        rounding = formats.format_of(narrow).relative_variance if narrow else 0
+        return np.asarray((share + rounding) * squares)
+
+    operands = [
+        trace.perturbed(x, variance_of(x, False)) if x.is_float and trace.is_noisy else x
+        for x in operation.operands
+    ]
+    results = trace.evaluate(operation._replace(operands=operands))
+    for y in results:
+        trace.operations += y.values.size
+        if trace.is_noisy and y.is_float:
+            trace.allow(y, variance_of(y, True))
+    return [_stored(trace, each) for each in results]
+
+
+def with_either_sign(trace: Trace, name: str, columns: Estimate, *rows: Estimate) -> None:
+    """The vectors of a factorization may each be negated, so the runs do that at random. What is
+    computed from them in pairs keeps its bounds."""
+    if not trace.is_noisy:
+        return
+    count = max([columns.values.shape[-1], *(each.values.shape[-2] for each in rows)])
+    signs = np.random.default_rng(trace.noise.random.getrandbits(32)).choice([-1, 1], (RUNS, count))
+    signs[0] = -1
+    for x in (columns, *(each.view(each.values.swapaxes(-1, -2)) for each in rows)):
+        for run, each in zip(x.runs, signs, strict=True):
+            run *= each[: x.values.shape[-1]]
+        x.contents.ambiguity = f"the vectors of {name} may have either sign"
+
+
+def counted(trace: Trace, operation: Operation) -> list[Estimate]:
+    """A histogram. A kernel finds a value's bin by arithmetic, unless all are whole numbers."""
+    x, *others = operation.operands
+    if x.is_float and not (x.is_exact and _is_whole(x.values, 1 / UNIT_ROUNDOFF)):
+        largest = np.abs(x.values).max(initial=0)
+        x = trace.perturbed(x, np.full(x.values.shape, 4 * ROUNDING * largest**2))
+    return pick(trace, operation._replace(operands=[x, *others]))
+
+
+def is_small_and_whole(x: Estimate) -> bool:
+    return x.is_exact and _is_whole(x.values, _LARGEST_EXACT)
+
+
+def _is_whole(values: Array, limit: float) -> bool:
+    """The first few elements settle this for nearly all data."""
 
     def holds(some: Array) -> bool:
-        return bool(some.size and np.ptp(some) <= 4 * UNIT_ROUNDOFF * terms * np.abs(some.flat[0]))
+        return bool(np.all((np.abs(some) <= limit) & (some == np.trunc(some))))
 
-    return values.dtype.kind == "f" and holds(values.flat[:4]) and holds(values)
+    if values.dtype.kind in "bc":
+        return bool(values.dtype.kind == "b")
+    return holds(values.flat[:4]) and holds(values)
+
+
+def _is_exact(name: str, y: Estimate, operands: Sequence[Estimate]) -> bool:
+    """Whether f32 arithmetic makes no error: on small whole numbers, or with powers of two."""
+    if name in _EXACT_ON_WHOLE_NUMBERS and all(each.is_exact for each in operands):
+        if all(map(is_small_and_whole, (*operands, y))):
+            return True
+    factors = {"multiply": operands, "divide": operands[1:]}.get(name, ())
+    return any(_are_powers_of_two(each.values) for each in factors)
+
+
+def _are_powers_of_two(values: Array) -> bool:
+    """Or zeros, as in a mask."""
+    if values.dtype.kind in "bc" or not values.size:
+        return bool(values.dtype.kind == "b")
+    if abs(frexp(values.flat[0])[0]) > 0.5 or abs(frexp(values.flat[-1])[0]) > 0.5:
+        return False
+    return values.size < 3 or bool((np.abs(np.frexp(values)[0]) <= 0.5).all())
+
+
+def _plain_name(operation: Operation) -> str:
+    first, last = operation.operands[0], operation.operands[-1]
+    if operation.name == "multiply" and first.values is last.values:
+        return "square"
+    if operation.name == "power" and last.values.size == 1 and last.is_exact:
+        return _POWERS.get(last.values.item(), "power")
+    return operation.name
+
+
+def _as_a_kernel_has_them(trace: Trace, name: str, operands: Sequence[Estimate]) -> list[Estimate]:
+    """A quotient is rounded before its floor is taken. Under `relaxed`, a table that was made in
+    f32 may be rounded where it meets narrow data."""
+    found = list(operands)
+    if name in _DIVIDING_STEPS and found[0].is_float and not all(map(is_small_and_whole, found)):
+        found[0] = trace.perturbed(found[0], 3 * ROUNDING * np.square(found[0].values))
+    if trace.is_relaxed and (narrow := formats.coarsest(*[x.contents.narrow for x in found])):
+        for place, x in enumerate(found):
+            if x.values.dtype.kind == "f" and x.values.ndim and not x.contents.narrow:
+                found[place] = may_be_rounded(trace, x, narrow)
+    return found
+
+
+def _unknown_elementwise(trace: Trace, operation: Operation) -> list[Estimate]:
+    """Perturbed operands leave room where a function passes through zero."""
+    assert UNKNOWN.variance
+    operands = [
+        trace.perturbed(x, blockwise(UNKNOWN.variance, x.values))
+        if x.is_float and not is_small_and_whole(x)
+        else x
+        for x in operation.operands
+    ]
+    operation = operation._replace(operands=operands)
+    results = trace.evaluate(operation)
+    rare_events.back_into_domain(operation, results[0])
+    rare_events.of_elementwise(trace, operation, results[0], UNKNOWN.curve)
+    for y in (each for each in results if each.is_float):
+        trace.allow(y, blockwise(_flushing(UNKNOWN.variance), y.values))
+    return [_stored(trace, each) for each in results]
+
+
+def _is_complex_function(name: str, operands: Sequence[Estimate]) -> bool:
+    """A complex sum errs as two real ones do. The other rules are for real numbers."""
+    is_additive = name in ("add", "subtract", "negative", "positive", "where", "equal", "not_equal")
+    return not is_additive and any(each.values.dtype.kind == "c" for each in operands)
+
+
+def _flushing(variance: Callable[..., Any]) -> Callable[..., Any]:
+    """A result that is not exactly zero may be a denormal, and be flushed."""
+    return lambda y, *operands: variance(y, *operands) + FLUSH * (y != 0)
+
+
+def _stored(trace: Trace, y: Estimate) -> Estimate:
+    """Arithmetic in a type of 8 bits or less rounds its result."""
+    if not formats.is_tiny_float(y.dtype):
+        return y
+    return cast(trace, y, y.dtype, lambda each: formats.rounded(each, y.dtype))
+
+
+def _compared_with_zero(trace: Trace, x: Estimate) -> Estimate:
+    operands = [x, trace.constant(0)]
+    operation = Operation("not_equal", lambda a, b: [np.asarray(a != b)], operands, ["bool"], True)
+    (y,) = trace.evaluate(operation)
+    rare_events.of_elementwise(trace, operation, y, Curve.COMPARISON)
+    return y

@@ -1,0 +1,65 @@
+"""A problem whose bounds are derived from its reference: a user's op, or a recurrent network."""
+
+from abc import abstractmethod
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, nullcontext
+
+import numpy as np
+
+from benchpy.drivers.base.problem import Problem
+from benchpy.errors import InputError
+from benchpy.numerics import epilogue
+from benchpy.numerics.data_sets import DataSet
+from benchpy.numerics.derived.derivation import Derivation
+from benchpy.numerics.derived.estimate import Estimate
+from benchpy.numerics.derived.reference import Reference, as_real
+from benchpy.numerics.derived.trace import Trace
+from benchpy.numerics.expectation import Expectation, Tensors, non_finite_as, under_nan_policy
+from benchpy.numerics.precision import Precision
+from benchpy.tensors.dtypes import numpy_type
+
+
+class TracedProblem(Problem):
+    @abstractmethod
+    def reference(self, inputs: Tensors) -> Reference:
+        """The function that gives the outputs by name. The inputs have their own types."""
+
+    def blaming(self) -> AbstractContextManager[None]:
+        """The reference runs within this, which may say where it has gone wrong."""
+        return nullcontext()
+
+    def expect(self, inputs: Tensors, exact: bool) -> Iterator[Expectation]:
+        precision = Precision(self.fpmath, self.attributes.acc_mode)
+        with self.blaming():
+            return iter(Derivation(self.reference(self._typed(inputs)), precision).pieces)
+
+    def stored_outputs(
+        self, data_set: DataSet, inputs: Tensors, precision: Precision, outputs: Tensors
+    ) -> list[Expectation]:
+        """What the outputs may hold. Where a selection has several answers, that depends on which
+        one the kernel's `outputs` show."""
+        specs, true, marked = self.tensors(), dict[str, Estimate](), dict[str, Estimate]()
+
+        def validate(results: Mapping[str, Estimate]) -> None:
+            for name, each in results.items():
+                if each.values.shape != specs[name].shape:
+                    raise InputError(f"the shape of {name} depends on the inputs' values")
+
+        def finish(piece: Expectation) -> Expectation:
+            if true:
+                values, reached = (as_real(x[piece.output].values) for x in (true, marked))
+                piece = under_nan_policy(piece, values, np.isnan(reached), data_set.spreads_nan)
+            return precision.loosened(epilogue.stored(piece, specs[piece.output].dtype))
+
+        with self.blaming():
+            if data_set.has_non_finite:
+                true |= self.reference(inputs).traced(Trace())
+                marked |= self.reference(non_finite_as(np.nan, inputs)).traced(Trace())
+                validate(true)
+                validate(marked)
+                inputs = non_finite_as(0, inputs)
+            return Derivation(self.reference(inputs), precision, finish, outputs, validate).pieces
+
+    def _typed(self, inputs: Tensors) -> Tensors:
+        specs = self.tensors()
+        return {n: x.astype(numpy_type(specs[n].dtype), copy=False) for n, x in inputs.items()}
