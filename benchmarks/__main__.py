@@ -19,8 +19,12 @@ from benchmarks import (
     verdicts,
 )
 
-# The ops and their kernels belong to the tests.
-_SURVEY = [sys.executable, str(Path(__file__).parents[1] / "tests" / "ops" / "survey.py")]
+
+def _survey(name: str) -> None:
+    """The ops, the models and their kernels belong to the tests."""
+    subprocess.check_call([sys.executable, Path(__file__).parents[1] / "tests" / "ops" / name])
+
+
 _OTHERS: dict[str, Callable[[], object]] = {
     "cliffs": cliffs.report,
     "fusion": fusion.report,
@@ -33,7 +37,9 @@ _OTHERS: dict[str, Callable[[], object]] = {
     "unpaired": gates.report_noise,
     "margins": accuracy.report_margins,
     "accuracy": accuracy.report_functions,
-    "ops": partial(subprocess.check_call, _SURVEY),
+    "ops": partial(_survey, "survey.py"),
+    "operators": partial(_survey, "operators.py"),
+    "depth": partial(_survey, "depth.py"),
 }
 
 

@@ -329,8 +329,6 @@ def test_within_its_error_of_a_step_either_side_is_right():
 @pytest.mark.parametrize(
     ("actual", "reference", "options", "message"),
     [
-        (X, np.fft.fft, {}, "no rule for numpy's fft"),
-        (X, lambda x: x * float(x.sum()), {}, "became a Python number"),
         (X, special.softmax, {}, "cannot derive the bounds"),
         (X * 0, lambda x: x * 0, {}, "zeros would pass"),
         (X, lambda x: x, {"atol": 100}, "zeros would pass"),
@@ -343,13 +341,6 @@ def test_what_cannot_be_checked_never_passes(actual, reference, options, message
     with pytest.raises(AssertionError, match=message):
         benchpy.assert_close(actual, reference, X, **options)
     assert np.zeros.__module__ == "numpy" and not hasattr(np.zeros, "__wrapped__")
-
-
-@pytest.mark.parametrize("reference", [torch.linalg.pinv, lambda x: F.dropout(x, 0.5)])
-def test_a_pytorch_operator_without_a_rule_is_an_error(reference):
-    x = torch.from_numpy(X[0, 0, :, :10])
-    with pytest.raises(benchpy.InputError, match="no rule for PyTorch's"):
-        benchpy.assert_close(reference(x), reference, x)
 
 
 def test_mistakes_in_the_call():

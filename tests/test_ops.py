@@ -189,7 +189,7 @@ def test_mistakes_in_the_command(tmp_path, run, monkeypatch, words, cause):
         ('y="B,D"', "mine", "return x", 2, "the parameter x is not declared"),
         ('x="B,D", arrays="jax"', "mine", "return x", 2, "'numpy' or 'torch'"),
         ('x="B,D"', "mine", "return x[5]", 4, "IndexError: index 5 is out of bounds"),
-        ('x="B,D"', "mine", "return np.linalg.pinv(x)", 4, "no rule for numpy's pinv"),
+        ('x="B,D"', "mine", "return x * x.tobytes()", 4, "tobytes cannot be traced"),
         ('x="B,D"', "mine", "return x +", 4, "SyntaxError"),
         ('x="B,D"', "mine", "return x, x", 2, "returns tuple for dst"),
         ('x="B,D"', "mine", "x + 1", 2, "returns NoneType for dst"),

@@ -52,7 +52,8 @@ def assert_close(
 
     `fpmath="tf32"` or `"bf16"` lets the kernel cut the operands of products to that type.
     `acc_mode="relaxed"` lets it round each intermediate tensor to the inputs' type, as eager
-    PyTorch does, and passes the reference as it runs in its own types. `atol` and `rtol` allow that much more error.
+    PyTorch does, and passes the reference as it runs in its own types. `atol` and `rtol` allow
+    that much more error.
     """
     __tracebackhide__ = True
     if not callable(reference):
@@ -67,11 +68,8 @@ def assert_close(
     )
     library = "torch" if _is_torch(reference, given, results) else "numpy"
     function, outputs = Reference(library, reference, arguments, options), _outputs(actual)
-    argument_types = {
-        formats.name_of(x.dtype)
-        for x in given
-        if getattr(x, "shape", None) is not None and hasattr(x, "dtype")
-    }
+    arrays = (x for x in given if is_tensor(x) or isinstance(x, np.ndarray | np.generic))
+    argument_types = {formats.name_of(x.dtype) for x in arrays}
     values = {name: as_real(each) for name, each in outputs.items()}
 
     @cache
@@ -85,7 +83,7 @@ def assert_close(
         def validate(found: Mapping[str, Estimate]) -> None:
             _require_alike(found, outputs, argument_types)
 
-        return Derivation(function, setting, finish, outputs, validate)
+        return Derivation(function, setting, finish, outputs, validate, setting != precision)
 
     try:
         derivation = derived(precision)
@@ -100,8 +98,10 @@ def assert_close(
         for piece in derivation.pieces:
             tally.add(piece, values[piece.output])
     if tally.errors:
+        types = [*argument_types, *(formats.name_of(x.dtype) for x in outputs.values())]
+        place_of_relaxed = 0 if formats.coarsest(*types) else 2
         setting = first_passing(
-            precision, 0, lambda x: Excess().including(derived(x).pieces, values)
+            precision, place_of_relaxed, lambda x: Excess().including(derived(x).pieces, values)
         )
         raise AssertionError(_report(tally, setting))
     for name, why in derivation.ambiguities.items():
@@ -159,8 +159,9 @@ def _require_alike(
             raise _Mismatch(f"{name} has the type {dtype}, not {found.dtype}")
         if found.is_float and _is_too_narrow(dtype, found, argument_types):
             raise _Mismatch(
-                f"{name} has the type {dtype}, which is narrower than the reference's {found.dtype} "
-                "and than every float argument; if that is meant, cast to it in the reference"
+                f"{name} has the type {dtype}, which is narrower than the reference's "
+                f"{found.dtype} and than every float argument; "
+                "if that is meant, cast to it in the reference"
             )
 
 

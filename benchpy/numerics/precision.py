@@ -45,7 +45,9 @@ class Precision(NamedTuple):
         """
         modes = (x for x in ("tf32", "bf16") if OPERAND_ERRORS[x] > OPERAND_ERRORS[self.fpmath])
         settings = [{"fpmath": each} for each in modes]
-        if place_of_relaxed is not None and self.acc_mode not in RELAXED_MODES:
+        if self.acc_mode in RELAXED_MODES:
+            return [] if place_of_relaxed == 0 else settings
+        if place_of_relaxed is not None:
             settings.insert(place_of_relaxed, {"acc_mode": "relaxed"})
         return settings
 

@@ -59,7 +59,7 @@ def expectations(
     data_set: DataSet,
     inputs: Tensors,
     precision: Precision | None = None,
-    outputs: Tensors = {},
+    outputs: Tensors | None = None,
 ) -> Iterator[Expectation]:
     """What the outputs may hold when the kernel is done; by default at the problem's precision.
 
@@ -67,7 +67,7 @@ def expectations(
     """
     precision = precision or precision_of(problem)
     if isinstance(problem, TracedProblem):
-        return iter(problem.stored_outputs(data_set, inputs, precision, outputs))
+        return iter(problem.stored_outputs(data_set, inputs, precision, outputs or {}))
     chosen = problem.attributes
     if precision[:2] != precision_of(problem)[:2]:
         chosen = replace(chosen, fpmath=precision.fpmath, acc_mode=precision.acc_mode)

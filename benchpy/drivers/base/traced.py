@@ -58,8 +58,14 @@ class TracedProblem(Problem):
                 validate(true)
                 validate(marked)
                 inputs = non_finite_as(0, inputs)
-            return Derivation(self.reference(inputs), precision, finish, outputs, validate).pieces
+            is_for_hint = precision[:2] != (self.fpmath, self.attributes.acc_mode)
+            reference = self.reference(inputs)
+            return Derivation(reference, precision, finish, outputs, validate, is_for_hint).pieces
 
     def _typed(self, inputs: Tensors) -> Tensors:
+        """`expect` gets narrow floats as f32. Inputs in float64 stay as exact as they are."""
         specs = self.tensors()
-        return {n: x.astype(numpy_type(specs[n].dtype), copy=False) for n, x in inputs.items()}
+        return {
+            name: x.astype(numpy_type(specs[name].dtype)) if x.dtype == np.float32 else x
+            for name, x in inputs.items()
+        }

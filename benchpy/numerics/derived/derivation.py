@@ -45,8 +45,12 @@ class Derivation:
         finish: Callable[[Expectation], Expectation] = lambda piece: piece,
         outputs: Mapping[str, Array] = {},
         validate: Callable[[Mapping[str, Estimate]], None] = lambda _: None,
+        is_brief: bool = False,
     ) -> None:
-        """`validate` sees the reference's results first, and may refuse them."""
+        """`validate` sees the reference's results first, and may refuse them.
+
+        A derivation for a hint `is_brief`. What it passes, a full one passes too.
+        """
         self._reference, self._precision = reference, precision
         self._finish, self._validate = finish, validate
         self._outputs = {name: as_real(each) for name, each in outputs.items()}
@@ -59,6 +63,8 @@ class Derivation:
                 if self._is_right():
                     break
                 look()
+                if is_brief and (look == self._follow_choices or _are_many(self._is_wrong)):
+                    break
 
     @property
     def ambiguities(self) -> dict[str, str]:
@@ -150,7 +156,7 @@ class Derivation:
                 return False
             far = (each._replace(bound=_FAR * each.bound) for each in self.pieces)
             wrong = {each.output: each.rejects(self._outputs[each.output]) for each in far}
-        return any(x.sum() > max(_HOPELESS_COUNT, _HOPELESS_SHARE * x.size) for x in wrong.values())
+        return _are_many(wrong)
 
     def _other_ways(self, seed: int) -> Iterator[dict[Key, Choice]]:
         """At the forks where the kernel's way is unknown, a way for each run. The bounds then
@@ -173,6 +179,10 @@ class Derivation:
             if all(found[name].shape == each.values.shape for name, each in self._spreads.items()):
                 return found
         return None
+
+
+def _are_many(wrong: Mapping[str, Array]) -> bool:
+    return any(x.sum() > max(_HOPELESS_COUNT, _HOPELESS_SHARE * x.size) for x in wrong.values())
 
 
 def _require_same(spread: Spread, found: Estimate) -> None:

@@ -21,6 +21,8 @@ class Origin(NamedTuple):
     kind: str = ""
     # Of a sum.
     terms: int = 0
+    # What was taken off each line, as a softmax takes off its maximum.
+    shift: Array | None = None
 
 
 class Contents:

@@ -30,10 +30,12 @@ def of_elementwise(trace: Trace, operation: Operation, y: Estimate, curve: Curve
         return
     if curve is Curve.SMOOTH and all(map(_has_small_errors, operation.operands)):
         return
-    ends = _compared_ends(operation) if curve is Curve.COMPARISON else _ends(operation)
-    is_stepped = curve in (Curve.STEPPED, Curve.COMPARISON) or not y.is_float
-    for arrays in ends:
-        _show(trace, y, operation.function(*arrays)[0], is_stepped)
+    if curve is Curve.COMPARISON:
+        for end in _compared_ends(operation):
+            _show(trace, y, end, is_stepped=True)
+        return
+    for arrays in _ends(operation):
+        _show(trace, y, operation.function(*arrays)[0], curve is Curve.STEPPED or not y.is_float)
 
 
 def of_selection(trace: Trace, operation: Operation, results: Sequence[Estimate]) -> None:
@@ -91,7 +93,7 @@ def _ends(
                 yield arrays
 
 
-def _compared_ends(operation: Operation) -> Iterator[list[Array]]:
+def _compared_ends(operation: Operation) -> Iterator[Array]:
     """Only the error of the difference counts: a value may be compared with its own maximum."""
     a, b = operation.operands
     rank = max(a.values.ndim, b.values.ndim)
@@ -101,7 +103,8 @@ def _compared_ends(operation: Operation) -> Iterator[list[Array]]:
     is_near = (np.abs(difference) <= reach) & (reach > 0)
     if is_near.any():
         for side in (-1.0, 0.0, 1.0):
-            yield [np.where(is_near, side, a.values), np.where(is_near, 0.0, b.values)]
+            compare = getattr(np, operation.name)
+            yield np.where(is_near, compare(side, 0), compare(a.values, b.values))
 
 
 def _reach(runs: Array, values: Array) -> Array:

@@ -59,7 +59,7 @@ def elementwise(trace: Trace, operation: Operation) -> list[Estimate]:
         else:
             given = operation.values[:1] if name != operation.name else operation.values
             trace.allow(y, blockwise(_flushing(function.variance), y.values, *given))
-            y.contents.origin = origin
+            y.contents.origin = origin._replace(shift=_shift(name, operands))
     if function.pole is not None:
         rare_events.at_pole(y, operation.operands[function.pole])
     return [_stored(trace, y), *others]
@@ -179,16 +179,21 @@ def select(
 
 
 def opaque(
-    trace: Trace, operation: Operation, norm_axes: Sequence[int] = (-1,), is_matrix: bool = False
+    trace: Trace,
+    operation: Operation,
+    norm_axes: Sequence[int] = (-1,),
+    is_matrix: bool = False,
+    interpolates: bool = False,
 ) -> list[Estimate]:
     """An operation without a rule. A stable algorithm gives nearly the right result for nearly the
     right operands, so both are perturbed.
 
     It may sum along its longest axis in one chain. An FFT or a factorization errs relative to a
     norm, so a result's error is too, along `norm_axes`. That holds for a matrix operand as well.
+    If it `interpolates`, its weights come from a coordinate that was rounded at the axis's length.
     """
     longest = max((n for each in operation.values for n in each.shape), default=1)
-    share = (UNIT_ROUNDOFF * (4 + sqrt(longest) / 2)) ** 2
+    share = (UNIT_ROUNDOFF * (4 + (longest if interpolates else sqrt(longest)) / 2)) ** 2
 
     def variance_of(x: Estimate, is_result: bool) -> Array:
         squares = np.square(np.abs(x.values))
@@ -254,11 +259,16 @@ def _is_whole(values: Array, limit: float) -> bool:
 
 def _is_exact(name: str, y: Estimate, operands: Sequence[Estimate]) -> bool:
     """Whether f32 arithmetic makes no error: on small whole numbers, or with powers of two."""
-    if name in _EXACT_ON_WHOLE_NUMBERS and all(each.is_exact for each in operands):
-        if all(map(is_small_and_whole, (*operands, y))):
-            return True
+    if name in _EXACT_ON_WHOLE_NUMBERS and all(map(is_small_and_whole, (*operands, y))):
+        return True
     factors = {"multiply": operands, "divide": operands[1:]}.get(name, ())
     return any(_are_powers_of_two(each.values) for each in factors)
+
+
+def _shift(name: str, operands: Sequence[Estimate]) -> Array | None:
+    if name == "subtract" and operands[1].values.size < operands[0].values.size:
+        return operands[1].values
+    return operands[0].contents.origin.shift if name in ("exp", "exp2") else None
 
 
 def _are_powers_of_two(values: Array) -> bool:

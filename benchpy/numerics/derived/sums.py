@@ -21,6 +21,8 @@ _LONG_SUM = 64
 # Eager code adds this few terms one tensor at a time, as where pooling windows overlap.
 _SHORT_SUM = 16
 _SAMPLED_TERMS = 4096
+# A larger shift is a mask's.
+_LARGEST_SHIFT = 2.0**16
 # The low bits of products of 16-bit values are not random: an odd square is 1 modulo 8. So each
 # addition may be biased by this share of the sum.
 _NARROW_BIAS = UNIT_ROUNDOFF / 4
@@ -56,8 +58,14 @@ def linear(
     deviation = share * magnitude + UNIT_ROUNDOFF * drift * np.abs(y.values)
     if axes is not None and terms >= _LONG_SUM and summed and summed[0].values.dtype.kind == "f":
         deviation = deviation + _bias(y, summed[0].values, axes) / DEVIATIONS
-    trace.allow(y, np.square(deviation) + terms * FLUSH * (magnitude != 0))
-    is_of_exp = axes is not None and operation.operands[0].contents.origin.kind == EXP
+    variance = np.square(deviation) + terms * FLUSH * (magnitude != 0)
+    origin = operation.operands[0].contents.origin
+    is_of_exp = axes is not None and origin.kind == EXP
+    if is_of_exp and origin.shift is not None and origin.shift.size == y.values.size:
+        # A kernel may keep the shift and the sum's log as one number, rounded at the shift's size.
+        sizes = np.minimum(np.abs(origin.shift.reshape(y.values.shape)), _LARGEST_SHIFT)
+        variance = variance + 2 * ROUNDING * np.square(sizes * np.abs(y.values))
+    trace.allow(y, variance)
     y.contents.origin = Origin(SUM_OF_EXP if is_of_exp else SUM, terms)
     return y
 

@@ -12,6 +12,7 @@ from benchpy.numerics.derived.estimate import Estimate, Untraceable
 from benchpy.numerics.derived.forks import Order
 from benchpy.numerics.derived.torch_call import Call
 from benchpy.numerics.derived.torch_tensors import Tensors, as_array, as_tensor, wide_type
+from benchpy.numerics.derived.trace import Operation
 from benchpy.numerics.derived.trees import leaves, mapped
 from benchpy.tensors.dtypes import Array
 
@@ -39,13 +40,14 @@ def without_rule(call: Call) -> Any:
         if torch.Tag.pointwise in call.operator.tags or call.name.startswith("special_"):
             found = rules.elementwise(call.trace, operation._replace(name=f"torch.{call.name}"))
         else:
-            found = rules.opaque(call.trace, operation, axes, is_matrix)
+            found = rules.opaque(call.trace, operation, axes, is_matrix, "sample" in call.name)
     except (Untraceable, MemoryError):
         raise
     except Exception as error:
+        cause, *_ = f"{type(error).__name__}: {error}".splitlines()
         raise Untraceable(
-            f"{call.title} has no rule, and does not run in float64 ({type(error).__name__}: "
-            f"{str(error).partition(chr(10))[0]}); let it take float64, or write it with other operators"
+            f"{call.title} has no rule, and does not run in float64 ({cause}); "
+            "let it take float64, or write it with other operators"
         ) from error
     places = _VECTORS.get(call.name, ())
     if places and found[places[0]].values.ndim > 1:
@@ -88,8 +90,9 @@ def _empty(call: Call) -> Any:
     found, wide = call.typed, wide_type(call.typed.dtype)
     call.tensors.add_exact(found)
     found.untyped_storage().fill_(0)
+    whole = found.as_strided([found.untyped_storage().nbytes() // found.itemsize], [1], 0)
     numpy_type, name = formats.numpy_type(formats.name_of(wide)), formats.name_of(found.dtype)
-    call.tensors.write(found, rules.unwritten(call.trace, found.shape, name, numpy_type))
+    call.tensors.write(whole, rules.unwritten(call.trace, whole.shape, name, numpy_type))
     return found
 
 
@@ -166,9 +169,9 @@ def _elementwise(call: Call) -> Any:
 
 @listed(
     OPERATORS,
-    "clone lift_fresh_copy cat stack flip roll repeat tril triu index_select gather take embedding index_copy "
-    "slice_scatter select_scatter diagonal_scatter as_strided_scatter slice_backward "
-    "select_backward im2col pixel_shuffle pixel_unshuffle channel_shuffle reflection_pad#d "
+    "clone lift_fresh_copy cat stack flip roll repeat tril triu index_select gather take "
+    "embedding index_copy slice_scatter select_scatter diagonal_scatter as_strided_scatter im2col "
+    "slice_backward select_backward pixel_shuffle pixel_unshuffle channel_shuffle reflection_pad#d "
     "replication_pad#d upsample_nearest#d _upsample_nearest_exact#d complex any all nan_to_num "
     "_conj_physical conj_physical max_unpool#d index_fill constant_pad_nd masked_fill fill zero",
 )
@@ -283,19 +286,20 @@ def _convolution_gradients(call: Call) -> Any:
     gradient, wanted = call["grad_output"], call["output_mask"]
     if sum(wanted) != 1 or wanted[2]:
         return NotImplemented
-    terms = gradient.numel() // gradient.size(1)
+    place, terms = wanted.index(True), gradient.numel() // gradient.size(1)
+    own, other = "weight", "input"
     if wanted[0]:
+        own, other = other, own
         terms = gradient.size(1) // call["groups"] * prod(call["weight"].shape[2:])
-    call.typed = tuple(
-        x if n == wanted.index(True) else None for n, x in enumerate(call.typed_by_way_of_f32())
-    )
-    unused = "input" if wanted[0] else "weight"
-    operation = call.operation(**{unused: call[unused].double()})
-    whole = operation.function
-    operation = operation._replace(
-        function=lambda *x: [next(y for y in whole(*x) if y.shape == call[unused].shape)]
-    )
-    return call.results(sums.bilinear(call.trace, operation, terms))
+
+    def function(of_output: Array, operand: Array) -> list[Array]:
+        given = {"grad_output": as_tensor(of_output), other: as_tensor(operand)}
+        return [as_array(call.run_wide(**given, **{own: call[own].double()})[place])]
+
+    operands = [call.tensors.estimate(each) for each in (gradient, call[other])]
+    operation = Operation(call.name, function, operands, [formats.name_of(call[own].dtype)])
+    found = call.tensors.tensor(sums.bilinear(call.trace, operation, terms), call[own])
+    return tuple(found if is_wanted else None for is_wanted in wanted)
 
 
 # Selections.

@@ -18,7 +18,7 @@ from benchpy.numerics.derived.trees import leaves, mapped
 
 
 class TorchReference:
-    """Whatever the function writes to, in its arguments or in tensors that it holds, is put back."""
+    """What the function writes to, in its arguments or in tensors that it holds, is put back."""
 
     def __init__(self, function: Callable[..., Any], arguments: Any, options: Any) -> None:
         self._function, self._given = function, [arguments, options]

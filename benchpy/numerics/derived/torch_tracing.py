@@ -119,7 +119,8 @@ class Operators(TorchDispatchMode):  # type: ignore[misc]
                 if found is not NotImplemented:
                     return found
         if is_random:
-            raise Untraceable(f"{call.title} gives random numbers; pass them as an argument")
+            name = [*self._taken_apart, operator][0].overloadpacket.__name__
+            raise Untraceable(f"PyTorch's {name} gives random numbers; pass them as an argument")
         return without_rule(call)
 
     def _in_place(self, call: Call, arguments: Any, options: dict[str, Any]) -> Any:

@@ -1,32 +1,31 @@
 """`assert_close` on PyTorch's own samples of its operators, each of which is its own reference.
 
-python -m benchmarks.operators [SAMPLES [NAME...]] takes so many samples of each, or of some.
+python tests/ops/operators.py [SAMPLES [NAME...]] takes so many samples of each, or of some.
 """
 
 import sys
 import warnings
 from collections import Counter, defaultdict
-from typing import Any
+
+import torch
+from survey import print_table
 
 import benchpy
-from benchmarks.command import print_table
 from benchpy.numerics.derived.trees import leaves, mapped
 
 _MOST_SAMPLES = 20
 PASSED, REFUSED, FALSE_ALARM, CRASHED = "Passed", "Refused", "False alarm", "Crashed"
 
 
-def samples_of(info: Any, count: int) -> list[Any]:
+def samples_of(info, count):
     """Evenly spread over those that PyTorch has."""
-    import torch
-
     torch.manual_seed(0)
     found = list(info.sample_inputs("cpu", torch.float32))
     return found[:: -(-len(found) // count) or 1]
 
 
-def outcome(actual: Any, info: Any, sample: Any) -> tuple[str, str]:
-    def reference(given: Any, arguments: Any, options: Any) -> Any:
+def outcome(actual, info, sample):
+    def reference(given, arguments, options):
         return info.op(given, *arguments, **options)
 
     try:
@@ -40,15 +39,13 @@ def outcome(actual: Any, info: Any, sample: Any) -> tuple[str, str]:
     return PASSED, ""
 
 
-def judged(info: Any, count: int, wrong: Counter[bool]) -> tuple[str, str]:
+def judged(info, count, wrong):
     """An operator passes if one sample does and none is a false alarm or a crash. Some samples,
-    such as empty ones, prove nothing. `wrong` counts the rejections of results that are 0.1% off."""
-    import torch
-
-    def is_float(x: Any) -> bool:
+    such as empty ones, prove nothing. `wrong` counts whether results 0.1% off are rejected."""
+    def is_float(x):
         return bool(torch.is_tensor(x) and (x.is_floating_point() or x.is_complex()))
 
-    def cloned(tree: Any) -> Any:
+    def cloned(tree):
         return mapped(lambda x: x.clone() if torch.is_tensor(x) else x, tree)
 
     outcomes = {}
@@ -67,17 +64,17 @@ def judged(info: Any, count: int, wrong: Counter[bool]) -> tuple[str, str]:
     return next(((x, outcomes[x]) for x in order if x in outcomes), (REFUSED, "it has no sample"))
 
 
-def operators() -> list[Any]:
-    import torch
+def operators():
     from torch.testing._internal.common_methods_invocations import op_db
 
-    return [each for each in op_db if torch.float32 in each.supported_dtypes("cpu")]
+    on_cpu = (each for each in op_db if not each.name.startswith("jiterator"))
+    return [each for each in on_cpu if torch.float32 in each.supported_dtypes("cpu")]
 
 
-def report(count: int = _MOST_SAMPLES, *names: str) -> None:
+def report(count = _MOST_SAMPLES, *names):
     print("### operators\n")
     warnings.simplefilter("ignore")
-    statuses, wrong, causes = Counter[str](), Counter[bool](), defaultdict(list)
+    statuses, wrong, causes = Counter(), Counter(), defaultdict(list)
     for info in (each for each in operators() if not names or each.full_name in names):
         missed = wrong[False]
         status, why = judged(info, count, wrong)
@@ -95,4 +92,4 @@ def report(count: int = _MOST_SAMPLES, *names: str) -> None:
 
 
 if __name__ == "__main__":
-    report(*map(int, sys.argv[1:2]), *sys.argv[2:])  # type: ignore[arg-type]
+    report(*map(int, sys.argv[1:2]), *sys.argv[2:])

@@ -1,0 +1,1 @@
+"""A package of its own, or an installed one of the same name would take its place."""
