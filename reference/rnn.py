@@ -4,7 +4,7 @@
 concat and sum, each direction is a separate stack, and only their top layers' outputs are combined.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -25,10 +25,14 @@ def forward(
     storage: Storage = WHOLE,
 ) -> dict[str, Matrix]:
     """Return dst_layer, dst_iter and, for LSTM, dst_iter_c."""
-    stacks = _run_stacks(tensors, (algorithm, activation, storage), direction)
-    tops = [stack[-1].output for stack in stacks]
+    tops: list[Matrix] = []
+    states: list[list[dict[str, Matrix]]] = []
+    for stack in _stacks(tensors, (algorithm, activation, storage), direction, keeps_steps=False):
+        states.append([])
+        for layer in stack:
+            states[-1].append(layer.last_state)
+        tops.append(layer.output)
     joined = tops[0] + tops[1] if direction == "sum" else np.concatenate(tops, axis=2)
-    states = [[layer.last_state() for layer in stack] for stack in stacks]
     return {"dst_layer": joined} | _by_layer_and_direction(states)
 
 
@@ -40,7 +44,7 @@ def backward(
     storage: Storage = WHOLE,
 ) -> dict[str, Matrix]:
     """The gradient of each input of `forward`, given diff_dst_layer, diff_dst_iter and so on."""
-    stacks = _run_stacks(tensors, (algorithm, activation, storage), direction)
+    stacks = _stacks(tensors, (algorithm, activation, storage), direction, keeps_steps=True)
     shared: dict[str, Matrix] = {}
     own: list[list[dict[str, Matrix]]] = [[] for _ in stacks]
     for number, stack in enumerate(stacks):
@@ -48,7 +52,7 @@ def backward(
         if direction == "concat":
             width = diff_above.shape[2] // 2
             diff_above = diff_above[:, :, number * width : (number + 1) * width]
-        for layer in reversed(stack):
+        for layer in reversed(list(stack)):
             own[number].insert(0, layer.backward(diff_above))
             diff_above = own[number][0].pop("diff_src_layer")
             if "attention" in tensors:
@@ -61,7 +65,13 @@ class _Layer:
     """One layer of one direction. Creating it runs its forward pass."""
 
     def __init__(
-        self, own: Tensors, x: Matrix, attention: Matrix, cell: _Cell, reverse: bool
+        self,
+        own: Tensors,
+        x: Matrix,
+        attention: Matrix,
+        cell: _Cell,
+        reverse: bool,
+        keeps_steps: bool,
     ) -> None:
         self._tensors, self._shape, self._has_attention = own, x.shape, attention is not None
         self._x = x.reshape(x.shape[0] * x.shape[1], x.shape[2])
@@ -77,23 +87,20 @@ class _Layer:
         zx = [self._x @ self._input_weights[gate] + own["bias"][gate] for gate in gates]
         self._order = range(x.shape[0])[:: -1 if reverse else 1]
         self._steps: dict[int, Step] = {}
-        h, c, batch = own["src_iter"], own.get("src_iter_c"), x.shape[1]
+        h, c, batch, outputs = own["src_iter"], own.get("src_iter_c"), x.shape[1], {}
         for t in self._order:
             now = [each[t * batch : (t + 1) * batch] for each in zx]
             if cell[0] == "VANILLA_RNN":
-                self._steps[t] = cells.vanilla(cell[1], now, h, weights)
+                step = cells.vanilla(cell[1], now, h, weights)
             elif cell[0] == "VANILLA_LSTM":
-                self._steps[t] = cells.lstm(now, h, c, weights)
+                step = cells.lstm(now, h, c, weights)
             else:
-                self._steps[t] = cells.gru(
-                    now, h, weights, attention[t] if self._has_attention else 0
-                )
-            h, c, _ = self._steps[t]
-        self.output = np.stack([self._steps[t].h for t in sorted(self._order)])
-
-    def last_state(self) -> dict[str, Matrix]:
-        h, c, _ = self._steps[self._order[-1]]
-        return {"dst_iter": h} | ({} if c is None else {"dst_iter_c": c})
+                step = cells.gru(now, h, weights, attention[t] if self._has_attention else 0)
+            if keeps_steps:
+                self._steps[t] = step
+            outputs[t], h, c = step.h, step.h, step.c
+        self.output = np.stack([outputs[t] for t in sorted(outputs)])
+        self.last_state = {"dst_iter": h} | ({} if c is None else {"dst_iter_c": c})
 
     def backward(self, diff_above: Matrix) -> dict[str, Matrix]:
         found: dict[int, Gradients] = {}
@@ -123,18 +130,23 @@ class _Layer:
         return {f"diff_{name}": each for name, each in gradients.items() if each is not None}
 
 
-def _run_stacks(tensors: Tensors, cell: _Cell, direction: str) -> list[list[_Layer]]:
-    tensors = {name: each.astype(np.float64) for name, each in tensors.items()}
+def _stacks(
+    tensors: Tensors, cell: _Cell, direction: str, keeps_steps: bool
+) -> list[Iterator[_Layer]]:
+    """For each direction, its layers from the bottom up. Each runs when it is reached."""
+    tensors = {name: each.astype(np.float64, copy=False) for name, each in tensors.items()}
     names = [name for name in tensors if name.startswith(_PER_LAYER)]
     layers, directions = tensors["bias"].shape[:2]
-    stacks: list[list[_Layer]] = [[] for _ in range(directions)]
-    for number, stack in enumerate(stacks):
+
+    def stack(number: int) -> Iterator[_Layer]:
         x, reverse = tensors["src_layer"], direction == "right2left" or number == 1
-        for layer in range(layers):
-            own = {name: tensors[name][layer, number] for name in names}
-            stack.append(_Layer(own, x, tensors.get("attention"), cell, reverse))
-            x = stack[-1].output
-    return stacks
+        for place in range(layers):
+            own = {name: tensors[name][place, number] for name in names}
+            layer = _Layer(own, x, tensors.get("attention"), cell, reverse, keeps_steps)
+            x = layer.output
+            yield layer
+
+    return [stack(number) for number in range(directions)]
 
 
 _PER_LAYER = ("src_iter", "weights", "bias", "diff_dst_iter")

@@ -71,6 +71,15 @@ def test_a_nan_is_selected(convert, name):
     require_fails(reference(convert(X)), reference, convert(x))
 
 
+def test_a_gradient_shows_which_of_many_ties_were_chosen():
+    def gradient(x, seed, select=top_8):
+        return torch.zeros_like(x).scatter(-1, select(x)[1][:, :8], seed)
+
+    x, seed = X.sign(), X[:, :8]
+    benchpy.assert_close(gradient(x, seed, from_the_end), gradient, x, seed)
+    require_fails(gradient(-x, seed, from_the_end), gradient, x, seed)
+
+
 def test_what_follows_a_tie_takes_one_of_its_sides():
     def reference(x, table):
         return table[x.argmax(-1)] * 1.1

@@ -42,6 +42,7 @@ def outcome(actual, info, sample):
 def judged(info, count, wrong):
     """An operator passes if one sample does and none is a false alarm or a crash. Some samples,
     such as empty ones, prove nothing. `wrong` counts whether results 0.1% off are rejected."""
+
     def is_float(x):
         return bool(torch.is_tensor(x) and (x.is_floating_point() or x.is_complex()))
 
@@ -71,7 +72,7 @@ def operators():
     return [each for each in on_cpu if torch.float32 in each.supported_dtypes("cpu")]
 
 
-def report(count = _MOST_SAMPLES, *names):
+def report(count=_MOST_SAMPLES, *names):
     print("### operators\n")
     warnings.simplefilter("ignore")
     statuses, wrong, causes = Counter(), Counter(), defaultdict(list)

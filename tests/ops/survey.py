@@ -138,7 +138,7 @@ def report_false_alarms(count, ops):
     for title, (kind, options) in RIGHT.items():
         statuses, worst = Counter(), 0
         for op in ops:
-            for problem in fuzzed(op, options, count if "f32" in title else count // 10):
+            for problem in fuzzed(op, options, count):
                 verdict = verdict_of(problem, kind)
                 statuses[verdict.status] += 1
                 worst = max(worst, verdict.error_ratio or 0)
@@ -206,4 +206,4 @@ if __name__ == "__main__":
     if "cost" in parts:
         report_cost()
     if "fuzz" in parts:
-        report_false_alarms(int((sys.argv[2:3] or [1000])[0]), sys.argv[3:] or bugs.SHAPES)
+        report_false_alarms(int((sys.argv[2:3] or [60])[0]), sys.argv[3:] or bugs.SHAPES)

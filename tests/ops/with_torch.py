@@ -113,10 +113,11 @@ def scatter_add(x, segment, start):
 
 
 def conv_bnorm_relu(x, w, mean, variance, scale, shift, eps, conv=F.conv2d):
-    gain = (scale * torch.rsqrt(variance + eps))[:, None, None]
-    return (
-        conv(x, w, padding=1) * gain + (shift[:, None, None] - mean[:, None, None] * gain)
-    ).relu()
+    """The gain stays f32, since its gradient overflows f16. Some CPUs' own conv in 16 bits sums
+    a batch's gradients in that type, which no setting allows."""
+    gain = (scale * torch.rsqrt(variance.float() + eps))[:, None, None]
+    y = conv(x.float(), w.float(), padding=1).to(x.dtype)
+    return (y * gain + (shift[:, None, None] - mean[:, None, None] * gain)).to(x.dtype).relu()
 
 
 def max_minus_average(x, counts_padding=False):

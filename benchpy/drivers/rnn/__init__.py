@@ -41,8 +41,9 @@ _PRINTING_ORDER = (
     *("rnn", "prop", "cfg", "tag", "alg", "direction", "activation", "skip-nonlinear", "flags"),
     *("with-peephole", "with-projection", "scaling", "scaling-proj", "trivial-strides"),
 )
-# The reference keeps about this many float64 arrays for each gate of each step.
-_ARRAYS_PER_GATE = 16
+# With its noisy runs, the reference keeps about this many arrays for each gate of each step:
+# of one layer in the forward pass, and of all layers in the backward pass.
+_FORWARD_ARRAYS, _BACKWARD_ARRAYS = 32, 80
 
 
 class Rnn(TracedProblem):
@@ -267,9 +268,10 @@ class Rnn(TracedProblem):
     def working_bytes(self, plans: int) -> int:
         s = self.shape
         # A step's Python objects take as much memory as a few hundred elements.
-        gates = self.directions * s.l * s.t * self.gates * (s.mb * max(s.dhc, s.dic) + 200)
+        gates = s.t * self.gates * (s.mb * max(s.dhc, s.dic) + 200)
+        arrays = self.directions * s.l * _BACKWARD_ARRAYS if self.is_backward else _FORWARD_ARRAYS
         tensors = sum(prod(spec.shape) for spec in self.tensors().values())
-        return 8 * (_ARRAYS_PER_GATE * gates + 6 * tensors)
+        return 8 * (arrays * gates + 12 * tensors)
 
     def data_sets(self) -> DataSets:
         """Use dense weights, scaled so that gates span their range but states do not explode."""

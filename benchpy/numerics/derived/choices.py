@@ -4,7 +4,7 @@ This only proposes. The reference is then traced again with that choice, which i
 is allowed, and the outputs are judged by that trace.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -43,6 +43,9 @@ def search(
     """`evaluate` gives the exact outputs under a choice; None if it has none of the same shapes."""
     if (choice := _from_returned_indices(selection, evidence)) is not None:
         return Found(_changes(selection, choice), np.arange(0))
+    for choice in _from_marked_places(selection, evidence):
+        if len((changes := _changes(selection, choice)).places):
+            return Found(changes, np.arange(0))
     best, gains = selection.indices.copy(), np.zeros(len(selection.indices))
     swaps = selection.swaps(_MOST_SWAPS)
     is_undecided = np.full(len(gains), swaps is None)
@@ -72,21 +75,35 @@ def _changes(selection: Selection, choice: Choice) -> Choice:
 
 def _from_returned_indices(selection: Selection, evidence: Evidence) -> Choice | None:
     """If an output holds the indices, or some of their columns, the kernel has told its choice."""
-    indices, axis = selection.indices, selection.order.axis
-
-    def lines_of(output: Array) -> Array:
-        is_alike = output.ndim == len(selection.shape)
-        return (np.moveaxis(output, axis, -1) if is_alike else output).reshape(len(indices), -1)
-
+    indices = selection.indices
     for name, exact in evidence.exact.items():
         if not 0 < exact.size <= indices.size or exact.size % len(indices):
             continue
-        order, lines = np.argsort(indices[0]), lines_of(exact)
+        order, lines = np.argsort(indices[0]), selection.lines_of(exact)
         columns = order[np.searchsorted(indices[0], lines[0], sorter=order) % len(order)]
         if np.array_equal(indices[:, columns], lines) and len(set(columns)) == len(columns):
-            got = lines_of(evidence.got[name].astype(np.float64))[selection.lines]
+            got = selection.lines_of(evidence.got[name].astype(np.float64))[selection.lines]
             return selection.proposed(columns, np.nan_to_num(got, nan=-1).astype(np.int64))
     return None
+
+
+def _from_marked_places(selection: Selection, evidence: Evidence) -> Iterator[Choice]:
+    """In a gradient or a mask, which has the operand's shape, the chosen places stand out."""
+    lines, chosen = selection.lines, selection.indices[selection.lines]
+    count, length = chosen.shape[1], selection.keys.shape[1]
+
+    def largest(output: Array) -> Array:
+        sizes = np.abs(selection.lines_of(output)[lines].astype(np.float64))
+        return np.argsort(-sizes, kind="stable")[:, :count]
+
+    for name, exact in evidence.exact.items():
+        if count < length and exact.size == len(selection.indices) * length:
+            marked = largest(exact)
+            tells = (np.sort(marked) == np.sort(chosen)).all(1)
+            tells &= selection.lines_of(evidence.is_wrong[name])[lines].any(1)
+            ranks = (chosen[:, :, None] == marked[:, None]).argmax(2)
+            indices = np.take_along_axis(largest(evidence.got[name]), ranks, 1)
+            yield selection.proposed(np.arange(count), np.where(tells[:, None], indices, chosen))
 
 
 def _gains(

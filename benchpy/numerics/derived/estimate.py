@@ -1,7 +1,7 @@
 """A tensor of a traced reference: its exact values, and its noisy runs."""
 
 from copy import copy
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -121,14 +121,14 @@ class Estimate:
         values = self.values.copy()
         return Estimate(Contents(self.contents.noise, values, None), values, self.dtype)
 
-    def write(self, source: "Estimate", index: object = ...) -> None:
+    def write(self, source: "Estimate", index: Any = ...) -> None:
         """Copy values of the same type into these, with their runs. The index is exact."""
         mine, theirs = self.contents, source.contents
         if not (self.is_exact and source.is_exact):
             runs, new = self.runs, [source.values] * RUNS if source.is_exact else source.runs
             for run in range(RUNS):
-                runs[run, ...][index] = new[run]  # type: ignore[index]
-        self.values[index] = source.values  # type: ignore[index]
+                runs[run, ...][index] = new[run]
+        self.values[index] = source.values
         mine.narrow = formats.coarsest(mine.narrow, theirs.narrow)
         mine.coarse = formats.coarsest(mine.coarse, theirs.coarse)
         mine.origin, mine.ambiguity = theirs.origin, mine.ambiguity or theirs.ambiguity

@@ -60,6 +60,12 @@ class Selection:
         """All indices of each line, in the order that was chosen."""
         return self._completed(np.array(self.order.places), self.indices[self.lines])
 
+    def lines_of(self, output: Array) -> Array:
+        """An output with a row for each line, in doubt or not."""
+        if output.ndim == len(self.shape):
+            output = np.moveaxis(output, self.order.axis, -1)
+        return output.reshape(len(self.indices), -1)
+
     def proposed(self, columns: Array, indices: Array) -> Choice:
         """Those lines for which these indices are allowed in these columns of the result."""
         is_in_range = ((indices >= 0) & (indices < self.keys.shape[1])).all(1)
@@ -163,7 +169,7 @@ class Forks:
         if selection:
             self.selections[key], open_lines = selection, selection.lines
         if choice and self._is_first:
-            choice = selection and selection.allowed_of(choice)
+            choice = selection.allowed_of(choice) if selection else None
         if choice:
             found[choice.places], self.taken[key] = choice.values, choice
         return np.moveaxis(found.reshape(moved.shape), -1, order.axis), open_lines

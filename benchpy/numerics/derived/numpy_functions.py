@@ -52,7 +52,7 @@ def _function(trace: Trace, function: Any, arguments: Any, options: dict[str, An
         options.pop("casting", None)
         count = len(arguments) if name == "einsum" else 1
         arguments = (*_as_type(arguments[:count], dtype), *arguments[count:])
-    handler = _FUNCTIONS.get(name, _opaque)
+    handler: Callable[..., Any] = _FUNCTIONS.get(name, _opaque)
     if options or len(arguments) > 1:
         handler = handler if _takes(handler, len(arguments), *options) else _opaque
     found = handler(trace, function, *arguments, **options)
@@ -252,7 +252,7 @@ def filled(trace: Trace, shape: tuple[int, ...], dtype: np.dtype[Any], value: An
     if value is None:
         wide = formats.widened(np.empty(0, dtype)).dtype
         return Traced(trace, rules.unwritten(trace, shape, formats.name_of(dtype), wide))
-    stored = as_traced(trace, value).astype(dtype)
+    stored: Traced = as_traced(trace, value).astype(dtype)
     return stored.moved(lambda each: np.broadcast_to(each, shape).copy())
 
 
@@ -329,7 +329,7 @@ def _diff(
     edge = [1 if each == axis % np.ndim(x) else size for each, size in enumerate(np.shape(x))]
     parts = [as_traced(trace, each) for each in (prepend, x, append) if each is not None]
     x = np.concatenate([each if each.ndim else np.broadcast_to(each, edge) for each in parts], axis)
-    for _ in range(n):  # type: ignore[assignment]
+    for _ in range(n):
         later, earlier = np.delete(x, 0, axis), np.delete(x, -1, axis)
         x = later != earlier if x.dtype == bool else later - earlier
     return x
@@ -580,4 +580,10 @@ def _einsum(
         terms = prod(size for label, size in sizes.items() if label in both and label not in kept)
         chain *= terms
         total, labels = _contract(trace, apply, total, operands[place], terms, chain), kept
+    if len(operands) > 2 and trace.is_noisy and (narrow := trace.storage_type(total.estimate)):
+        # Another order rounds other partial results, which may cancel less.
+        squares = (np.square(np.abs(lifted(trace, each).values)) for each in operands)
+        terms = np.einsum(subscripts, *squares, optimize=True)
+        share = formats.format_of(narrow).relative_variance
+        return Traced(trace, trace.perturbed(total.estimate, share * terms))
     return total

@@ -87,9 +87,9 @@ _REPLACEMENTS: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("zeros", "ones", "empty", "full"), _filled),
     **dict.fromkeys(("eye", "arange", "linspace", "logspace", "geomspace"), _counted),
     **dict.fromkeys(("array", "asarray", "asanyarray", "ascontiguousarray"), _converted),
-    # numpy's own refuses bf16, which is an op's type as much as f32 is.
-    "finfo": lambda _, __, dtype: formats.float_limits(dtype),
 }
+# numpy's own refuses bf16, which is an op's type as much as f32 is.
+_REPLACEMENTS["finfo"] = lambda _, __, dtype: formats.float_limits(dtype)
 
 
 @contextmanager

@@ -86,7 +86,7 @@ class Traced(NDArrayOperatorsMixin):
             convert = None
         return Traced(self.within, rules.cast(self.within, self.estimate, name, convert))
 
-    def view(self, dtype: Any = None) -> "Traced":
+    def view(self, dtype: Any = None) -> Any:
         """Another type reads the bits of a copy, so that cannot be written to."""
         if dtype is None or np.dtype(dtype) == self.dtype:
             return self[...]
@@ -200,7 +200,7 @@ class Call:
 def elementwise(trace: Trace, function: Any, operands: Any) -> Any:
     given = [lifted(trace, each) for each in operands]
     # Python's numbers stay what they are, because numpy promotes types differently for them.
-    types = [
+    types: list[Any] = [
         type(x) if type(x) in (int, float) else e.dtype
         for x, e in zip(operands, given, strict=True)
     ]

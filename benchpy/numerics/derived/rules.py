@@ -102,8 +102,8 @@ def cast(
         is_moved = x.is_exact and formats.rounded(y.values, narrow) != y.values
         if not x.is_exact or np.any(is_moved):
             trace.allow_rounding(y, narrow)
-            if x.is_exact:
-                y.contents.rounding = np.asarray(y.contents.rounding * is_moved)
+            if x.is_exact and y.contents.rounding is not None:
+                y.contents.rounding *= is_moved
             y.contents.is_cast = True
             trace.allow_overflow(y, formats.format_of(narrow).largest)
     return y

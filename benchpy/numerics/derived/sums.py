@@ -63,8 +63,8 @@ def linear(
     is_of_exp = axes is not None and origin.kind == EXP
     if is_of_exp and origin.shift is not None and origin.shift.size == y.values.size:
         # A kernel may keep the shift and the sum's log as one number, rounded at the shift's size.
-        sizes = np.minimum(np.abs(origin.shift.reshape(y.values.shape)), _LARGEST_SHIFT)
-        variance = variance + 2 * ROUNDING * np.square(sizes * np.abs(y.values))
+        shift = np.minimum(np.abs(origin.shift.reshape(y.values.shape)), _LARGEST_SHIFT)
+        variance = variance + 2 * ROUNDING * np.square(shift * np.abs(y.values))
     trace.allow(y, variance)
     y.contents.origin = Origin(SUM_OF_EXP if is_of_exp else SUM, terms)
     return y

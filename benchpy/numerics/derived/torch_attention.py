@@ -53,8 +53,8 @@ class _Attention(torch.autograd.Function):  # type: ignore[misc]
         q, k, v, p, output = context.saved_tensors
         mean = (gradient * _rounded(output)).sum(-1, keepdim=True)
         of_scores = _rounded(p * (gradient @ v.mT - mean))
-        found = of_scores @ k * context.scale, of_scores.mT @ q * context.scale
-        found += (_rounded(p).mT @ gradient,)
+        found = [of_scores @ k * context.scale, of_scores.mT @ q * context.scale]
+        found.append(_rounded(p).mT @ gradient)
         of_bias = of_scores.sum_to_size(context.bias_shape) if context.needs_input_grad[3] else None
         return (
             *(y.sum_to_size(x.shape) for y, x in zip(found, (q, k, v), strict=True)),
