@@ -16,7 +16,7 @@ from benchpy.drivers.base.problem import Problem
 from benchpy.errors import InputError, Unsupported
 from benchpy.harness.runner import Runner
 from benchpy.reports import text
-from benchpy.results.result import SKIPPED, Result, rejected
+from benchpy.results.result import MISTRUSTED, SKIPPED, UNPROVED, Result, rejected
 from benchpy.results.row import Row, frame_of
 from benchpy.syntax.job import Job
 
@@ -75,7 +75,8 @@ def check(
     """Raise AssertionError with the mismatch report unless the back end gets the problem right.
 
     `options` are further words, such as "--fill=all". If the back end runs nothing, this raises
-    `Unsupported`, which pytest and unittest take for a skip.
+    `Unsupported`, which pytest and unittest take for a skip. If all that it runs is mistrusted,
+    that is an AssertionError too.
     """
     __tracebackhide__ = True
     words = (
@@ -86,6 +87,8 @@ def check(
     job = Job([f"--backend={_backend_name(backend)}", *_words(options), *words], mode="C")
     results = _kept.results(job)
     failing = rejected(job.options.strict)
+    if all(each.verdict.status in UNPROVED for each in results):
+        failing += (MISTRUSTED,)
     if reports := [_report(each) for each in results if each.verdict.status in failing]:
         raise AssertionError("\n".join(reports))
     if all(each.verdict.status == SKIPPED for each in results):

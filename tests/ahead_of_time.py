@@ -1,7 +1,7 @@
-"""Compiles the triton back end's kernels for a Hopper GPU, without one.
+"""Compiles the triton back end's kernels for a GPU, without one.
 
-python tests/ahead_of_time.py WORDS... prints the name of each kernel that those cases launch. It
-raises if one does not compile.
+python tests/ahead_of_time.py SM WORDS... prints the name of each kernel that those cases launch. It
+raises if one does not compile for that generation, or needs more shared memory than it has.
 """
 
 import sys
@@ -18,11 +18,8 @@ from benchpy.syntax.job import Job
 from benchpy.tensors.dtypes import numpy_type
 from benchpy.tensors.layout import Layout
 
-HOPPER = SimpleNamespace(
-    get_current_target=lambda: GPUTarget("cuda", 90, 32),
-    get_current_device=lambda: 0,
-    get_current_stream=lambda device: 0,
-)
+# The bytes that one program may have, by CUDA's programming guide.
+SHARED_MEMORY = {80: 163 << 10, 86: 99 << 10, 89: 99 << 10, 90: 227 << 10, 120: 99 << 10}
 
 
 class Context:
@@ -43,11 +40,16 @@ class Context:
         return torch.empty(nbytes, dtype=torch.uint8)
 
 
-def compiled(words):
+def compiled(words, generation=90):
     """Each launch of the cases, with its problem and its compiled kernel."""
     launches = []
     Launch.__call__ = lambda launch: launches.append(launch)
-    triton.runtime.driver.set_active(HOPPER)
+    gpu = SimpleNamespace(
+        get_current_target=lambda: GPUTarget("cuda", generation, 32),
+        get_current_device=lambda: 0,
+        get_current_stream=lambda device: 0,
+    )
+    triton.runtime.driver.set_active(gpu)
     for case in Job(words).cases():
         backends.load("triton", "").prepare(case.problem, {}, Context(case.problem)).run()
         for each in launches:
@@ -61,6 +63,11 @@ def compiled(words):
 
 
 if __name__ == "__main__":
-    for _, launch, kernel in compiled(sys.argv[1:]):
-        assert ".target sm_90" in kernel.asm["ptx"] and kernel.asm["cubin"]
+    generation = int(sys.argv[1])
+    for problem, launch, kernel in compiled(sys.argv[2:], generation):
+        assert f".target sm_{generation}" in kernel.asm["ptx"] and kernel.asm["cubin"]
+        assert kernel.metadata.shared <= SHARED_MEMORY[generation], (
+            problem,
+            kernel.metadata.shared,
+        )
         print(f"{launch.kernel.__module__.rpartition('.')[2]}.{kernel.name}")

@@ -14,6 +14,8 @@ from contextlib import contextmanager
 from itertools import count, groupby
 from pathlib import Path
 
+from benchpy.results.result import TOO_FAST
+
 FOLDER = Path(__file__).parent / "data" / "outcomes"
 PASSED, MISTRUSTED, WRONG = "PASSED", "MISTRUSTED", "FAILED (wrong values)"
 
@@ -24,6 +26,8 @@ def outcome_of(row):
     """Without the count of wrong values, which may change with the order of a sum."""
     reason = re.sub(r"errors:\d+ total:\d+", "wrong values", row["reason"])
     reason = re.sub("^Invalid case: .*", "Invalid case", reason)
+    if row["status"] == MISTRUSTED and not reason.startswith(TOO_FAST):
+        reason = ""
     return f"{row['status']} ({reason})" if reason else row["status"]
 
 
@@ -62,7 +66,8 @@ def _compare(run, cases, expected, excuse=None):
         if outcome_of(row) != wanted and not (excuse and excuse(row, wanted)):
             surprises.append(f"{outcome_of(row)}, not {wanted}: {row['repro']}")
     assert not surprises, "\n".join(surprises)
-    assert run.status == int("FAILED" in run.column("status")), run.err
+    statuses = set(run.column("status"))
+    assert run.status == int("FAILED" in statuses or statuses <= {"SKIPPED", MISTRUSTED}), run.err
 
 
 def _numbers(run):

@@ -20,7 +20,10 @@ from benchpy.backends.torch import load
 
 def prepare(problem, inputs, context):
     plan = load("", "").prepare(problem, inputs, context)
-    return plan._replace(impl=f"{plan.impl} {torch.backends.cudnn.conv.fp32_precision}")
+    with torch.backends.cudnn.flags(enabled=True):  # A kernel may read and change the settings.
+        is_strict = torch.get_float32_matmul_precision() == "highest"
+    assert is_strict != torch.backends.cuda.matmul.allow_tf32 == (problem.fpmath != "strict")
+    return plan._replace(impl=f"{plan.impl} {torch.backends.cudnn.allow_tf32}")
 """
 
 
@@ -46,6 +49,6 @@ def test_a_gpu_has_its_own_clock_and_tf32_only_if_allowed(tmp_path):
     words = "--conv --attr-fpmath=strict,tf32 ic3ih8oc4kh3"
     run = benchpy(f"--backend=gpu.py --engine=gpu:1 {words}", cwd=tmp_path)
     assert_all_pass(run)
-    assert run.column("impl") == ["cuda:convolution ieee", "cuda:convolution tf32"]
+    assert run.column("impl") == ["cuda:convolution False", "cuda:convolution True"]
     assert set(run.column("time_min_ms")) == {"250"}
     assert set(run.column("cpu")) == {"Pretend 1"}

@@ -98,8 +98,8 @@ EVERY_KERNEL = """
 """
 
 
-def compiled_kernels(words, cache):
-    command = [sys.executable, ROOT / "tests" / "ahead_of_time.py", *split(words)]
+def compiled_kernels(words, cache, generation=90):
+    command = [sys.executable, ROOT / "tests" / "ahead_of_time.py", str(generation), *split(words)]
     environment = os.environ | {"TRITON_CACHE_DIR": str(cache)}
     done = subprocess.run(command, capture_output=True, text=True, env=environment)
     assert done.returncode == 0, done.stderr
@@ -120,6 +120,19 @@ def test_every_kernel_compiles_for_hopper(dtype, tmp_path):
     launched = {each for each in named if each in planners}
     assert set(compiled_kernels(EVERY_KERNEL.format(dtype), tmp_path)) == launched
     assert len(launched) >= 20
+
+
+# The largest tile of each kernel that keeps whole lines.
+LARGEST_TILES = """
+    --lnorm --dir=BWD_DW --flags=CH --dt=f32,bf16:f32 4096x5120 --dt=f32 4096x4096 64x20000
+    --dir=FWD_D 64x16384 --softmax --dir=FWD_D,BWD_D 64x32768 8x2048x64
+"""
+
+
+@needs_triton
+@pytest.mark.parametrize("generation", [86, pytest.param(120, marks=pytest.mark.full)])
+def test_the_largest_tiles_fit_the_shared_memory_of_small_gpus(generation, tmp_path):
+    assert "lnorm.backward" in compiled_kernels(LARGEST_TILES, tmp_path, generation)
 
 
 @needs_triton

@@ -19,6 +19,7 @@ from benchpy.numerics.derived.reference import Reference, as_numpy, as_real, is_
 from benchpy.numerics.derived.trees import leaves, named
 from benchpy.numerics.expectation import Expectation
 from benchpy.numerics.precision import Excess, Precision, first_passing
+from benchpy.numerics.resolution import worst
 from benchpy.tensors.dtypes import BY_NUMPY_NAME, Array
 
 # The types into which an output is rounded. Any other has to hold the reference's values.
@@ -110,11 +111,10 @@ def assert_close(
             raise CannotCheck(
                 f"{name} has no single right value: {why}; check their product instead"
             )
-    if tally.total and tally.zeros_would_pass:
-        raise CannotCheck(
-            "mistrusted: an output of zeros would pass too, so this check proves nothing; "
-            "use other inputs or a smaller tolerance"
-        )
+    if not outputs:
+        raise CannotCheck("mistrusted: there is no result to check")
+    if doubt := worst(tally.resolver.by_output().values()).doubt:
+        raise CannotCheck(f"mistrusted: {doubt}")
 
 
 def _precision(fpmath: str, acc_mode: str, atol: float, rtol: float) -> Precision:

@@ -49,7 +49,12 @@ def net(words: Sequence[str]) -> int:
     if any(each.timing for each in steps):
         header = [*(f"{session.tally.label(each.target)} ms" for each in steps), "pass"]
         print_table(header, _table_rows(by_pass, runs, steps, session.tally.label))
-    return exit_status(session)
+    status = exit_status(session)
+    for step in (each for each in steps if each.verdict.status == statuses.SKIPPED and not status):
+        label = session.tally.label(step.target)
+        click.echo(f"benchpy: {label} did not run the net: {step.verdict.reason}", err=True)
+        return 1
+    return status
 
 
 def _quiet(results: list[Result]) -> list[Result]:
@@ -68,14 +73,16 @@ def _command(parsed: Net, result: Result) -> tuple[str, ...]:
 
 def _step(parsed: Net, run: NetRun) -> Result:
     results = [each.result() for each in run.passes]
-    # A pass with a reason to mistrust it has an impossible time, and then so has the step.
-    too_fast = [r for r in results if r.verdict.status == statuses.MISTRUSTED and r.verdict.reason]
+    # If a pass has an impossible time, then so has the step.
+    too_fast = [r for r in results if statuses.TOO_FAST in r.verdict.reason]
     worst = min(too_fast or results, key=lambda each: _WORST_FIRST.index(each.verdict.status))
     causes = "; ".join(text.causes(worst))
+    resolutions = [each.verdict.resolution for each in results]
     run.step.verdict = Verdict(
         worst.verdict.status,
         causes and f"pass {worst.case.number}: {causes}",
         warnings=list(dict.fromkeys(w for each in run.passes for w in each.verdict.warnings)),
+        resolution=None if None in resolutions else max(filter(None, resolutions), default=0.0),
     )
     step = replace(run.step.result(), timing=None) if too_fast else run.step.result()
     return replace(step, given_words=_command(parsed, step))

@@ -31,6 +31,7 @@ _ALGORITHMS = choice(*BINARY_ALGORITHMS, "select", prefix="binary_")
 # Among fewer random values, a comparison may never come out one way or the other.
 _FEW_VALUES = 64
 _SMALL_HINT = "This data has a few small whole numbers, so operands are often equal."
+_NEAR_HINT = "These operands differ only in their last bits."
 
 
 class Binary(Problem):
@@ -144,6 +145,8 @@ class Binary(Problem):
             default.append(with_sources(*addends, hint=ties.HINT))
         if self.alg in COMPARISONS and min(map(prod, self.shape.operands)) < _FEW_VALUES:
             default += [with_sources(_all(a), _all(b)) for a, b in ((0, 0), (0, 1), (1, 0))]
+        if self.alg in COMPARISONS and self.sdt == ("f32", "f32"):
+            default.append(with_sources(_nearly_equal, _nearly_equal, hint=_NEAR_HINT))
         special = usual
         for name, dtype in zip(_SOURCES, self.sdt, strict=True):
             change = named_fills.extreme if is_integer(dtype) else named_fills.every_magnitude
@@ -168,6 +171,10 @@ class Binary(Problem):
 
 def _conditions(rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
     return rng.choice(np.array([0, 0, 0, 1, 2, -1], np.int8), shape)
+
+
+def _nearly_equal(rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
+    return np.asarray(2**10 + rng.integers(8, size=shape, dtype=np.int8) * np.float32(2.0**-13))
 
 
 def _all(value: int) -> fills.Fill:

@@ -27,10 +27,8 @@ from benchpy.reference import reorder as reference
 from benchpy.tensors import fills, named_fills, tags
 from benchpy.tensors.dtypes import (
     COMMON_TYPES,
-    DATA_TYPES,
     SUPPORTED_TYPES,
     Array,
-    exact_type,
     is_integer,
     is_packed,
     is_signed,
@@ -207,7 +205,7 @@ class Reorder(Problem):
             default.append(DataSet(_with_few_bits, old))
         # The largest values would overflow when they are scaled.
         any_size = partial(named_fills.every_magnitude, top=64 if self.operands else 128)
-        return DataSets(default, special=[default[0].changed("src", any_size)])
+        return DataSets(default, special=[default[0].changed("src", any_size)], uneven=())
 
     def expect(self, inputs: Tensors, exact: bool) -> Iterator[Expectation]:
         specs, totals = self.tensors(), dict[str, Array]()
@@ -273,17 +271,10 @@ class Reorder(Problem):
 def _usual(rng: np.random.Generator, shape: tuple[int, ...], dtype: str) -> Array:
     """Return values that fit in 8 bits, and are large enough to stay distinct there."""
     if is_packed(dtype):
-        return _every_code(rng, shape, dtype)
+        return fills.every_value(dtype)(rng, shape)
     if is_integer(dtype):
         return rng.integers(-127 if is_signed(dtype) else 0, 128, shape, numpy_type(dtype))
     return fills.spread(rng, shape, 1, 7)
-
-
-def _every_code(rng: np.random.Generator, shape: tuple[int, ...], dtype: str) -> Array:
-    """Return all finite values of a type of 8 bits or fewer."""
-    codes = np.arange(1 << DATA_TYPES[dtype].bits, dtype=np.uint8)
-    values = codes.view(exact_type(dtype)).astype(np.float32)
-    return np.asarray(rng.choice(values[np.isfinite(values)], shape).astype(numpy_type(dtype)))
 
 
 def _with_few_bits(rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
@@ -297,7 +288,7 @@ def _extreme(rng: np.random.Generator, shape: tuple[int, ...], dtype: str) -> Ar
     """Return values of every magnitude, beyond each destination's range, and rounding ties."""
     stored = numpy_type(dtype)
     if dtype not in COMMON_TYPES:
-        return _every_code(rng, shape, dtype)
+        return fills.every_value(dtype)(rng, shape)
     if is_integer(dtype):
         limits = np.iinfo(stored)
         values = rng.integers(limits.min, limits.max, shape, stored, endpoint=True)

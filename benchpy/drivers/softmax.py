@@ -231,7 +231,17 @@ class Softmax(Problem):
             np.moveaxis(values, self.axis, -1)[(slice(1),) * (values.ndim - 1)] = -np.inf
             return values
 
-        changes = (masked, named_fills.few_non_finite, named_fills.huge)
+        def filtered(rng: np.random.Generator, values: Array) -> Array:
+            """In each line, -inf up to a place or from it on. So whole blocks have no maximum."""
+            lines = np.moveaxis(values, self.axis, -1)
+            length, shape = lines.shape[-1], (*lines.shape[:-1], 1)
+            beyond = np.arange(length) - rng.integers(length // 2, max(1, length), shape)
+            hidden = np.where(rng.integers(4, size=shape), beyond < 0, beyond > 0)
+            hidden[(slice(1),) * (values.ndim - 1)] = np.arange(length) < length - 1
+            lines[hidden] = -np.inf
+            return values
+
+        changes = (masked, filtered, named_fills.few_non_finite, named_fills.huge)
         return [usual.changed("src", named_fills.tiny, each) for each in changes]
 
     def expect(self, inputs: Tensors, exact: bool) -> Iterator[Expectation]:

@@ -11,6 +11,7 @@ from benchpy.errors import Unsupported
 from benchpy.harness.check.call import CheckFailed, are_identical, checksum
 from benchpy.harness.check.checker import Checker, Data
 from benchpy.harness.check.context import GuardedContext
+from benchpy.harness.check.poison import poisoned_allocations
 from benchpy.harness.timing.loop import TimingLoop
 from benchpy.harness.timing.new_data import Variation
 from benchpy.harness.timing.timed_call import TimedCall
@@ -207,7 +208,9 @@ class Trial:
         return context.device.cache_flusher(buffers(), cold_cache.tlb_bytes)
 
     def _run_new_plan(self, placement: Placement) -> Tensors:
-        return self.checker.run(self.checker.prepare(placement))
+        specs = self._problem.tensors().values()
+        with poisoned_allocations([each.nbytes for each in specs if each.role.is_written]):
+            return self.checker.run(self.checker.prepare(placement))
 
     def _decoys(self, data: Data) -> Tensors:
         if all(values.size <= _LARGEST_DRAWN_DECOY for values in data.inputs.values()):

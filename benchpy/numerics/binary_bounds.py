@@ -44,6 +44,7 @@ def of_result(values: Array, algorithm: str, first: Bounded, second: Bounded) ->
         # A division may be a reciprocal and a product, which round twice unless b is a power of 2.
         error += np.where(np.abs(np.frexp(b)[0]) == 0.5, 0, 2 * UNIT_ROUNDOFF * sizes)
         is_open |= (b != 0) & (np.abs(b) < SMALLEST_NORMAL + b_error)
+        is_open |= (b == 0) & (a != 0) & (np.abs(a) <= a_error)  # A flushed dividend makes 0 / 0.
     if algorithm not in ("min", "max"):
         error += np.where((error == 0) & _fits_f32(values), 0, UNIT_ROUNDOFF * sizes)
     # A flushed operand makes NaN of an infinite product.

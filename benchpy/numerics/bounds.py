@@ -36,6 +36,18 @@ def sum_bound(values: Array, magnitude: Array, terms: Array | int) -> Array:
     return bound
 
 
+def cut_bound(error: float, sums: Array, magnitudes: Array, norms: Array) -> Array:
+    """What cutting both operands of each product adds, if each may lose this share of itself.
+
+    At worst that is a share of the terms' magnitudes, which in a long sum is more than the sum. But
+    the mean loss scales the whole sum, and the rest is independent of a term's sign. Its deviation
+    is at most 0.41 times the error and the terms' 2-norm, of which `norms` is an upper bound. The
+    factor 4 is ten such deviations.
+    """
+    both = error * (2 + error)
+    return np.asarray(np.minimum(both * magnitudes, both * np.abs(sums) + 4 * error * norms))
+
+
 def conversion_error(values: Array) -> Array:
     """Return the error of converting integers to f32."""
     return np.asarray(np.abs(values - values.astype(np.float32)))

@@ -12,7 +12,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from benchpy.numerics.bounds import SMALLEST_NORMAL, UNIT_ROUNDOFF, conversion_error, sum_bound
+from benchpy.numerics.bounds import (
+    SMALLEST_NORMAL,
+    UNIT_ROUNDOFF,
+    conversion_error,
+    cut_bound,
+    sum_bound,
+)
 from benchpy.numerics.expectation import Expectation, Tensors, chunks
 from benchpy.numerics.tensor_cores import TensorCores
 from benchpy.tensors import named_fills
@@ -81,12 +87,20 @@ class Contraction:
         bias = self._aligned(self.bias, inputs) if self.bias else None
         if bias is not None:
             magnitudes = magnitudes + np.abs(bias)
+        largest = self.operand_error and prod(map(named_fills.largest, (left, right)))
         if terms < self.terms:
             left, right = self._without_zero_slices(left, right)
         for part, sums in self._sums(left, right):
             if bias is not None:
                 sums += _rows(bias, part)
             bound = 0.0 if exact else self.bound(sums, _rows(magnitudes, part), terms)
+            if self.operand_error and not exact:
+                # The squares of the terms add up to at most their magnitudes times the largest.
+                sizes, products = (
+                    _rows(magnitudes, part),
+                    sums if bias is None else sums - _rows(bias, part),
+                )
+                bound += cut_bound(self.operand_error, products, sizes, np.sqrt(sizes * largest))
             if algorithm_error is not None:
                 # Exact sums are whole numbers, which a missing term moves by 1.
                 bound = (
@@ -99,8 +113,6 @@ class Contraction:
     def bound(self, sums: Array, magnitudes: Array, terms: int) -> Array:
         """The error of direct sums whose terms' magnitudes add up to at most `magnitudes`."""
         bound = sum_bound(sums, magnitudes, terms)
-        if error := self.operand_error:  # Both operands of each product may have this error.
-            bound += error * (2 + error) * magnitudes
         if self.tensor_cores:
             bound += self.tensor_cores.bound(sums, magnitudes, terms)
         if self.has_integer_factors and not self.bias:

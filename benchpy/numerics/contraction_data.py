@@ -1,6 +1,6 @@
 """The data that a contraction is checked on."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from math import prod, sqrt
 
@@ -9,10 +9,11 @@ import numpy as np
 from benchpy.numerics import ties
 from benchpy.numerics.contraction import LONG_SUM, Contraction, Factor
 from benchpy.numerics.data_sets import DataSet, DataSets, special_for_sums
+from benchpy.numerics.expectation import Tensors
 from benchpy.numerics.long_sums import MISSING_TERM_HINT, balanced
 from benchpy.numerics.operands import Operand
 from benchpy.tensors import fills, named_fills
-from benchpy.tensors.dtypes import DATA_TYPES, Array, is_integer, is_signed, largest_finite
+from benchpy.tensors.dtypes import DATA_TYPES, Array, is_integer, is_signed, largest_finite, lowest
 from benchpy.tensors.spec import Kind, TensorSpec
 
 # The errors of narrowed operands grow like sqrt(K), and the bound like K. So a long sum is also
@@ -26,6 +27,7 @@ _PRECISION_HINT = (
     "In this data few terms of each sum are not zero, so the bound is tight. Look for operands or "
     "partial sums with less precision than f32."
 )
+_FPMATH_HINT = "Look for operands with fewer bits than --attr-fpmath allows."
 # Without VNNI, oneDNN documents int8 results only for weights of 7 bits: larger ones saturate its
 # 16-bit sums of two products. It also halves them if src is signed. `extreme` has no such limits.
 _USUAL_INT8_WEIGHT = 64
@@ -55,7 +57,16 @@ def data_sets_for(
     has_zero_points = sums.left.zero_points or sums.right.zero_points
     # A product of coarse values is a multiple of 1/4 that is at most 9.
     is_exact = 36 * sums.terms < 2**24 and not sums.algorithm_bound and not has_zero_points
-    return DataSets(default, sums.left.name, special, extreme, exact_if_coarse=is_exact)
+    uneven = _uneven_sets(sums, operands, is_costly)
+    return DataSets(
+        default,
+        sums.left.name,
+        special,
+        extreme,
+        exact_if_coarse=is_exact,
+        fits_outputs=True,
+        uneven=uneven,
+    )
 
 
 def is_exact_on_signs(sums: Contraction, terms: int) -> bool:
@@ -76,15 +87,80 @@ def _float_sets(sums: Contraction) -> list[DataSet]:
     return sets
 
 
+def _uneven_sets(
+    sums: Contraction, operands: Mapping[str, Operand], is_costly: bool
+) -> list[DataSet]:
+    """A factor of 8 bits or fewer gets a set in which it takes every value."""
+    left, right = sums.left, sums.right
+    narrow = [each for each in (left, right) if DATA_TYPES[each.spec.dtype].bits <= 8]
+    sets = [_with_every_value(sums, operands, each) for each in narrow if sums.terms > 1]
+    if len(narrow) == 2 or sums.has_integer_factors:
+        return sets
+    own_fills = {each.name: fills.dense for each in narrow}
+    if is_costly and not narrow:
+
+        def at_both_ends(rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
+            return _at_both_ends(sums, rng, shape, partial(fills.spread, low=-1, high=10))
+
+        own_fills[right.name] = at_both_ends
+    return [*sets, DataSet(own_fills=own_fills)]
+
+
+def _with_every_value(sums: Contraction, operands: Mapping[str, Operand], full: Factor) -> DataSet:
+    """Unless the sums are exact and stored whole, each has few terms, so that one value shows."""
+    is_left, step = full is sums.left, _weight_step(sums)
+    other, share = sums.right if is_left else sums.left, _FEWEST_TERMS / sums.terms
+    every_value = fills.every_value(full.spec.dtype, True, 1 if is_left else step)
+    if sums.has_integer_factors:
+        is_whole = sums.sums_integers and sums.output.spec.dtype in ("s32", "f32")
+        small = _up_to(
+            3 if is_whole else 1, other, step if is_left else 1, 1 if is_whole else share / 2
+        )
+        if not is_left and is_signed(other.spec.dtype):  # With 128 added, these fit 7 bits.
+            small = partial(_negated, small)
+        own_fills, moved = {full.name: every_value, other.name: small}, [other]
+    elif is_left:
+        own_fills = {full.name: every_value, other.name: fills.thinned(share)}
+        moved = [other]
+    else:  # Only a sparse right factor makes the bound tighter.
+        own_fills = {full.name: fills.thinned(share, every_value), other.name: fills.dense}
+        moved = []
+    hint = f"In this data {full.name} takes every value of its type."
+    return DataSet(own_fills=own_fills, derive=_around_zero_points(operands, *moved), hint=hint)
+
+
+def _negated(fill: fills.Fill, rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
+    return np.asarray(-np.abs(fill(rng, shape)))
+
+
 def _sets_for_lost_bits(sums: Contraction) -> list[DataSet]:
     has_f32 = "f32" in (sums.left.spec.dtype, sums.right.spec.dtype)
-    if not has_f32 or sums.terms <= _SHORT_SUM or sums.operand_error or sums.algorithm_bound:
+    if not has_f32 or sums.terms <= _SHORT_SUM or sums.algorithm_bound:
         return []
-    fewest = {sums.right.name: partial(_at_both_ends, sums)}
+    if sums.operand_error:  # The bound takes each left value for the largest, so they are alike.
+        alike = {sums.right.name: partial(_at_both_ends, sums), sums.left.name: _just_above_one}
+        return [DataSet(own_fills=alike, hint=_FPMATH_HINT)]
+    fewest = {sums.right.name: partial(_at_both_ends, sums), sums.left.name: _partly_small}
     return [DataSet(own_fills=fewest, hint=_PRECISION_HINT)]
 
 
-def _at_both_ends(sums: Contraction, rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
+def _just_above_one(rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
+    values = fills.scaled(1 / 32)(rng, shape)
+    return np.asarray(values + np.sign(values))
+
+
+def _partly_small(rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
+    values = fills.dense(rng, shape)
+    values.flat[rng.integers(max(1, values.size), size=values.size // 8)] *= 2.0**-9
+    return values
+
+
+def _at_both_ends(
+    sums: Contraction,
+    rng: np.random.Generator,
+    shape: tuple[int, ...],
+    fill: fills.Fill = fills.dense,
+) -> Array:
     """Leave about two terms in each sum, all in the first and last channel or image that it spans.
 
     The reference skips the others, so this data costs little even in a large problem.
@@ -92,7 +168,7 @@ def _at_both_ends(sums: Contraction, rng: np.random.Generator, shape: tuple[int,
     values, axis = np.zeros(shape, np.float32), sums.summed_axes[0]
     ends = values.swapaxes(0, axis)[:: max(1, shape[axis] - 1)]
     share = _FEWEST_TERMS / len(ends) / prod(shape[each] for each in sums.summed_axes[1:])
-    ends[...] = (fills.dense if share >= 1 else fills.thinned(share))(rng, ends.shape)
+    ends[...] = fills.thinned(share, fill)(rng, ends.shape)
     return values
 
 
@@ -124,13 +200,14 @@ def _cancelling(
     if sums.has_integer_factors:
         size = min(max(1, round(1 / abs(_gain(sums, operands)) / step)), _USUAL_INT8_WEIGHT)
     own_fills = round_operands(operands, specs) | {
-        left.name: _around(
-            _zero_point(left, operands), left, lambda _, shape: np.full(shape, size)
-        ),
+        left.name: lambda _, shape: np.full(shape, size),
         sums.right.name: lambda rng, shape: signs(rng, shape) * step,
     }
     return DataSet(
-        own_fills=own_fills, exact=size * step * sums.terms < 2**24, hint=MISSING_TERM_HINT
+        own_fills=own_fills,
+        exact=size * step * sums.terms < 2**24,
+        derive=_around_zero_points(operands, left, sums.right),
+        hint=MISSING_TERM_HINT,
     )
 
 
@@ -147,14 +224,17 @@ def _tying(
     if sums.has_integer_factors:
         weights = _up_to(top, right, _weight_step(sums), share)
     own_fills = round_operands(operands, specs) | {
-        left.name: _around(_zero_point(left, operands), left, _up_to(top, left)),
+        left.name: _up_to(top, left),
         right.name: weights,
     }
     if "bias" in specs and is_integer(output_type) and not is_integer(specs["bias"].dtype):
         scale = operands["dst_scales"].value if "dst_scales" in operands else None
         own_fills["bias"] = partial(_odd_halves, scale if scale and scale in range(257) else 1)
     return DataSet(
-        own_fills=own_fills, exact=2 * top**2 * sums.terms * min(1, share) < 2**23, hint=ties.HINT
+        own_fills=own_fills,
+        exact=2 * top**2 * sums.terms * min(1, share) < 2**23,
+        derive=_around_zero_points(operands, left, right),
+        hint=ties.HINT,
     )
 
 
@@ -177,10 +257,6 @@ def _odd_halves(scale: float, rng: np.random.Generator, shape: tuple[int, ...]) 
 
 def _weight_step(sums: Contraction) -> int:
     return 2 if sums.left.spec.dtype == sums.right.spec.dtype == "s8" else 1
-
-
-def _zero_point(factor: Factor, operands: Mapping[str, Operand]) -> float | None:
-    return operands[factor.zero_points].value if factor.zero_points else None
 
 
 def _extreme_integer_sets(sums: Contraction) -> list[DataSet]:
@@ -209,13 +285,16 @@ def _integer_sets(sums: Contraction, operands: Mapping[str, Operand]) -> list[Da
     deviation = _NARROW_OUTPUT_DEVIATIONS.get(sums.output.spec.dtype)
     if not deviation:
         return [DataSet(own_fills=large)]
-    product = deviation / _gain(sums, operands) / root
-    top = max(2, sqrt(3 * product))
+    # Terms of one sign add up linearly. Those of 1 or 2 have a mean product of 2.25.
+    is_one_signed = not (is_signed(left.spec.dtype) or is_signed(right.spec.dtype))
+    product = deviation / abs(_gain(sums, operands)) / (root**2 if is_one_signed else root)
+    top, share = max(2, sqrt(3 * product)), product / 2.5 / step
     small = {
-        left.name: _around(_zero_point(left, operands), left, _up_to(top, left)),
-        right.name: _up_to(min(top, most), right, step, (product / 2.5 / step) ** 2),
+        left.name: _up_to(top, left),
+        right.name: _up_to(min(top, most), right, step, share if is_one_signed else share**2),
     }
-    return [DataSet(own_fills=large), DataSet(own_fills=small)]
+    around = _around_zero_points(operands, left, right)
+    return [DataSet(own_fills=large), DataSet(own_fills=small, derive=around)]
 
 
 def _up_to(top: float, factor: Factor, step: int = 1, share: float = 1) -> fills.Fill:
@@ -236,10 +315,17 @@ def _gain(sums: Contraction, operands: Mapping[str, Operand]) -> float:
     return factor_scales / given.get(sums.output.name, 1)
 
 
-def _around(zero_point: float | None, factor: Factor, fill: fills.Fill) -> fills.Fill:
-    def moved(rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
-        limit = int(largest_finite(factor.spec.dtype))
-        values = fill(rng, shape) + np.int64(zero_point or 0)
-        return np.asarray(values.clip(-limit if is_signed(factor.spec.dtype) else 0, limit))
+def _around_zero_points(
+    operands: Mapping[str, Operand], *factors: Factor
+) -> Callable[[Tensors], Tensors] | None:
+    """Add their zero points to these factors, so that the products are of the values as drawn."""
+    moved = [each for each in factors if each.zero_points]
 
-    return moved if zero_point else fill
+    def derive(drawn: Tensors) -> Tensors:
+        found = {}
+        for name, spec, _, zero_points in moved:
+            values = drawn[name] + operands[zero_points].spread(drawn[zero_points])
+            found[name] = values.clip(lowest(spec.dtype), largest_finite(spec.dtype))
+        return found
+
+    return derive if moved else None

@@ -7,6 +7,7 @@ import numpy as np
 
 from benchpy.numerics.expectation import Tensors, all_widened
 from benchpy.tensors import fills, named_fills
+from benchpy.tensors import uneven as uneven_fills
 from benchpy.tensors.dtypes import Array
 from benchpy.tensors.named_fills import Change
 from benchpy.tensors.spec import TensorSpec
@@ -29,6 +30,9 @@ class DataSet(NamedTuple):
     changes: Mapping[str, tuple[Change, ...]] = {}
     # What a failure on this data suggests. It is added to the failure's details.
     hint: str = ""
+    # Whether the data was made without regard to the math. Where the reference is then not finite,
+    # or ill-conditioned, any result passes.
+    may_be_ill_posed: bool = False
 
     def inputs(self, specs: Mapping[str, TensorSpec], seed: int, number: int) -> dict[str, Array]:
         """Generate the inputs. `number` is this data set's index within its fill."""
@@ -65,6 +69,12 @@ class DataSets(NamedTuple):
     large: Change = named_fills.large
     # Whether the sums are exact if every input has only the round values of `named_fills.coarse`.
     exact_if_coarse: bool = False
+    # Whether some default set is sized to fit a narrow output. Otherwise the harness adds one.
+    fits_outputs: bool = False
+    # The last default sets have zeros, outliers and every value of a narrow type. They are made
+    # from these, whose inputs with a fill of their own stay as they are; if None, from the first.
+    uneven: Sequence[DataSet] | None = None
+    unevenness: Sequence[Change] = (uneven_fills.patches, uneven_fills.outliers)
 
 
 def special_for_sums(usual: DataSet, name: str, spreads_nan: bool = False) -> list[DataSet]:

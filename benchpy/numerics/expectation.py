@@ -1,6 +1,7 @@
 """What is expected of an output: its right values, and how far each may be off."""
 
 from collections.abc import Callable, Iterator, Mapping
+from math import inf
 from types import EllipsisType
 from typing import NamedTuple, Self
 
@@ -39,6 +40,10 @@ class Expectation(NamedTuple):
     may_be_non_finite: Array | bool = False
     # A line for the report, if some of these values are wrong.
     note: str = ""
+    # What a kernel may have before it rounds into a narrow output.
+    before_store: "Expectation | None" = None
+    # An error of this size fails if a large part of the output has it, though each is in bounds.
+    overall_bound: Array | float = inf
 
     @property
     def region(self) -> tuple[slice | EllipsisType, ...]:

@@ -31,7 +31,12 @@ def compare(
     rows = cases.astype(object).where(cases.notna(), None).to_dict("records")
     outcomes = [_outcome(row, settings, threshold, noise, strict) for row in rows]
     method = f"stored reports, threshold {threshold * 100:g}%, noise {noise * 100:g}%"
-    return Comparison(*paths, method, outcomes, notes)
+    unproved = [
+        path
+        for path, report in zip(paths, (old, new), strict=True)
+        if report.status.isin(statuses.UNPROVED).all()
+    ]
+    return Comparison(*paths, method, outcomes, notes, unproved)
 
 
 def _machine_notes(old: pd.DataFrame, new: pd.DataFrame, force: bool) -> list[str]:

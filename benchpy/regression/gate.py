@@ -14,7 +14,7 @@ from benchpy.harness.timing.budget import Budget
 from benchpy.regression import statistics
 from benchpy.reports import text
 from benchpy.results.outcome import INCONCLUSIVE, Comparison, Outcome, Side, by_status
-from benchpy.results.result import DISTURBED, Result
+from benchpy.results.result import DISTURBED, PASSED, Result
 from benchpy.results.row import unquoted
 from benchpy.syntax.case import Case
 from benchpy.syntax.job import Job
@@ -99,7 +99,12 @@ class Gate:
         outcomes = [self._outcome(each) for each in self._cases]
         baseline, candidate = self._job.options.backend
         method = f"paired timing, threshold {self._threshold * 100:g}%"
-        found = Comparison(baseline, candidate, method, outcomes)
+        unproved = [
+            name
+            for side, name in enumerate((baseline, candidate))
+            if all(each.results[side].verdict.status != PASSED for each in self._cases)
+        ]
+        found = Comparison(baseline, candidate, method, outcomes, unproved=unproved)
         if found.counts[INCONCLUSIVE]:
             found.notes.append(f"a --budget above {self._budget:g} seconds gives more rounds")
         rounds = [each.rounds for each in self._cases]

@@ -52,6 +52,8 @@ def notes(result: Result) -> Iterator[str]:
         yield f"implementation: {verdict.impl}"
     if verbosity >= 6 and verdict.error_ratio is not None:
         yield f"compared {verdict.total} elements; worst error/bound: {verdict.error_ratio:.3g}"
+    if verbosity >= 6 and verdict.resolution is not None:
+        yield f"resolution: {verdict.resolution:.3g}"
     if verdict.details:
         yield printable(verdict.details)
     yield from (f"warning: {each}" for each in verdict.warnings)

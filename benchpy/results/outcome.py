@@ -57,9 +57,7 @@ class Side(NamedTuple):
 
     @property
     def has_failed(self) -> bool:
-        """A mistrusted case has a reason only if its time cannot be real."""
-        is_too_fast = self.status == statuses.MISTRUSTED and bool(self.reason)
-        return is_too_fast or self.status == statuses.FAILED
+        return self.status == statuses.FAILED or statuses.TOO_FAST in self.reason
 
     def described(self, who: str) -> str:
         return f"{who}: {self.status} ({self.reason})" if self.reason else f"{who}: {self.status}"
@@ -89,6 +87,8 @@ class Comparison:
     method: str
     outcomes: Sequence[Outcome]
     notes: list[str] = field(default_factory=list)
+    # The sides on which no case passed.
+    unproved: Sequence[str] = ()
 
     @property
     def counts(self) -> Counter[str]:
@@ -104,8 +104,12 @@ class Comparison:
         counts = self.counts
         if counts.total() == counts[SKIPPED]:
             return REGRESSED, "no case was executed"
+        if self.candidate in self.unproved:
+            return REGRESSED, f"{self.candidate} passed no case"
         if counts.total() == counts[SKIPPED] + counts[FIXED] + counts[NEW]:
             return UNDECIDED, "no case ran on both sides, so no time was compared"
+        if self.unproved:
+            return UNDECIDED, f"{self.baseline} passed no case"
         return 0, ""
 
     def conclusion(self) -> tuple[int, str]:

@@ -13,9 +13,12 @@ if TYPE_CHECKING:
 PASSED, FAILED, SKIPPED, MISTRUSTED = "PASSED", "FAILED", "SKIPPED", "MISTRUSTED"
 LISTED, INITIALIZED, EXECUTED = "LISTED", "INITIALIZED", "EXECUTED"
 STATUSES = (PASSED, FAILED, SKIPPED, MISTRUSTED, LISTED, INITIALIZED, EXECUTED)
+UNPROVED = (SKIPPED, MISTRUSTED)
 NOT_ENOUGH_RAM, NOT_ENOUGH_GPU_MEMORY = "Not enough RAM", "Not enough GPU memory"
 # The start of a warning that other processes have slowed a timing.
 DISTURBED = "disturbed"
+# The start of the reason to mistrust a time.
+TOO_FAST = "faster than this machine can be"
 
 
 def with_fill(reason: str, fill: str) -> str:
@@ -25,7 +28,7 @@ def with_fill(reason: str, fill: str) -> str:
 
 def rejected(strict: bool) -> tuple[str, ...]:
     """The statuses that fail a run."""
-    return (FAILED, SKIPPED, MISTRUSTED) if strict else (FAILED,)
+    return (FAILED, *UNPROVED) if strict else (FAILED,)
 
 
 @dataclass(frozen=True)
@@ -60,6 +63,8 @@ class Verdict:
     # The threads that were seen running, if that was more than the kernel was allowed.
     threads: int | None = None
     evidence: Evidence = Evidence()
+    # The smallest error that the check would have caught, as a share of an output's size.
+    resolution: float | None = None
 
     @property
     def can_be_timed(self) -> bool:

@@ -52,6 +52,7 @@ class Row:
     repro: str
     format: int = FORMAT
     warning: str = ""
+    resolution: float | None = None
 
     @classmethod
     def of(cls, result: Result, options: RunOptions) -> Self:
@@ -86,6 +87,7 @@ class Row:
             version=__version__,
             repro=result.command,
             warning="; ".join(verdict.warnings),
+            resolution=verdict.resolution,
         )
 
     def __getitem__(self, column: str) -> Any:

@@ -38,12 +38,14 @@ class Tally:
         self.has_perf_lines = False
         self.minimum_ms = self.mean_ms = 0.0
         self._targets = targets
+        self._statuses: dict[str, set[str]] = {each.backend: set() for each in targets}
         self._start = perf_counter()
 
     def add(self, results: list[Result]) -> None:
         for result in results:
             verdict, (measurement, self.settings, _) = result.verdict, result.case.settings
             self.counts[verdict.status] += 1
+            self._statuses[result.target.backend].add(verdict.status)
             self.has_perf_lines |= measurement.prints_perf
             if verdict.impl:
                 self.impls[verdict.impl] += 1
@@ -71,9 +73,13 @@ class Tally:
         """Why the run fails although no case did, if so."""
         if strict and self.counts[statuses.SKIPPED] + self.counts[statuses.MISTRUSTED]:
             return "--strict: a case was skipped or mistrusted"
-        return (
-            "no case was executed" if self.counts.total() == self.counts[statuses.SKIPPED] else ""
-        )
+        if self.counts.total() == self.counts[statuses.SKIPPED]:
+            return "no case was executed"
+        for backend, found in self._statuses.items():
+            if found.issubset(statuses.UNPROVED):
+                words = " or ".join(sorted(found)).lower()
+                return f"{backend} passed no case: each was {words}"
+        return ""
 
     def comparisons(self) -> list[tuple[Target, Target | None, list[Ratio]]]:
         """The ratios to each rival, and last those to the fastest."""

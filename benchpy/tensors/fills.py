@@ -6,7 +6,9 @@ from math import ceil, prod
 import numpy as np
 
 from benchpy.tensors.dtypes import (
+    DATA_TYPES,
     Array,
+    exact_type,
     is_integer,
     is_packed,
     is_signed,
@@ -68,10 +70,20 @@ def in_range(values: Array, dtype: str) -> Array:
     return values if fits else values >> 4
 
 
-def every_value(dtype: str) -> Fill:
-    """Fill with all values of an integer type, evenly."""
-    low, high = int(lowest(dtype)), int(largest_finite(dtype))
-    return lambda rng, shape: rng.integers(low, high, shape, numpy_type(dtype), endpoint=True)
+def every_value(dtype: str, favours_ends: bool = False, step: int = 1) -> Fill:
+    """Fill with all finite values of a type of 8 bits or fewer; of integers, each `step`-th.
+
+    If it `favours_ends`, about a quarter are the lowest and the largest.
+    """
+    codes = np.arange(1 << DATA_TYPES[dtype].bits, dtype=np.uint8)
+    values = codes.view(exact_type(dtype)).astype(np.float32)
+    palette = np.unique(values[np.isfinite(values)])[::step]
+    if favours_ends:
+        palette = np.concatenate([palette, palette[[0, -1]].repeat(len(palette) // 6)])
+    palette = palette.astype(numpy_type(dtype))
+    return lambda rng, shape: np.asarray(
+        palette.take(rng.integers(len(palette), size=shape, dtype=np.uint16))
+    )
 
 
 def whole(top: int, signed: bool = True, step: int = 1, share: float = 1) -> Fill:
@@ -114,16 +126,17 @@ def scaled(factor: float, signed: bool = True) -> Fill:
     return fill
 
 
-def thinned(share: float) -> Fill:
-    """Fill about a fraction `share` of the elements with `dense`, and the rest with zero."""
+def thinned(share: float, others: Fill = dense) -> Fill:
+    """Fill about a fraction `share` of the elements as `others` does, and the rest with zero."""
 
     def fill(rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
-        values = np.zeros(shape, np.float32)
-        places = rng.integers(values.size, size=ceil(values.size * share))
-        values.flat[places] = dense(rng, places.shape)
+        places = rng.integers(prod(shape), size=ceil(prod(shape) * share))
+        some = others(rng, places.shape)
+        values = np.zeros(shape, some.dtype)
+        values.flat[places] = some
         return values
 
-    return fill
+    return fill if share < 1 else others
 
 
 def spread(rng: np.random.Generator, shape: tuple[int, ...], low: int, high: int) -> Array:
@@ -150,9 +163,9 @@ def signs(rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
 
 
 def negative_ties(rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
-    """Return only three distinct values, all negative.
+    """Return only three distinct values, all far below zero.
 
-    Most pooling windows then contain their maximum twice, and a stray zero exceeds it.
+    Most pooling windows then contain their maximum twice, and a finite start exceeds it.
     """
-    palette = -np.abs(dense(rng, (3,)))
+    palette = -np.abs(scaled(2.0**12)(rng, (3,)))
     return palette[rng.integers(len(palette), size=shape, dtype=np.uint8)]

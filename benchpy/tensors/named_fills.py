@@ -101,6 +101,13 @@ def coarse(rng: np.random.Generator, values: Array) -> Array:
     return np.asarray(np.trunc(values.astype(np.float64) * 1.5 / step) * step).astype(values.dtype)
 
 
+def modest(rng: np.random.Generator, values: Array) -> Array:
+    """Magnitudes of at most 3, whose results fit a narrow type."""
+    if _is_integer(values):
+        return np.asarray(np.sign(values) * (values % 3 + 1), values.dtype)
+    return _times(values, min(1, 2 / 2.0 ** np.ceil(np.log2(largest(values) or 1))))
+
+
 def wide(rng: np.random.Generator, values: Array) -> Array:
     """Multiply each value by a power of two of its own, from 2^-8 to 2^8."""
     scaled = values.astype(np.float64) * 2.0 ** rng.integers(-8, 9, values.shape)

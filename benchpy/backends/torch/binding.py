@@ -32,10 +32,9 @@ def use_engine(problem: Problem, context: Context) -> None:
     if context.engine != "cpu":
         # TF32 has as many significand bits as f16, and more than bf16. PyTorch enables it for
         # convolutions by default.
-        precision = "ieee" if problem.fpmath == "strict" else "tf32"
+        # Once the newer `fp32_precision` has been set, a kernel could no longer read these.
         cudnn = torch.backends.cudnn
-        for operators in (torch.backends.cuda.matmul, cudnn.conv, cudnn.rnn):
-            operators.fp32_precision = precision
+        torch.backends.cuda.matmul.allow_tf32 = cudnn.allow_tf32 = problem.fpmath != "strict"
         # cuDNN then tries its kernels and keeps the fastest, which is slow for many small problems.
         cudnn.benchmark = problem.ops() >= _LEAST_TUNED_OPS
         cudnn.enabled, cudnn.deterministic = True, False

@@ -8,6 +8,7 @@ from benchpy.kernels.gpu import lnorm
 from benchpy.kernels.gpu.tiles import Span
 from benchpy.numerics.expectation import Tensors
 from benchpy.tensors import tags
+from benchpy.tensors.dtypes import DATA_TYPES
 
 _TILE, _PER_THREAD = 1024, 16
 _BACKWARD_TILE, _BACKWARD_PER_THREAD = 2048, 16
@@ -15,6 +16,8 @@ _BACKWARD_TILE, _BACKWARD_PER_THREAD = 2048, 16
 _LONGEST_BLOCKS = (16384, 8192)
 # Backward, each multiprocessor gets about so many warps, which loop over the rows.
 _WARPS_PER_PROCESSOR = 16
+# The tiles that are loaded ahead wait in shared memory, of which some GPUs give a program 99 KB.
+_PREFETCHED_BYTES = 96 << 10
 
 
 def prepare(problem: Lnorm, _: Tensors, context: Context) -> Plan:
@@ -45,6 +48,8 @@ def prepare(problem: Lnorm, _: Tensors, context: Context) -> Plan:
     parts = min(rows.blocks, program.processors * max(1, _WARPS_PER_PROCESSOR // warps))
     arguments = common | program.tensors(("diff_src",), tag)
     arguments |= {"HAS_CONSTANT_STATISTICS": "G" in problem.flags, "PARTS": parts}
+    tile_bytes = rows.block * channels.block * sum(DATA_TYPES[x].nbytes(1) for x in problem.dt)
+    arguments["STAGES"] = 3 if 2 * tile_bytes <= _PREFETCHED_BYTES else 2
     for name in ("scale", "shift"):
         sums = program.data(f"diff_{name}")
         arguments[f"{name}_parts"] = None if sums is None else program.scratch(parts * length)

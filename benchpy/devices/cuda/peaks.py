@@ -13,7 +13,7 @@ _SAMPLES = 6
 
 def gflops(gpu: Gpu, dtype: str) -> float:
     """`dtype` is PyTorch's name. Products of float32 do not use the tensor cores."""
-    torch.backends.cuda.matmul.fp32_precision = "ieee"
+    torch.backends.cuda.matmul.allow_tf32 = False
     a, b, out = torch.randn(
         3, _MATRIX_SIZE, _MATRIX_SIZE, dtype=getattr(torch, dtype), device="cuda"
     )

@@ -1,13 +1,16 @@
 """A problem's inputs: the data sets of each `--fill`, and what a plan may read in advance."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from benchpy.drivers.base.problem import Problem
 from benchpy.numerics.data_sets import DataSet, DataSets, special_for_sums
-from benchpy.tensors import named_fills
-from benchpy.tensors.dtypes import is_integer
+from benchpy.tensors import named_fills, uneven
+from benchpy.tensors.dtypes import is_integer, largest_finite
 from benchpy.tensors.named_fills import Change
 from benchpy.tensors.spec import Kind
+
+_QUANTIZING = (Kind.SCALES, Kind.ZERO_POINTS)
+_UNEVEN_HINT = "This data has outliers, rows of one sign, and rows and blocks of zeros."
 
 
 def data_sets(problem: Problem, fill: str = named_fills.DEFAULT) -> list[DataSet]:
@@ -19,8 +22,9 @@ def data_sets(problem: Problem, fill: str = named_fills.DEFAULT) -> list[DataSet
     declared, specs = problem.data_sets(), problem.tensors()
     name = declared.main_input or next(n for n, spec in specs.items() if spec.role.is_filled)
     usual = declared.default[0]
+    sets: Sequence[DataSet]
     if fill == named_fills.DEFAULT:
-        sets = declared.default
+        sets = [*declared.default, *_modest(problem, declared), *_uneven(problem, declared)]
     elif fill == "extreme" or (fill == "special" and is_integer(specs[name].dtype)):
         sets = declared.extreme or [usual.changed(name, named_fills.extreme)]
     elif fill == "special":
@@ -32,12 +36,41 @@ def data_sets(problem: Problem, fill: str = named_fills.DEFAULT) -> list[DataSet
     return [each._replace(own_fills={**operand_fills, **each.own_fills}) for each in sets]
 
 
+def _modest(problem: Problem, declared: DataSets) -> Iterator[DataSet]:
+    """Inputs that span their own types' ranges may saturate an output nearly everywhere."""
+    specs = problem.tensors()
+    inputs = [n for n, x in specs.items() if x.role.is_filled and x.kind not in _QUANTIZING]
+    limit = min(largest_finite(each.dtype) for each in specs.values() if each.role.is_written)
+    has_integers = any(is_integer(specs[name].dtype) for name in inputs)
+    if not declared.fits_outputs and limit < (2**17 if has_integers else 2**9):
+        yield _changed(declared, dict.fromkeys(inputs, named_fills.modest))
+
+
+def _uneven(problem: Problem, declared: DataSets) -> Iterator[DataSet]:
+    specs = {name: spec for name, spec in problem.tensors().items() if spec.role.is_filled}
+    for each in declared.default[:1] if declared.uneven is None else declared.uneven:
+        for name in specs.keys() - (() if declared.uneven is None else each.own_fills):
+            if name in _random_scales(problem):
+                each = each.changed(name, uneven.scales)
+            elif specs[name].kind not in _QUANTIZING:
+                each = each.changed(name, *declared.unevenness)
+            if name in declared.domains:
+                each = each.changed(name, declared.domains[name])
+        yield each._replace(hint=each.hint or _UNEVEN_HINT, may_be_ill_posed=True)
+
+
+def _random_scales(problem: Problem) -> list[str]:
+    return [
+        n for n, each in problem.operands.items() if each.kind == "scales" and each.value is None
+    ]
+
+
 def _varying_the_others(
     problem: Problem, declared: DataSets, main: str, fill: str
 ) -> list[DataSet]:
     """Return the sets of a fill that change more than the main input."""
     specs = {name: spec for name, spec in problem.tensors().items() if spec.role.is_filled}
-    quantizing = {n for n, spec in specs.items() if spec.kind in (Kind.SCALES, Kind.ZERO_POINTS)}
+    quantizing = {n for n, spec in specs.items() if spec.kind in _QUANTIZING}
     others = [name for name in specs if name != main and name not in quantizing]
 
     def changing(names: Iterable[str], change: Change) -> dict[str, Change]:
@@ -60,11 +93,7 @@ def _varying_the_others(
         integers = (
             n for n in others if is_integer(specs[n].dtype) and specs[n].kind is not Kind.WEIGHTS
         )
-        scales = (
-            n
-            for n, each in problem.operands.items()
-            if each.kind == "scales" and each.value is None
-        )
+        scales = _random_scales(problem)
         plans = [changing(integers, named_fills.extreme), changing(scales, named_fills.wide)]
     return [_changed(declared, plan) for plan in plans if plan]
 

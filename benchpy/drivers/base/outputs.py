@@ -5,6 +5,8 @@ from dataclasses import replace
 from functools import partial
 from math import prod
 
+import numpy as np
+
 from benchpy.drivers.base.problem import Problem
 from benchpy.drivers.base.traced import TracedProblem
 from benchpy.numerics import epilogue
@@ -98,6 +100,8 @@ def _stored_outputs(problem: Problem, data_set: DataSet, inputs: Tensors) -> Ite
         if steps and is_dst:
             piece = epilogue.after(steps, piece, inputs, roundoff)
         rounds_down = is_dst and problem.attributes.rounds_down
+        if data_set.may_be_ill_posed:
+            piece = piece.open_at(~np.isfinite(piece.values))
         return epilogue.stored(piece, specs[piece.output].dtype, rounds_down)
 
     yield from in_parallel(finished, pieces, threads_for_outputs(problem))

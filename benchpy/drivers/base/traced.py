@@ -16,7 +16,8 @@ from benchpy.numerics.derived.reference import Reference, as_real
 from benchpy.numerics.derived.trace import Trace
 from benchpy.numerics.expectation import Expectation, Tensors, non_finite_as, under_nan_policy
 from benchpy.numerics.precision import Precision
-from benchpy.tensors.dtypes import numpy_type
+from benchpy.numerics.resolution import GROSS, typical_size
+from benchpy.tensors.dtypes import Array, numpy_type
 
 
 class TracedProblem(Problem):
@@ -49,6 +50,8 @@ class TracedProblem(Problem):
             if true:
                 values, reached = (as_real(x[piece.output].values) for x in (true, marked))
                 piece = under_nan_policy(piece, values, np.isnan(reached), data_set.spreads_nan)
+            if data_set.may_be_ill_posed:
+                piece = piece.open_at(_is_ill_posed(piece))
             return precision.loosened(epilogue.stored(piece, specs[piece.output].dtype))
 
         with self.blaming():
@@ -69,3 +72,9 @@ class TracedProblem(Problem):
             name: x.astype(numpy_type(specs[name].dtype)) if x.dtype == np.float32 else x
             for name, x in inputs.items()
         }
+
+
+def _is_ill_posed(piece: Expectation) -> Array:
+    """Where errors are as large as the values, a few runs do not tell how large they may get."""
+    sizes = np.maximum(np.abs(piece.values), typical_size(piece.values))
+    return np.asarray(~np.isfinite(sizes) | (piece.bound > GROSS * sizes) & (sizes > 0))

@@ -293,6 +293,7 @@ class Weighted(WindowProblem):
             is_right = sums.right.name == "diff_dst"
             terms = sums.nonzero_terms(diff_dst) if is_right else diff_dst.size // len(values)
             bound = sums.bound(values, magnitudes, terms)
+            bound += sums.operand_error * magnitudes
             bound += np.where(bound > 0, drift.of_signed_terms(values, magnitudes, terms), 0)
             yield Expectation("diff_bias", values, 0.0 if exact else bound)
 

@@ -7,7 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from benchpy.drivers.matmul.shape import MatmulShape
-from benchpy.numerics.bounds import SMALLEST_NORMAL, UNIT_ROUNDOFF, conversion_error, sum_bound
+from benchpy.numerics.bounds import (
+    SMALLEST_NORMAL,
+    UNIT_ROUNDOFF,
+    conversion_error,
+    cut_bound,
+    sum_bound,
+)
 from benchpy.numerics.contraction import Contraction, Factor
 from benchpy.numerics.contraction_data import data_sets_for, is_exact_on_signs, round_operands
 from benchpy.numerics.data_sets import DataSet, DataSets
@@ -92,12 +98,17 @@ def expectations(
         terms = sums.nonzero_terms(right.sizes) if right.sizes.size else 1
         # Before the scales, exact factors and their bias are multiples of 1/2.
         exact_limit = 2**22 * min(1, left.step * right.step) if exact else 0
-        row_sizes, column_sizes = _sizes(left, right, sums.terms)
+        sizes = _Sizes(left, right, sums.terms, 1)
+        squares = _Sizes(left, right, sums.terms, 2) if sums.operand_error else None
         for each, rows in _in_cache(found, axis):
-            magnitudes = _part(row_sizes, -2, rows) * column_sizes + _LEAST_SIZE
-            if bias is not None:
-                magnitudes = magnitudes + np.abs(_part(bias, -2, rows))
-            yield each._replace(bound=_bound(sums, each.values, magnitudes, terms, exact_limit))
+            offsets = 0 if bias is None else _part(bias, -2, rows)
+            magnitudes = sizes.of(rows) + np.abs(offsets)
+            bound = _bound(sums, each.values, magnitudes, terms, exact_limit)
+            if squares:
+                norms = np.sqrt(squares.of(rows))
+                cut = cut_bound(sums.operand_error, each.values - offsets, magnitudes, norms)
+                bound = bound + cut * (magnitudes > exact_limit)
+            yield each._replace(bound=bound)
 
 
 def _in_cache(piece: Expectation, axis: int) -> Iterator[tuple[Expectation, slice]]:
@@ -109,10 +120,28 @@ def _in_cache(piece: Expectation, axis: int) -> Iterator[tuple[Expectation, slic
         yield piece._replace(values=piece.values[..., rows, :], first=piece.first + first), rows
 
 
-def _sizes(left: _Operand, right: _Operand, terms: int) -> tuple[Array, Array]:
-    """Their product bounds the terms' magnitudes in all. Each row counts at its largest value."""
-    largest = left.sizes.max(-1, keepdims=True, initial=0) + _LEAST_SIZE
-    return largest, right.sizes.sum(-2, keepdims=True) + terms * _LEAST_SIZE
+class _Sizes:
+    """An upper bound on each sum of a power of the terms' magnitudes, without another product.
+
+    Either each row counts at its largest value, or each column does.
+    """
+
+    def __init__(self, left: _Operand, right: _Operand, terms: int, power: int) -> None:
+        def largest_and_total(sizes: Array, axis: int) -> tuple[Array, Array]:
+            sizes = sizes if power == 1 else sizes**power
+            largest, total = (
+                sizes.max(axis, keepdims=True, initial=0),
+                sizes.sum(axis, keepdims=True),
+            )
+            return largest + _LEAST_SIZE, total + terms * _LEAST_SIZE
+
+        self._rows = largest_and_total(left.sizes, -1)
+        self._columns = largest_and_total(right.sizes, -2)
+
+    def of(self, rows: slice) -> Array:
+        largest, total = (_part(each, -2, rows) for each in self._rows)
+        found = np.minimum(largest * self._columns[1], total * self._columns[0])
+        return np.asarray(found + _LEAST_SIZE)
 
 
 def _bound(
@@ -122,8 +151,6 @@ def _bound(
     if magnitudes.max(initial=0) <= exact_limit:
         return 0.0
     bound = sum_bound(values, magnitudes, terms)
-    if sums.operand_error:
-        bound += sums.operand_error * (2 + sums.operand_error) * magnitudes
     if sums.tensor_cores:
         bound += sums.tensor_cores.bound(values, magnitudes, terms)
     return np.where(magnitudes <= exact_limit, 0, bound) if exact_limit else bound

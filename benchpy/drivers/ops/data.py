@@ -1,16 +1,18 @@
 """The data that an op is checked on. Nothing is known of its math, so it gets several scales."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from math import ceil
+from typing import NamedTuple
 
 import numpy as np
 
 from benchpy.drivers.ops.declaration import Input
-from benchpy.numerics.data_sets import DataSet, DataSets
+from benchpy.numerics.data_sets import DataSet, DataSets, special_for_sums
 from benchpy.numerics.expectation import Tensors
-from benchpy.tensors import fills
+from benchpy.tensors import fills, uneven
 from benchpy.tensors.dtypes import Array, numpy_type
+from benchpy.tensors.named_fills import Change
 
 # A mean of squares is then about 1e-6, the size of a usual eps.
 _SMALL = 2.0**-10
@@ -18,38 +20,85 @@ _SMALL = 2.0**-10
 _LARGE = 128
 # For a kernel that may keep its intermediate tensors in f16. A product of four such values fits.
 _LARGE_IN_F16 = 4
+# With this mean, E[x^2] - E[x]^2 keeps about 3 bits of a variance. In bf16 the mean is _LARGE,
+# beside which that type still holds the spread.
+_OFFSET = 1024
 # The range of integers for which the op declares none.
 _USUAL_INTEGERS = 16
+_OFFSET_HINT = "These inputs have a mean far above their spread. Look for terms that cancel."
+_NEGATIVE_HINT = "The first input is far below zero. Look for a maximum that starts from zero."
+_UNUSED_HINT = "The parts of these inputs that the reference ignores hold large values or NaN."
+
+
+def usual_data(inputs: Mapping[str, Input], sizes: Mapping[str, int]) -> DataSet:
+    ranged = {name: _in_range(each, sizes) for name, each in inputs.items() if each.has_range}
+    usual, main = DataSet(fills.dense, ranged), _main_input(inputs)
+    if main in ranged:  # The named fills would take it out of its range.
+        return usual._replace(derive=partial(_clipped, main, ranged[main]))
+    return usual
+
+
+class Traits(NamedTuple):
+    """What the data has to suit."""
+
+    dtype: str
+    # The most terms in any of the reference's sums of products.
+    longest_product: int
+    is_backward: bool
+    works_in_f16: bool
 
 
 def data_sets_for(
     inputs: Mapping[str, Input],
     sizes: Mapping[str, int],
-    longest_product: int,
-    works_in_f16: bool = False,
+    traits: Traits,
+    with_unused: Callable[[float, Tensors], Tensors] | None,
 ) -> DataSets:
-    """`longest_product` is the most terms in any of the reference's sums of products."""
-    ranged = {name: _in_range(each, sizes) for name, each in inputs.items() if each.has_range}
+    """`with_unused` puts values of a size into those parts of the inputs that the op ignores."""
+    usual, main = usual_data(inputs, sizes), _main_input(inputs)
+    ranged, special = usual.own_fills, special_for_sums(usual, main)
+
+    def of(fill: fills.Fill, hint: str = "", **own_fills: fills.Fill) -> DataSet:
+        return DataSet(fill, {**own_fills, **ranged}, hint=hint, may_be_ill_posed=True)
+
     # With this factor on both operands, the longest sums of products are about 1.
-    unit = max(1, longest_product) ** -0.25
+    unit = max(1, traits.longest_product) ** -0.25
+    large, offset = _LARGE, _LARGE if traits.dtype == "bf16" else _OFFSET
+    unevenness: list[Change] = [uneven.patches, uneven.outliers]
+    if traits.works_in_f16:
+        large = offset = _LARGE_IN_F16
+        unevenness.remove(uneven.outliers)
     default = [
-        DataSet(fills.dense, ranged),
-        DataSet(partial(_around_one, factor=unit), ranged),
-        DataSet(
-            fills.scaled(_SMALL), ranged, hint="These inputs are small, so that an eps matters."
-        ),
-        DataSet(
-            fills.scaled(_LARGE_IN_F16 if works_in_f16 else _LARGE),
-            ranged,
-            hint="These inputs are large: exp may overflow.",
-        ),
-        DataSet(partial(_with_high_ends, factor=unit), ranged),
+        usual,
+        of(partial(_around_one, factor=unit)),
+        of(fills.scaled(_SMALL), "These inputs are small, so that an eps matters."),
+        of(fills.scaled(large), "These inputs are large: exp may overflow."),
+        of(partial(_with_high_ends, factor=unit)),
+        of(partial(_around, offset), _OFFSET_HINT),
+        of(fills.scaled(1, signed=False), _NEGATIVE_HINT, **{main: partial(_around, -offset)}),
     ]
-    main = next((name for name in inputs if name not in ranged), next(iter(inputs)))
-    if main in ranged:  # The named fills would take it out of its range.
-        default[0] = default[0]._replace(derive=partial(_clipped, main, ranged[main]))
+    if traits.is_backward:  # At a tie or a kink, a gradient is a matter of convention.
+        unevenness.remove(uneven.patches)
+    else:
+        default.append(of(_few_values, "These inputs have few distinct values, so many are ties."))
+    if with_unused:
+        default.append(of(fills.dense, _UNUSED_HINT)._replace(derive=partial(with_unused, large)))
+        special.append(default[-1]._replace(derive=partial(with_unused, np.nan)))
     domains = {name: partial(_drawn_again, fill) for name, fill in ranged.items()}
-    return DataSets(default, main, domains=domains)
+    uneven_sets = [of(fills.dense)] if unevenness else []
+    return DataSets(default, main, special, (), domains, uneven=uneven_sets, unevenness=unevenness)
+
+
+def _main_input(inputs: Mapping[str, Input]) -> str:
+    return next((name for name, each in inputs.items() if not each.has_range), next(iter(inputs)))
+
+
+def _around(centre: float, rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
+    return np.asarray(fills.dense(rng, shape) + np.float32(centre))
+
+
+def _few_values(rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
+    return np.asarray(rng.integers(-4, 5, shape, np.int8) * np.float32(0.5))
 
 
 def _around_one(rng: np.random.Generator, shape: tuple[int, ...], factor: float) -> Array:

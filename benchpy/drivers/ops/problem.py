@@ -11,13 +11,14 @@ import numpy as np
 
 from benchpy.drivers.base.fuzz_choices import FuzzChoices, Sample
 from benchpy.drivers.base.traced import TracedProblem
+from benchpy.drivers.ops import unused
 from benchpy.drivers.ops.calling import (
     blaming,
     call_with_sizes,
     forward_function,
     gradient_function,
 )
-from benchpy.drivers.ops.data import data_sets_for
+from benchpy.drivers.ops.data import Traits, data_sets_for, usual_data
 from benchpy.drivers.ops.declaration import Declaration, Size
 from benchpy.drivers.ops.shape import OpShape
 from benchpy.errors import InputError, quoted
@@ -30,7 +31,7 @@ from benchpy.numerics.derived.reference import Reference
 from benchpy.numerics.derived.trace import Trace
 from benchpy.numerics.expectation import Tensors
 from benchpy.numerics.precision import RELAXED_MODES
-from benchpy.tensors.dtypes import BY_NUMPY_NAME, FLOATS, SUPPORTED_TYPES, Array
+from benchpy.tensors.dtypes import BY_NUMPY_NAME, FLOATS, SUPPORTED_TYPES, Array, numpy_type
 from benchpy.tensors.spec import Role, TensorSpec
 
 # A trace holds about this many bytes for each element of its inputs, and of its largest tensor.
@@ -154,7 +155,17 @@ class OpProblem(TracedProblem):
     def data_sets(self) -> DataSets:
         longest_product = self._trace("FWD_D").longest_product
         in_f16 = self.dt == "f16" and self.attributes.acc_mode in RELAXED_MODES
-        return data_sets_for(self.declaration.inputs, self.shape.sizes, longest_product, in_f16)
+        traits = Traits(self.dt, longest_product, self.dir == "BWD_D", in_f16)
+        with_unused = self._with_unused if unused.may_have_unused(self._input_specs()) else None
+        return data_sets_for(self.declaration.inputs, self.shape.sizes, traits, with_unused)
+
+    def _with_unused(self, size: float, drawn: Tensors) -> Tensors:
+        def results(inputs: Tensors) -> Tensors:
+            typed = {n: x.astype(numpy_type(self._tensors[n].dtype)) for n, x in inputs.items()}
+            return {n: x.values for n, x in self.reference(typed).traced(Trace()).items()}
+
+        with self.blaming():
+            return unused.with_unused(size, self._input_specs(), results, drawn)
 
     def reference(self, inputs: Tensors) -> Reference:
         """Integers go in as int64, which is what both libraries want for indices."""
@@ -220,7 +231,7 @@ def _traced(problem: OpProblem) -> _Trace:
     trace = Trace(most_elements=memory // _TRACE_BYTES_PER_ELEMENT)
     try:
         trace.note_size(elements)
-        usual = data_sets_for(problem.declaration.inputs, problem.shape.sizes, 1).default[0]
+        usual = usual_data(problem.declaration.inputs, problem.shape.sizes)
         with problem.blaming():
             found = problem.reference(usual.inputs(specs, 0, 0)).traced(trace)
             results = {name: (x.values.shape, _output_type(name, x)) for name, x in found.items()}

@@ -29,7 +29,7 @@ def data_sets(
     if algorithm in ("max", "min"):
         return DataSets(_for_extremes(-1 if algorithm == "min" else 1, lines, source))
     if algorithm == "mul":
-        return DataSets(_for_products(lines, source))
+        return DataSets(_for_products(lines, source), uneven=())
     default, is_norm = [DataSet()], algorithm.startswith("norm")
     if lines.length > _FEW_TERMS or is_integer(source):
         if is_signed(source) and not is_norm:
@@ -40,6 +40,11 @@ def data_sets(
             default += _probing(lines, live, PROBE_HINT, _ones, 0, exact=True)
     if algorithm == "mean" and lines.length > _FEW_TERMS:  # One term shows the divisor.
         default += _probing(lines, 1, PROBE_HINT, fills.whole(100, signed=False), 0)[:1]
+    if algorithm == "sum" and is_integer(output):  # Many large terms would saturate.
+        any_size = partial(fills.spread, low=0, high=7)
+        default += _probing(lines, 1, PROBE_HINT, any_size, 0)[:1]
+    if algorithm == "mean" and (is_integer(output) or is_integer(source)):
+        default.append(DataSet(own_fills={"src": partial(_with_own_means, lines, source)}))
     if is_norm and eps > 0 and source in ("f32", "bf16"):
         size = 2.0 ** np.clip(round(np.log2(eps / lines.length) / p), -30, 30)
         default.append(DataSet(own_fills={"src": fills.scaled(size)}, hint=_EPS_HINT))
@@ -49,7 +54,7 @@ def data_sets(
 def _for_extremes(sign: int, lines: ReducedLines, source: str) -> list[DataSet]:
     sets = [DataSet()]
     if sign < 0 or is_signed(source):
-        one_sign = {"src": fills.scaled(1, signed=False)}
+        one_sign = {"src": fills.scaled(2**12, signed=False)}
         positive = DataSet(own_fills=one_sign, hint=_ONE_SIGN_HINT)
         sets.append(positive if sign < 0 else positive.changed("src", named_fills.negative))
     return sets + _probing(lines, 1, _PEAK_HINT, _ones, 1 - sign)
@@ -60,7 +65,8 @@ def _for_products(lines: ReducedLines, source: str) -> list[DataSet]:
     if is_integer(source):
         factors = fills.whole(3, is_signed(source))
         return _probing(lines, _INTEGER_FACTORS, PROBE_HINT, factors, 1)
-    return _probing(lines, _FACTORS, PROBE_HINT, fills.dense, 1)
+    far_from_one = _probing(lines, 2, PROBE_HINT, partial(fills.spread, low=-8, high=8), 1)
+    return _probing(lines, _FACTORS, PROBE_HINT, fills.dense, 1) + far_from_one[:1]
 
 
 def _probing(
@@ -74,6 +80,15 @@ def _probing(
         DataSet(own_fills={"src": partial(fill, each)}, exact=exact, hint=hint)
         for each in probes(lines.number, lines.length, live)
     ]
+
+
+def _with_own_means(
+    lines: ReducedLines, source: str, rng: np.random.Generator, shape: tuple[int, ...]
+) -> Array:
+    """A mean of dense data is nearly zero."""
+    means = rng.integers(16, 100, (lines.number, 1), np.int16)
+    values = lines.as_tensor(means + fills.whole(12)(rng, (lines.number, lines.length)))
+    return values if is_integer(source) else np.asarray(values * np.float32(1.01))
 
 
 def _ones(rng: np.random.Generator, shape: tuple[int, ...]) -> Array:

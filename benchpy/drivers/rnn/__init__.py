@@ -288,11 +288,15 @@ class Rnn(TracedProblem):
             if is_integer(spec.dtype)
         }
         default = DataSet(usual, special | quantized)
+        # Large int8 weights saturate some libraries' sums, as in conv.
+        weights = {n: x for n, x in quantized.items() if self._tensors[n].kind is Kind.WEIGHTS}
         return DataSets(
             [default],
             special=special_for_sums(default, "diff_dst_layer") if self.is_backward else (),
             domains={"attention": _at_most_one},
             large=named_fills.few_large,
+            fits_outputs=True,
+            uneven=[DataSet(usual, weights)] if weights else None,
         )
 
     def reference(self, inputs: Tensors) -> Reference:

@@ -224,13 +224,23 @@ class Attention:
     def _of_narrowing(
         self, sums: Array, sizes: Array, weights: Array, factor: Array
     ) -> Array | float:
-        """Equal weights round the same way, and so may their sum. That scales the whole result."""
+        """Equal weights round the same way, and so may their sum. That scales the whole result.
+
+        If a few weights have all the mass, the worst case is tighter: each is rounded once, and the
+        sum of the rounded weights errs as much.
+        """
         if not self._roundoff:
             return 0.0
         error = np.sqrt(self._narrowed_squares(weights) @ np.square(factor))
         if self._roundoff == NARROW_ROUNDOFFS["f16"]:
             error += _F16_TINY * np.abs((weights != 0) @ factor)
-        return np.asarray(error + 2 * self._roundoff * np.abs(sums))
+        error += 2 * self._roundoff * np.abs(sums)
+        if self._allowance.intermediates:
+            return np.asarray(error)
+        worst = self._roundoff * (1 + self._roundoff) * (sizes + np.abs(sums))
+        if self._roundoff == NARROW_ROUNDOFFS["f16"]:
+            worst += _F16_TINY * ((weights != 0) @ np.abs(factor) + len(factor) * np.abs(sums))
+        return np.asarray(np.minimum(error, worst))
 
     def _for_queries(self, name: str, values: Array, bound: Array) -> Expectation:
         values = np.where(self._has_nan, np.nan, values)

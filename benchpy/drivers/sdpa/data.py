@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from math import sqrt
+from math import log, prod, sqrt
 
 import numpy as np
 
@@ -16,9 +16,12 @@ Shape = tuple[int, ...]
 _MASKED_SHARE = 0.25
 # With queries this large, a few keys take nearly all the weight of each row.
 _PEAKED = 8
-# The first channel adds this to each score, times a number from -2 to 2 that depends on the key.
-# exp overflows from 89 on, and is 0 below -104.
+# The first channel adds this to each score, times a number from -9 to 2 that depends on the key.
+# exp overflows f32 from 89 on, and is 0 even in f64 below -746.
 _LARGE = 128
+# A sum of 1 in bf16 loses a term below 2^-8, and in f16 one below 2^-11. With these gaps between
+# the first score and the others, that is what one key adds, or a block of up to 512.
+_GAPS = log(2**8), log(2**17)
 
 
 def data_sets(derive: Callable[[Tensors], Tensors] | None) -> DataSets:
@@ -49,8 +52,15 @@ def data_sets(derive: Callable[[Tensors], Tensors] | None) -> DataSets:
         of(
             "These scores are far below zero, and fall with the key. Look for a wrong maximum.",
             query=_with_large_first_channel,
-            key=partial(_with_ramp, -1, -2),
+            key=partial(_with_ramp, -8, -9),
             mask=_mask_with_hidden_rows,
+        ),
+        of(
+            "In these scores the first key has most of the weight, and the others add little "
+            "each. Look for a sum or a maximum that is kept in 16 bits.",
+            query=_with_gaps_to_the_first_key,
+            key=_with_a_first_key,
+            value=fills.scaled(1, signed=False),
         ),
     ]
     special = [usual.changed("query", named_fills.tiny, named_fills.few_non_finite)]
@@ -98,4 +108,17 @@ def _with_large_first_channel(rng: np.random.Generator, shape: Shape) -> Array:
 def _with_ramp(first: float, last: float, rng: np.random.Generator, shape: Shape) -> Array:
     key = fills.dense(rng, shape)
     key[..., 0, :] = np.linspace(first, last, shape[-1])
+    return key
+
+
+def _with_gaps_to_the_first_key(rng: np.random.Generator, shape: Shape) -> Array:
+    query, rows = fills.scaled(1 / 16)(rng, shape), prod(shape[:-1])
+    gaps = np.linspace(*_GAPS, rows + 2)[1:-1]
+    query[..., 0] = rng.permutation(gaps).reshape(shape[:-1]) * sqrt(shape[-1])
+    return query
+
+
+def _with_a_first_key(rng: np.random.Generator, shape: Shape) -> Array:
+    key = fills.dense(rng, shape)
+    key[..., 0, :] = np.where(np.arange(shape[-1]), -1, 0)
     return key

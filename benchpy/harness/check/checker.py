@@ -6,6 +6,7 @@ A single case (`Trial`) and each call of a net are both checked with these.
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Set
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -30,6 +31,7 @@ from benchpy.numerics.data_sets import DataSet
 from benchpy.numerics.expectation import Expectation, Tensors
 from benchpy.numerics.parallel import in_parallel
 from benchpy.numerics.precision import Precision
+from benchpy.numerics.resolution import Resolution, Resolver, worst
 from benchpy.results import result
 from benchpy.results.result import Verdict
 from benchpy.tensors.named_fills import DEFAULT
@@ -75,6 +77,8 @@ class Checker:
         self._impl = ""
         self._setup_ms: float | None = None
         self._tally = ErrorTally()
+        # For each output, that of the first data set which proved something, or else the best.
+        self._resolutions: dict[str, Resolution] = {}
         # The time of the latest `run`, with the back end's `reload` before it and `outputs` after.
         self.call_ms = 0.0
         # The data in use and, after a mismatch, the wrong outputs. A dump holds both.
@@ -215,7 +219,14 @@ class Checker:
                     reason = why_dropped(self.problem, self._data.inputs, outputs)
                 raise CheckFailed(reason)
             if counts:
-                self._tally.include(found[reason])
+                self._include(found[reason])
+
+    def _include(self, passed: ErrorTally) -> None:
+        for name, found in passed.resolver.by_output().items():
+            known = self._resolutions.setdefault(name, found)
+            if known.doubt and found.share < known.share:
+                self._resolutions[name] = found
+        self._tally.include(replace(passed, resolver=Resolver()))
 
     def expectations(self, precision: Precision, outputs: Tensors) -> Iterator[Expectation]:
         assert self._data
@@ -228,11 +239,18 @@ class Checker:
         return self._wrong_outputs
 
     def mark_passed(self) -> None:
-        """A check that an output of zeros would have passed too proves nothing."""
-        proves_nothing = self._tally.total and self._tally.zeros_would_pass
-        self.status = result.MISTRUSTED if proves_nothing else result.PASSED
+        """Or mistrusted, if no data set could have shown a gross error in one of the outputs."""
+        self.status = result.MISTRUSTED if self._resolution.doubt else result.PASSED
+
+    @property
+    def _resolution(self) -> Resolution:
+        return worst(self._resolutions.values())
 
     def verdict(self, status: str = "", reason: str = "", details: str = "") -> Verdict:
+        status = status or self.status
+        is_checked = status in (result.PASSED, result.MISTRUSTED) and self._tally.total
+        if status == result.MISTRUSTED:
+            reason = reason or self._resolution.doubt
         tally, report = self._tally, self._tally.report()
         if status == result.FAILED and self._data:
             reason = result.with_fill(reason, self._data.fill)
@@ -240,7 +258,7 @@ class Checker:
                 report += f"\n{self._data.data_set.hint}"
             report += f"\n{self.advice}" if self.advice else ""
         return Verdict(
-            status or self.status,
+            status,
             reason,
             self._impl,
             tally.errors,
@@ -249,6 +267,7 @@ class Checker:
             details or report,
             self._setup_ms,
             dict(self._phases),
+            resolution=self._resolution.share if is_checked else None,
         )
 
     def failure(self, error: BaseException) -> Verdict:

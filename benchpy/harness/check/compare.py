@@ -9,6 +9,7 @@ import numpy as np
 
 from benchpy.harness.check.wrong_elements import UNWRITTEN, WrongElements
 from benchpy.numerics.expectation import Expectation
+from benchpy.numerics.resolution import Resolver
 from benchpy.tensors.dtypes import Array
 
 MOST_SHOWN = 10
@@ -44,7 +45,7 @@ class ErrorTally:
     # The worst error as a share of its bound.
     error_ratio: float = 0.0
     worst: list[Mismatch] = field(default_factory=list)
-    zeros_would_pass: bool = True
+    resolver: Resolver = field(default_factory=Resolver)
     # By the name of each output that has some.
     wrong: dict[str, WrongElements] = field(default_factory=dict)
     notes: dict[str, str] = field(default_factory=dict)
@@ -52,7 +53,7 @@ class ErrorTally:
     def include(self, passed: "ErrorTally") -> None:
         self.total += passed.total
         self.error_ratio = max(self.error_ratio, passed.error_ratio)
-        self.zeros_would_pass &= passed.zeros_would_pass
+        self.resolver.include(passed.resolver)
 
     def report(self) -> str:
         """The worst elements, and then where and how each output is wrong."""
@@ -74,7 +75,7 @@ class ErrorTally:
         self.total += values.size
         if not values.size:
             return
-        self.zeros_would_pass = self.zeros_would_pass and bool(np.all(np.abs(values) <= bound))
+        self.resolver.add(expected, output.size, output.dtype.kind == "u")
         ratios = _error_ratios(got, values, bound)
         largest = float(ratios.max())
         if not largest <= 1:

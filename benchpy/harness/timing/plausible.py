@@ -5,10 +5,9 @@ from dataclasses import replace
 from benchpy.drivers.base.problem import Problem
 from benchpy.grammar.options import option_text
 from benchpy.results import result
-from benchpy.results.result import DISTURBED, Timing, Verdict
+from benchpy.results.result import DISTURBED, TOO_FAST, Timing, Verdict
 from benchpy.tensors.spec import Role
 
-TOO_FAST = "faster than this machine can be"
 # No CPU core exceeds these. They are about twice what the best cores of 2026 do at 6 GHz: one store
 # of 64 bytes and two 16-lane f32 multiply-adds a cycle, or in narrow types a 16x16x64 matrix
 # product in 16 cycles.

@@ -110,6 +110,7 @@ def backward(
     EPS: tl.constexpr,
     HAS_CONSTANT_STATISTICS: tl.constexpr,
     PARTS: tl.constexpr,
+    STAGES: tl.constexpr,
     ROWS: tl.constexpr,
     C: tl.constexpr,
 ) -> None:
@@ -119,7 +120,7 @@ def backward(
     gain = load_or(scale, channel, channel < C.size, 1.0)
     diff_scale = tl.full((ROWS.block, C.block), 0, tl.float32)
     diff_shift = tl.full((ROWS.block, C.block), 0, tl.float32)
-    for first in tl.range(0, ROWS.size, PARTS * ROWS.block, num_stages=3):
+    for first in tl.range(0, ROWS.size, PARTS * ROWS.block, num_stages=STAGES):
         row = first + part * ROWS.block + tl.arange(0, ROWS.block)[:, None]
         offsets, inside = row * C.size + channel, (row < ROWS.size) & (channel < C.size)
         mean, inverse = _statistics(means, variances, row, EPS, ROWS)

@@ -10,6 +10,7 @@ from itertools import count
 
 import numpy as np
 
+from benchpy.numerics import resolution
 from benchpy.numerics.derived import choices, formats
 from benchpy.numerics.derived.estimate import Estimate, Untraceable
 from benchpy.numerics.derived.forks import Choice, Key
@@ -57,8 +58,11 @@ class Derivation:
         self._choices: dict[Key, Choice] = {}
         self._undecided: dict[Key, Array] = {}
         self._trials = count()
+        self._is_relaxed = bool(outputs) and precision.acc_mode in RELAXED_MODES
         with np.errstate(all="ignore"):
             self._start()
+            if self._is_relaxed and self._is_right() and resolution.of_pieces(self.pieces).doubt:
+                self._try_plain_call()
             for look in (self._try_plain_call, self._follow_choices, self._add_batches):
                 if self._is_right():
                     break
@@ -89,7 +93,7 @@ class Derivation:
             got, spread = self._outputs[piece.output], self._spreads[piece.output]
             if not (is_wrong := piece.rejects(got)).any():
                 self.pieces[number] = spread.as_a_whole(piece, got, self._precision)
-            if self.pieces[number] is not piece:
+            if self.pieces[number].note:
                 is_wrong = self.pieces[number].rejects(got)
             self._is_wrong[piece.output] = is_wrong
 
@@ -98,15 +102,17 @@ class Derivation:
 
     def _try_plain_call(self) -> None:
         """Under `relaxed`, the reference as it runs in its own types is right by definition."""
-        if self._precision.acc_mode not in RELAXED_MODES:
+        if not self._is_relaxed:
             return
         with suppress(Exception):  # Its library may lack an operation in a narrow type.
             plain, pieces = self._reference.as_it_runs(), []
             for name, spread in self._spreads.items():
                 piece = spread.expectation()
                 values = as_real(plain[name]).astype(np.float64)
-                bound = np.where(np.isfinite(values), _AROUND_THE_PLAIN_CALL * piece.bound, 0)
-                pieces.append(self._finish(piece._replace(values=values, bound=bound)))
+                widest = np.maximum(np.abs(values), resolution.typical_size(values)) / 2
+                bound = _AROUND_THE_PLAIN_CALL * np.fmin(piece.bound, widest)
+                piece = Expectation(name, values, np.where(np.isfinite(values), bound, 0))
+                pieces.append(self._finish(piece))
             if not any(each.rejects(self._outputs[each.output]).any() for each in pieces):
                 self.pieces, self._is_wrong = pieces, {}
 

@@ -95,7 +95,8 @@ class Spread:
         # One wild element is for the first test to find.
         ratios = np.minimum(ratios[counts], DEVIATIONS / _RMS_LIMIT)
         if (rms := sqrt(np.square(ratios).sum() / max(1, ratios.size))) <= 1:
-            return piece
+            # Twice the allowed error in a quarter of the elements would have failed.
+            return piece._replace(overall_bound=np.where(counts, 2 * allowed + tolerance, np.inf))
         return piece._replace(
             values=np.where(counts, self.values, piece.values),
             bound=np.where(counts, allowed + tolerance, piece.bound),

@@ -18,11 +18,11 @@ static void estimate_means(const Group *group) {
                      i * bnorm->runs / SAMPLES * bnorm->run_step +
                      i * pixels / SAMPLES * bnorm->block;
     for (int64_t c = 0; c < group->channels; c++) {
-        double sum = 0;
+        float values[SAMPLES];
         UNROLLED
         for (int i = 0; i < SAMPLES; i++)
-            sum += source_value(bnorm, samples[i] + c);
-        table(group, BNORM_MEAN)[c] = (float)(sum / SAMPLES);
+            values[i] = source_value(bnorm, samples[i] + c);
+        table(group, BNORM_MEAN)[c] = estimated_mean(values);
     }
     repeat_over_period(group, BNORM_MEAN);
 }

@@ -6,10 +6,23 @@
 #include "common/convert.h"
 
 /* The values from which a mean is estimated. */
-#define SAMPLES 8
+#define SAMPLES 9
 /* The limit on the estimated mean's squared error, relative to the variance. An error above two
  * standard deviations would cost the variance more than two bits. */
 #define MAX_SQUARED_ERROR 4
+
+INLINE float median_of_three(float a, float b, float c) {
+    float low = a < b ? a : b, high = a < b ? b : a;
+    high = c < high ? c : high;
+    return low < high ? high : low;
+}
+
+/* A median of medians. One outlier would move the samples' mean so far from the usual values that
+ * their deviations from it lost bits. */
+INLINE float estimated_mean(const float x[SAMPLES]) {
+    return median_of_three(median_of_three(x[0], x[3], x[6]), median_of_three(x[1], x[4], x[7]),
+                           median_of_three(x[2], x[5], x[8]));
+}
 
 typedef struct {
     const Bnorm *bnorm;

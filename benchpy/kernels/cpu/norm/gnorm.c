@@ -68,13 +68,14 @@ static void estimate_means(const Gnorm *gnorm, const Batch *batch) {
     const Bnorm *sweeps = &gnorm->sweeps;
     for (Place at = first_place(gnorm, batch); at.block < batch->count;) {
         int64_t first = (batch->first + at.block) * sweeps->group_step + at.lane;
-        double sum = 0;
+        float values[SAMPLES];
         UNROLLED
         for (int i = 0; i < SAMPLES; i++)
-            sum += source_value(sweeps,
-                                first + i * sweeps->values_per_channel / SAMPLES * sweeps->block);
+            values[i] = source_value(sweeps, first + i * sweeps->values_per_channel / SAMPLES *
+                                                         sweeps->block);
+        float estimate = estimated_mean(values);
         for (int64_t c = 0; c < gnorm->group_channels; c++, at = next_place(sweeps, at))
-            *entry(batch, at, BNORM_MEAN) = (float)(sum / SAMPLES);
+            *entry(batch, at, BNORM_MEAN) = estimate;
     }
     repeat_tables(gnorm, batch, BNORM_MEAN, BNORM_MEAN);
 }
