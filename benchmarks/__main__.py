@@ -21,8 +21,8 @@ from benchmarks import (
 
 
 def _survey(name: str) -> None:
-    """The ops, the models and their kernels belong to the tests."""
-    subprocess.check_call([sys.executable, Path(__file__).parents[1] / "tests" / "ops" / name])
+    """The ops, the models, the mutants and their kernels belong to the tests."""
+    subprocess.check_call([sys.executable, Path(__file__).parents[1] / "tests" / name])
 
 
 _OTHERS: dict[str, Callable[[], object]] = {
@@ -37,9 +37,10 @@ _OTHERS: dict[str, Callable[[], object]] = {
     "unpaired": gates.report_noise,
     "margins": accuracy.report_margins,
     "accuracy": accuracy.report_functions,
-    "ops": partial(_survey, "survey.py"),
-    "operators": partial(_survey, "operators.py"),
-    "depth": partial(_survey, "depth.py"),
+    "ops": partial(_survey, "ops/survey.py"),
+    "operators": partial(_survey, "ops/operators.py"),
+    "depth": partial(_survey, "ops/depth.py"),
+    "mutants": partial(_survey, "mutants/mutation.py"),
 }
 
 

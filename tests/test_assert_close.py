@@ -330,8 +330,8 @@ def test_within_its_error_of_a_step_either_side_is_right():
     ("actual", "reference", "options", "message"),
     [
         (X, special.softmax, {}, "cannot derive the bounds"),
-        (X * 0, lambda x: x * 0, {}, "zeros would pass"),
-        (X, lambda x: x, {"atol": 100}, "zeros would pass"),
+        (X * 0, lambda x: x * 0, {}, "would pass as zeros"),
+        (X, lambda x: x, {"atol": 100}, "could be off by half its size"),
         (X[0], lambda x: x, {}, r"has the shape \(8, 10, 12\), not \(6, 8, 10, 12\)"),
         ((X, X), lambda x: x, {}, "the reference gives dst, but"),
         (X * np.nan, lambda x: x, {}, "are NaN"),

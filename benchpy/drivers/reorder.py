@@ -239,15 +239,18 @@ class Reorder(Problem):
                 src = part["src"].astype(np.float64)
                 values = src if self.sdt == self.ddt else store(src)
                 bound: Array | float = 0.0
+                before = None
             else:
                 real, error = self._arithmetic(part)
                 # Near a tie, an intermediate rounding may move the stored value to either
                 # neighbour.
                 low, values, high = (store(real + i * error) for i in (-1, 0, 1))
                 bound = np.maximum(high - values, values - low)
+                before = Expectation("dst", real, error)
+            found = Expectation("dst", values, bound, chunk.start, before_store=before)
             if is_integer(self.ddt):  # NaN has no integer value, so any result is allowed there.
-                return Expectation("dst", values, bound, chunk.start).open_at(np.isnan(values))
-            return Expectation("dst", values, flushable(values, bound), chunk.start)
+                return found.open_at(np.isnan(values))
+            return found._replace(bound=flushable(values, bound))
 
         return each_chunk(of_chunk, dims[0], prod(dims[1:]))
 

@@ -29,7 +29,8 @@ _PRECISION_HINT = (
 )
 _FPMATH_HINT = "Look for operands with fewer bits than --attr-fpmath allows."
 # Without VNNI, oneDNN documents int8 results only for weights of 7 bits: larger ones saturate its
-# 16-bit sums of two products. It also halves them if src is signed. `extreme` has no such limits.
+# 16-bit sums of two products, unless src is small. It also halves them if src is signed. `extreme`
+# has no such limits.
 _USUAL_INT8_WEIGHT = 64
 # Integer sums with the first standard deviation are exact in f32, and with the second fit s32.
 _EXACT_IN_F32, _INSIDE_S32 = 2**22, 2**28
@@ -116,9 +117,10 @@ def _with_every_value(sums: Contraction, operands: Mapping[str, Operand], full: 
         small = _up_to(
             3 if is_whole else 1, other, step if is_left else 1, 1 if is_whole else share / 2
         )
+        moved = [other]
         if not is_left and is_signed(other.spec.dtype):  # With 128 added, these fit 7 bits.
-            small = partial(_negated, small)
-        own_fills, moved = {full.name: every_value, other.name: small}, [other]
+            small, moved = partial(_negated, small), []
+        own_fills = {full.name: every_value, other.name: small}
     elif is_left:
         own_fills = {full.name: every_value, other.name: fills.thinned(share)}
         moved = [other]

@@ -306,6 +306,22 @@ UNDER_THE_DEFAULT_FILL = {
     "sum_rounds_after_each_source": Bug(
         "--sum --sdt=bf16:bf16:bf16 3x67_", but(accumulator=ml_dtypes.bfloat16)
     ),
+    "ip_clamps_its_weights": Bug("--ip mb8ic64oc8", clamped("weights", 2)),
+    "ip_clamps_an_operand": Bug(CHAIN, clamped("post_op_2", 100)),
+    "ip_clamps_its_scales": Bug(INT8.format("f32", ""), clamped("wei_scales", 2)),
+    "bnorm_divides_by_its_scale": Bug(BNORM, given("scale", lambda x: x * x / x)),
+    "bnorm_gradient_divides_by_its_scale": Bug(
+        "--bnorm --dir=BWD_D --flags=C mb2ic8ih5",
+        given("scale", lambda x: x * x / x),
+    ),
+    "bnorm_clamps_its_shift": Bug(BNORM, clamped("shift", 1)),
+    "rnn_clamps_its_weights": Bug(LSTM, clamped("weights_iter", 2)),
+    "rnn_clamps_its_cell_state": Bug(LSTM, clamped("src_iter_c", 2)),
+    "eltwise_overflow_inside_logistic": Bug(
+        LOGISTIC,
+        lambda _, t: np.copyto(t["dst"], np.exp(t["src"]) / (1 + np.exp(t["src"]))),
+    ),
+    "rnn_overflow_inside_a_gate": Bug(LSTM, but(logistic=lambda z: np.exp(z) / (1 + np.exp(z)))),
 }
 
 ONLY_UNDER_OTHER_FILLS = {
@@ -315,7 +331,6 @@ ONLY_UNDER_OTHER_FILLS = {
     "ip_halves_its_weights": Bug(
         "--ip --dt=s8:s8:s32 ic8oc4", given("weights", lambda w: w // 2 * 2), "fill"
     ),
-    "ip_clamps_its_weights": Bug("--ip mb8ic64oc8", clamped("weights", 2), "fill special"),
     "ip_zeroes_small_weights": Bug("--ip mb8ic64oc8", pruned("weights"), "fill special"),
     "ip_zeroes_small_inputs": Bug("--ip mb8ic64oc8", pruned("src"), "fill special"),
     "ip_takes_equal_for_greater": Bug(
@@ -324,20 +339,9 @@ ONLY_UNDER_OTHER_FILLS = {
         "fill constant",
     ),
     "ip_clamps_its_bias": Bug(IP, clamped("bias", 65504), "fill special"),
-    "ip_clamps_an_operand": Bug(CHAIN, clamped("post_op_2", 100), "fill special"),
-    "ip_clamps_its_scales": Bug(INT8.format("f32", ""), clamped("wei_scales", 2), "fill extreme"),
     "conv_zeroes_small_gradients": Bug(
         "--conv --dir=BWD_W ic3ih5oc4kh3", pruned("diff_dst"), "fill special"
     ),
-    "bnorm_divides_by_its_scale": Bug(BNORM, given("scale", lambda x: x * x / x), "fill special"),
-    "bnorm_gradient_divides_by_its_scale": Bug(
-        "--bnorm --dir=BWD_D --flags=C mb2ic8ih5",
-        given("scale", lambda x: x * x / x),
-        "fill special",
-    ),
-    "bnorm_clamps_its_shift": Bug(BNORM, clamped("shift", 1), "fill special"),
-    "rnn_clamps_its_weights": Bug(LSTM, clamped("weights_iter", 2), "fill special"),
-    "rnn_clamps_its_cell_state": Bug(LSTM, clamped("src_iter_c", 2), "fill special"),
     "concat_swallows_nan_in_its_first_source": Bug(
         CONCAT, given("src_0", np.nan_to_num), "fill special"
     ),
@@ -361,14 +365,6 @@ ONLY_UNDER_OTHER_FILLS = {
         "--eltwise --alg=relu 5_", but(larger=np.fmax), "fill special"
     ),
     "eltwise_late_overflow_inside_gelu": Bug(GELU, gelu_as_a_quotient, "fill special"),
-    "eltwise_overflow_inside_logistic": Bug(
-        LOGISTIC,
-        lambda _, t: np.copyto(t["dst"], np.exp(t["src"]) / (1 + np.exp(t["src"]))),
-        "fill special",
-    ),
-    "rnn_overflow_inside_a_gate": Bug(
-        LSTM, but(logistic=lambda z: np.exp(z) / (1 + np.exp(z))), "fill special"
-    ),
     "reorder_swallows_nan": Bug(
         "--reorder --ddt=f16 99_", given("src", np.nan_to_num), "fill special"
     ),

@@ -115,9 +115,9 @@ UNDER_THE_DEFAULT_FILL = {
         "--resampling --dir=BWD_D --alg=linear ic3iw9ow20",
         {"adds": False},
     ),
+    "lnorm_divides_by_its_scale": (LNORM.format("--flags=C"), {"parameter": lambda x: x * x / x}),
 }
 ONLY_UNDER_OTHER_FILLS = {
     "binary_max_swallows_nan": ("--binary --alg=max 3x67:3x67_", {"operator": np.fmax}),
     "reduction_max_swallows_nan": ("--reduction --alg=max 9x67:9x1_", {"larger": np.nanmax}),
-    "lnorm_divides_by_its_scale": (LNORM.format("--flags=C"), {"parameter": lambda x: x * x / x}),
 }

@@ -2,12 +2,25 @@
 
 import ml_dtypes
 import numpy as np
+from product_twins import in_blocks
 
 F32 = np.float32
 GROUPED = "--matmul --dt=f32:{}:f32 --attr-scales=wei:per_ocic:f16:32x1 {} 3x256:256x20_"
 MX = "--matmul --dt={0}:{0}:f32 --attr-scales=src:3:e8m0:1x32+wei:3:e8m0:32x1 5x128:128x9_"
 ATTENTION = "--sdpa {} 1x4x40x16:1x2x16x100:1x2x100x16_"
 LONG = "--sdpa --dt={} 1x1x1x64:1x1x64x4096:1x1x4096x64_"
+FOUR_BITS = (
+    "--matmul --dt=bf16:u4:bf16 --attr-fpmath=bf16:true --attr-scales=wei:per_ocic:bf16:32x1 "
+    "--attr-zero-points=wei:per_ocic:u4:32x1 4x14336:14336x32_"
+)
+INT8 = (
+    "--matmul --dt=u8:s8:s8 --bia-dt=f32 --attr-scales=wei:per_oc "
+    "--attr-zero-points=src:common:3+wei:common:-2 64x4096:4096x64_"
+)
+
+
+def cut_to_powers(values):
+    return np.exp2(np.floor(np.log2(values)))
 
 
 def rounded_to(dtype):
@@ -58,6 +71,28 @@ UNDER_THE_DEFAULT_FILL = {
         "--matmul --dt=bf16:u4:bf16 --attr-fpmath=bf16:true --attr-scales=wei:3:bf16:128x1 "
         "1x4096:4096x20_",
         {"spread": lambda x, shape: np.roll(np.repeat(x, 128, 0), 1, 0)},
+    ),
+    "matmul_nibble_mask_of_7": (
+        FOUR_BITS,
+        {"stored": lambda name, x: x & 7 if name == "weights" else x},
+    ),
+    "matmul_u4_as_s4": (
+        FOUR_BITS,
+        {"stored": lambda name, x: (x.astype(np.int8) ^ 8) - 8 if name == "weights" else x},
+    ),
+    "matmul_scales_as_powers_of_two": (
+        FOUR_BITS,
+        {"spread": lambda x, shape: in_blocks(cut_to_powers(x) if (x % 1).any() else x, shape)},
+    ),
+    "matmul_int8_without_its_bias": (INT8, {"bias": np.zeros_like}),
+    "matmul_int8_without_its_scales": (
+        INT8,
+        {"stored": lambda name, x: np.ones_like(x) if name == "wei_scales" else x},
+    ),
+    "matmul_int8_gives_only_signs": (INT8, {"product": lambda a, b: 127 * np.sign(a @ b)}),
+    "sdpa_denominator_in_bf16": (
+        "--sdpa --dt=bf16 2x4x33x80:2x2x80x1000:2x2x1000x48_",
+        {"keep": rounded_to(ml_dtypes.bfloat16)},
     ),
     "matmul_mx_f8_scales_take_turns": (MX.format("f8_e4m3"), {"spread": tiled}),
     "matmul_f4_flushes_its_subnormal": (

@@ -1,6 +1,7 @@
 """Right matmul and attention kernels in f32 numpy. The keywords are where planted.py puts a bug."""
 
 import numpy as np
+from typed_twins import store
 
 F32 = np.float32
 
@@ -15,8 +16,17 @@ def in_blocks(values, shape):
     return values
 
 
-def matmul(problem, tensors, operand=same, spread=in_blocks, product=np.matmul, bias=same):
-    factors = []
+def matmul(
+    problem,
+    tensors,
+    operand=same,
+    spread=in_blocks,
+    product=np.matmul,
+    bias=same,
+    stored=lambda name, values: values,
+):
+    factors, dst = [], tensors["dst"]
+    tensors = {name: stored(name, values) for name, values in tensors.items()}
     for name, argument in (("src", "src"), ("weights", "wei")):
         values = tensors[name].astype(F32)
         if (zero_points := tensors.get(f"{argument}_zero_points")) is not None:
@@ -27,7 +37,7 @@ def matmul(problem, tensors, operand=same, spread=in_blocks, product=np.matmul, 
     sums = product(*factors) + (bias(tensors["bias"]) if "bias" in tensors else 0)
     if "post_op_0_condition" in tensors:
         sums = np.where(tensors["post_op_0_condition"], sums, tensors["post_op_0"])
-    tensors["dst"][...] = sums
+    store(dst, sums)
 
 
 def sdpa(problem, tensors, share=np.repeat, offset=0, mask=same, **changes):
@@ -47,7 +57,15 @@ def sdpa(problem, tensors, share=np.repeat, offset=0, mask=same, **changes):
 
 
 def online_softmax(
-    scores, value, dtype, start=-3e38, rescales=True, larger=np.maximum, hidden=0, weigh=same
+    scores,
+    value,
+    dtype,
+    start=-3e38,
+    rescales=True,
+    larger=np.maximum,
+    hidden=0,
+    weigh=same,
+    keep=same,
 ):
     """As flash attention does, it rounds the weights to the values' type."""
     top = np.full((*scores.shape[:-1], 1), start, F32)
@@ -56,7 +74,7 @@ def online_softmax(
         block = scores[..., first : first + 32]
         top, old = larger(top, block.max(-1, keepdims=True)), top
         weights, fade = weigh(np.exp(block - top)), np.exp(old - top)
-        total = total * fade + weights.sum(-1, keepdims=True)
+        total = keep(total * fade + weights.sum(-1, keepdims=True))
         terms = weights.astype(dtype).astype(F32) @ value[..., first : first + 32, :]
         result = result * (fade if rescales else 1) + terms
     return np.where(total == 0, F32(hidden), result / total)

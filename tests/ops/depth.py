@@ -91,13 +91,15 @@ def without_plain_call(model):
 def report_false_alarms(seeds=40):
     rows = []
     for title, (make, shape) in SMALL_MODELS.items():
-        row = {"Reference": title, "Checks": 0, "Failed": 0}
+        row = {"Reference": title, "Checks": 0, "Mistrusted": 0, "Failed": 0}
         for seed in range(seeds):
             torch.manual_seed(seed)
             for kind, actual, reference, x, options in right_results(make(), torch.randn(shape)):
                 row["Checks"] += 1
                 try:
                     benchpy.assert_close(actual, reference, x, **options)
+                except benchpy.InputError:
+                    row["Mistrusted"] += 1
                 except AssertionError as error:
                     row["Failed"] += 1
                     print(title, kind, seed, str(error).splitlines()[0], flush=True)

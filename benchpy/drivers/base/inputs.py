@@ -48,8 +48,9 @@ def _modest(problem: Problem, declared: DataSets) -> Iterator[DataSet]:
 
 def _uneven(problem: Problem, declared: DataSets) -> Iterator[DataSet]:
     specs = {name: spec for name, spec in problem.tensors().items() if spec.role.is_filled}
+    masks = {name for name, each in problem.operands.items() if each.kind == "condition"}
     for each in declared.default[:1] if declared.uneven is None else declared.uneven:
-        for name in specs.keys() - (() if declared.uneven is None else each.own_fills):
+        for name in specs.keys() - masks.union(() if declared.uneven is None else each.own_fills):
             if name in _random_scales(problem):
                 each = each.changed(name, uneven.scales)
             elif specs[name].kind not in _QUANTIZING:

@@ -127,6 +127,9 @@ class Attention:
         for name, totals in (("diff_key", of_key), ("diff_value", of_value)):
             bound = totals.errors + self._of_sum(totals.values, totals.sizes, terms)
             bound += np.sqrt(totals.spread) + 2 * self._roundoff * np.abs(totals.values)
+            if self._roundoff == NARROW_ROUNDOFFS["f16"]:
+                # Flash kernels store the gradient from each head that shares a key, and then add.
+                bound += _F16_TINY * (self._query.shape[1] // key_heads)
             parts = (totals.values.mT, bound.mT) if name == "diff_key" else (totals.values, bound)
             yield Expectation(name, *parts).open_at(is_reached | ~np.isfinite(parts[1]))
 

@@ -57,6 +57,8 @@ class Derivation:
         self._outputs = {name: as_real(each) for name, each in outputs.items()}
         self._choices: dict[Key, Choice] = {}
         self._undecided: dict[Key, Array] = {}
+        # Where the reference, as it runs in narrow types, is not finite.
+        self._lost_in_plain_call: dict[str, Array] = {}
         self._trials = count()
         self._is_relaxed = bool(outputs) and precision.acc_mode in RELAXED_MODES
         with np.errstate(all="ignore"):
@@ -87,7 +89,7 @@ class Derivation:
         self._judge()
 
     def _judge(self) -> None:
-        self.pieces = [self._finish(each.expectation()) for each in self._spreads.values()]
+        self.pieces = [self._finish(self._expectation(each)) for each in self._spreads.values()]
         self._is_wrong: dict[str, Array] = {}
         for number, piece in enumerate(self.pieces if self._outputs else ()):
             got, spread = self._outputs[piece.output], self._spreads[piece.output]
@@ -96,6 +98,10 @@ class Derivation:
             if self.pieces[number].note:
                 is_wrong = self.pieces[number].rejects(got)
             self._is_wrong[piece.output] = is_wrong
+
+    def _expectation(self, spread: Spread) -> Expectation:
+        piece, is_lost = spread.expectation(), self._lost_in_plain_call.get(spread.name, False)
+        return piece._replace(may_be_non_finite=piece.may_be_non_finite | is_lost)
 
     def _is_right(self) -> bool:
         return not any(each.any() for each in self._is_wrong.values())
@@ -109,12 +115,16 @@ class Derivation:
             for name, spread in self._spreads.items():
                 piece = spread.expectation()
                 values = as_real(plain[name]).astype(np.float64)
+                if not np.isfinite(values).all():
+                    self._lost_in_plain_call[name] = ~np.isfinite(values)
                 widest = np.maximum(np.abs(values), resolution.typical_size(values)) / 2
                 bound = _AROUND_THE_PLAIN_CALL * np.fmin(piece.bound, widest)
                 piece = Expectation(name, values, np.where(np.isfinite(values), bound, 0))
                 pieces.append(self._finish(piece))
             if not any(each.rejects(self._outputs[each.output]).any() for each in pieces):
                 self.pieces, self._is_wrong = pieces, {}
+            elif self._lost_in_plain_call:
+                self._judge()
 
     def _follow_choices(self) -> None:
         """One selection after another, since an earlier one changes a later one's operands."""

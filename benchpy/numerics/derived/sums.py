@@ -20,7 +20,7 @@ from benchpy.tensors.dtypes import Array
 _LONG_SUM = 64
 # Eager code adds this few terms one tensor at a time, as where pooling windows overlap.
 _SHORT_SUM = 16
-_SAMPLED_TERMS = 4096
+_SAMPLED_TERMS, _COMPARED_TERMS = 4096, 512
 # A larger shift is a mask's.
 _LARGEST_SHIFT = 2.0**16
 # The low bits of products of 16-bit values are not random: an odd square is 1 modulo 8. So each
@@ -51,6 +51,8 @@ def linear(
         share += UNIT_ROUNDOFF * (run - 1) / 2 / DEVIATIONS
         if any(_is_constant(each.values, terms) for each in summed):
             drift += terms / 2 / DEVIATIONS
+        elif not y.contents.narrow:
+            drift += max(_drift_of_repeats(each.values, terms, axes) for each in summed)
     if terms <= _SHORT_SUM and (narrow := trace.storage_type(y)):
         share += sqrt(formats.format_of(narrow).relative_variance)
     sizes = [_magnitudes(x.values) if x.is_float else x.values for x in operation.operands]
@@ -99,6 +101,10 @@ def bilinear(trace: Trace, operation: Operation, terms: int, chain: int = 0) -> 
     is_tiny = any(formats.is_tiny_float(each.dtype) for each in operation.operands)
     on_tensor_cores = trace.precision.on_gpu and (narrow or is_tiny or fpmath != "strict")
 
+    repeats = 0.0
+    if terms >= _LONG_SUM and not narrow:
+        repeats = min(_drift_of_repeats(each.values, terms) for each in operation.operands)
+
     def variance(y: Array, squares: Array) -> Any:
         result = np.square(y)
         found = of_terms * squares + of_result * result + underflow * (squares != 0)
@@ -109,6 +115,8 @@ def bilinear(trace: Trace, operation: Operation, terms: int, chain: int = 0) -> 
                 * (UNIT_ROUNDOFF * terms / 2 / DEVIATIONS) ** 2
                 * result
             )
+            if repeats:
+                found += np.square(coherence / terms * repeats * UNIT_ROUNDOFF) * result
             if narrow:
                 found += np.square(coherence * _NARROW_BIAS / DEVIATIONS) * result
         if on_tensor_cores:
@@ -177,6 +185,21 @@ def _bias(y: Estimate, x: Array, axes: tuple[int, ...]) -> Array:
         sizes = np.abs(x)
         bias = bias + sizes.sum(axes, keepdims=True, where=sizes < last_bit)
     return np.asarray(bias).reshape(y.values.shape)
+
+
+def _drift_of_repeats(values: Array, terms: int, axes: tuple[int, ...] | None = None) -> float:
+    """A deviation, in roundings of the sum, for terms that take few distinct values.
+
+    Each group of equal terms rounds one way, and the groups add up like a random walk. If two terms
+    are equal with a chance c, the bound is 2 sqrt(c) K roundings, and never more than K / 2.
+    """
+    chance = 0.0
+    for end in (0, -1) if values.size else ():
+        index = [slice(None) if axes is None or n in axes else end for n in range(values.ndim)]
+        some = values[*index, ...].flat[:_COMPARED_TERMS]
+        _, counts = np.unique(some[some != 0], return_counts=True)
+        chance = max(chance, (counts * (counts - 1)).sum() / len(some) ** 2)
+    return terms * min(0.5, 2 * sqrt(chance)) / DEVIATIONS
 
 
 def _run_length(values: Array) -> float:
