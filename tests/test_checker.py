@@ -121,6 +121,8 @@ def test_a_wrong_kernel_fails_and_its_twin_passes(fault):
 )
 def test_fpmath_allows_narrow_operands(words, name, mode, status):
     (problem,) = problems(words.format(f"--attr-fpmath={mode}"))
+    # In bf16, Winograd's algorithm may err by as much as the outputs are large.
+    status = "MISTRUSTED" if mode == "bf16" and "wino" in words else status
     assert verdict_of(problem, faulty(to_f16(name))).status == status
 
 

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from in_process import native_outputs
+from outcomes import MISTRUSTED, assert_outcomes
 from support import ISAS, assert_all_pass, batch_text, benchpy, problems
 
 from benchpy.reference.reorder import store
@@ -64,7 +65,11 @@ def test_the_other_drivers_take_f8():
     drivers += [f"--{each} --ddt=f8_e4m3,f8_e5m2" for each in ("softmax", "concat")]
     batch = "\n".join(batch_text(each, 6, 0) for each in drivers)
     others = "--ip --dt=f8_e4m3 mb3ic70oc9 --sum --sdt=f8_e4m3:f8_e5m2 --ddt=f8_e5m2 3x99"
-    assert_all_pass(benchpy(f"--mode=C --fill=all {others} -", input=batch))
+    zeros = [
+        "eltwise --dt=f8_e4m3 --alg=pow --alpha=0 --beta=0.5 1x1",
+        "softmax --ddt=f8_e4m3 --stag=axb --alg=LOGSOFTMAX --axis=0 --attr-post-ops=relu 6",
+    ]
+    assert_outcomes(benchpy(f"--mode=C --fill=all {others} -", input=batch), {MISTRUSTED: zeros})
 
 
 PLAIN = """

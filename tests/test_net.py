@@ -24,7 +24,8 @@ EVERY_LAYER = """
 """
 INT8 = """
 --reorder --ddt=u8 --attr-scales=dst:common:0.25 2x5x9x9
---conv --dir=FWD_I --dt=u8:s8:u8 --attr-scales=wei:per_oc --attr-post-ops=relu ic5ih9oc8kh3
+--conv --dir=FWD_I --dt=u8:s8:u8 --attr-scales=wei:per_oc+dst:common:512 --attr-post-ops=relu
+ic5ih9oc8kh3
 --pool --dir=FWD_I --dt=u8 ic8ih7kh2sh2
 --ip --dir=FWD_I --dt=u8:s8:f32 ic8ih3oc4
 """
@@ -102,6 +103,8 @@ def test_every_kind_of_layer_passes(net, backend):
 
 def test_an_int8_net_infers(net):
     assert net(INT8).column("status") == ["PASSED"] * 5
+    saturated = net(INT8.replace("+dst:common:512", ""))
+    assert saturated.column("status")[1] == "MISTRUSTED" and saturated.status == 0
 
 
 def chain_of(path, backend=NATIVE):
@@ -170,7 +173,7 @@ def test_a_fault_is_laid_at_its_own_layer(net, tmp_path, fault, statuses, reason
     run = net(THREE, "--backend=mine.py --dir=FWD_I")
     assert run.column("status") == statuses.split()
     assert reason in run.column("reason")[1]
-    assert run.status == ("FAILED" in statuses)
+    assert run.status == (set(statuses.split()) != {"PASSED"})
     assert all(run.column("time_min_ms")) == (fault == "pass")
 
 
@@ -196,7 +199,7 @@ def test_values_keep_their_size_along_a_deep_net(net):
 
 def test_no_kernel_is_blamed_for_nan_that_it_was_given(net):
     run = net("--eltwise --alg=tanh 2x9 --alg=log 2x9 --ip ic9oc2")
-    assert (run.status, run.column("status")[1:3]) == (0, ["PASSED", "SKIPPED"])
+    assert (run.status, run.column("status")[1:3]) == (1, ["PASSED", "SKIPPED"])
     assert "NaN" in run.column("reason")[2]
 
 

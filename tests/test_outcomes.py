@@ -13,7 +13,8 @@ def run_of(**cases):
         {"problem": f"pool {name}", "driver": "pool", "repro": name, "status": s, "reason": r}
         for name, (s, r) in cases.items()
     ]
-    return Run(int(any(row["status"] == "FAILED" for row in rows)), "", "", rows)
+    statuses = {row["status"] for row in rows}
+    return Run(int("FAILED" in statuses or "PASSED" not in statuses), "", "", rows)
 
 
 @pytest.fixture(autouse=True)

@@ -4,6 +4,7 @@ import re
 from importlib.util import find_spec
 
 import pytest
+from outcomes import WRONG, assert_outcomes
 from support import ISAS, assert_all_pass, benchpy
 
 from benchpy.drivers import DRIVERS
@@ -33,7 +34,11 @@ EVERY_DRIVER = """
 
 @pytest.mark.parametrize("peer", PEERS)
 def test_every_driver_passes(peer):
-    assert_all_pass(run := benchpy(f"--backend={peer} --mode=C --threads=2 {EVERY_DRIVER}"))
+    """ONNX Runtime's lrn loses precision after an outlier; see docs/findings.md."""
+    run = benchpy(f"--backend={peer} --mode=C --threads=2 {EVERY_DRIVER}")
+    known = [x for x in run.column("problem") if peer == "onnxruntime" and x.startswith("lrn")]
+    assert_outcomes(run, {WRONG: known})
+    assert run.out.count("This data has outliers") == len(known)
     assert set(run.column("driver")) == set(DRIVERS)
 
 

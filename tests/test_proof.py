@@ -76,7 +76,7 @@ def test_a_mistrusted_case_says_why_and_fails_a_run_by_itself(words, reason):
 
 def test_python_takes_a_mistrusted_case_for_no_pass():
     assert not benchpy.run(f"--mode=C {ALL_ZEROS}").ok
-    with pytest.raises(AssertionError, match="MISTRUSTED .*would pass as zeros"):
+    with pytest.raises(AssertionError, match=r"MISTRUSTED .*would pass as zeros"):
         benchpy.check(ALL_ZEROS)
 
 

@@ -103,10 +103,11 @@ def test_the_same_command_writes_the_same_columns_first(tmp_path):
 
     def comparable(rows):
         """Of what is measured, only whether it is there."""
-        # The cause of an invalid case now follows the released words.
+        # The cause of an invalid case now follows the released words. Mistrust has one too.
         rows = [
             row | {"reason": re.sub("^(Invalid case):.*", r"\1", row["reason"])} for row in rows
         ]
+        rows = [row | {"reason": ""} if row["status"] == "MISTRUSTED" else row for row in rows]
         masks = ({name: bool(row[name]) for name in MEASURED.split()} for row in rows)
         return [
             list((row | mask | {"cpu": "", "version": ""}).items())[: len(columns)]

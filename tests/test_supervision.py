@@ -23,7 +23,7 @@ def pool(problem, tensors):
     src, dst, name = tensors["src"], tensors["dst"], problem.shape.name
     if name == "accumulates":
         calls += 1
-        dst[...] = src + (calls > 4)
+        dst[...] = src + (calls > 5)
         return
     if name != "idle":
         dst[...] = src

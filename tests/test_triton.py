@@ -52,8 +52,10 @@ def test_the_smoke_and_edge_files_pass_in_the_interpreter(shard):
 def test_generated_problems_pass_every_fill_in_the_interpreter(driver):
     types = {"softmax": "--sdt=f16 --ddt=f32", "reorder": "--sdt=f32 --ddt=f16"}
     batch = batch_text(f"--{driver} {types.get(driver, '--dt=f16')} --attr-post-ops=", 5, 0)
-    statuses = interpreted("--fill=all -", input=batch).column("status")
-    assert set(statuses) - {"SKIPPED"} == {"PASSED"}
+    rows = interpreted("--fill=all -", input=batch).rows
+    # The function of such a problem is zero everywhere.
+    statuses = {row["status"] for row in rows if "--alg=pow --alpha=0 " not in row["problem"]}
+    assert statuses - {"SKIPPED"} == {"PASSED"} and all(row["status"] != "FAILED" for row in rows)
 
 
 @needs_triton

@@ -19,7 +19,7 @@ from benchpy.numerics.derived.reference import Reference, as_numpy, as_real, is_
 from benchpy.numerics.derived.trees import leaves, named
 from benchpy.numerics.expectation import Expectation
 from benchpy.numerics.precision import Excess, Precision, first_passing
-from benchpy.numerics.resolution import worst
+from benchpy.numerics.resolution import Resolver, worst
 from benchpy.tensors.dtypes import BY_NUMPY_NAME, Array
 
 # The types into which an output is rounded. Any other has to hold the reference's values.
@@ -94,7 +94,7 @@ def assert_close(
         raise CannotCheck(f"cannot derive the bounds: {error}") from error
     except Exception as error:
         raise CannotCheck(f"the reference raised {type(error).__name__}: {error}") from error
-    tally = ErrorTally()
+    tally = ErrorTally(resolver=(resolver := Resolver()))
     with np.errstate(all="ignore"):
         for piece in derivation.pieces:
             tally.add(piece, values[piece.output])
@@ -113,7 +113,7 @@ def assert_close(
             )
     if not outputs:
         raise CannotCheck("mistrusted: there is no result to check")
-    if doubt := worst(tally.resolver.by_output().values()).doubt:
+    if doubt := worst(resolver.by_output().values()).doubt:
         raise CannotCheck(f"mistrusted: {doubt}")
 
 

@@ -127,7 +127,8 @@ def stored(piece: Expectation, dtype: str, rounds_down: bool = False) -> Expecta
     """Return the values allowed in a tensor of this type, for a kernel that rounds once."""
     if dtype == "f32":
         return piece
-    piece = piece._replace(before_store=piece)
+    if dtype != "e8m0":  # That drops the sign and the fraction, by design.
+        piece = piece._replace(before_store=piece)
     reach = np.where(np.isfinite(piece.values), piece.bound, 0)
     ends = piece.values - reach, piece.values + reach
     low = store(ends[0], exact_type(dtype), rounds_down)

@@ -7,7 +7,7 @@ that three quarters of its elements stay within.
 
 from collections import defaultdict
 from collections.abc import Iterable
-from math import inf
+from math import ceil, inf
 from typing import NamedTuple
 
 import numpy as np
@@ -21,8 +21,9 @@ _COVERED = 0.75
 # A quartile of this many elements is good to about 1% of them.
 _SAMPLED = 2048
 _GOLDEN_SECTION = 0.6180339887
-# A value this far below its bound is zero but for float64's own error.
-_CANCELLED = 2.0**-20
+# A value this far below its bound is zero but for float64's own error. One that is only the second
+# share of it is the noise in its inputs, if that bound is the third share of the other outputs.
+_CANCELLED, _NOISE, _NEGLIGIBLE = 2.0**-20, 1 / 4, 1e-3
 
 _ZEROS = "would pass as zeros; use sizes, scales or data on which it is not zero"
 _NOT_FINITE = "is not finite in the reference; use data within the function's domain and range"
@@ -77,8 +78,9 @@ class Resolver:
         sizes = {name: typical_size(each.stored) for name, each in outputs.items()}
         # An output that is zero by its formula, such as the gradient of a bias before a
         # normalization, has no size of its own. It is measured by the smallest of the others.
-        zeros = {n for n, x in outputs.items() if (x.exact <= _CANCELLED * x.bound).all()}
-        smallest = min((sizes[name] for name in outputs.keys() - zeros), default=0)
+        small = {n for n, x in outputs.items() if (x.exact <= _NOISE * x.bound).all()}
+        smallest = min((sizes[name] for name in outputs.keys() - small), default=0)
+        zeros = {name for name in small if _is_zero(outputs[name], smallest)}
         return {
             name: _resolution(name, each, smallest if name in zeros else sizes[name], name in zeros)
             for name, each in outputs.items()
@@ -119,6 +121,11 @@ def _elements(piece: Expectation, places: Array, is_unsigned: bool) -> _Elements
     return _Elements(np.abs(exact), np.abs(stored), bound, lost)
 
 
+def _is_zero(found: _Elements, others: float) -> bool:
+    is_cancelled = (found.exact <= _CANCELLED * found.bound).all()
+    return bool(is_cancelled or found.bound.max() <= _NEGLIGIBLE * others)
+
+
 def _resolution(name: str, found: _Elements, typical: float, is_zero: bool) -> Resolution:
     is_finite = np.isfinite(found.stored)
     if not is_finite.any():
@@ -127,12 +134,15 @@ def _resolution(name: str, found: _Elements, typical: float, is_zero: bool) -> R
     if not typical:
         return Resolution(inf, f"{name} {_ZEROS if np.isfinite(found.bound).any() else _WIDE}")
     sizes = np.maximum(np.where(is_finite, found.stored, 0), typical)
-    of_bounds, share = (
-        float(np.quantile(reach / sizes, _COVERED, method="higher"))
-        for reach in (found.bound, found.bound + found.lost_in_store)
-    )
+    share = _covering((found.bound + found.lost_in_store) / sizes)
     if share >= GROSS:
-        return Resolution(share, f"{name} {_WIDE if of_bounds >= GROSS / 2 else _SATURATES}")
+        saturates = _covering(found.lost_in_store / sizes) > _covering(found.bound / sizes)
+        return Resolution(share, f"{name} {_SATURATES if saturates else _WIDE}")
     if not is_zero and (found.stored <= found.bound).all():
         return Resolution(inf, f"{name} {_ZEROS}")
     return Resolution(share)
+
+
+def _covering(shares: Array) -> float:
+    place = ceil(_COVERED * (len(shares) - 1))
+    return float(np.partition(shares, place)[place])

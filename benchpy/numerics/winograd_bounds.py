@@ -23,6 +23,7 @@ from benchpy.numerics.bounds import SMALLEST_NORMAL, UNIT_ROUNDOFF
 from benchpy.reference.conv import backward_bias
 from benchpy.reference.window import Axis
 from benchpy.tensors.dtypes import Array
+from benchpy.tensors.named_fills import largest
 
 # The gain per axis of the worst tiling in common use: F(6,3) on 0, +-1/2, +-1, +-2 has 46.3. F(4,3)
 # has 31.4 on 0, +-1, +-2, and 7.1 on 0, +-1/sqrt2, +-sqrt2. tests/test_winograd.py computes them.
@@ -50,7 +51,8 @@ def for_data(data: Array, filters: Array, axes: Sequence[Axis], operand_error: f
     norms = np.einsum("goit,goit->go", taps, taps, dtype=np.float64)
     drifts = np.square(taps.sum(axis=2, dtype=np.float64)).sum(axis=-1)
     squares = np.einsum("nc...,nc...->n...", data, data, dtype=np.float64) / data.shape[1]
-    random_part, drift_part = norms * squares.max(initial=_LEAST_SQUARE), drifts * _mean(data) ** 2
+    square = max(squares.max(initial=_LEAST_SQUARE), _square_around_an_outlier(data))
+    random_part, drift_part = norms * square, drifts * _mean(data) ** 2
     return _bound(random_part, drift_part, sum_length, axes, operand_error)
 
 
@@ -63,6 +65,7 @@ def for_weights(
     tiles = min(terms, max(len(diff_dst), pixels / 3 ** min(2, sharing_axes(axes)), 1))
     drifts = np.square(backward_bias(diff_dst))
     square = _channel_squares(src).max() / max(1, src.size // src.shape[1]) + _LEAST_SQUARE
+    square = max(square, _square_around_an_outlier(src))
     random_part, drift_part = _channel_squares(diff_dst) * square, drifts * _mean(src) ** 2
     return _bound(random_part, drift_part, tiles, axes, operand_error)
 
@@ -81,6 +84,12 @@ def _bound(
     ) * drift_part
     gain = GAIN ** min(2, sharing_axes(axes))
     return np.asarray(_DEVIATIONS * UNIT_ROUNDOFF * np.sqrt(gain * variance / 3))
+
+
+def _square_around_an_outlier(data: Array) -> float:
+    """The mean square of the smallest tile, of 4x4, that holds the largest value. That tile may
+    meet the filter's largest values, which a mean over channels or pixels would miss."""
+    return largest(data) ** 2 / 16
 
 
 def _phases(axis: Axis) -> int:

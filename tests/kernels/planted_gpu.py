@@ -14,7 +14,7 @@ side_streams, results = [], {}
 
 
 @triton.jit
-def sum_blocks(src, totals, width, BUG: tl.constexpr, BLOCK: tl.constexpr):
+def sum_blocks(src, tops, totals, width, BUG: tl.constexpr, BLOCK: tl.constexpr):
     row, columns = tl.program_id(0), tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
     place, stride = src + row * width, width + (BUG == "wrong_stride")
     x = tl.load(
@@ -28,7 +28,7 @@ def sum_blocks(src, totals, width, BUG: tl.constexpr, BLOCK: tl.constexpr):
         x += 0 * (tl.load(place - 1, volatile=True) == 1)
     if BUG == "no_mask":
         x = tl.load(place + columns)
-    part = tl.sum(tl.where(columns < width, tl.exp(x.to(tl.float64)), 0))
+    part = tl.sum(tl.where(columns < width, tl.exp(x.to(tl.float64) - tl.load(tops + row)), 0))
     if BUG == "race":
         tl.store(totals + row, tl.load(totals + row) + part)
     else:
@@ -36,11 +36,15 @@ def sum_blocks(src, totals, width, BUG: tl.constexpr, BLOCK: tl.constexpr):
 
 
 @triton.jit
-def divide(src, dst, totals, width, BUG: tl.constexpr, BLOCK: tl.constexpr):
+def divide(src, dst, tops, totals, width, BUG: tl.constexpr, BLOCK: tl.constexpr):
     row, columns = tl.program_id(0), tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
     offsets, inside = row * width + columns, columns < width
     x = tl.load(src + offsets, inside)
-    tl.store(dst + offsets, tl.exp(x.to(tl.float64)) / tl.load(totals + row), inside)
+    tl.store(
+        dst + offsets,
+        tl.exp(x.to(tl.float64) - tl.load(tops + row)) / tl.load(totals + row),
+        inside,
+    )
     if BUG == "write_after":
         tl.store(dst + tl.num_programs(0) * width, 0.0)
     if BUG == "write_before":
@@ -50,11 +54,10 @@ def divide(src, dst, totals, width, BUG: tl.constexpr, BLOCK: tl.constexpr):
 
 
 def compute(src, dst):
-    """In f64, the fills' exponentials need no maximum subtracted."""
-    rows, width = src.shape
+    (rows, width), tops = src.shape, src.amax(1)
     totals, grid = src.new_zeros(rows, dtype=torch.float64), (rows, triton.cdiv(width, BLOCK))
-    sum_blocks[grid](src, totals, width, BUG, BLOCK)
-    divide[grid](src, dst, totals, width, BUG, BLOCK)
+    sum_blocks[grid](src, tops, totals, width, BUG, BLOCK)
+    divide[grid](src, dst, tops, totals, width, BUG, BLOCK)
 
 
 @benchpy.kernel(arrays="torch")

@@ -1,7 +1,7 @@
 """Mutation testing: which wrong kernels pass under the default settings?
 
 A mutant is a problem's reference with one mechanical change. It counts if, on some ordinary data,
-it differs from the reference by more than rounding. It survives if every default data set passes it.
+it differs from the reference by more than rounding. It survives if the default check passes it.
 
 python tests/mutants/mutation.py [MOST [DRIVER...]] tries at most so many mutants of each problem.
 """
@@ -11,7 +11,7 @@ import sys
 import warnings
 from collections import Counter, defaultdict
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from functools import cached_property, partial
 from multiprocessing import get_context
 from pathlib import Path
@@ -185,10 +185,8 @@ def judged(words, most):
             except Exception:  # It would not have run as a kernel.
                 continue
             counted += 1
-            try:
+            with suppress(Exception):  # A kernel that raises fails.
                 survivors += [] if subject.is_caught(mutant) else [describe()]
-            except Exception:  # A kernel that raises fails.
-                pass
             if counted == most:
                 break
     return counted, survivors

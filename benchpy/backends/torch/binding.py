@@ -31,8 +31,8 @@ def use_engine(problem: Problem, context: Context) -> None:
     torch.set_num_threads(context.threads)
     if context.engine != "cpu":
         # TF32 has as many significand bits as f16, and more than bf16. PyTorch enables it for
-        # convolutions by default.
-        # Once the newer `fp32_precision` has been set, a kernel could no longer read these.
+        # convolutions by default. If we set the newer `fp32_precision`, a kernel that reads
+        # `allow_tf32` would raise.
         cudnn = torch.backends.cudnn
         torch.backends.cuda.matmul.allow_tf32 = cudnn.allow_tf32 = problem.fpmath != "strict"
         # cuDNN then tries its kernels and keeps the fastest, which is slow for many small problems.

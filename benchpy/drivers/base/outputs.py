@@ -100,9 +100,11 @@ def _stored_outputs(problem: Problem, data_set: DataSet, inputs: Tensors) -> Ite
         if steps and is_dst:
             piece = epilogue.after(steps, piece, inputs, roundoff)
         rounds_down = is_dst and problem.attributes.rounds_down
+        piece = epilogue.stored(piece, specs[piece.output].dtype, rounds_down)
         if data_set.may_be_ill_posed:
-            piece = piece.open_at(~np.isfinite(piece.values))
-        return epilogue.stored(piece, specs[piece.output].dtype, rounds_down)
+            exact = (piece.before_store or piece).values
+            return piece.open_at(~(np.isfinite(piece.values) & np.isfinite(exact)))
+        return piece
 
     yield from in_parallel(finished, pieces, threads_for_outputs(problem))
 

@@ -176,7 +176,7 @@ class Sdpa(Problem):
         return {"sdt": ":".join(self.dt), "stag": stag, "dtag": dtag}
 
     def data_sets(self) -> DataSets:
-        return data.data_sets(self._with_dst if self.dir == "BWD_D" else None)
+        return data.data_sets(self._with_dst if self.dir == "BWD_D" else None, "f16" in self.dt)
 
     def expect(self, inputs: Tensors, exact: bool) -> Iterator[Expectation]:
         roundoffs = [NARROW_ROUNDOFFS.get(each, 0) for each in self.dt]

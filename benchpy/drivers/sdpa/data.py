@@ -8,7 +8,7 @@ import numpy as np
 
 from benchpy.numerics.data_sets import DataSet, DataSets
 from benchpy.numerics.expectation import Tensors
-from benchpy.tensors import fills, named_fills
+from benchpy.tensors import fills, named_fills, uneven
 from benchpy.tensors.dtypes import Array
 
 Shape = tuple[int, ...]
@@ -24,7 +24,7 @@ _LARGE = 128
 _GAPS = log(2**8), log(2**17)
 
 
-def data_sets(derive: Callable[[Tensors], Tensors] | None) -> DataSets:
+def data_sets(derive: Callable[[Tensors], Tensors] | None, has_f16: bool) -> DataSets:
     """`derive` computes the dst that a backward pass reads."""
 
     def of(hint: str, **own_fills: fills.Fill) -> DataSet:
@@ -65,7 +65,10 @@ def data_sets(derive: Callable[[Tensors], Tensors] | None) -> DataSets:
     ]
     special = [usual.changed("query", named_fills.tiny, named_fills.few_non_finite)]
     domains = {"mask": lambda rng, values: _mask(rng, values.shape).astype(values.dtype)}
-    return DataSets(default, "query", special, domains=domains, large=named_fills.few_large)
+    found = DataSets(default, "query", special, domains=domains, large=named_fills.few_large)
+    if derive and has_f16:  # The scores' gradients may be kept in f16, which outliers overflow.
+        return found._replace(unevenness=(uneven.patches, named_fills.few_large))
+    return found
 
 
 def _mask(rng: np.random.Generator, shape: Shape) -> Array:

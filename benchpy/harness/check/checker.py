@@ -6,7 +6,6 @@ A single case (`Trial`) and each call of a net are both checked with these.
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Set
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -185,7 +184,12 @@ class Checker:
             for reason, outputs in candidates.items():  # Their expectations may differ.
                 self.compare({reason: outputs}, counts)
             return
-        found = {reason: ErrorTally() for reason in candidates}
+        resolves = counts and (not self._resolutions or self._resolution.doubt)
+
+        def new_tallies() -> dict[str, ErrorTally]:
+            return {x: ErrorTally(resolver=Resolver() if resolves else None) for x in candidates}
+
+        found = new_tallies()
         comparing, specs = self._phases["compare"], self.problem.tensors()
         threads = threads_for_outputs(self.problem)
 
@@ -198,7 +202,7 @@ class Checker:
             """With several threads, each piece is first compared by itself."""
             if threads == 1:
                 return expected, None
-            add(expected, own := {reason: ErrorTally() for reason in candidates})
+            add(expected, own := new_tallies())
             return expected, None if any(each.errors for each in own.values()) else own
 
         # Infinities and NaN are answers like any other.
@@ -222,11 +226,11 @@ class Checker:
                 self._include(found[reason])
 
     def _include(self, passed: ErrorTally) -> None:
-        for name, found in passed.resolver.by_output().items():
+        for name, found in passed.resolver.by_output().items() if passed.resolver else ():
             known = self._resolutions.setdefault(name, found)
             if known.doubt and found.share < known.share:
                 self._resolutions[name] = found
-        self._tally.include(replace(passed, resolver=Resolver()))
+        self._tally.include(passed)
 
     def expectations(self, precision: Precision, outputs: Tensors) -> Iterator[Expectation]:
         assert self._data

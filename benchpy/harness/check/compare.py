@@ -45,7 +45,8 @@ class ErrorTally:
     # The worst error as a share of its bound.
     error_ratio: float = 0.0
     worst: list[Mismatch] = field(default_factory=list)
-    resolver: Resolver = field(default_factory=Resolver)
+    # Gathers what the resolution is found from, if that is wanted.
+    resolver: Resolver | None = None
     # By the name of each output that has some.
     wrong: dict[str, WrongElements] = field(default_factory=dict)
     notes: dict[str, str] = field(default_factory=dict)
@@ -53,7 +54,8 @@ class ErrorTally:
     def include(self, passed: "ErrorTally") -> None:
         self.total += passed.total
         self.error_ratio = max(self.error_ratio, passed.error_ratio)
-        self.resolver.include(passed.resolver)
+        if self.resolver and passed.resolver:
+            self.resolver.include(passed.resolver)
 
     def report(self) -> str:
         """The worst elements, and then where and how each output is wrong."""
@@ -75,7 +77,8 @@ class ErrorTally:
         self.total += values.size
         if not values.size:
             return
-        self.resolver.add(expected, output.size, output.dtype.kind == "u")
+        if self.resolver:
+            self.resolver.add(expected, output.size, output.dtype.kind == "u")
         ratios = _error_ratios(got, values, bound)
         largest = float(ratios.max())
         if not largest <= 1:

@@ -191,7 +191,8 @@ def _drift_of_repeats(values: Array, terms: int, axes: tuple[int, ...] | None = 
     """A deviation, in roundings of the sum, for terms that take few distinct values.
 
     Each group of equal terms rounds one way, and the groups add up like a random walk. If two terms
-    are equal with a chance c, the bound is 2 sqrt(c) K roundings, and never more than K / 2.
+    are equal with a chance c, a group has about sqrt(c) K. Each errs by up to a rounding of the whole
+    sum, if an outlier comes first. The bound is three such groups, and never more than all K.
     """
     chance = 0.0
     for end in (0, -1) if values.size else ():
@@ -199,7 +200,7 @@ def _drift_of_repeats(values: Array, terms: int, axes: tuple[int, ...] | None = 
         some = values[*index, ...].flat[:_COMPARED_TERMS]
         _, counts = np.unique(some[some != 0], return_counts=True)
         chance = max(chance, (counts * (counts - 1)).sum() / len(some) ** 2)
-    return terms * min(0.5, 2 * sqrt(chance)) / DEVIATIONS
+    return terms * min(1, 3 * sqrt(chance)) / DEVIATIONS
 
 
 def _run_length(values: Array) -> float:
