@@ -74,10 +74,14 @@ def vanilla(activation: str, zx: list[Matrix], h: Matrix, w: Weights) -> Step:
 
 def lstm(zx: list[Matrix], h: Matrix, c: Matrix, w: Weights) -> Step:
     z = [each + h @ matrix for each, matrix in zip(zx, w.iter, strict=True)]
-    peephole = [0, 0, 0] if w.peephole is None else w.peephole
-    i, f, g = _logistic(z[0] + peephole[0] * c), _logistic(z[1] + peephole[1] * c), np.tanh(z[2])
+
+    def plus_peephole(total: Matrix, gate: int, x: Matrix) -> Matrix:
+        return total if w.peephole is None else total + w.peephole[gate] * x
+
+    i, f = (_logistic(plus_peephole(z[gate], gate, c)) for gate in (0, 1))
+    g = np.tanh(z[2])
     new_c = w.storage.other(f * c + i * g)
-    o, squashed = _logistic(z[3] + peephole[2] * new_c), np.tanh(new_c)
+    o, squashed = _logistic(plus_peephole(z[3], 2, new_c)), np.tanh(new_c)
     m, gates = w.storage.state(o * squashed), (i, f, g, o)
 
     def backward(dh: Matrix, dc: Matrix) -> Gradients:
@@ -85,15 +89,15 @@ def lstm(zx: list[Matrix], h: Matrix, c: Matrix, w: Weights) -> Step:
         dh = dh if w.projection is None else w.storage.other(dh)
         dm = dh if w.projection is None else dh @ w.projection.T
         do = dm * squashed * o * (1 - o)
-        e = dc + dm * o * (1 - squashed * squashed) + do * peephole[2]
+        e = plus_peephole(dc + dm * o * (1 - squashed * squashed), 2, do)
         dz = [e * g * i * (1 - i), e * c * f * (1 - f), e * i * (1 - g * g), do]
         dz = [w.storage.other(each) for each in dz]
         return Gradients(
             through(dz, w.iter),
-            e * f + dz[0] * peephole[0] + dz[1] * peephole[1],
+            plus_peephole(plus_peephole(e * f, 0, dz[0]), 1, dz[1]),
             dz,
             {"weights_iter": [(h, each) for each in dz], "weights_projection": [(m, dh)]},
-            {"weights_peephole": [dz[0] * c, dz[1] * c, do * new_c]},
+            {} if w.peephole is None else {"weights_peephole": [dz[0] * c, dz[1] * c, do * new_c]},
         )
 
     return Step(m if w.projection is None else w.storage.state(m @ w.projection), new_c, backward)

@@ -107,8 +107,13 @@ def fifths(*first, quick=()):
     ]
 
 
-# The sources are the same, so without --full each lesser instruction set takes one shard.
-ISA_SHARDS = fifths(ISAS[0], quick=range(1, 6)) + [
+def some_quick(values, step):
+    """Parameters of which each `step`-th runs without --full too."""
+    return [pytest.param(x, marks=[pytest.mark.full] * bool(n % step)) for n, x in enumerate(values)]
+
+
+# The sources are the same, so without --full the instruction sets share the shards.
+ISA_SHARDS = fifths(ISAS[0], quick=range(len(ISAS) + 1, 6)) + [
     each for number, isa in enumerate(ISAS[1:], 1) for each in fifths(isa, quick=[number])
 ]
 

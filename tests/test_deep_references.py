@@ -57,6 +57,7 @@ def test_five_newton_schulz_steps():
     require_sharp(models.newton_schulz, torch.randn(128, 256), [bug])
 
 
+@pytest.mark.full
 def test_an_lstm_of_200_steps():
     bug = "the cell state is lost at one step"
     require_sharp(models.Lstm(16, 16), torch.randn(200, 2, 16), [bug])

@@ -2,7 +2,7 @@
 
 import mutation
 import pytest
-from support import ROOT, benchpy
+from support import ROOT, benchpy, some_quick
 
 FILES = f"--ops={ROOT}/tests/ops/field_ops.py --backend={ROOT}/tests/ops/field_bugs.py"
 
@@ -47,7 +47,7 @@ def test_underflow_and_overflow_in_a_right_kernel_pass(words):
     assert benchpy(f"--mode=C --fill=special {words}").column("status") == ["PASSED"]
 
 
-@pytest.mark.parametrize("part", range(2))
+@pytest.mark.parametrize("part", some_quick(range(2), 2))
 def test_a_sample_of_the_mutants_is_caught(part):
     found = [mutation.judged(str(each), 4) for each in mutation.all_problems()[part::4]]
     survivors = [each for _, some in found for each in some]

@@ -3,6 +3,7 @@
 import bugs
 import pytest
 import survey
+from support import some_quick
 
 import benchpy
 
@@ -17,7 +18,7 @@ def false_alarms(problems, kind, fills=("default",)):
     return [text for text, each in verdicts.items() if each.status not in ("PASSED", "MISTRUSTED")]
 
 
-@pytest.mark.parametrize("op", bugs.SHAPES)
+@pytest.mark.parametrize("op", some_quick(bugs.SHAPES, 4))
 def test_right_kernels_pass_at_a_real_size(op):
     for kind, options in survey.RIGHT.values():
         verdict = survey.verdict_of(survey.problem_of(op, options), kind)
@@ -25,20 +26,20 @@ def test_right_kernels_pass_at_a_real_size(op):
 
 
 @pytest.mark.parametrize("count", [4, pytest.param(20, marks=pytest.mark.full)])
-@pytest.mark.parametrize("op", bugs.SHAPES)
+@pytest.mark.parametrize("op", some_quick(bugs.SHAPES, 4))
 def test_right_kernels_pass_fuzzed_cases(op, count):
     for kind, options in survey.RIGHT.values():
         assert false_alarms(survey.fuzzed(op, options, count, seed=count), kind) == []
 
 
-@pytest.mark.parametrize("op", bugs.SHAPES)
+@pytest.mark.parametrize("op", some_quick(bugs.SHAPES, 4))
 def test_right_kernels_pass_the_fills_without_nan(op):
     fills = ("offset", "negative", "constant", "extreme")
     for kind, options in list(survey.RIGHT.values())[:2]:
         assert false_alarms(survey.fuzzed(op, options, 3, seed=1), kind, fills) == []
 
 
-@pytest.mark.parametrize("op", bugs.SHAPES)
+@pytest.mark.parametrize("op", some_quick(bugs.SHAPES, 4))
 def test_planted_bugs_fail(op):
     assert len(BUG_NAMES[op]) >= 2
     for name in BUG_NAMES[op]:

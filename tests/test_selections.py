@@ -4,6 +4,7 @@ import models
 import numpy as np
 import pytest
 import torch
+from support import some_quick
 
 import benchpy
 
@@ -90,7 +91,7 @@ def test_what_follows_a_tie_takes_one_of_its_sides():
     require_fails((first + last) / 2, reference, TIED, table)
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", some_quick(range(6), 3))
 def test_a_router_in_bf16_may_choose_as_one_in_f32_does(seed):
     torch.manual_seed(seed)
     block, x = models.Experts(width=32).bfloat16(), torch.randn(32, 32).bfloat16()

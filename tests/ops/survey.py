@@ -206,4 +206,4 @@ if __name__ == "__main__":
     if "cost" in parts:
         report_cost()
     if "fuzz" in parts:
-        report_false_alarms(int((sys.argv[2:3] or [60])[0]), sys.argv[3:] or bugs.SHAPES)
+        report_false_alarms(int((sys.argv[2:3] or [30])[0]), sys.argv[3:] or bugs.SHAPES)

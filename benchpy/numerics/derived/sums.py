@@ -191,7 +191,7 @@ def _drift_of_repeats(values: Array, terms: int, axes: tuple[int, ...] | None = 
     """A deviation, in roundings of the sum, for terms that take few distinct values.
 
     Each group of equal terms rounds one way, and the groups add up like a random walk. If two terms
-    are equal with a chance c, a group has about sqrt(c) K. Each errs by up to a rounding of the whole
+    are equal with a chance c, a group has about sqrt(c) K. Each errs by up to one rounding of the
     sum, if an outlier comes first. The bound is three such groups, and never more than all K.
     """
     chance = 0.0
