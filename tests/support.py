@@ -109,7 +109,9 @@ def fifths(*first, quick=()):
 
 def some_quick(values, step):
     """Parameters of which each `step`-th runs without --full too."""
-    return [pytest.param(x, marks=[pytest.mark.full] * bool(n % step)) for n, x in enumerate(values)]
+    return [
+        pytest.param(x, marks=[pytest.mark.full] * bool(n % step)) for n, x in enumerate(values)
+    ]
 
 
 # The sources are the same, so without --full the instruction sets share the shards.

@@ -60,6 +60,11 @@ def test_a_gradient_may_add_runs_of_equal_terms_in_one_chain(sizes):
     assert survey.verdict_of(problem, "torch").status == "PASSED"
 
 
+def test_a_whole_mean_may_be_scaled_before_it_is_taken_off():
+    (problem,) = benchpy.cases(f"{survey.OPS} --layernorm --dir=BWD_D --dt=bf16 b1d1")
+    assert survey.verdict_of(problem, "torch").status != "FAILED"
+
+
 def test_an_einsum_of_three_may_be_one_chain():
     (problem,) = benchpy.cases(f"{survey.OPS} --bilinear_form b35i23o6j21")
     assert survey.verdict_of(problem, "by_hand").status == "PASSED"

@@ -9,7 +9,7 @@ from pathlib import Path
 from textwrap import dedent
 
 import pytest
-from support import ROOT, assert_all_pass, benchpy, needs_onednn, problems
+from support import ROOT, assert_all_pass, benchpy, needs_onednn, problems, some_quick
 
 from benchpy.drivers import DRIVERS
 from benchpy.drivers.base.skipping import skip_reason
@@ -71,7 +71,7 @@ def test_the_example_of_assert_close_passes():
 
 
 @needs_onednn
-@pytest.mark.parametrize("page", list(filter(commands, PAGES)), ids=name_of)
+@pytest.mark.parametrize("page", some_quick(filter(commands, PAGES), 4), ids=name_of)
 def test_commands_run(page, tmp_path):
     """In a folder with the files that the reader is taken to have. A fifth of a plain run's cases
     are enough."""

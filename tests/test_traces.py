@@ -8,7 +8,7 @@ import sys
 import tracemalloc
 
 import pytest
-from support import ROOT, assert_all_pass, benchpy, listed
+from support import ROOT, assert_all_pass, benchpy, listed, some_quick
 
 from benchpy.errors import InputError
 from benchpy.replay.sources import read_workload
@@ -164,7 +164,7 @@ def test_operators_become_their_problems(name, tmp_path):
     assert set(listed(expected)) - found == set(), found
 
 
-@pytest.mark.parametrize("model", ["bert", "llama", "resnet"])
+@pytest.mark.parametrize("model", some_quick(["bert", "llama", "resnet"], 3))
 def test_models_are_covered_and_their_problems_pass(model, tmp_path):
     command = [sys.executable, ROOT / "examples" / "traces.py", model]
     subprocess.run(command, cwd=tmp_path, check=True, capture_output=True, timeout=300)

@@ -77,7 +77,7 @@ def on_normal_data(problem, kind):
 def judgements(problem, kind):
     """Whether each way of checking passes a kernel."""
     inputs, outputs = on_normal_data(problem, kind)
-    wide = {name: each.astype(np.float64) for name, each in inputs.items()}
+    wide = {n: x if x.dtype.kind == "i" else x.astype(np.float64) for n, x in inputs.items()}
     expected = {each.output: each.values for each in problem.expect(wide, exact=False)}
     found = {}
     for title, by_type in TOLERANCES.items():

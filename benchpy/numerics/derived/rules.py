@@ -13,9 +13,9 @@ import numpy as np
 from benchpy.numerics.bounds import UNIT_ROUNDOFF
 from benchpy.numerics.derived import formats, rare_events
 from benchpy.numerics.derived.blocks import blockwise
-from benchpy.numerics.derived.estimate import Estimate
+from benchpy.numerics.derived.estimate import Estimate, Origin
 from benchpy.numerics.derived.forks import Order
-from benchpy.numerics.derived.functions import FUNCTIONS, UNKNOWN, Curve, in_context
+from benchpy.numerics.derived.functions import FUNCTIONS, SUM, UNKNOWN, Curve, in_context
 from benchpy.numerics.derived.noise import FLUSH, ROUNDING, RUNS, spread
 from benchpy.numerics.derived.trace import Operation, Trace
 from benchpy.tensors.dtypes import Array
@@ -56,6 +56,8 @@ def elementwise(trace: Trace, operation: Operation) -> list[Estimate]:
     if function.variance and y.is_float:
         if _is_exact(name, y, operands):
             trace.allow(y, None)
+            if name == "divide" and operands[0].contents.origin.kind == SUM:
+                y.contents.origin = Origin(SUM)
         else:
             given = operation.values[:1] if name != operation.name else operation.values
             trace.allow(y, blockwise(_flushing(function.variance), y.values, *given))
@@ -258,7 +260,12 @@ def _is_whole(values: Array, limit: float) -> bool:
 
 
 def _is_exact(name: str, y: Estimate, operands: Sequence[Estimate]) -> bool:
-    """Whether f32 arithmetic makes no error: on small whole numbers, or with powers of two."""
+    """Whether f32 arithmetic makes no error: on small whole numbers, or with powers of two.
+
+    Taking a mean off is never exact, since a kernel may scale both sides first.
+    """
+    if name == "subtract" and operands[1].contents.origin.kind == SUM:
+        return False
     if name in _EXACT_ON_WHOLE_NUMBERS and all(map(is_small_and_whole, (*operands, y))):
         return True
     factors = {"multiply": operands, "divide": operands[1:]}.get(name, ())

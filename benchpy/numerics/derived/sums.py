@@ -44,6 +44,7 @@ def linear(
     if not (trace.is_noisy and y.is_float and y.values.size):
         return y
     if all(map(is_small_and_whole, (*summed, y))):
+        y.contents.origin = Origin(SUM)
         return y
     share, drift = UNIT_ROUNDOFF / 2 * min(1, terms / 4), sqrt(terms) / 3
     if terms >= _LONG_SUM and summed:  # Equal terms round the same way each time.
