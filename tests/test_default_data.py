@@ -40,6 +40,7 @@ def test_data_on_which_the_reference_is_not_finite_fails_nobody():
     "words",
     [
         "--binary --alg=div --attr-scales=src:common:0.5+src1:common:0.3 64x64:64x64",
+        "--rnn --cfg=bf16f32 --alg=LBR_GRU l1t1mb6sic12slc1",
         pytest.param("--rnn --prop=BWD_DW l1t1024mb4sic1slc4dhc1", marks=pytest.mark.full),
     ],
 )

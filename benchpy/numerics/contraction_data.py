@@ -112,6 +112,7 @@ def _with_every_value(sums: Contraction, operands: Mapping[str, Operand], full: 
     is_left, step = full is sums.left, _weight_step(sums)
     other, share = sums.right if is_left else sums.left, _FEWEST_TERMS / sums.terms
     every_value = fills.every_value(full.spec.dtype, True, 1 if is_left else step)
+    own_fills: dict[str, fills.Fill]
     if sums.has_integer_factors:
         is_whole = sums.sums_integers and sums.output.spec.dtype in ("s32", "f32")
         small = _up_to(

@@ -92,6 +92,7 @@ class Spread:
         tolerance = precision.atol + precision.rtol * np.abs(self.values)
         ratios = np.maximum(np.abs(got.astype(np.float64) - self.values) - tolerance, 0) / allowed
         counts = (variance > 0) & np.isfinite(ratios + variance + piece.bound)
+        counts &= np.logical_not(piece.may_be_non_finite)  # A NaN or an infinity has reached those.
         # One wild element is for the first test to find.
         ratios = np.minimum(ratios[counts], DEVIATIONS / _RMS_LIMIT)
         if (rms := sqrt(np.square(ratios).sum() / max(1, ratios.size))) <= 1:
