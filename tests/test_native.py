@@ -62,6 +62,7 @@ def test_generated_problems_pass_every_fill(isa):
     assert_recorded(benchpy(words, input=batch), f"generated_{number}")
 
 
+@pytest.mark.full
 def test_faults_seen_in_other_libraries_are_not_ours():
     drivers = [driver for driver in DRIVERS if "field_faults" in bundled_names(driver)]
     words = " ".join(f"--{driver} field_faults" for driver in drivers)
@@ -122,6 +123,7 @@ def test_work_in_place_is_checked_again_after_timing():
     assert_all_pass(benchpy(f"{in_place} --rnn --prop=BWD_DW sic4 --reorder --attr-post-ops=sum 9"))
 
 
+@pytest.mark.full
 def test_outputs_beyond_the_caches_pass():
     image = "--dir=FWD_D,BWD_D --tag=abx,axb mb4ic64ih128"
     copies = "--reorder --dtag=abx,axb 4x64x128x128 --eltwise --dir=FWD_D,BWD_D 4x64x128x128"

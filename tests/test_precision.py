@@ -36,7 +36,7 @@ def run(tmp_path):
         ("--ip {} mb5ic70oc9", "--attr-fpmath=tf32"),
         ("--ip {} mb50ic2oc9nbfloat16", "--attr-fpmath=bf16"),
         (SWISH + " --dt=bf16 {} 999_neager", "--attr-acc-mode=relaxed"),
-        (SWISH + " {} 999", r"--atol=\d\.\d or --rtol=0.001\d?"),
+        (SWISH + " {} 999", r"--rtol=0.001\d?"),
     ],
 )
 def test_a_failure_names_the_first_setting_that_passes(run, problem, settings):

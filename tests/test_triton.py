@@ -17,6 +17,7 @@ from support import (
     batch_text,
     benchpy,
     fifths,
+    some_quick,
     split,
     triton_files,
 )
@@ -48,7 +49,7 @@ def test_the_smoke_and_edge_files_pass_in_the_interpreter(shard):
 
 
 @needs_triton
-@pytest.mark.parametrize("driver", TRITON_OPTIONS)
+@pytest.mark.parametrize("driver", some_quick(TRITON_OPTIONS, 3))
 def test_generated_problems_pass_every_fill_in_the_interpreter(driver):
     types = {"softmax": "--sdt=f16 --ddt=f32", "reorder": "--sdt=f32 --ddt=f16"}
     batch = batch_text(f"--{driver} {types.get(driver, '--dt=f16')} --attr-post-ops=", 5, 0)
@@ -59,6 +60,7 @@ def test_generated_problems_pass_every_fill_in_the_interpreter(driver):
 
 
 @needs_triton
+@pytest.mark.full
 def test_lines_longer_than_a_block_pass_in_the_interpreter():
     words = "--softmax --dir=FWD_D,BWD_D --alg=SOFTMAX,LOGSOFTMAX 2x40001 1x2100x19"
     assert_all_pass(interpreted(f"{words} --lnorm --dir=FWD_D,BWD_DW --flags=CH,M 3x17001"))

@@ -140,11 +140,10 @@ def _sets_for_lost_bits(sums: Contraction) -> list[DataSet]:
     has_f32 = "f32" in (sums.left.spec.dtype, sums.right.spec.dtype)
     if not has_f32 or sums.terms <= _SHORT_SUM or sums.algorithm_bound:
         return []
+    fewest: dict[str, fills.Fill] = {sums.right.name: partial(_at_both_ends, sums)}
     if sums.operand_error:  # The bound takes each left value for the largest, so they are alike.
-        alike = {sums.right.name: partial(_at_both_ends, sums), sums.left.name: _just_above_one}
-        return [DataSet(own_fills=alike, hint=_FPMATH_HINT)]
-    fewest = {sums.right.name: partial(_at_both_ends, sums), sums.left.name: _partly_small}
-    return [DataSet(own_fills=fewest, hint=_PRECISION_HINT)]
+        return [DataSet(own_fills=fewest | {sums.left.name: _just_above_one}, hint=_FPMATH_HINT)]
+    return [DataSet(own_fills=fewest | {sums.left.name: _partly_small}, hint=_PRECISION_HINT)]
 
 
 def _just_above_one(rng: np.random.Generator, shape: tuple[int, ...]) -> Array:

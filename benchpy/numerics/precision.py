@@ -8,6 +8,7 @@ import numpy as np
 
 from benchpy.numerics.bounds import OPERAND_ERRORS, UNIT_ROUNDOFF
 from benchpy.numerics.expectation import Expectation, Tensors
+from benchpy.numerics.resolution import GROSS, typical_size
 from benchpy.tensors.dtypes import Array
 
 RELAXED_MODES = ("relaxed", "any")
@@ -67,14 +68,17 @@ def narrowed(piece: Expectation, f32_roundings: Array | float, roundoff: float) 
 
 
 class Excess(NamedTuple):
-    """By how much outputs are beyond their bounds, at most. Both are 0 if they pass."""
+    """By how much outputs are beyond their bounds, at most. Both ways, it is 0 if they pass."""
 
     absolute: float = 0.0
     relative: float = 0.0
+    # The typical magnitude of the outputs, on the data that makes it largest.
+    size: float = 0.0
 
     def including(self, pieces: Iterable[Expectation], outputs: Tensors) -> "Excess":
-        absolute, relative = self
+        absolute, relative, size = self
         for piece in pieces:
+            size = max(size, typical_size(piece.values))
             got = np.atleast_1d(outputs[piece.output])[piece.region].astype(np.float64)
             if (is_wrong := piece.rejects(got)).any():
                 beyond = np.nan_to_num(
@@ -83,7 +87,7 @@ class Excess(NamedTuple):
                 absolute = max(absolute, float(beyond[is_wrong].max()))
                 shares = beyond[is_wrong] / np.abs(piece.values[is_wrong])
                 relative = max(relative, float(np.nan_to_num(shares, nan=inf, posinf=inf).max()))
-        return Excess(absolute, relative)
+        return Excess(absolute, relative, size)
 
 
 def first_passing(
@@ -101,6 +105,8 @@ def first_passing(
             if not excess_under(given._replace(**setting)).absolute:  # type: ignore[arg-type]
                 return setting
     needed = {"atol": given.atol + excess.absolute, "rtol": given.rtol + excess.relative}
+    if needed["atol"] >= GROSS / 4 * excess.size and needed["rtol"] < GROSS:
+        del needed["atol"]  # The check would be mistrusted, or nearly so.
     return {name: _rounded_up(each) for name, each in needed.items() if each < _LARGEST_TOLERANCE}
 
 
