@@ -116,7 +116,8 @@ def test_its_smoke_files_pass_but_for_its_tuned_kernels_own_faults(cap):
     run = onednn(smoke_files(), cap)
     assert_as_recorded(run, "suites", cap, by_number=True)
     failed = [row["problem"] for row in run.rows if row["status"] == "FAILED"]
-    failed = [each for each in failed if each not in unrecorded_on_uneven_data(run, cap)]
+    unrecorded = unrecorded_on_uneven_data(run, cap)
+    failed = [each for each in failed if each not in unrecorded]
     # Reorders have no other implementation, and every one has the wrong gradient of RMS norm.
     tuned = (each for each in failed if not re.match(f"reorder|{RMS_GRADIENT}", each))
     plain = [f"--{each}".replace(" ", " --impl=ref ", 1) for each in tuned]

@@ -50,9 +50,10 @@ def net(words: Sequence[str]) -> int:
         header = [*(f"{session.tally.label(each.target)} ms" for each in steps), "pass"]
         print_table(header, _table_rows(by_pass, runs, steps, session.tally.label))
     status = exit_status(session)
-    for step in (each for each in steps if each.verdict.status == statuses.SKIPPED and not status):
-        label = session.tally.label(step.target)
-        click.echo(f"benchpy: {label} did not run the net: {step.verdict.reason}", err=True)
+    skipped = [each for each in steps if each.verdict.status == statuses.SKIPPED]
+    if skipped and not status:
+        label = session.tally.label(skipped[0].target)
+        click.echo(f"benchpy: {label} did not run the net: {skipped[0].verdict.reason}", err=True)
         return 1
     return status
 

@@ -97,13 +97,10 @@ def _uneven_sets(
     sets = [_with_every_value(sums, operands, each) for each in narrow if sums.terms > 1]
     if len(narrow) == 2 or sums.has_integer_factors:
         return sets
-    own_fills = {each.name: fills.dense for each in narrow}
+    own_fills: dict[str, fills.Fill] = {each.name: fills.dense for each in narrow}
     if is_costly and not narrow:
-
-        def at_both_ends(rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
-            return _at_both_ends(sums, rng, shape, partial(fills.spread, low=-1, high=10))
-
-        own_fills[right.name] = at_both_ends
+        spread = partial(fills.spread, low=-1, high=10)
+        own_fills[right.name] = partial(_at_both_ends, sums, fill=spread)
     return [*sets, DataSet(own_fills=own_fills)]
 
 

@@ -22,7 +22,7 @@ _SAMPLING_SETS = 4
 # Threads split a sum into equal parts. The borders of up to this many are probed first.
 _MOST_PARTS = 8
 # A step of this share of a line spreads any number of positions evenly over it.
-_GOLDEN_SECTION = 0.6180339887
+GOLDEN_SECTION = 0.6180339887
 
 
 def balanced(axes: tuple[int, ...]) -> fills.Fill:
@@ -83,7 +83,7 @@ def probes(lines: int, length: int, live: int) -> list[Probes]:
 
 def _order(length: int, count: int) -> Array:
     """Return at least the first `count` of all positions: the borders, and then the others."""
-    borders, step = _borders(length), round(length * _GOLDEN_SECTION)
+    borders, step = _borders(length), round(length * GOLDEN_SECTION)
     while gcd(step, length) != 1:
         step += 1
     others = np.arange(min(length, count)) * step % length

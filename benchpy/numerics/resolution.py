@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from benchpy.numerics.expectation import Expectation
+from benchpy.numerics.long_sums import GOLDEN_SECTION
 from benchpy.tensors.dtypes import Array
 
 # A check that could miss an error of this share proves nothing.
@@ -20,7 +21,6 @@ GROSS = 0.5
 _COVERED = 0.75
 # A quartile of this many elements is good to about 1% of them.
 _SAMPLED = 2048
-_GOLDEN_SECTION = 0.6180339887
 # A value this far below its bound is zero but for float64's own error. One that is only the second
 # share of it is the noise in its inputs, if that bound is the third share of the other outputs.
 _CANCELLED, _NOISE, _NEGLIGIBLE = 2.0**-20, 1 / 4, 1e-3
@@ -62,7 +62,7 @@ class Resolver:
             return
         places = np.arange(count)
         if count < size:
-            places = (places * _GOLDEN_SECTION % 1 * size).astype(np.intp)
+            places = (places * GOLDEN_SECTION % 1 * size).astype(np.intp)
         found = _elements(piece, places, is_unsigned)
         if count < size and not (found.stored > found.bound).any():  # The output may be sparse.
             places[0] = np.argmax(np.abs(piece.values) > piece.bound)

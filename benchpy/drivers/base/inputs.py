@@ -38,20 +38,23 @@ def data_sets(problem: Problem, fill: str = named_fills.DEFAULT) -> list[DataSet
 
 def _modest(problem: Problem, declared: DataSets) -> Iterator[DataSet]:
     """Inputs that span their own types' ranges may saturate an output nearly everywhere."""
+    if declared.fits_outputs:
+        return
     specs = problem.tensors()
     inputs = [n for n, x in specs.items() if x.role.is_filled and x.kind not in _QUANTIZING]
     limit = min(largest_finite(each.dtype) for each in specs.values() if each.role.is_written)
     has_integers = any(is_integer(specs[name].dtype) for name in inputs)
-    if not declared.fits_outputs and limit < (2**17 if has_integers else 2**9):
+    if limit < (2**17 if has_integers else 2**9):
         yield _changed(declared, dict.fromkeys(inputs, named_fills.modest))
 
 
 def _uneven(problem: Problem, declared: DataSets) -> Iterator[DataSet]:
     specs = {name: spec for name, spec in problem.tensors().items() if spec.role.is_filled}
     masks = {name for name, each in problem.operands.items() if each.kind == "condition"}
+    scales = _random_scales(problem)
     for each in declared.default[:1] if declared.uneven is None else declared.uneven:
         for name in specs.keys() - masks.union(() if declared.uneven is None else each.own_fills):
-            if name in _random_scales(problem):
+            if name in scales:
                 each = each.changed(name, uneven.scales)
             elif specs[name].kind not in _QUANTIZING:
                 each = each.changed(name, *declared.unevenness)

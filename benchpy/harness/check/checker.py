@@ -226,7 +226,8 @@ class Checker:
                 self._include(found[reason])
 
     def _include(self, passed: ErrorTally) -> None:
-        for name, found in passed.resolver.by_output().items() if passed.resolver else ():
+        resolutions = passed.resolver.by_output() if passed.resolver else {}
+        for name, found in resolutions.items():
             known = self._resolutions.setdefault(name, found)
             if known.doubt and found.share < known.share:
                 self._resolutions[name] = found

@@ -18,7 +18,7 @@ from benchpy.numerics.derived.forks import Order
 from benchpy.numerics.derived.functions import FUNCTIONS, SUM, UNKNOWN, Curve, in_context
 from benchpy.numerics.derived.noise import FLUSH, ROUNDING, RUNS, spread
 from benchpy.numerics.derived.trace import Operation, Trace
-from benchpy.tensors.dtypes import Array
+from benchpy.tensors.dtypes import Array, largest_finite
 
 # Arithmetic on whole numbers up to this, such as on masks, is exact in every type.
 _LARGEST_EXACT = 256
@@ -26,7 +26,6 @@ _EXACT_ON_WHOLE_NUMBERS = ("add", "subtract", "multiply", "square")
 _POWERS = {1: "positive", 2: "square", 0.5: "sqrt", -1: "reciprocal", -0.5: "rsqrt"}
 _WITH_A_DOMAIN = ("sqrt", "power", "arcsin", "arccos", "arccosh", "arctanh", "erfinv", "logit")
 _DIVIDING_STEPS = ("floor_divide", "remainder", "fmod")
-_F32_LARGEST = formats.format_of("float32").largest
 
 
 def move(trace: Trace, operation: Operation) -> list[Estimate]:
@@ -199,7 +198,9 @@ def opaque(
 
     def variance_of(x: Estimate, is_result: bool) -> Array:
         squares = np.square(np.abs(x.values))
-        squares = np.where(squares < _F32_LARGEST**2 / 4, squares, 0)  # The others are masks.
+        squares = np.where(
+            squares < largest_finite("f32") ** 2 / 4, squares, 0
+        )  # The others are masks.
         if (is_result or is_matrix) and squares.size:
             rank = squares.ndim
             axes = tuple({each % rank for each in norm_axes if -rank <= each < rank})

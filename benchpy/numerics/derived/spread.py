@@ -15,9 +15,8 @@ from benchpy.numerics.derived.noise import DEVIATIONS, RUNS, blocks_of, deviatio
 from benchpy.numerics.derived.reference import as_real
 from benchpy.numerics.expectation import Expectation
 from benchpy.numerics.precision import Precision
-from benchpy.tensors.dtypes import Array
+from benchpy.tensors.dtypes import Array, largest_finite
 
-_F32_LARGEST = formats.format_of("float32").largest
 # If some runs have under this share of the largest deviation, a few steps make all of an element's
 # error. A step has only two sides, so the bound is then no more than twice that deviation.
 _UNMOVED = 1e-4
@@ -75,10 +74,12 @@ class Spread:
         if self.is_float:
             bound = flushable(values, bound)
         piece = Expectation(self.name, values, np.broadcast_to(bound, values.shape))
-        if not values.size or max(values.max(), -values.min()) + np.max(bound) < _F32_LARGEST:
+        if not values.size or max(values.max(), -values.min()) + np.max(bound) < largest_finite(
+            "f32"
+        ):
             return piece
         # Whether a sum of infinities is one too, or NaN, depends on the order of its terms.
-        is_extreme = ~(np.abs(values) + bound < _F32_LARGEST) & self.is_float
+        is_extreme = ~(np.abs(values) + bound < largest_finite("f32")) & self.is_float
         return piece._replace(may_be_non_finite=is_extreme).open_at(~np.isfinite(piece.bound))
 
     def as_a_whole(self, piece: Expectation, got: Array, precision: Precision) -> Expectation:
