@@ -35,8 +35,12 @@ class Program(Buffers):
         dtype = kernels_for(self.context.isa).type_of(self.specs[name].dtype)
         return {"data": self.buffer(name, layout), "type": dtype}
 
-    def target(self, name: str, layout: Layout, dirties_padding: bool = False) -> Fields:
+    def target(
+        self, name: str, layout: Layout, dirties_padding: bool = False, may_stream: bool = True
+    ) -> Fields:
         """A Target struct, for a kernel that writes any type. The epilogue follows for dst."""
+        if name not in self.specs:
+            return {}
         spec, type_of = self.specs[name], kernels_for(self.context.isa).type_of
         if name == "dst" and epilogue.is_needed(self.problem):
             return {"data": self._before_epilogue(layout), "type": type_of("f32")}
@@ -45,7 +49,7 @@ class Program(Buffers):
         return {
             "data": self.buffer(name, layout, dirties_padding=dirties_padding),
             "type": type_of(spec.dtype),
-            "streams": streams and spec.dtype == "f32",
+            "streams": streams and may_stream,
         }
 
     def plan_of_nothing(self, impl: str) -> Plan:

@@ -87,9 +87,7 @@ def _bind(program: Program, nest: Nest, fields: Fields) -> Call:
     size = task_size(
         prod(each.trip_count for each in nest.loops), fields["threads"], _SMALLEST_TASK
     )
-    tensors = [*fields["in"], fields["out"]]
-    is_staged = any(each["type"] != kernels.type_of("f32") for each in tensors)
-    piece_size = min(nest.loops[0].trip_count, kernels.lib.STAGE_FLOATS if is_staged else size)
+    piece_size = min(nest.loops[0].trip_count, size)
     pieces = ceil_div(nest.loops[0].trip_count, piece_size)
     pieces *= prod(each.trip_count for each in nest.loops[1:])
     loops = [{"count": count, "steps": steps} for count, steps in nest.loops]

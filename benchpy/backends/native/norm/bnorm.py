@@ -14,7 +14,8 @@ def prepare(problem: Bnorm, _: Tensors, context: Context) -> Plan:
     groups = ceil_div(shape.ic, block)
     fields = sweeps.fields(program, problem, groups, runs=1 if groups == 1 else shape.mb)
     fields["relu"] = problem.has_relu
-    fields |= {name: program.data(name, tag) for name in ("src_add", "diff_src_add")}
+    fields["src_add"] = program.source("src_add", layout := program.layout("src", tag))
+    fields["diff_src_add"] = program.target("diff_src_add", layout, may_stream=False)
     fields |= {name: program.data(name) for name in ("diff_scale", "diff_shift")}
     if fields["mean"] is None:
         fields |= {"mean": program.floats(shape.ic), "variance": program.floats(shape.ic)}

@@ -45,7 +45,6 @@ def prepare(problem: Lnorm, _: Tensors, context: Context) -> Plan:
         "src": program.source("src", layout),
         "diff_dst": program.source("diff_dst", layout),
         "out": program.target("diff_src" if problem.is_backward else "dst", layout),
-        "stages": program.floats(threads * 2 * padded),
         "sums": program.floats(parts * 2 * padded) if has_sums else None,
     }
     fields |= {name: program.data(name, problem.row_order) for name in ("mean", "variance")}

@@ -8,13 +8,11 @@ from benchpy.backends.native.common.kernels import (
     ceil_div,
     kernels_at_most,
     kernels_for,
-    outgrows_caches,
     round_up,
 )
 from benchpy.backends.native.common.program import Program
 from benchpy.backends.native.norm import lrn_planes
 from benchpy.backends.protocol import Context, Plan
-from benchpy.drivers.base.sizes import bytes_moved
 from benchpy.drivers.lrn import Lrn
 from benchpy.numerics.expectation import Tensors
 from benchpy.tensors.layout import Layout
@@ -65,9 +63,9 @@ def prepare(problem: Lrn, _: Tensors, context: Context) -> Plan:
     margin = round_up(sum(radius * step for radius, step in tiling.axes), kernels.lanes)
     buffers = context.threads * kernels.lib.LRN_BUFFERS
     program = Program(problem, context)
+    working = program.layout("src", tag)
     fields = {
         "threads": context.threads,
-        "streams": outgrows_caches(bytes_moved(problem)),
         "weight": parameters.weight,
         "beta": parameters.beta,
         "k": parameters.k,
@@ -75,10 +73,10 @@ def prepare(problem: Lrn, _: Tensors, context: Context) -> Plan:
         "last_lanes": tiling.last_lanes,
         "axis_count": len(tiling.axes),
         "axes": tiling.axes,
-        "src": program.data("src", tag),
-        "diff_dst": program.data("diff_dst", tag),
-        "out": program.data(
-            "diff_src" if problem.dir == "BWD_D" else "dst", tag, dirties_padding=True
+        "src": program.source("src", working),
+        "diff_dst": program.source("diff_dst", working),
+        "out": program.target(
+            "diff_src" if problem.dir == "BWD_D" else "dst", working, dirties_padding=True
         ),
         "scratch": program.zeros(buffers * (tiling.extent + 2 * margin)),
         "margin": margin,

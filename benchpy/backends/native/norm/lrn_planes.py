@@ -19,6 +19,7 @@ def supports(problem: Lrn) -> bool:
     parameters, (mb, channels, *spatial) = problem.parameters, problem.shape.dims
     return (
         (problem.alg, parameters.reach, parameters.beta) == ("ACROSS", 2, 0.75)
+        and problem.tensors()["src"].dtype == "f32"
         and mb > 0
         and channels >= _MIN_CHANNELS
         and prod(spatial) >= _MIN_PIXELS

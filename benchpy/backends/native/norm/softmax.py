@@ -3,6 +3,7 @@
 from math import prod
 
 from benchpy.backends.native.common.kernels import (
+    CACHE_LINE_FLOATS,
     Fields,
     Kernels,
     ceil_div,
@@ -20,8 +21,9 @@ from benchpy.tensors import tags
 from benchpy.tensors.layout import Layout
 
 _LONG_LINE = 2048
-# What is converted at a time, and the least of it that is contiguous.
-_PIECE_FLOATS, _SHORTEST_RUN = 4096, 128
+# The fewest elements that are worth a part of a line.
+_SMALLEST_PART = 2048
+_TASKS_PER_THREAD = 2
 
 
 def prepare(problem: Softmax, _: Tensors, context: Context) -> Plan:
@@ -36,53 +38,40 @@ def prepare(problem: Softmax, _: Tensors, context: Context) -> Plan:
     line_floats = lines["count"] * kernels.lanes
     has_long_lines = lines["is_along"] and line_floats >= _LONG_LINE
     size = task_size(layout.size, context.threads, smallest=1 << (13 if backward else 11))
+    chains = 1 if has_long_lines else kernels.lib.MAX_SOFTMAX_CHAINS
+    parts = _parts(lines, kernels.lanes, context.threads)
+    task_lines = round_up(ceil_div(size, line_floats), chains)
+    source, target = ("dst", "diff_src") if backward else ("src", "dst")
     fields = lines | {
         "threads": context.threads,
         "is_log": problem.is_log,
         "has_long_lines": has_long_lines,
         "inf_as_zero": problem.alg == "SOFTMAX_INF_AS_ZERO",
-        "task_lines": round_up(
-            ceil_div(size, line_floats), 1 if has_long_lines else kernels.tile_vectors
-        ),
+        "task_lines": task_lines if parts == 1 else 1,
+        "in": program.source(source, layout),
+        "diff_dst": program.source("diff_dst", layout),
+        "out": program.target(target, layout, dirties_padding=True, may_stream=False),
+        "parts": parts,
     }
+    kept = line_floats * chains
+    is_f32 = fields["in"]["type"] == fields["out"]["type"] == kernels.type_of("f32")
+    if parts > 1:
+        count = lines["outer"] * lines["inner"] * parts
+        fields["part_statistics"] = program.floats(count * 2 * kernels.lanes)
+    elif not (is_f32 or backward or problem.is_log) and kept <= l2_floats():
+        fields["exponentials_step"] = step = round_up(kept, CACHE_LINE_FLOATS)
+        fields["exponentials"] = program.floats(context.threads * step)
     impl = f"{kernels.isa}:{'along' if lines['is_along'] else 'across'}"
-    if staged := _staged(program, layout, fields):
-        return program.plan(impl, kernels.bind("staged_softmax_run", staged))
-    fields |= {
-        "in": program.data("dst" if backward else "src", tag),
-        "diff_dst": program.data("diff_dst", tag),
-        "out": program.data("diff_src" if backward else "dst", tag, dirties_padding=True),
-    }
     return program.plan(impl, kernels.bind("softmax_run", fields))
 
 
-def _staged(program: Program, layout: Layout, piece: Fields) -> Fields:
-    """The StagedSoftmax struct, if some tensor is not f32 and a piece fits the cache."""
-    specs, threads, slab = program.specs, program.context.threads, piece["outer_step"]
-    names = ("dst", "diff_src") if "diff_src" in specs else ("src", "dst")
-    if all(specs[name].dtype == "f32" for name in names):
-        return {}
-    if piece["is_along"] or slab <= _PIECE_FLOATS or piece["count"] == 1:
-        outer, rows, columns = 1, 1, layout.size
-        task_columns = slab * max(1, _PIECE_FLOATS // slab)
-    else:
-        outer, rows, columns = piece["outer"], piece["count"], piece["step"]
-        task_columns = round_up(max(_PIECE_FLOATS // rows, _SHORTEST_RUN), _SHORTEST_RUN)
-        piece = piece | {"outer": 1, "step": task_columns}
-    if rows * task_columns > l2_floats() // 2:
-        return {}
-    return {
-        "threads": threads,
-        "piece": piece | {"threads": 1},
-        "outer": outer,
-        "rows": rows,
-        "columns": columns,
-        "task_columns": task_columns,
-        "in": program.source(names[0], layout),
-        "diff_dst": program.source("diff_dst", layout),
-        "out": program.target(names[1], layout, dirties_padding=True),
-        "scratch": program.floats(threads * 2 * rows * task_columns),
-    }
+def _parts(lines: Fields, lanes: int, threads: int) -> int:
+    """Split the lines only if whole ones would leave threads idle."""
+    count = lines["outer"] * lines["inner"]
+    if count >= threads:
+        return 1
+    most = lines["count"] * lanes // _SMALLEST_PART
+    return int(min(ceil_div(threads * _TASKS_PER_THREAD, count), most) if most >= 4 else 1)
 
 
 def _working_layout(problem: Softmax, isa: str) -> tuple[str, Kernels]:

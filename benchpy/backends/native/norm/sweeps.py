@@ -2,18 +2,16 @@
 
 from math import lcm, prod
 
-from benchpy.backends.native.common import epilogue
 from benchpy.backends.native.common.kernels import (
+    CACHE_LINE_FLOATS,
     Fields,
     ceil_div,
     kernels_for,
     l2_floats,
-    outgrows_caches,
     round_up,
     scratch,
 )
 from benchpy.backends.native.common.program import Program
-from benchpy.drivers.base.sizes import bytes_moved
 from benchpy.drivers.bnorm import Bnorm
 from benchpy.drivers.gnorm import Gnorm
 
@@ -54,6 +52,7 @@ def fields(
     context, kernels = program.context, kernels_for(program.context.isa)
     mb, channels, *spatial = problem.shape.dims
     tag, block = working_layout(problem, kernels.lanes)
+    layout = program.layout("src", tag)
     strip = kernels.tile_vectors * kernels.lanes
     run_length = mb * ceil_div(channels, block) * prod(spatial) * block // max(1, groups * runs)
     period = lcm(block, kernels.lanes)
@@ -74,10 +73,11 @@ def fields(
     task_groups = unit_groups * min(task_units, ceil_div(_MAX_TASK_GROUPS, unit_groups))
     task_groups = task_groups if parts == 1 else groups
     slots = task_groups * (context.threads if parts == 1 else 1)
+    # Non-temporal stores are slow unless a strip fills whole cache lines.
+    fills_lines = problem.tensors()["src"].dtype == "f32" or strip >= 2 * CACHE_LINE_FLOATS
     table_size = round_up(period, kernels.lanes)
     return {
         "threads": context.threads,
-        "streams": outgrows_caches(bytes_moved(problem)) and not problem.inplace,
         "given_statistics": "G" in problem.flags,
         "eps": problem.eps,
         "channels": channels,
@@ -98,27 +98,13 @@ def fields(
         "table_size": table_size,
         "tables": program.zeros(slots * kernels.lib.BNORM_TABLES * table_size),
         "sums": scratch(context, slots * parts * 2 * table_size * _DOUBLE_BYTES),
-        **_data(program, tag),
+        "src": program.source("src", layout),
+        "diff_dst": program.source("diff_dst", layout),
+        "out": program.target(
+            "dst" if "dst" in program.specs else "diff_src", layout, may_stream=fills_lines
+        ),
         **{name: program.data(name) for name in ("scale", "shift", "mean", "variance")},
     }
-
-
-def _data(program: Program, tag: str) -> Fields:
-    """The kernel reads and writes 16-bit floats itself, if all its data has one such type."""
-    specs = program.specs
-    names = {"src": "src", "diff_dst": "diff_dst", "out": "dst" if "dst" in specs else "diff_src"}
-    types = {specs[name].dtype for name in names.values() if name in specs}
-    if (
-        types not in ({"bf16"}, {"f16"})
-        or "src_add" in specs
-        or epilogue.is_needed(program.problem)
-    ):
-        return {field: program.data(name, tag) for field, name in names.items()}
-    layout = program.layout("src", tag)
-    fields: Fields = {
-        field: program.buffer(name, layout) for field, name in names.items() if name in specs
-    }
-    return fields | {"type": kernels_for(program.context.isa).type_of(*types)}
 
 
 def _parts(units: int, unit_floats: int, period: int, threads: int) -> int:

@@ -36,8 +36,6 @@ _MIN_TASK_FLOATS = 1 << 14
 # A band stays in L1 from one strip to the next.
 _BAND_FLOATS = 1 << 13
 _MIN_BAND_STEPS = 12
-# What a task converts from and to another type, if its windows allow so little.
-_STAGED_FLOATS = 1 << 13
 # Scattering one gradient takes as long as comparing about this many vectors.
 _TAPS_PER_SCATTERED_LANE = 4
 
@@ -48,12 +46,16 @@ def prepare(problem: Pool, _: Tensors, context: Context) -> Plan:
     if backward and problem.alg == "max":
         # As in training, an earlier, untimed forward pass records the argmax.
         earlier = Program(problem, context)
-        dst = scratch(context, Layout.from_tag(kernel.tag, problem.shape.dst).size * FLOAT_BYTES)
-        earlier.plan("", kernel.bind(False, earlier.data("src", kernel.tag), dst)).run()
+        dst = Layout.from_tag(kernel.tag, problem.shape.dst)
+        unused = {"data": earlier.floats(dst.size), "type": kernel.kernels.type_of("f32")}
+        src = earlier.source("src", earlier.layout("src", kernel.tag))
+        earlier.plan("", kernel.bind(False, src, unused)).run()
     program = Program(problem, context)
-    names = ("diff_dst", "diff_src") if backward else ("src", "dst")
-    call = kernel.bind_staged(backward, program, names) or kernel.bind(
-        backward, *(program.data(name, kernel.tag) for name in names)
+    source, target = ("diff_dst", "diff_src") if backward else ("src", "dst")
+    call = kernel.bind(
+        backward,
+        program.source(source, program.layout(source, kernel.tag)),
+        program.target(target, program.layout(target, kernel.tag), may_stream=False),
     )
     return program.plan(f"{kernel.kernels.isa}:{kernel.name}", call)
 
@@ -68,7 +70,9 @@ def _choose_kernel(problem: Pool, context: Context) -> "_Kernel":
     if matches_tag("abx") and not (matches_tag("axb") and shape.ic > 1):
         if problem.alg != "max" and all(each.is_global for each in geometry):
             return _Global(problem, context)
-        if _Strips.supports(geometry, kernels_for(context.isa).lanes):
+        if set(problem.dt) == {"f32"} and _Strips.supports(
+            geometry, kernels_for(context.isa).lanes
+        ):
             return _Strips(problem, context)
         return _Planar(problem, context)
     block = given[0].channel_block
@@ -96,13 +100,9 @@ class _Kernel(ABC):
         self.keeps_argmax = self.is_max and problem.dir != "FWD_I"
 
     @abstractmethod
-    def bind(self, backward: bool, source: Array | None, target: Array | None) -> Call: ...
+    def bind(self, backward: bool, source: Fields, target: Fields) -> Call: ...
 
-    def bind_staged(self, backward: bool, program: Program, names: tuple[str, str]) -> Call | None:
-        """A call that converts other types itself, if there is one."""
-        return None
-
-    def common_fields(self, backward: bool, source: Array | None, target: Array | None) -> Fields:
+    def common_fields(self, backward: bool, source: Fields, target: Fields) -> Fields:
         name = f"POOL_{'MAX' if self.is_max else 'AVERAGE'}{'_BACKWARD' if backward else ''}"
         kind = getattr(self.kernels.lib, name)
         return {"threads": self.context.threads, "pass": kind, "in": source, "out": target}
@@ -131,7 +131,7 @@ class _Global(_Kernel):
 
     name = "global"
 
-    def bind(self, backward: bool, source: Array | None, target: Array | None) -> Call:
+    def bind(self, backward: bool, source: Fields, target: Fields) -> Call:
         size, lanes = prod(self.problem.shape.src[2:]), self.kernels.lanes
         fields = self.common_fields(backward, source, target) | {
             "planes": self.planes,
@@ -170,7 +170,7 @@ class _Strips(_Kernel):
             size = self.planes * self.height.dst * pitch
             self.argmax = scratch(context, size + 2 * margin)[margin:]
 
-    def bind(self, backward: bool, source: Array | None, target: Array | None) -> Call:
+    def bind(self, backward: bool, source: Fields, target: Fields) -> Call:
         height, width = self.height, self.width
         steps = ceil_div(height.src + height.padding, height.stride) if backward else height.dst
         step_floats = width.stride * width.src + width.dst
@@ -214,42 +214,23 @@ class _ChannelsLast(_Kernel):
     def images(self) -> int:
         return self.problem.shape.mb * ceil_div(self.problem.shape.ic, self.channels)
 
-    def bind(self, backward: bool, source: Array | None, target: Array | None) -> Call:
+    def bind(self, backward: bool, source: Fields, target: Fields) -> Call:
         if backward and self.scatters:
             return self.bind_scatter(source, target, self.channels)
         axes = self.axes(backward)
         fields = self.common_fields(backward, source, target) | self.fields(axes, self.box(axes))
         # Prefetching gains up to 40% on tensors in memory, and loses up to 20% on those in cache.
         fields["prefetches"] = outgrows_caches(bytes_moved(self.problem) * 3 // 2)
-        return self.kernels.bind("pool_run", fields)
+        function = "byte_pool_run" if self._suits_bytes(source, target) else "pool_run"
+        return self.kernels.bind(function, fields)
 
-    def bind_staged(self, backward: bool, program: Program, names: tuple[str, str]) -> Call | None:
-        if set(self.problem.dt) == {"f32"} or self.tag == "abx" or (backward and self.scatters):
-            return None
-        planar = self.in_bands(backward, None, None, _STAGED_FLOATS)
-        if planar["scratch_size"] > 4 * l2_floats():
-            return None
-        source, target = (program.layout(name, self.tag) for name in names)
-        fields = {"in": program.source(names[0], source), "out": program.target(names[1], target)}
-        return self.kernels.bind("staged_pool_run", fields | {"planar": planar})
-
-    def in_bands(
-        self, backward: bool, source: Array | None, target: Array | None, floats: int = 0
-    ) -> Fields:
-        """The PlanarPool struct."""
-        axes = self.axes(backward)
-        box = window.slab_of(axes, self.box(axes, floats))
-        bands = window.bands(axes, box)
-        size = max(band.inputs + band.outputs for band in bands) * box[0] * self.channels
-        size = round_up(size, CACHE_LINE_FLOATS) + CACHE_LINE_FLOATS
-        return {
-            "pool": self.common_fields(backward, source, target) | self.fields(axes, box),
-            "planes": self.planes,
-            "bands": np.array(bands, np.int64),
-            "band_count": len(bands),
-            "scratch": scratch(self.context, self.context.threads * size * FLOAT_BYTES),
-            "scratch_size": size,
-        }
+    def _suits_bytes(self, source: Fields, target: Fields) -> bool:
+        return (
+            self.problem.dt[0] in ("s8", "u8")
+            and source["type"] == target["type"]
+            and self.channels >= FLOAT_BYTES * self.kernels.lanes
+            and prod(self.problem.kernel) <= self.kernels.lib.MAX_BYTE_TAPS
+        )
 
     @property
     def scatters(self) -> bool:
@@ -258,7 +239,7 @@ class _ChannelsLast(_Kernel):
         is_wide = prod(self.problem.kernel) > _TAPS_PER_SCATTERED_LANE * max(lanes, 4)
         return self.is_max and is_wide and all(each.always_overlaps for each in self.geometry)
 
-    def bind_scatter(self, source: Array | None, target: Array | None, pixel_step: int) -> Call:
+    def bind_scatter(self, source: Fields, target: Fields, pixel_step: int) -> Call:
         sizes = [each.src for each in self.geometry]
         pixels = [prod(each.dst for each in self.geometry), prod(sizes)]
 
@@ -278,6 +259,9 @@ class _ChannelsLast(_Kernel):
             "corners": flat(np.arange(x.dst) * x.stride - x.padding for x in self.geometry),
             "taps": flat(np.arange(x.kernel) * x.gap for x in self.geometry),
         }
+        if target["type"] != self.kernels.type_of("f32"):
+            floats = pixels[1] * (self.kernels.lanes if pixel_step > 1 else 1)
+            fields["sums"] = scratch(self.context, self.context.threads * floats * FLOAT_BYTES)
         return self.kernels.bind("scatter_pool_run", fields)
 
     def axes(self, backward: bool) -> list[window.Axis]:
@@ -285,9 +269,9 @@ class _ChannelsLast(_Kernel):
             each.backward(self.is_max) if backward else each.forward() for each in self.geometry
         ]
 
-    def box(self, axes: list[window.Axis], floats: int = 0) -> list[int]:
+    def box(self, axes: list[window.Axis]) -> list[int]:
         inputs, outputs = prod(a.in_size for a in axes), prod(a.out_size for a in axes)
-        pixels = (floats or self.task_floats()) * outputs // ((inputs + outputs) * self.channels)
+        pixels = self.task_floats() * outputs // ((inputs + outputs) * self.channels)
         return window.box_of(self.images, axes, max(pixels, 4))
 
     def fields(self, axes: list[window.Axis], box: list[int]) -> Fields:
@@ -312,7 +296,20 @@ class _Planar(_ChannelsLast):
     def images(self) -> int:
         return ceil_div(self.planes, self.channels)
 
-    def bind(self, backward: bool, source: Array | None, target: Array | None) -> Call:
+    def bind(self, backward: bool, source: Fields, target: Fields) -> Call:
         if backward and self.scatters:
             return self.bind_scatter(source, target, 1)
-        return self.kernels.bind("planar_pool_run", self.in_bands(backward, source, target))
+        axes = self.axes(backward)
+        box = window.slab_of(axes, self.box(axes))
+        bands = window.bands(axes, box)
+        size = max(band.inputs + band.outputs for band in bands) * box[0] * self.channels
+        size = round_up(size, CACHE_LINE_FLOATS) + CACHE_LINE_FLOATS
+        fields = {
+            "pool": self.common_fields(backward, source, target) | self.fields(axes, box),
+            "planes": self.planes,
+            "bands": np.array(bands, np.int64),
+            "band_count": len(bands),
+            "scratch": scratch(self.context, self.context.threads * size * FLOAT_BYTES),
+            "scratch_size": size,
+        }
+        return self.kernels.bind("planar_pool_run", fields)

@@ -51,7 +51,7 @@ def bind(program: Program, layouts: Layouts, fields: Fields) -> Call:
     run = loops.pop(0) if loops and loops[0].steps in ((1, 0), (1, 1)) else Loop(1, (1, 0))
     is_along = not run.steps[1]
     kept, reduced = ([x for x in loops if bool(x.steps[1]) == keeps] for keeps in (True, False))
-    piece_size = min(run.trip_count, kernels.lib.STAGE_FLOATS)
+    piece_size = min(run.trip_count, kernels.lib.MAX_REDUCED_PIECE)
     pieces = ceil_div(run.trip_count, piece_size)
     tiles = _iterations(kept) * (1 if is_along else pieces)
     terms = _iterations(reduced) * (pieces if is_along else 1)
@@ -69,7 +69,7 @@ def bind(program: Program, layouts: Layouts, fields: Fields) -> Call:
         "task_tiles": even_share(tiles, size * parts // (terms * piece_size), threads),
         "parts": parts,
         "out_size": out.size,
-        "partials": program.floats((parts - 1) * out.size),
+        "partials": program.floats(parts * out.size) if parts > 1 else None,
         "factor": 1,
         "least": -inf,
     }

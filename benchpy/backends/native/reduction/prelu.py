@@ -22,6 +22,6 @@ def prepare(problem: Prelu, _: Tensors, context: Context) -> Plan:
         "diff_dst": program.source("diff_dst", layouts.src),
         "diff_src": program.target("diff_src", layouts.src),
         "weights": program.data("weights", layouts.out.tag),
-        "out": program.data("diff_weights", layouts.out.tag),
+        "out": program.target("diff_weights", layouts.out, may_stream=False),
     }
     return program.plan(impl, loops.bind(program, layouts, fields))

@@ -15,7 +15,7 @@ def prepare(problem: Reduction, _: Tensors, context: Context) -> Plan:
     layouts = loops.Layouts.of(program.layout("src", problem.stag), problem.shape.second)
     fields: Fields = {
         "src": program.source("src", layouts.src),
-        "out": program.data("dst", layouts.out.tag),
+        "out": program.target("dst", layouts.out, may_stream=False),
     }
     kind = problem.alg.upper()
     if problem.alg == "mean":

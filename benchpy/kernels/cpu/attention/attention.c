@@ -116,7 +116,7 @@ static void run_task(const void *data, int64_t task, int thread) {
                           (int)min(LANES, rows.rows - v * LANES));
     }
     int64_t offsets[WIDTH];
-    transpose((Matrix){results, WIDTH, NULL}, rows_in(job->dst, &rows, offsets), job->value_depth,
+    transpose(matrix_of(results, WIDTH), rows_in(job->dst, &rows, offsets), job->value_depth,
               rows.rows, false);
 }
 

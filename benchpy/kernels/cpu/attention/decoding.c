@@ -8,13 +8,6 @@ typedef struct {
     float maximum, sum;
 } Running;
 
-static float largest_lane(Vec values) {
-    UNROLLED
-    for (int distance = LANES / 2; distance; distance /= 2)
-        values = vec_max(values, shuffle(values, values, lane_numbers() ^ distance));
-    return values[0];
-}
-
 /* Turns one row's scores into weights, of which only the first `visible` are not 0. Returns the
  * factor by which its results so far must be rescaled. */
 static float advance_softmax(Running *state, float *scores, const float *mask, int64_t keys,
@@ -28,7 +21,7 @@ static float advance_softmax(Running *state, float *scores, const float *mask, i
         store(scores + i, values);
         maximum = vec_max(values, maximum);
     }
-    float top = largest_lane(maximum), factor = weight_of(splat(state->maximum - top))[0];
+    float top = largest_lane(maximum)[0], factor = weight_of(splat(state->maximum - top))[0];
     for (int64_t i = 0; i < keys; i += LANES) {
         Vec weights = weight_of(load(scores + i) - top);
         store(scores + i, weights);

@@ -125,8 +125,8 @@ static void run_block(const AttentionGradients *gradients, const Rows *rows, Scr
     for (int64_t i = 0; i < depth * WIDTH; i += LANES)
         store(s.diff_query_columns + i, load(s.diff_query_columns + i) * job->scale);
     int64_t offsets[WIDTH];
-    transpose((Matrix){s.diff_query_columns, WIDTH, NULL},
-              rows_in(gradients->diff_query, rows, offsets), depth, rows->rows, false);
+    transpose(matrix_of(s.diff_query_columns, WIDTH), rows_in(gradients->diff_query, rows, offsets),
+              depth, rows->rows, false);
 }
 
 static void run_task(const void *data, int64_t task, int thread) {

@@ -22,13 +22,12 @@ void find_rows(const Attention *job, int64_t block, Rows *rows) {
 Matrix rows_in(Heads tensor, const Rows *rows, int64_t offsets[WIDTH]) {
     for (int r = 0; r < rows->rows; r++)
         offsets[r] = rows->heads[r] * tensor.head_step + rows->queries[r] * tensor.row_step;
-    return (Matrix){tensor.data + rows->image * tensor.image_step, -1, offsets};
+    return (Matrix){tensor.data + rows->image * tensor.image_step, -1, offsets, TYPE_F32};
 }
 
 void load_transposed(Heads tensor, const Rows *rows, int64_t channels, float factor, float *to) {
     int64_t offsets[WIDTH];
-    transpose(rows_in(tensor, rows, offsets), (Matrix){to, WIDTH, NULL}, rows->rows, channels,
-              false);
+    transpose(rows_in(tensor, rows, offsets), matrix_of(to, WIDTH), rows->rows, channels, false);
     for (int i = 0; i < rows->rows; i += LANES) {
         Ints is_used = lane_numbers() + i < rows->rows;
         for (float *lanes = to + i; lanes < to + channels * WIDTH; lanes += WIDTH)
@@ -42,7 +41,8 @@ void load_rows(Heads tensor, const Rows *rows, int64_t channels, float factor, f
     Matrix from = rows_in(tensor, rows, offsets);
     for (int r = 0; r < rows->rows; r++) {
         for (int64_t c = 0; c < channels; c += LANES) {
-            Vec values = load_partial(from.data + offsets[r] + c, (int)min(LANES, channels - c));
+            Vec values =
+                load_partial((float *)from.data + offsets[r] + c, (int)min(LANES, channels - c));
             store(to + r * pitch + c, values * factor);
         }
     }
@@ -76,17 +76,17 @@ bool compute_scores(const Attention *job, const Rows *rows, const float *queries
     if (job->mask.data) {
         int64_t offsets[WIDTH];
         Matrix mask = rows_in(job->mask, rows, offsets);
-        mask.data += first_key;
+        mask.data = (float *)mask.data + first_key;
         int distinct = job->mask.head_step || job->mask.row_step ? rows->rows : 1, hidden = 0;
-        while (hidden < distinct && hides_all(mask.data + offsets[hidden], keys))
+        while (hidden < distinct && hides_all((float *)mask.data + offsets[hidden], keys))
             hidden++;
         if (hidden == distinct)
             return false;
         product.accumulates = distinct > 1;
         if (product.accumulates)
-            transpose(mask, (Matrix){scores, WIDTH, NULL}, rows->rows, keys, false);
+            transpose(mask, matrix_of(scores, WIDTH), rows->rows, keys, false);
         else
-            product.row_bias = mask.data + offsets[0];
+            product.row_bias = (float *)mask.data + offsets[0];
     }
     multiply_panel(&product);
     for (int64_t key = max(first_key, rows->last_keys[0] + 1); key < first_key + keys; key++) {

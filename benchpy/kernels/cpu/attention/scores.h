@@ -64,6 +64,6 @@ INLINE Vec weight_of(Vec x) {
     static const float fit[] = {1.33005060e-3f, 9.66982482e-3f, 5.55055991e-2f,
                                 0.240222798f,   0.693147181f,   1};
     Vec exponent = x * LOG2_E, whole = (exponent + ROUNDER) - ROUNDER;
-    Vec power = times_pow2(POLYNOMIAL(fmadd(x, splat(LOG2_E), -whole), fit), whole);
+    Vec power = times_normal_pow2(POLYNOMIAL(fmadd(x, splat(LOG2_E), -whole), fit), whole);
     return if_greater(splat(-86), x, splat(0), power);
 }

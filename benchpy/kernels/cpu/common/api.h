@@ -30,8 +30,8 @@ typedef enum {
     TYPE_U4
 } Type;
 
-/* A tensor that a kernel reads, and one that it writes; see staging.h. `streams` asks for
- * non-temporal stores, and needs f32. */
+/* A tensor that a kernel reads, and one that it writes; see tensors.h. `streams` asks for
+ * non-temporal stores, which f32, bf16 and f16 have. */
 typedef struct {
     const void *data;
     Type type;
@@ -42,9 +42,6 @@ typedef struct {
     Type type;
     int streams;
 } Target;
-
-/* The longest run that a kernel can convert on its stack. */
-enum { STAGE_FLOATS = 2048 };
 
 /* ---- The epilogue: scales, bias, post-ops and the conversion from sums to dst ---- */
 

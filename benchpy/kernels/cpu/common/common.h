@@ -58,9 +58,13 @@ INLINE void prefetch(const float *base, int64_t ahead) {
     prefetch_bytes(base, (int64_t)((uintptr_t)ahead * sizeof(float)));
 }
 
-/* Prefetches into L2, but not into L1. */
+/* These two prefetch into L2, but not into L1. */
+INLINE void prefetch_bytes_l2(const void *base, int64_t ahead) {
+    __builtin_prefetch((const void *)((uintptr_t)base + (uintptr_t)ahead), 0, 2);
+}
+
 INLINE void prefetch_l2(const float *base, int64_t ahead) {
-    __builtin_prefetch((const void *)((uintptr_t)base + (uintptr_t)ahead * sizeof(float)), 0, 2);
+    prefetch_bytes_l2(base, (int64_t)((uintptr_t)ahead * sizeof(float)));
 }
 
 INLINE void prefetch_range(const float *base, int64_t ahead, int count) {

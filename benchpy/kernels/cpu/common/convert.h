@@ -3,15 +3,14 @@
 #pragma once
 
 #include "api.h"
-#include "vector_math.h"
-
-typedef uint16_t Halves __attribute__((vector_size(2 * LANES)));
+#include "halves.h"
 
 /* The common types, for which kernels have loops of their own. The others are called rare. */
 #define EACH_TYPE(X)                                                                               \
     X(TYPE_F32) X(TYPE_BF16) X(TYPE_F16) X(TYPE_S32) X(TYPE_S16) X(TYPE_S8) X(TYPE_U8)
 
 INLINE bool is_rare(Type type) { return type > TYPE_U8; }
+INLINE bool is_half(Type type) { return type == TYPE_BF16 || type == TYPE_F16; }
 INLINE bool is_int8(Type type) { return type == TYPE_S8 || type == TYPE_U8; }
 
 INLINE int type_bytes(Type type) {
@@ -22,77 +21,75 @@ INLINE int type_bytes(Type type) {
 Vec load_rare(Type type, const void *from);
 void store_rare(Type type, void *to, Vec value);
 
-INLINE Bits load_halves(const void *from) {
+/* Copies `count` bytes, which must be from 1 to the size of a vector. */
+INLINE void copy_bytes(void *to, const void *from, int count) {
 #if defined(USE_AVX512)
-    return (Bits)_mm512_cvtepu16_epi32(_mm256_loadu_si256(from));
-#elif defined(USE_AVX2)
-    return (Bits)_mm256_cvtepu16_epi32(_mm_loadu_si128(from));
+    __mmask64 mask = ~0ull >> (64 - count);
+    _mm512_mask_storeu_epi8(to, mask, _mm512_maskz_loadu_epi8(mask, from));
 #else
+    memcpy(to, from, (size_t)count);
+#endif
+}
+
+/* These two are in tensors.c. They move the first `count` bytes, from 0 to the size of Halves, for
+ * a CPU without masks for bytes. */
+Halves load_first_bytes(const void *from, int count);
+void store_first_bytes(void *to, Halves bytes, int count);
+
+/* Loads the first `lanes` 16-bit values, at least one, and zeroes the rest. It touches no other
+ * memory. */
+INLINE Halves load_halves(const void *from, int lanes) {
     Halves halves;
-    memcpy(&halves, from, sizeof halves);
-    return __builtin_convertvector(halves, Bits);
-#endif
-}
-
-/* Each lane must be in 0..65535. */
-INLINE void store_halves(void *to, Bits value) {
-#if defined(USE_AVX2)
-    _mm_storeu_si128(to, _mm_packus_epi32(_mm256_castsi256_si128((__m256i)value),
-                                          _mm256_extracti128_si256((__m256i)value, 1)));
-#else
-    Halves halves = __builtin_convertvector(value, Halves);
-    memcpy(to, &halves, sizeof halves);
-#endif
-}
-
-INLINE Vec load_f16(const void *from) {
 #if defined(USE_AVX512)
-    return _mm512_cvtph_ps(_mm256_loadu_si256(from));
+    if (!__builtin_constant_p(lanes) || lanes < LANES)
+        return (Halves)_mm256_maskz_loadu_epi16((__mmask16)((1u << lanes) - 1), from);
 #elif defined(USE_AVX2)
-    return _mm256_cvtph_ps(_mm_loadu_si128(from));
-#else
-    /* Multiplying by 2^112 corrects the exponent's bias, and normalizes a denormal. */
-    Bits half = load_halves(from);
-    Vec magnitude = (Vec)((half & 0x7FFF) << 13) * 0x1p112f;
-    magnitude = if_greater(magnitude, splat(65504), (Vec)((Bits)magnitude | 0x7F800000), magnitude);
-    return with_sign(magnitude, (Vec)(half << 16));
-#endif
-}
-
-INLINE void store_f16(void *to, Vec value) {
-#if defined(USE_AVX512)
-    _mm256_storeu_si256(to, _mm512_cvtps_ph(value, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC));
-#elif defined(USE_AVX2)
-    _mm_storeu_si128(to, _mm256_cvtps_ph(value, _MM_FROUND_TO_NEAREST_INT));
-#else
-    /* Adding 2^13 times the leading bit rounds off the 13 bits that f16 lacks. */
-    Vec magnitude = at_most(absolute(value), 65536);
-    Vec rounder = at_least((Vec)((Bits)magnitude & 0x7F800000), 0x1p-14f) * 0x1p13f;
-    Bits half = (Bits)(((magnitude + rounder) - rounder) * 0x1p-112f) >> 13;
-    half = (Bits)if_equal(value, value, (Vec)half, (Vec)splat_int(0x7E00));
-    store_halves(to, half | ((Bits)value >> 31 << 15));
-#endif
-}
-
-INLINE Bits to_bf16(Vec value) {
-    Bits bits = (Bits)value, rounded = bits + 0x7FFF + (bits >> 16 & 1);
-    return (Bits)if_equal(value, value, (Vec)rounded, splat(NAN)) >> 16;
-}
-
-/* Whether this build and this CPU have the instructions of AVX512_BF16. */
-extern bool has_bf16_instructions;
-
-INLINE void store_bf16(void *to, Vec value) {
-#if defined(USE_AVX512) && defined(ASSEMBLES_BF16)
-    enum { DENORMAL = 0x20 }; /* The instruction would make it zero. */
-    if (__builtin_expect(has_bf16_instructions && !_mm512_fpclass_ps_mask(value, DENORMAL), 1)) {
-        __m256i halves;
-        __asm__ volatile("vcvtneps2bf16 %1, %0" : "=v"(halves) : "v"(value));
-        _mm256_storeu_si256(to, halves);
-        return;
+    if (lanes < LANES) { /* Masks select dwords, so an odd last value is loaded by itself. */
+        Halves numbers = {0, 1, 2, 3, 4, 5, 6, 7}, is_last = numbers == (uint16_t)(lanes - 1);
+        Halves in_pairs = (numbers | 1) < (uint16_t)lanes;
+        return (Halves)_mm_maskload_epi32(from, (__m128i)in_pairs) |
+               (is_last & ((const uint16_t *)from)[lanes - 1]);
     }
+#else
+    if (lanes < LANES)
+        return load_first_bytes(from, 2 * lanes);
 #endif
-    store_halves(to, to_bf16(value));
+    memcpy(&halves, from, sizeof halves);
+    return halves;
+}
+
+INLINE void store_halves(void *to, Halves halves, int lanes) {
+#if defined(USE_AVX512)
+    if (!__builtin_constant_p(lanes) || lanes < LANES)
+        _mm256_mask_storeu_epi16(to, (__mmask16)((1u << lanes) - 1), (__m256i)halves);
+#elif defined(USE_AVX2)
+    if (lanes < LANES) { /* Two stores that may overlap. A masked one is slow on AMD's CPUs. */
+        int piece = lanes >= 4 ? 4 : 2;
+        Halves bytes = (Halves){0, 1, 2, 3, 4, 5, 6, 7} + (uint16_t)(lanes - piece);
+        __m128i last = _mm_shuffle_epi8((__m128i)halves, (__m128i)(bytes * 0x0202 + 0x0100));
+        if (lanes >= 4)
+            memcpy(to, &halves, 8), memcpy((uint16_t *)to + lanes - 4, &last, 8);
+        else if (lanes >= 2)
+            memcpy(to, &halves, 4), memcpy((uint16_t *)to + lanes - 2, &last, 4);
+        else
+            memcpy(to, &halves, 2);
+    }
+#else
+    if (lanes < LANES)
+        store_first_bytes(to, halves, 2 * lanes);
+#endif
+    else
+        memcpy(to, &halves, sizeof halves);
+}
+
+INLINE Ints load_signed_bytes(const void *from) {
+#if defined(USE_AVX512)
+    return (Ints)_mm512_cvtepi8_epi32(_mm_loadu_si128(from));
+#elif defined(USE_AVX2)
+    return (Ints)_mm256_cvtepi8_epi32(_mm_loadl_epi64(from));
+#else
+    return (Ints)((Bits)load_bytes(from) << 24) >> 24;
+#endif
 }
 
 INLINE Ints nearest_integer(Vec value) {
@@ -114,15 +111,15 @@ INLINE Vec load_whole_as(Type type, const void *from) {
     case TYPE_F32:
         return load(from);
     case TYPE_BF16:
-        return (Vec)(load_halves(from) << 16);
+        return from_bf16(load_halves(from, LANES));
     case TYPE_F16:
-        return load_f16(from);
+        return from_f16(load_halves(from, LANES));
     case TYPE_S32:
         return __builtin_convertvector((Ints)load(from), Vec);
     case TYPE_S16:
-        return __builtin_convertvector((Ints)(load_halves(from) << 16) >> 16, Vec);
+        return __builtin_convertvector((Ints)from_bf16(load_halves(from, LANES)) >> 16, Vec);
     case TYPE_S8:
-        return __builtin_convertvector((Ints)((Bits)load_bytes(from) << 24) >> 24, Vec);
+        return __builtin_convertvector(load_signed_bytes(from), Vec);
     case TYPE_U8:
         return __builtin_convertvector(load_bytes(from), Vec);
     default:
@@ -136,16 +133,16 @@ INLINE void store_whole_as(Type type, void *to, Vec value) {
         store(to, value);
         break;
     case TYPE_BF16:
-        store_bf16(to, value);
+        store_halves(to, to_bf16(value), LANES);
         break;
     case TYPE_F16:
-        store_f16(to, value);
+        store_halves(to, to_f16(value), LANES);
         break;
     case TYPE_S32: /* The upper end is the largest float below 2^31. */
         store(to, (Vec)to_integer(value, -0x1p31f, 2147483520.0f));
         break;
     case TYPE_S16:
-        store_halves(to, (Bits)to_integer(value, INT16_MIN, INT16_MAX) & 0xFFFF);
+        store_halves(to, narrowed((Bits)to_integer(value, INT16_MIN, INT16_MAX) & 0xFFFF), LANES);
         break;
     case TYPE_S8:
         store_bytes(to, to_integer(value, INT8_MIN, INT8_MAX) & 0xFF);
@@ -197,6 +194,10 @@ INLINE void store_saturated(Type type, void *to, Ints first, Ints second) {
 }
 
 INLINE void store_two_as(Type type, void *to, Vec first, Vec second) {
+    if (type == TYPE_BF16) {
+        store(to, (Vec)two_to_bf16(first, second));
+        return;
+    }
 #if defined(USE_AVX512) || defined(USE_AVX2)
     /* The conversion turns an overflow into INT32_MIN, so large values are clamped first. */
     if (is_int8(type)) {
@@ -227,81 +228,73 @@ INLINE Vec rounded_down(Type type, Vec value) {
     return if_greater(near, value, near - step, near);
 }
 
-/* Copies `count` bytes, which must be from 1 to the size of a vector. */
-INLINE void copy_bytes(void *to, const void *from, int count) {
-#if defined(USE_AVX512)
-    __mmask64 mask = ~0ull >> (64 - count);
-    _mm512_mask_storeu_epi8(to, mask, _mm512_maskz_loadu_epi8(mask, from));
-#else
-    memcpy(to, from, (size_t)count);
-#endif
-}
-
 /* These two move elements of `size` bytes unchanged, each in the low bits of a lane. */
 INLINE Bits load_bits(const void *from, int size, int lanes) {
     if (size == 4)
         return (Bits)load_partial(from, lanes);
+    if (size == 2)
+        return widened(load_halves(from, lanes));
 #if defined(USE_AVX512)
-    __mmask16 mask = (__mmask16)((1u << lanes) - 1);
-    return (Bits)(size == 1 ? _mm512_cvtepu8_epi32(_mm_maskz_loadu_epi8(mask, from))
-                            : _mm512_cvtepu16_epi32(_mm256_maskz_loadu_epi16(mask, from)));
+    return (Bits)_mm512_cvtepu8_epi32(_mm_maskz_loadu_epi8((__mmask16)((1u << lanes) - 1), from));
 #else
-    Vec staged = splat(0);
-    if (lanes < LANES) {
-        copy_bytes(&staged, from, lanes * size);
-        from = &staged;
-    }
-    return size == 1 ? (Bits)load_bytes(from) : load_halves(from);
+    if (lanes == LANES)
+        return (Bits)load_bytes(from);
+    Halves bytes = load_first_bytes(from, lanes);
+    return (Bits)load_bytes((const uint8_t *)&bytes);
 #endif
 }
 
 INLINE void store_bits(void *to, Bits value, int size, int lanes) {
     if (size == 4) {
         store_partial(to, (Vec)value, lanes);
-        return;
-    }
+    } else if (size == 2) {
+        store_halves(to, narrowed(value), lanes);
+    } else {
 #if defined(USE_AVX512)
-    __mmask16 mask = (__mmask16)((1u << lanes) - 1);
-    if (size == 1)
-        _mm_mask_storeu_epi8(to, mask, _mm512_cvtepi32_epi8((__m512i)value));
-    else
-        _mm256_mask_storeu_epi16(to, mask, _mm512_cvtepi32_epi16((__m512i)value));
+        _mm_mask_storeu_epi8(to, (__mmask16)((1u << lanes) - 1),
+                             _mm512_cvtepi32_epi8((__m512i)value));
 #else
-    Vec staged;
-    if (size == 1)
-        store_bytes(lanes == LANES ? to : &staged, (Ints)value);
-    else
-        store_halves(lanes == LANES ? to : &staged, value);
-    if (lanes < LANES)
-        copy_bytes(to, &staged, lanes * size);
+        Halves bytes = {0};
+        store_bytes(lanes == LANES ? to : &bytes, (Ints)value);
+        if (lanes < LANES)
+            store_first_bytes(to, bytes, lanes);
 #endif
+    }
 }
 
 /* Loads the first `lanes` elements, and touches no other memory. */
 INLINE Vec load_as(Type type, const void *from, int lanes) {
+    if (is_half(type)) {
+        Halves halves = load_halves(from, lanes);
+        return type == TYPE_BF16 ? from_bf16(halves) : from_f16(halves);
+    }
     if (lanes == LANES)
         return load_whole_as(type, from);
+    if (type_bytes(type) == 4) {
+        Vec values = load_partial(from, lanes);
+        return load_whole_as(type, &values);
+    }
 #if defined(USE_AVX512)
-    Vec staged = (Vec)_mm512_maskz_loadu_epi8(~0ull >> (64 - lanes * type_bytes(type)), from);
+    Halves bytes = (Halves)_mm256_maskz_loadu_epi8((1u << lanes * type_bytes(type)) - 1, from);
 #else
-    Vec staged = splat(0);
-    copy_bytes(&staged, from, lanes * type_bytes(type));
+    Halves bytes = load_first_bytes(from, lanes * type_bytes(type));
 #endif
-    return load_whole_as(type, &staged);
+    return load_whole_as(type, &bytes);
 }
 
 INLINE void store_as(Type type, void *to, Vec value, int lanes) {
-    if (lanes < LANES &&
-        (type == TYPE_F32 || type == TYPE_BF16 || type == TYPE_U8 || type == TYPE_S8)) {
-        Bits bits = type == TYPE_F32    ? (Bits)value
-                    : type == TYPE_BF16 ? to_bf16(value)
-                    : type == TYPE_U8   ? (Bits)to_integer(value, 0, UINT8_MAX)
-                                        : (Bits)to_integer(value, INT8_MIN, INT8_MAX) & 0xFF;
+    if (is_half(type)) {
+        store_halves(to, type == TYPE_BF16 ? to_bf16(value) : to_f16(value), lanes);
+    } else if (lanes == LANES) {
+        store_whole_as(type, to, value);
+    } else if (type == TYPE_F32 || is_int8(type)) {
+        Bits bits = type == TYPE_F32  ? (Bits)value
+                    : type == TYPE_U8 ? (Bits)to_integer(value, 0, UINT8_MAX)
+                                      : (Bits)to_integer(value, INT8_MIN, INT8_MAX) & 0xFF;
         store_bits(to, bits, type_bytes(type), lanes);
-        return;
-    }
-    Vec staged = splat(0);
-    store_whole_as(type, lanes == LANES ? to : &staged, value);
-    if (lanes < LANES)
+    } else {
+        Vec staged = splat(0);
+        store_whole_as(type, &staged, value);
         copy_bytes(to, &staged, lanes * type_bytes(type));
+    }
 }

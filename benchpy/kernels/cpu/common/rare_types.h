@@ -44,8 +44,7 @@ INLINE Vec rare_value(Type type, const void *from) {
         return if_equal(power, splat(INFINITY), splat(NAN), power);
     }
     if (type == TYPE_F8_E5M2) { /* It is the upper byte of an f16. */
-        Halves halves = __builtin_convertvector(code << 8, Halves);
-        return load_f16(&halves);
+        return from_f16(narrowed(code << 8));
     }
     Vec value = small_float(code, 4, 3);
     return if_greater(absolute(value), splat(448), splat(NAN), value);

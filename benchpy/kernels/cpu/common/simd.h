@@ -50,18 +50,6 @@ INLINE void end_streaming(void) {
 #endif
 }
 
-INLINE void store_vectors(float *to, const Vec *values, int count, bool streams) {
-    if (streams) {
-        UNROLLED
-        for (int v = 0; v < count; v++)
-            stream(to + v * LANES, values[v]);
-    } else {
-        UNROLLED
-        for (int v = 0; v < count; v++)
-            store(to + v * LANES, values[v]);
-    }
-}
-
 INLINE void add_to_doubles(double *sums, Vec terms) {
 #if defined(USE_AVX512)
     ((Doubles *)sums)[0] += _mm512_cvtps_pd(_mm512_castps512_ps256(terms));
@@ -132,6 +120,13 @@ INLINE Vec permute(Vec value, Ints lanes) {
 }
 
 INLINE Ints blend(Ints mask, Ints yes, Ints no) { return (mask & yes) | (~mask & no); }
+
+/* Keeps the first `lanes`, and sets the rest to `other`. */
+INLINE Vec first_lanes(Vec value, int lanes, float other) {
+    if (__builtin_constant_p(lanes) && lanes == LANES)
+        return value;
+    return (Vec)blend(lane_numbers() < lanes, (Ints)value, (Ints)splat(other));
+}
 
 /* Loads the first `count` lanes and zeroes the rest. It touches no other memory. */
 INLINE Vec load_partial(const float *from, int count) {
@@ -271,6 +266,21 @@ INLINE Vec with_sign(Vec magnitude, Vec sign) {
     return (Vec)((Ints)magnitude | ((Ints)sign & INT32_MIN));
 }
 
+/* These two give every lane the same result. */
+INLINE Vec largest_lane(Vec value) {
+    UNROLLED
+    for (int distance = LANES / 2; distance > 0; distance /= 2)
+        value = vec_max(value, shuffle(value, value, lane_numbers() ^ distance));
+    return value;
+}
+
+INLINE Vec sum_of_lanes(Vec value) {
+    UNROLLED
+    for (int distance = LANES / 2; distance > 0; distance /= 2)
+        value += shuffle(value, value, lane_numbers() ^ distance);
+    return value;
+}
+
 INLINE Vec square_root(Vec value) {
 #if defined(USE_AVX512)
     return _mm512_sqrt_ps(value);
@@ -314,6 +324,15 @@ INLINE Vec times_pow2(Vec value, Vec n) {
 #else
     Bits twice = (Bits)(n + (0x1p23f + 254)) << 23, first = twice >> 24 << 23;
     return value * (Vec)first * (Vec)(twice - first);
+#endif
+}
+
+/* The same, but faster, for n from -126 to 127. */
+INLINE Vec times_normal_pow2(Vec value, Vec n) {
+#if defined(USE_AVX512)
+    return _mm512_scalef_ps(value, n);
+#else
+    return value * (Vec)((Bits)(n + (0x1p23f + 127)) << 23);
 #endif
 }
 

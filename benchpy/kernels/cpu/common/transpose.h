@@ -1,7 +1,7 @@
 /* Transposes a matrix in squares of LANES x LANES floats, each held in registers. */
 #pragma once
 
-#include "simd.h"
+#include "tensors.h"
 
 /* Transposes the 4x4 block in each 128 bits of four vectors. Each shuffle here and below is one
  * cheap instruction on x86 and Arm. */
@@ -58,10 +58,16 @@ INLINE Vec add_across(const Vec *sums, int vectors) {
 
 /* A matrix whose rows are `pitch` apart. If `pitch` is negative, `offsets` locates the rows. */
 typedef struct {
-    float *data;
+    void *data;
     int64_t pitch;
     const int64_t *offsets;
+    Type type;
 } Matrix;
 
-/* `rows` and `columns` are those of `in`. If `streams`, the caller must call `end_streaming`. */
+INLINE Matrix matrix_of(float *floats, int64_t pitch) {
+    return (Matrix){floats, pitch, NULL, TYPE_F32};
+}
+
+/* `rows` and `columns` are those of `in`. One of the two matrices must be f32. If `streams`, the
+ * caller must call `end_streaming`. */
 void transpose(Matrix in, Matrix out, int64_t rows, int64_t columns, bool streams);

@@ -46,10 +46,12 @@ INLINE Reduced reduced(Vec x) {
     return (Reduced){n, x - n * LN2_HIGH - n * LN2_LOW};
 }
 
-INLINE Vec exp_reduced(Reduced x) {
+INLINE Vec exp_of_remainder(Vec r) {
     static const float fit[] = {0.0083126761f, 0.0418906175f, 0.166671142f, 0.499992281f, 1, 1};
-    return times_pow2(POLYNOMIAL(x.r, fit), x.n); /* 1.8 */
+    return POLYNOMIAL(r, fit); /* 1.8 */
 }
+
+INLINE Vec exp_reduced(Reduced x) { return times_pow2(exp_of_remainder(x.r), x.n); }
 
 /* Beyond these, exp is zero or infinite in f32. */
 #define EXP_MIN_INPUT -104.0f

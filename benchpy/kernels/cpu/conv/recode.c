@@ -1,10 +1,9 @@
 /* Converts a flat buffer of bytes to the type that the integer kernels multiply: bytes of the other
  * signedness, or words. See `Recoding`. */
 #include "api.h"
+#include "common/halves.h"
 #include "common/integers.h"
 #include "common/parallel.h"
-
-typedef uint16_t Words __attribute__((vector_size(sizeof(Vec))));
 
 INLINE void recode_vector(const Recoding *job, bool widens, const uint8_t *from, uint8_t *to) {
     Words values;

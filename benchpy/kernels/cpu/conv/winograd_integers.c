@@ -12,7 +12,6 @@
 #define POINTS (SIDE * SIDE)
 #define MAX_PANEL_WIDTH (TILE_VECTORS * LANES)
 
-typedef int16_t Words __attribute__((vector_size(sizeof(Vec))));
 #define WORD_LANES (2 * LANES)
 
 /* A tile's first output pixel. */
@@ -36,7 +35,7 @@ INLINE Corner next_corner(const IntegerWinograd *conv, Corner at) {
                                          : (Corner){at.image + 1, 0, 0};
 }
 
-INLINE Words load_words(const uint8_t *from, int count, int16_t flip, int16_t offset) {
+INLINE Words load_words(const uint8_t *from, int count, uint16_t flip, uint16_t offset) {
     Vec staged = splat(0);
     if (count < WORD_LANES)
         copy_bytes(&staged, from, count);
@@ -55,7 +54,7 @@ INLINE void transform_line(Words *d, int step) {
 INLINE void transform_tile(const IntegerWinograd *conv, Corner at, bool is_whole, float *to) {
     int64_t top = at.row - conv->top, left = at.column - conv->left, channels = conv->in_channels;
     int64_t first = ((at.image * conv->in_height + top) * conv->in_width + left) * channels;
-    int16_t flip = conv->is_signed ? 0x80 : 0, offset = (int16_t)(conv->zero_point + flip);
+    uint16_t flip = conv->is_signed ? 0x80 : 0, offset = (uint16_t)(conv->zero_point + flip);
     for (int64_t c = 0; c < channels; c += WORD_LANES, to += LANES) {
         Words d[POINTS];
         UNROLLED

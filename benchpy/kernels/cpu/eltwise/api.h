@@ -23,17 +23,15 @@ void eltwise_run(const Eltwise *eltwise);
 /* ---- Sum ---- */
 
 typedef struct {
-    const void *data;
-    Type type;
+    Source source;
     float scale;
 } Addend;
 
 typedef struct {
-    int threads, streams;
-    int64_t count, task_size, source_count;
-    const Addend *sources;
-    void *out;
-    Type type;
+    int threads;
+    int64_t count, task_size, addend_count;
+    const Addend *addends;
+    Target out;
 } Sum;
 
 void sum_run(const Sum *sum);

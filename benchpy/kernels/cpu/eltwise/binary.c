@@ -1,12 +1,14 @@
 /* An element-wise operation on two tensors that may broadcast; also prelu's forward pass.
  *
  * The work is a nest of loops in the output's order. The innermost loop is a "run", along which an
- * input is either contiguous or constant. A constant is spread over a vector in memory and read
- * with a step of zero, so one loop serves every kind of broadcast. */
+ * input is either contiguous or constant. A constant is spread over a few vectors in memory and
+ * read with a step of zero, so one loop serves every kind of broadcast. */
 #include "api.h"
 #include "common/operators.h"
 #include "common/parallel.h"
-#include "common/staging.h"
+#include "common/tensors.h"
+
+#define STEP_VECTORS 4
 
 enum { FIRST, SECOND, CONDITION, OUT };
 
@@ -17,26 +19,28 @@ typedef struct {
 
 /* One input along a run. `step` is 1, or 0 for a constant. */
 typedef struct {
-    const float *values;
+    Source values;
     int64_t step;
 } Input;
 
-INLINE Input input_at(Source source, int64_t at, int64_t step, int64_t length, float *stage) {
+INLINE Input input_at(Source source, int64_t at, int64_t step, Vec constant[STEP_VECTORS]) {
     if (step)
-        return (Input){read_run(source, at, length, stage), 1};
-    store(stage, splat(*read_run(source, at, 1, stage)));
-    return (Input){stage, 0};
+        return (Input){source_at(source, at), 1};
+    uint32_t bits = 0;
+    memcpy(&bits, source_at(source, at).data, (size_t)type_bytes(source.type));
+    uint32_t copies = type_bytes(source.type) == 1   ? 0x01010101
+                      : type_bytes(source.type) == 2 ? 0x10001
+                                                     : 1;
+    UNROLLED
+    for (int v = 0; v < STEP_VECTORS; v++)
+        constant[v] = (Vec)splat_int((int32_t)(bits * copies));
+    return (Input){{constant, source.type}, 0};
 }
 
-INLINE Vec load_input(Input input, int64_t i, int lanes) {
-    prefetch(input.values, (i + STREAM_AHEAD) * input.step);
-    return load_partial(input.values + i * input.step, lanes);
-}
-
-INLINE void combine_runs(PostOpKind kind, const Binary *in_memory, Runs runs) {
-    const Binary job = *in_memory; /* No store can alias this copy. */
+/* `job` is a copy that no store can alias. */
+INLINE void combine_runs(Type type, PostOpKind kind, Binary job, Runs runs) {
     const BinaryLoop along = job.loops[0], across = job.loops[1];
-    _Alignas(64) float stages[BINARY_TENSORS][STAGE_FLOATS];
+    Vec constants[OUT][STEP_VECTORS];
     Vec first_scale = splat(job.scales[FIRST] ? *job.scales[FIRST] : 1);
     Vec second_scale = splat(job.scales[SECOND] ? *job.scales[SECOND] : 1);
     const int inputs = kind == POST_OP_SELECT ? 3 : 2;
@@ -45,18 +49,26 @@ INLINE void combine_runs(PostOpKind kind, const Binary *in_memory, Runs runs) {
         UNROLLED
         for (int t = 0; t < inputs; t++)
             in[t] = input_at(job.in[t], runs.at[t] + run * across.steps[t], along.steps[t],
-                             runs.length, stages[t]);
-        int64_t at = runs.at[OUT] + run * across.steps[OUT];
-        float *out = begin_run(job.out, at, stages[OUT]);
-        FOR_EACH_VECTOR(runs.length, {
-            Vec a = load_input(in[FIRST], i, lanes) * first_scale;
-            Vec b = load_input(in[SECOND], i, lanes) * second_scale;
-            Vec result = kind == POST_OP_SELECT
-                             ? if_equal(load_input(in[CONDITION], i, lanes), splat(0), b, a)
-                             : apply_operator(kind, a, b);
-            store_in_run(out + i, result, lanes, job.out.streams);
+                             constants[t]);
+        Target out = target_at(job.out, runs.at[OUT] + run * across.steps[OUT]);
+        out.type = fixed_type(type, out.type);
+        FOR_EACH_STEP(runs.length, STEP_VECTORS, {
+            Vec values[OUT][STEP_VECTORS], results[STEP_VECTORS];
+            UNROLLED
+            for (int t = 0; t < inputs; t++) {
+                Source source = {in[t].values.data, t == CONDITION
+                                                        ? in[t].values.type
+                                                        : fixed_type(type, in[t].values.type)};
+                prefetch_source(source, (i + STREAM_AHEAD) * in[t].step, vectors);
+                read_vectors(source, i * in[t].step, vectors, lanes, values[t]);
+            }
+            EACH_VECTOR_OF_STEP {
+                Vec a = values[FIRST][v] * first_scale, b = values[SECOND][v] * second_scale;
+                results[v] = kind == POST_OP_SELECT ? if_equal(values[CONDITION][v], splat(0), b, a)
+                                                    : apply_operator(kind, a, b);
+            }
+            write_vectors(out, i, vectors, lanes, results);
         });
-        finish_run(job.out, at, runs.length, stages[OUT]);
     }
 }
 
@@ -64,13 +76,15 @@ typedef void Instance(const Binary *job, const Runs *runs);
 
 #define EACH_KIND(X)                                                                               \
     X(PRELU) X(ADD) X(SUB) X(MUL) X(DIV) X(MIN) X(MAX) X(EQ) X(NE) X(LT) X(LE) X(GT) X(GE) X(SELECT)
-#define DEFINE(kind)                                                                               \
-    static void combine_##kind(const Binary *job, const Runs *runs) {                              \
-        combine_runs(POST_OP_##kind, job, *runs);                                                  \
+#define DEFINE_ONE(type, kind)                                                                     \
+    static void kind##_##type(const Binary *job, const Runs *runs) {                               \
+        combine_runs(type, kind, *job, *runs);                                                     \
     }
-#define LIST(kind) [POST_OP_##kind] = combine_##kind,
+#define LIST_ONE(type, kind) [kind][type] = kind##_##type,
+#define DEFINE(kind) EACH_INSTANCE_TYPE(DEFINE_ONE, POST_OP_##kind)
+#define LIST(kind) EACH_INSTANCE_TYPE(LIST_ONE, POST_OP_##kind)
 EACH_KIND(DEFINE)
-static Instance *const instances[] = {EACH_KIND(LIST)};
+static Instance *const instances[][INSTANCE_TYPES] = {EACH_KIND(LIST)};
 
 static int64_t pieces_per_run(const Binary *job) {
     return ceil_div(job->loops[0].count, job->piece_size);
@@ -102,7 +116,7 @@ static void run_task(const void *data, int64_t task, int thread) {
     int64_t piece = task * job->task_pieces, stop = min(piece + job->task_pieces, piece_count(job));
     while (piece < stop) {
         Runs runs = runs_at(job, piece, stop - piece);
-        instances[job->kind](job, &runs);
+        instances[job->kind][instance_type(job->in[FIRST], job->in[SECOND], job->out)](job, &runs);
         piece += runs.count;
     }
     if (job->out.streams)

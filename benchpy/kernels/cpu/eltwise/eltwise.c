@@ -8,50 +8,41 @@
 #include "activations.h"
 #include "api.h"
 #include "common/parallel.h"
-#include "common/staging.h"
+#include "common/tensors.h"
 
-#define PREFETCH_FLOATS 512
-/* Another type is converted in runs this short, so that its loads overlap the arithmetic. */
-#define RUN_FLOATS 1024
+#define STEP_ELEMENTS (CHAINS * LANES)
 
 typedef Vec Function(Vec x, Parameters p);
 
-/* Some floats, in the tensors or in a stage. */
+/* A range of the tensors. */
 typedef struct {
-    const float *in, *diff_dst;
-    float *out;
+    Source in, diff_dst;
+    Target out;
     int64_t count;
-    bool streams;
 } Run;
 
 typedef void Instance(const Run *run, const Parameters *parameters);
 
-INLINE void apply(Function *function, bool is_derivative, const Run run,
+/* The run must be whole steps. */
+INLINE void apply(Function *function, bool is_derivative, Type type, Run run,
                   const Parameters parameters) {
-    int64_t i = 0, stop = run.count;
-    bool streams = run.streams && is_aligned(run.out);
-    for (; i + CHAINS * LANES <= stop; i += CHAINS * LANES) {
-        Vec results[CHAINS];
-        prefetch_range(run.in, i + PREFETCH_FLOATS, CHAINS * LANES);
-        if (is_derivative)
-            prefetch_range(run.diff_dst, i + PREFETCH_FLOATS, CHAINS * LANES);
+    fix_types(type, &run.in, &run.diff_dst, &run.out);
+    for (int64_t i = 0; i < run.count; i += STEP_ELEMENTS) {
+        Vec values[CHAINS], gradients[CHAINS];
+        prefetch_source(run.in, i + STREAM_AHEAD, CHAINS);
+        read_vectors(run.in, i, CHAINS, LANES, values);
+        if (is_derivative) {
+            prefetch_source(run.diff_dst, i + STREAM_AHEAD, CHAINS);
+            read_vectors(run.diff_dst, i, CHAINS, LANES, gradients);
+        }
         UNROLLED
         for (int v = 0; v < CHAINS; v++) {
-            results[v] = function(load(run.in + i + v * LANES), parameters);
+            values[v] = function(values[v], parameters);
             if (is_derivative)
-                results[v] *= load(run.diff_dst + i + v * LANES);
+                values[v] *= gradients[v];
         }
-        store_vectors(run.out + i, results, CHAINS, streams);
+        write_vectors(run.out, i, CHAINS, LANES, values);
     }
-    for (; i < stop; i += LANES) {
-        int lanes = (int)min(LANES, stop - i);
-        Vec result = function(load_partial(run.in + i, lanes), parameters);
-        if (is_derivative)
-            result *= load_partial(run.diff_dst + i, lanes);
-        store_partial(run.out + i, result, lanes);
-    }
-    if (streams)
-        end_streaming();
 }
 
 /* clang-format off */
@@ -72,21 +63,23 @@ INLINE void apply(Function *function, bool is_derivative, const Run run,
     X(hardsigmoid, hardsigmoid_deriv) X(hardswish, hardswish_deriv)
 /* clang-format on */
 
-#define DEFINE(name, function, is_derivative)                                                      \
-    static void name(const Run *run, const Parameters *parameters) {                               \
-        apply(function, is_derivative, *run, *parameters);                                         \
+#define DEFINE_ONE(type, name, function, is_derivative)                                            \
+    static void name##_##type(const Run *run, const Parameters *parameters) {                      \
+        apply(function, is_derivative, type, *run, *parameters);                                   \
     }
+#define DEFINE(...) EACH_INSTANCE_TYPE(DEFINE_ONE, __VA_ARGS__)
 #define DEFINE_FORWARD(name, function) DEFINE(name##_forward, function##_value, false)
 #define DEFINE_BACKWARD(name, function) DEFINE(name##_backward, function, true)
 EACH_VALUE(DEFINE_FORWARD)
 EACH_DERIV(DEFINE_BACKWARD)
 
-#define LIST_FORWARD(name, function) {#name, false, name##_forward},
-#define LIST_BACKWARD(name, function) {#name, true, name##_backward},
+#define LIST(type, name) name##_##type,
+#define LIST_FORWARD(name, function) {#name, false, {EACH_INSTANCE_TYPE(LIST, name##_forward)}},
+#define LIST_BACKWARD(name, function) {#name, true, {EACH_INSTANCE_TYPE(LIST, name##_backward)}},
 static const struct {
     const char *name;
     bool is_derivative;
-    Instance *run;
+    Instance *instances[INSTANCE_TYPES];
 } functions[] = {EACH_VALUE(LIST_FORWARD) EACH_DERIV(LIST_BACKWARD)};
 
 int eltwise_find(const char *name, int derivative) {
@@ -96,28 +89,37 @@ int eltwise_find(const char *name, int derivative) {
     return -1;
 }
 
+/* What is left after the whole steps is padded to one. */
+static void apply_to_run(int function, Parameters parameters, Run run) {
+    int64_t rest = run.count % STEP_ELEMENTS;
+    run.count -= rest;
+    functions[function].instances[instance_type(run.in, run.diff_dst, run.out)](&run, &parameters);
+    if (!rest)
+        return;
+    _Alignas(64) float values[STEP_ELEMENTS] = {0}, gradients[STEP_ELEMENTS] = {0};
+    convert_to_floats(source_at(run.in, run.count), rest, values);
+    if (run.diff_dst.data)
+        convert_to_floats(source_at(run.diff_dst, run.count), rest, gradients);
+    functions[function].instances[TYPE_F32](
+        &(Run){source_of(values), source_of(gradients), target_of(values), STEP_ELEMENTS},
+        &parameters);
+    convert_from_floats(values, rest, target_at(run.out, run.count));
+}
+
 void eltwise_in_place(int function, float alpha, float beta, float *values, int64_t count) {
-    Parameters parameters = parameters_of(alpha, beta);
-    functions[function].run(&(Run){values, NULL, values, count, false}, &parameters);
+    apply_to_run(function, parameters_of(alpha, beta),
+                 (Run){.in = source_of(values), .out = target_of(values), .count = count});
 }
 
 static void run_task(const void *data, int64_t task, int thread) {
     (void)thread;
     const Eltwise *job = data;
-    _Alignas(64) float stages[2][RUN_FLOATS];
-    Parameters parameters = parameters_of(job->alpha, job->beta);
-    int64_t at = task * job->task_size, stop = min(at + job->task_size, job->count);
-    int64_t step =
-        job->in.type == TYPE_F32 && job->out.type == TYPE_F32 ? job->task_size : RUN_FLOATS;
-    for (; at < stop; at += step) {
-        Run run = {.count = min(step, stop - at), .streams = job->out.streams};
-        run.in = read_run(job->in, at, run.count, stages[0]);
-        if (job->diff_dst.data)
-            run.diff_dst = read_run(job->diff_dst, at, run.count, stages[1]);
-        run.out = begin_run(job->out, at, stages[0]);
-        functions[job->function].run(&run, &parameters);
-        finish_run(job->out, at, run.count, stages[0]);
-    }
+    int64_t at = task * job->task_size;
+    Run run = {source_at(job->in, at), source_at(job->diff_dst, job->diff_dst.data ? at : 0),
+               target_at(job->out, at), chunk_length(job->count, job->task_size, task)};
+    apply_to_run(job->function, parameters_of(job->alpha, job->beta), run);
+    if (job->out.streams)
+        end_streaming();
 }
 
 void eltwise_run(const Eltwise *eltwise) {

@@ -3,7 +3,7 @@
 #include "outer.h"
 
 #include "api.h"
-#include "common/staging.h"
+#include "common/tensors.h"
 
 INLINE Vec column_sums(int depth, const Vec *factors, const float *b, int64_t pitch, Vec sums,
                        int lanes) {

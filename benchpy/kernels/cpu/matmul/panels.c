@@ -100,8 +100,8 @@ INLINE void copy_groups(Type type, const Matmul *matmul, const Chunk *chunk, con
 
 void copy_chunk(const Matmul *matmul, const Chunk *chunk, float *to) {
     if (matmul->b_column_step) { /* Only plain f32 comes this way. */
-        transpose((Matrix){(float *)chunk->first, matmul->b_column_step, NULL},
-                  (Matrix){to, matmul->panel_width, NULL}, chunk->columns, chunk->rows, false);
+        transpose((Matrix){(float *)chunk->first, matmul->b_column_step, NULL, TYPE_F32},
+                  matrix_of(to, matmul->panel_width), chunk->columns, chunk->rows, false);
         return;
     }
     Groups groups;

@@ -2,7 +2,7 @@
  * and it is fastest when it is read in order. So the next four rows are prefetched one by one. */
 #include "sweeps.h"
 
-#include "common/staging.h"
+#include "common/tensors.h"
 
 #define DEPTH 4
 #define SWEPT_ROWS (REGISTERS / 8)

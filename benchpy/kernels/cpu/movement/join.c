@@ -24,7 +24,10 @@ INLINE void copy_run(char *to, const char *from, int64_t bytes, bool streams) {
         prefetch_bytes(from, i + PREFETCH_BYTES);
         if (!streams)
             prefetch_bytes(to, i + PREFETCH_BYTES);
-        store_vectors((float *)(to + i), &values, 1, streams);
+        if (streams)
+            stream((float *)(to + i), values);
+        else
+            store((float *)(to + i), values);
     }
     if (i < bytes)
         memcpy(to + bytes - size, from + bytes - size, sizeof(Vec));

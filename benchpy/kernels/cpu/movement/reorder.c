@@ -13,10 +13,10 @@
 static bool transpose_piece(const Reorder *reorder, const Piece *piece, Matrix lines) {
     _Alignas(64) float widened[MAX_PIECE_ELEMENTS];
     const PieceSide *along = &reorder->along, *across = &reorder->across;
-    Matrix in = {widened, ceil_div(piece->lines, LANES) * LANES, NULL};
+    Matrix in = matrix_of(widened, ceil_div(piece->lines, LANES) * LANES);
     if (reorder->in_type == TYPE_F32)
         in = (Matrix){(float *)reorder->data[COPY_IN] + piece->starts[COPY_IN],
-                      along->pitch[COPY_IN], along->offsets[COPY_IN]};
+                      along->pitch[COPY_IN], along->offsets[COPY_IN], TYPE_F32};
     else
         widen(reorder, piece->starts[COPY_IN], along->offsets[COPY_IN], piece->length, NULL,
               piece->lines, widened, in.pitch);
@@ -24,7 +24,7 @@ static bool transpose_piece(const Reorder *reorder, const Piece *piece, Matrix l
         reorder->out_type == TYPE_F32 && along->pitch[COPY_OUT] == 1 && !has_arithmetic(reorder);
     if (is_direct)
         lines = (Matrix){(float *)reorder->data[COPY_OUT] + piece->starts[COPY_OUT],
-                         across->pitch[COPY_OUT], across->offsets[COPY_OUT]};
+                         across->pitch[COPY_OUT], across->offsets[COPY_OUT], TYPE_F32};
     transpose(in, lines, piece->length, piece->lines, is_direct && reorder->streams);
     return is_direct;
 }
@@ -47,7 +47,7 @@ static void copy_piece(const Reorder *reorder, const Piece *piece) {
         widen(reorder, start, runs, piece->lines, is_dense ? NULL : elements, piece->length, lines,
               pitch);
         narrow(reorder, piece, lines, NULL, pitch);
-    } else if (!transpose_piece(reorder, piece, (Matrix){lines, pitch, NULL})) {
+    } else if (!transpose_piece(reorder, piece, matrix_of(lines, pitch))) {
         narrow(reorder, piece, lines, NULL, pitch);
     }
 }

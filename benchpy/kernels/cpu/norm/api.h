@@ -19,14 +19,14 @@ typedef struct {
 } WindowAxis;
 
 typedef struct {
-    int threads, streams;
+    int threads;
     float weight, beta, k; /* weight is alpha / n */
     TileLoop loops[5];
     int last_lanes; /* of the last vector of the innermost loop */
     int axis_count;
     WindowAxis axes[3];
-    const float *src, *diff_dst; /* diff_dst is NULL in the forward pass */
-    float *out;
+    Source src, diff_dst; /* diff_dst is NULL in the forward pass */
+    Target out;
     /* [thread][LRN_BUFFERS][margin + extent + margin]. It must start as all zeros. */
     float *scratch;
     int64_t margin, extent;
@@ -59,7 +59,7 @@ void lrn_planes_run(const LrnPlanes *lrn);
  * `width` floats. Per-channel values are repeated into tables of `period` floats, so that they load
  * as vectors. The period divides the width. */
 typedef struct {
-    int threads, streams;
+    int threads;
     int relu, given_statistics;
     float eps;
     int64_t channels, values_per_channel;
@@ -73,11 +73,10 @@ typedef struct {
     int64_t parts, task_groups;
     int has_short_runs; /* needs one part, and a period of one vector */
     /* Tensors that the pass does not have are NULL. `out` is dst or diff_src. */
-    Type type; /* of src, diff_dst and out: f32, or without src_add also bf16 or f16 */
-    const void *src, *diff_dst;
-    void *out;
-    const float *src_add, *scale, *shift;
-    float *mean, *variance, *diff_src_add, *diff_scale, *diff_shift;
+    Source src, diff_dst, src_add; /* `src_add` and its gradient have the type of src */
+    Target out, diff_src_add;
+    const float *scale, *shift;
+    float *mean, *variance, *diff_scale, *diff_shift;
     int64_t table_size; /* the period, rounded up to whole vectors */
     float *tables;      /* [slot or group][BNORM_TABLES][table_size]; must start as zeros */
     double *sums;       /* [slot or group][part][2][table_size] */
@@ -118,8 +117,7 @@ typedef struct {
     Target out;
     const float *scale, *shift;
     float *mean, *variance, *diff_scale, *diff_shift;
-    float *stages; /* [thread][2][padded_channels] */
-    float *sums;   /* [part][2][padded_channels], for diff_scale and diff_shift */
+    float *sums; /* [part][2][padded_channels], for diff_scale and diff_shift */
 } Lnorm;
 
 void lnorm_run(const Lnorm *lnorm);
@@ -138,22 +136,18 @@ typedef struct {
     int64_t count, step; /* of the vectors of a line */
     int last_lanes;      /* along: of a line's last vector; across: of the last vector of `inner` */
     int64_t task_lines;
-    const float *in, *diff_dst; /* backward, `in` is dst; forward, diff_dst is NULL */
-    float *out;
+    Source in, diff_dst; /* backward, `in` is dst; forward, diff_dst is NULL */
+    Target out;
+    /* Unless all tensors are f32, this has room for the exponentials of a step's lines, for each
+     * thread. If it is NULL, they are computed twice. */
+    float *exponentials;
+    int64_t exponentials_step;
+    /* With several parts to a line, a task is one of them, and there must be no `exponentials`. */
+    int64_t parts;
+    float *part_statistics; /* [line][part][2][lane] */
 } Softmax;
 
+/* The most lines, or vectors of lines, that a step takes. */
+enum { MAX_SOFTMAX_CHAINS = 4 };
+
 void softmax_run(const Softmax *softmax);
-
-/* For other types than f32. The tensors are [outer][rows][columns], and a task converts some of the
- * columns into scratch memory, where `piece` describes them. With one row, those are whole steps of
- * `piece.outer`. With more, each column is a line. */
-typedef struct {
-    int threads;
-    Softmax piece;
-    int64_t outer, rows, columns, task_columns;
-    Source in, diff_dst;
-    Target out;
-    float *scratch; /* [thread][2][rows][task_columns] */
-} StagedSoftmax;
-
-void staged_softmax_run(const StagedSoftmax *job);

@@ -21,7 +21,7 @@ static void estimate_means(const Group *group) {
         float values[SAMPLES];
         UNROLLED
         for (int i = 0; i < SAMPLES; i++)
-            values[i] = source_value(bnorm, samples[i] + c);
+            values[i] = read_value(bnorm->src, samples[i] + c);
         table(group, BNORM_MEAN)[c] = estimated_mean(values);
     }
     repeat_over_period(group, BNORM_MEAN);
@@ -101,7 +101,7 @@ static void find_statistics(Batch *batch) {
 
 static void run_batch(Batch batch) {
     const Bnorm *bnorm = batch.bnorm;
-    if (!bnorm->diff_dst && !bnorm->given_statistics) {
+    if (!bnorm->diff_dst.data && !bnorm->given_statistics) {
         find_statistics(&batch);
     } else {
         for (int64_t i = 0; i < batch.count; i++) {
@@ -110,14 +110,15 @@ static void run_batch(Batch batch) {
             set_tables(&group, bnorm->mean + first, bnorm->variance + first);
         }
     }
-    if (bnorm->diff_dst && (!bnorm->given_statistics || bnorm->diff_scale || bnorm->diff_shift)) {
+    if (bnorm->diff_dst.data &&
+        (!bnorm->given_statistics || bnorm->diff_scale || bnorm->diff_shift)) {
         sweep_batch(&batch, SUM_GRADIENTS);
         for (int64_t i = 0; i < batch.count; i++) {
             Group group = group_of(&batch, i);
             finish_gradients(&group);
         }
     }
-    sweep_batch(&batch, bnorm->diff_dst ? BACKPROPAGATE : NORMALIZE);
+    sweep_batch(&batch, bnorm->diff_dst.data ? BACKPROPAGATE : NORMALIZE);
 }
 
 static void run_whole_groups(const void *job, int64_t task, int thread) {

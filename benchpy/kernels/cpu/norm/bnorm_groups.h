@@ -3,7 +3,7 @@
 #pragma once
 
 #include "bnorm_sweeps.h"
-#include "common/convert.h"
+#include "common/tensors.h"
 
 /* The values from which a mean is estimated. */
 #define SAMPLES 9
@@ -18,8 +18,17 @@ INLINE float median_of_three(float a, float b, float c) {
 }
 
 /* A median of medians. One outlier would move the samples' mean so far from the usual values that
- * their deviations from it lost bits. */
+ * their deviations from it lost bits.
+ *
+ * Data that reaches zero needs no estimate. It would turn all zeros into equal terms, which a sum
+ * rounds the same way again and again. */
 INLINE float estimated_mean(const float x[SAMPLES]) {
+    int positives = 0, negatives = 0;
+    UNROLLED
+    for (int i = 0; i < SAMPLES; i++)
+        positives += x[i] > 0, negatives += x[i] < 0;
+    if (positives < SAMPLES && negatives < SAMPLES)
+        return 0;
     return median_of_three(median_of_three(x[0], x[3], x[6]), median_of_three(x[1], x[4], x[7]),
                            median_of_three(x[2], x[5], x[8]));
 }
@@ -39,13 +48,6 @@ INLINE Group group_at(const Bnorm *bnorm, int64_t number, int64_t slot) {
 
 INLINE float *table(const Group *group, int which) {
     return group->tables + which * group->bnorm->table_size;
-}
-
-INLINE float source_value(const Bnorm *bnorm, int64_t at) {
-    if (bnorm->type == TYPE_F32)
-        return ((const float *)bnorm->src)[at];
-    const uint16_t *half = (const uint16_t *)bnorm->src + at;
-    return (bnorm->type == TYPE_BF16 ? load_as(TYPE_BF16, half, 1) : load_as(TYPE_F16, half, 1))[0];
 }
 
 INLINE float inverse_deviation(const Bnorm *bnorm, float variance) {

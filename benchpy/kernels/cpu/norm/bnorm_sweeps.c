@@ -4,7 +4,7 @@
  * in registers. After a few rows, the f32 sums are added to sums in double precision. */
 #include "bnorm_sweeps.h"
 
-#include "common/convert.h"
+#include "common/tensors.h"
 
 #define VECTORS (REGISTERS / 8)
 #define STRIP (VECTORS * LANES)
@@ -17,22 +17,24 @@ typedef struct {
     int last_columns;
 } Patch;
 
-/* The compile-time parameters of one instance. For 16-bit data, `relu` is not a constant. */
+/* The compile-time parameters of one instance. With ANY_TYPE, `relu` is not a constant. */
 typedef struct {
     Sweep sweep;
-    bool relu, is_narrow;
+    bool relu;
 } Variant;
 
-/* Calls a function with the Variant that `bnorm` and `sweep` need, as a constant. */
+/* Calls a function with the Variant and the types that `bnorm` and `sweep` need, as constants. */
 #define FOR_ITS_VARIANT(function, ...)                                                             \
     do {                                                                                           \
         bool relu = bnorm.relu && sweep != SUM_DEVIATIONS;                                         \
-        if (bnorm.type != TYPE_F32)                                                                \
-            function((Variant){sweep, relu, true}, __VA_ARGS__);                                   \
+        fix_types(type, &bnorm.src, &bnorm.diff_dst, &bnorm.out);                                  \
+        fix_types(type, &bnorm.src, &bnorm.src_add, &bnorm.diff_src_add);                          \
+        if (type == ANY_TYPE)                                                                      \
+            function((Variant){sweep, relu}, __VA_ARGS__);                                         \
         else if (relu)                                                                             \
-            function((Variant){sweep, true, false}, __VA_ARGS__);                                  \
+            function((Variant){sweep, true}, __VA_ARGS__);                                         \
         else                                                                                       \
-            function((Variant){sweep, false, false}, __VA_ARGS__);                                 \
+            function((Variant){sweep, false}, __VA_ARGS__);                                        \
     } while (0)
 
 /* The table entries and the sums of one vector of columns. They stay in registers. */
@@ -42,55 +44,51 @@ typedef struct {
 
 INLINE bool is_summing(Sweep sweep) { return sweep == SUM_DEVIATIONS || sweep == SUM_GRADIENTS; }
 
-INLINE Vec get(const float *from, int lanes) {
-    return lanes == LANES ? load(from) : load_partial(from, lanes);
-}
-
-INLINE Vec get_data(Variant variant, const Bnorm *bnorm, const void *data, int64_t at, int lanes) {
-    int size = variant.is_narrow ? 2 : 4;
-    const char *from = (const char *)data + at * size;
-    prefetch_bytes(from, bnorm->ahead * size);
-    if (!variant.is_narrow)
-        return get((const float *)from, lanes);
-    return bnorm->type == TYPE_BF16 ? load_as(TYPE_BF16, from, lanes)
-                                    : load_as(TYPE_F16, from, lanes);
-}
-
-INLINE void put_data(Variant variant, const Bnorm *bnorm, int64_t at, Vec value, int lanes) {
-    float *to = (float *)((char *)bnorm->out + at * (variant.is_narrow ? 2 : 4));
-    if (variant.is_narrow && bnorm->type == TYPE_BF16)
-        store_as(TYPE_BF16, to, value, lanes);
-    else if (variant.is_narrow)
-        store_as(TYPE_F16, to, value, lanes);
-    else if (bnorm->streams && lanes == LANES && is_aligned(to))
-        stream(to, value);
-    else
-        store_partial(to, value, lanes);
-}
-
-INLINE void visit(Variant variant, const Bnorm *bnorm, Column *column, int64_t at, int lanes,
-                  Vec mean) {
-    const Vec *table = column->table;
-    Vec d = get_data(variant, bnorm, bnorm->src, at, lanes) - mean, g = d;
+/* Visits `vectors` adjacent vectors, which belong to the columns `column_step` apart. */
+INLINE void visit(Variant variant, const Bnorm *bnorm, Column *columns, int column_step, int64_t at,
+                  int vectors, int lanes) {
+    bool is_backward = variant.sweep == SUM_GRADIENTS || variant.sweep == BACKPROPAGATE;
+    Vec d[VECTORS], g[VECTORS], results[VECTORS];
+    prefetch_source(bnorm->src, at + bnorm->ahead, vectors);
+    read_vectors(bnorm->src, at, vectors, lanes, d);
     /* The backward pass repeats the forward arithmetic, to find where the relu clipped. */
-    Vec result = fmadd(d, table[BNORM_SCALE], table[BNORM_SHIFT]);
-    if (variant.relu && !variant.is_narrow && bnorm->src_add)
-        result += get(bnorm->src_add + at, lanes);
-    if (variant.sweep == SUM_GRADIENTS || variant.sweep == BACKPROPAGATE) {
-        g = get_data(variant, bnorm, bnorm->diff_dst, at, lanes);
-        g = variant.relu ? if_greater(result, splat(0), g, splat(0)) : g;
-        result = g * table[BNORM_SCALE] - (d * table[BNORM_SLOPE] + table[BNORM_INTERCEPT]);
-    } else if (variant.relu) {
-        result = at_least(result, 0);
+    EACH_VECTOR_OF_STEP {
+        const Vec *table = columns[v * column_step].table;
+        d[v] = first_lanes(d[v] - table[BNORM_MEAN], is_summing(variant.sweep) ? lanes : LANES, 0);
+        results[v] = fmadd(d[v], table[BNORM_SCALE], table[BNORM_SHIFT]);
     }
-    if (is_summing(variant.sweep)) {
-        column->first_sum += g;
-        column->second_sum += g * d;
-    } else {
-        put_data(variant, bnorm, at, result, lanes);
+    if (variant.relu && bnorm->src_add.data) {
+        read_vectors(bnorm->src_add, at, vectors, lanes, g);
+        EACH_VECTOR_OF_STEP
+            results[v] += g[v];
     }
-    if (variant.sweep == BACKPROPAGATE && variant.relu && !variant.is_narrow && bnorm->diff_src_add)
-        store_partial(bnorm->diff_src_add + at, g, lanes);
+    if (is_backward) {
+        prefetch_source(bnorm->diff_dst, at + bnorm->ahead, vectors);
+        read_vectors(bnorm->diff_dst, at, vectors, lanes, g);
+    }
+    if (variant.relu) {
+        EACH_VECTOR_OF_STEP {
+            if (is_backward)
+                g[v] = if_greater(results[v], splat(0), g[v], splat(0));
+            else
+                results[v] = at_least(results[v], 0);
+        }
+    }
+    EACH_VECTOR_OF_STEP {
+        Column *column = &columns[v * column_step];
+        const Vec *table = column->table;
+        if (is_summing(variant.sweep)) {
+            column->first_sum += is_backward ? g[v] : d[v];
+            column->second_sum += (is_backward ? g[v] : d[v]) * d[v];
+        } else if (is_backward) {
+            results[v] =
+                g[v] * table[BNORM_SCALE] - (d[v] * table[BNORM_SLOPE] + table[BNORM_INTERCEPT]);
+        }
+    }
+    if (!is_summing(variant.sweep))
+        write_vectors(bnorm->out, at, vectors, lanes, results);
+    if (variant.sweep == BACKPROPAGATE && variant.relu && bnorm->diff_src_add.data)
+        write_vectors(bnorm->diff_src_add, at, vectors, lanes, g);
 }
 
 INLINE void add_sums(double *sums, int64_t table_size, const Column *column) {
@@ -101,7 +99,6 @@ INLINE void add_sums(double *sums, int64_t table_size, const Column *column) {
 INLINE void sweep_patch(Variant variant, const Bnorm *bnorm, Patch patch, const float *tables,
                         double *sums) {
     Column columns[VECTORS] = {0};
-    Vec last_means[VECTORS];
     int last_lanes[VECTORS];
     int64_t table_offsets[VECTORS];
     UNROLLED
@@ -113,22 +110,15 @@ INLINE void sweep_patch(Variant variant, const Bnorm *bnorm, Patch patch, const 
         UNROLLED
         for (int t = 0; t < BNORM_TABLES; t++)
             columns[v].table[t] = load(tables + t * bnorm->table_size + table_offsets[v]);
-        /* Lanes past the end load as zero. Their mean must be zero too, so they add nothing. */
-        last_means[v] =
-            load_partial(tables + BNORM_MEAN * bnorm->table_size + table_offsets[v], last_lanes[v]);
     }
     for (int64_t run = 0; run < patch.runs; run++) {
         int64_t at = patch.start + run * patch.run_step;
-        for (int64_t row = 0; row < patch.rows; row++, at += patch.row_step) {
-            UNROLLED
-            for (int v = 0; v < VECTORS; v++)
-                visit(variant, bnorm, &columns[v], at + v * LANES, LANES,
-                      columns[v].table[BNORM_MEAN]);
-        }
+        for (int64_t row = 0; row < patch.rows; row++, at += patch.row_step)
+            visit(variant, bnorm, columns, 1, at, VECTORS, LANES);
         UNROLLED
         for (int v = 0; v < VECTORS; v++)
             if (last_lanes[v])
-                visit(variant, bnorm, &columns[v], at + v * LANES, last_lanes[v], last_means[v]);
+                visit(variant, bnorm, &columns[v], 0, at + v * LANES, 1, last_lanes[v]);
     }
     UNROLLED
     for (int v = 0; v < VECTORS; v++) {
@@ -137,9 +127,9 @@ INLINE void sweep_patch(Variant variant, const Bnorm *bnorm, Patch patch, const 
     }
 }
 
-INLINE void sweep_any(Sweep sweep, const Bnorm *in_memory, const Patch *patch, const float *tables,
-                      double *sums) {
-    const Bnorm bnorm = *in_memory; /* No store can alias this copy. */
+INLINE void sweep_any(Type type, Sweep sweep, const Bnorm *in_memory, const Patch *patch,
+                      const float *tables, double *sums) {
+    Bnorm bnorm = *in_memory; /* No store can alias this copy. */
     FOR_ITS_VARIANT(sweep_patch, &bnorm, *patch, tables, sums);
 }
 
@@ -150,15 +140,25 @@ typedef struct {
     double *sums;
 } SweepArgs;
 
+#define EACH_SWEEP(X)                                                                              \
+    EACH_INSTANCE_TYPE(X, SUM_DEVIATIONS)                                                          \
+    EACH_INSTANCE_TYPE(X, NORMALIZE)                                                               \
+    EACH_INSTANCE_TYPE(X, SUM_GRADIENTS) EACH_INSTANCE_TYPE(X, BACKPROPAGATE)
+#define DEFINE_PATCH(type, sweep)                                                                  \
+    static void patch_##sweep##_##type(const SweepArgs *args, const Patch *patch) {                \
+        sweep_any(type, sweep, args->bnorm, patch, args->tables, args->sums);                      \
+    }
+#define LIST_PATCH(type, sweep) [sweep][type] = patch_##sweep##_##type,
+EACH_SWEEP(DEFINE_PATCH)
+
+INLINE Type type_of(const Bnorm *bnorm) {
+    return instance_type(bnorm->src, bnorm->diff_dst, bnorm->out);
+}
+
 static void run_patch(const SweepArgs *args, Patch patch) {
-    if (args->sweep == SUM_DEVIATIONS)
-        sweep_any(SUM_DEVIATIONS, args->bnorm, &patch, args->tables, args->sums);
-    else if (args->sweep == NORMALIZE)
-        sweep_any(NORMALIZE, args->bnorm, &patch, args->tables, args->sums);
-    else if (args->sweep == SUM_GRADIENTS)
-        sweep_any(SUM_GRADIENTS, args->bnorm, &patch, args->tables, args->sums);
-    else
-        sweep_any(BACKPROPAGATE, args->bnorm, &patch, args->tables, args->sums);
+    static void (*const instances[][INSTANCE_TYPES])(const SweepArgs *,
+                                                     const Patch *) = {EACH_SWEEP(LIST_PATCH)};
+    instances[args->sweep][type_of(args->bnorm)](args, &patch);
 }
 
 /* Sweeps rows of any width, one strip of columns at a time. */
@@ -194,51 +194,48 @@ void sweep_part(const Bnorm *bnorm, Sweep sweep, int64_t group, int64_t part, co
         if (splits_runs || part == bnorm->parts - 1)
             sweep_rows(&args, start + rows * width, 1, bnorm->run_length % width);
     }
-    if (bnorm->streams && !is_summing(sweep))
+    if (bnorm->out.streams && !is_summing(sweep))
         end_streaming();
 }
 
 INLINE void sweep_short_runs(Variant variant, const Bnorm *bnorm, int64_t first, int64_t count,
                              const float *tables, double *sums) {
-    int last_lanes = (int)(bnorm->run_length % LANES);
-    int64_t whole = bnorm->run_length - last_lanes;
     for (int64_t run = 0; run < bnorm->runs; run++) {
-        for (int64_t i = 0; i < count; i++) {
-            int64_t start = (first + i) * bnorm->group_step + run * bnorm->run_step;
-            const float *group_tables = tables + i * BNORM_TABLES * LANES;
+        for (int64_t group = 0; group < count; group++) {
+            int64_t start = (first + group) * bnorm->group_step + run * bnorm->run_step;
+            const float *group_tables = tables + group * BNORM_TABLES * LANES;
             Column column = {0};
             UNROLLED
             for (int t = 0; t < BNORM_TABLES; t++)
                 column.table[t] = load(group_tables + t * LANES);
-            for (int64_t at = start; at < start + whole; at += LANES)
-                visit(variant, bnorm, &column, at, LANES, column.table[BNORM_MEAN]);
-            if (last_lanes)
-                visit(variant, bnorm, &column, start + whole, last_lanes,
-                      load_partial(group_tables + BNORM_MEAN * LANES, last_lanes));
+            FOR_EACH_STEP(bnorm->run_length, 2,
+                          visit(variant, bnorm, &column, 0, start + i, vectors, lanes));
             if (is_summing(variant.sweep))
-                add_sums(sums + 2 * i * LANES, LANES, &column);
+                add_sums(sums + 2 * group * LANES, LANES, &column);
         }
     }
 }
 
-INLINE void sweep_short_runs_any(Sweep sweep, const Bnorm *in_memory, int64_t first, int64_t count,
-                                 const float *tables, double *sums) {
-    const Bnorm bnorm = *in_memory;
+INLINE void sweep_short_runs_any(Type type, Sweep sweep, const Bnorm *in_memory, int64_t first,
+                                 int64_t count, const float *tables, double *sums) {
+    Bnorm bnorm = *in_memory;
     FOR_ITS_VARIANT(sweep_short_runs, &bnorm, first, count, tables, sums);
 }
+
+#define DEFINE_SHORT(type, sweep)                                                                  \
+    static void short_##sweep##_##type(const SweepArgs *args, int64_t first, int64_t count) {      \
+        sweep_short_runs_any(type, sweep, args->bnorm, first, count, args->tables, args->sums);    \
+    }
+#define LIST_SHORT(type, sweep) [sweep][type] = short_##sweep##_##type,
+EACH_SWEEP(DEFINE_SHORT)
 
 void sweep_adjacent_groups(const Bnorm *bnorm, Sweep sweep, int64_t first, int64_t count,
                            const float *tables, double *sums) {
     if (is_summing(sweep))
         memset(sums, 0, (size_t)count * 2 * LANES * sizeof(double));
-    if (sweep == SUM_DEVIATIONS)
-        sweep_short_runs_any(SUM_DEVIATIONS, bnorm, first, count, tables, sums);
-    else if (sweep == NORMALIZE)
-        sweep_short_runs_any(NORMALIZE, bnorm, first, count, tables, sums);
-    else if (sweep == SUM_GRADIENTS)
-        sweep_short_runs_any(SUM_GRADIENTS, bnorm, first, count, tables, sums);
-    else
-        sweep_short_runs_any(BACKPROPAGATE, bnorm, first, count, tables, sums);
-    if (bnorm->streams && !is_summing(sweep))
+    static void (*const instances[][INSTANCE_TYPES])(const SweepArgs *, int64_t,
+                                                     int64_t) = {EACH_SWEEP(LIST_SHORT)};
+    instances[sweep][type_of(bnorm)](&(SweepArgs){bnorm, sweep, tables, sums}, first, count);
+    if (bnorm->out.streams && !is_summing(sweep))
         end_streaming();
 }

@@ -71,8 +71,8 @@ static void estimate_means(const Gnorm *gnorm, const Batch *batch) {
         float values[SAMPLES];
         UNROLLED
         for (int i = 0; i < SAMPLES; i++)
-            values[i] = source_value(sweeps, first + i * sweeps->values_per_channel / SAMPLES *
-                                                         sweeps->block);
+            values[i] = read_value(sweeps->src, first + i * sweeps->values_per_channel / SAMPLES *
+                                                            sweeps->block);
         float estimate = estimated_mean(values);
         for (int64_t c = 0; c < gnorm->group_channels; c++, at = next_place(sweeps, at))
             *entry(batch, at, BNORM_MEAN) = estimate;
@@ -146,7 +146,7 @@ static void finish_gradients(const Gnorm *gnorm, const Batch *batch) {
 
 static void run_batch(const Gnorm *gnorm, Batch batch) {
     const Bnorm *sweeps = &gnorm->sweeps;
-    if (!sweeps->diff_dst && !sweeps->given_statistics) {
+    if (!sweeps->diff_dst.data && !sweeps->given_statistics) {
         estimate_means(gnorm, &batch);
         bool is_precise = false;
         for (int attempt = 0; attempt < 2 && !is_precise; attempt++) {
@@ -156,12 +156,12 @@ static void run_batch(const Gnorm *gnorm, Batch batch) {
     } else {
         set_tables(gnorm, &batch);
     }
-    if (sweeps->diff_dst &&
+    if (sweeps->diff_dst.data &&
         (!sweeps->given_statistics || sweeps->diff_scale || sweeps->diff_shift)) {
         sum_batch(&batch, SUM_GRADIENTS);
         finish_gradients(gnorm, &batch);
     }
-    sweep_batch(&batch, sweeps->diff_dst ? BACKPROPAGATE : NORMALIZE);
+    sweep_batch(&batch, sweeps->diff_dst.data ? BACKPROPAGATE : NORMALIZE);
 }
 
 static void run_task(const void *job, int64_t task, int thread) {

@@ -5,30 +5,25 @@
  * summed from deviations, which cannot cancel. */
 #include "api.h"
 #include "common/parallel.h"
-#include "common/staging.h"
+#include "common/tensors.h"
 #include "common/transpose.h"
 
 /* Independent sums, which hide the latency of an addition. */
 #define WAYS 4
 /* Rows of up to LONGEST_SHORT_ROW channels are normalized SHORT_ROWS at a time. */
 #define SHORT_ROWS 4
-#define LONGEST_SHORT_ROW (STAGE_FLOATS / SHORT_ROWS)
+#define LONGEST_SHORT_ROW 512
 
 /* Returns the sum of x - centre, or of its squares. */
-INLINE float sum_of_row(const float *x, int64_t count, float centre, bool squares) {
-    Vec sums[WAYS] = {0};
-    int64_t i = 0;
-    for (; i + WAYS * LANES <= count; i += WAYS * LANES) {
-        UNROLLED
-        for (int w = 0; w < WAYS; w++) {
-            Vec d = load(x + i + w * LANES) - centre;
-            sums[w] += squares ? d * d : d;
+INLINE float sum_of_row(Source x, int64_t count, float centre, bool squares) {
+    Vec sums[WAYS] = {0}, values[WAYS];
+    FOR_EACH_STEP(count, WAYS, {
+        read_vectors(x, i, vectors, lanes, values);
+        EACH_VECTOR_OF_STEP {
+            Vec d = first_lanes(values[v] - centre, lanes, 0);
+            sums[v] += squares ? d * d : d;
         }
-    }
-    for (; i < count; i += LANES) {
-        Vec d = load_masked(x, i, lane_numbers() < (int)min(LANES, count - i), centre) - centre;
-        sums[0] += squares ? d * d : d;
-    }
+    });
     Vec all = (sums[0] + sums[1]) + (sums[2] + sums[3]);
     return add_across(&all, 1)[0];
 }
@@ -38,7 +33,7 @@ typedef struct {
     float mean, inverse_deviation;
 } Statistics;
 
-INLINE Statistics statistics_of(const Lnorm *job, int64_t row, const float *x) {
+INLINE Statistics statistics_of(const Lnorm *job, int64_t row, Source x) {
     float mean = 0, variance, count = (float)job->channels;
     if (job->has_statistics) {
         mean = job->is_centred ? job->mean[row] : 0;
@@ -71,129 +66,138 @@ INLINE Vec load_parameter(Parameter parameter, int64_t i, int lanes) {
     return load_partial(parameter.values + (i & parameter.mask), lanes);
 }
 
-INLINE void normalize_row(const Lnorm *job, int64_t row, Parameter scale, Parameter shift,
-                          float *stages) {
-    int64_t count = job->channels, at = row * count;
-    const float *x = read_run(job->src, at, count, stages);
-    Statistics statistics = statistics_of(job, row, x);
-    float *out = begin_run(job->out, at, stages);
-    FOR_EACH_VECTOR(count, {
-        prefetch_l2(x, i + job->ahead);
-        Vec normalized =
-            (load_partial(x + i, lanes) - statistics.mean) * statistics.inverse_deviation;
-        Vec result = normalized * load_parameter(scale, i, lanes) + load_parameter(shift, i, lanes);
-        store_in_run(out + i, result, lanes, job->out.streams);
+INLINE void write_normalized(const Lnorm *job, int64_t row, Statistics statistics, Parameter scale,
+                             Parameter shift) {
+    Source x = source_at(job->src, row * job->channels);
+    Target out = target_at(job->out, row * job->channels);
+    FOR_EACH_STEP(job->channels, 2, {
+        Vec values[2];
+        EACH_VECTOR_OF_STEP
+            if (v * LANES % CACHE_LINE_FLOATS == 0)
+                prefetch_source_l2(x, i + v * LANES + job->ahead);
+        read_vectors(x, i, vectors, lanes, values);
+        EACH_VECTOR_OF_STEP
+            values[v] = (values[v] - statistics.mean) * statistics.inverse_deviation *
+                            load_parameter(scale, i + v * LANES, lanes) +
+                        load_parameter(shift, i + v * LANES, lanes);
+        write_vectors(out, i, vectors, lanes, values);
     });
-    finish_run(job->out, at, count, stages);
 }
 
 /* The sums of four rows, each in a lane. */
-INLINE Vec sums_of_rows(const float *x, int64_t count, Vec centres, bool squares) {
-    Vec sums[SHORT_ROWS] = {0};
-    FOR_EACH_VECTOR(count, {
+INLINE Vec sums_of_rows(Source x, int64_t count, Vec centres, bool squares) {
+    Vec sums[SHORT_ROWS] = {0}, values[2];
+    FOR_EACH_STEP(count, 2, {
         UNROLLED
         for (int r = 0; r < SHORT_ROWS; r++) {
-            Vec d = load_masked(x, r * count + i, lane_numbers() < lanes, centres[r]) - centres[r];
-            sums[r] += squares ? d * d : d;
+            read_vectors(x, r * count + i, vectors, lanes, values);
+            EACH_VECTOR_OF_STEP {
+                Vec d = first_lanes(values[v] - centres[r], lanes, 0);
+                sums[r] += squares ? d * d : d;
+            }
         }
     });
     return add_across(sums, SHORT_ROWS);
 }
 
-/* A short row mostly waits for its sums, its root and its divisions, so several share those. They
- * are also converted many at a time. Returns the first row that is left. */
-INLINE int64_t normalize_short_rows(const Lnorm *job, int64_t row, int64_t stop, Parameter scale,
-                                    Parameter shift) {
-    _Alignas(64) float stage[STAGE_FLOATS];
-    int64_t count = job->channels, most = STAGE_FLOATS / count / SHORT_ROWS * SHORT_ROWS, rows;
-    for (; (rows = min(most, (stop - row) / SHORT_ROWS * SHORT_ROWS)) > 0; row += rows) {
-        const float *x = read_run(job->src, row * count, rows * count, stage);
-        float *out = begin_run(job->out, row * count, stage);
-        for (int64_t first = row; first < row + rows; first += SHORT_ROWS) {
-            Vec means =
-                job->is_centred ? sums_of_rows(x, count, splat(0), false) / (float)count : splat(0);
-            Vec variances = sums_of_rows(x, count, means, true) / (float)count;
-            Vec inverses = 1 / square_root(variances + job->eps);
-            if (job->mean)
-                store_partial(job->mean + first, means, SHORT_ROWS);
-            if (job->variance)
-                store_partial(job->variance + first, variances, SHORT_ROWS);
-            FOR_EACH_VECTOR(count, {
-                Vec results[SHORT_ROWS];
-                UNROLLED
-                for (int r = 0; r < SHORT_ROWS; r++) {
-                    prefetch(x, r * count + i + STREAM_AHEAD);
-                    Vec normalized =
-                        (load_partial(x + r * count + i, lanes) - means[r]) * inverses[r];
-                    results[r] = normalized * load_parameter(scale, i, lanes) +
-                                 load_parameter(shift, i, lanes);
-                }
-                UNROLLED
-                for (int r = 0; r < SHORT_ROWS; r++)
-                    store_partial(out + r * count + i, results[r], lanes);
-            });
-            x += SHORT_ROWS * count;
-            out += SHORT_ROWS * count;
-        }
-        finish_run(job->out, row * count, rows * count, stage);
+/* A short row mostly waits for its sums, its root and its divisions, so several share those. */
+INLINE void find_short_statistics(const Lnorm *job, int64_t row, Statistics *found) {
+    Source x = source_at(job->src, row * job->channels);
+    float count = (float)job->channels;
+    Vec means =
+        job->is_centred ? sums_of_rows(x, job->channels, splat(0), false) / count : splat(0);
+    Vec variances = sums_of_rows(x, job->channels, means, true) / count;
+    Vec inverses = 1 / square_root(variances + job->eps);
+    if (job->mean)
+        memcpy(job->mean + row, &means, SHORT_ROWS * sizeof(float));
+    if (job->variance)
+        memcpy(job->variance + row, &variances, SHORT_ROWS * sizeof(float));
+    UNROLLED
+    for (int r = 0; r < SHORT_ROWS; r++)
+        found[r] = (Statistics){means[r], inverses[r]};
+}
+
+INLINE void normalize_rows(const Lnorm *job, int64_t row, int64_t stop, Parameter scale,
+                           Parameter shift) {
+    bool is_short = job->channels <= LONGEST_SHORT_ROW && !job->has_statistics;
+    while (row < stop) {
+        Statistics found[SHORT_ROWS];
+        int rows = is_short && row + SHORT_ROWS <= stop ? SHORT_ROWS : 1;
+        if (rows > 1)
+            find_short_statistics(job, row, found);
+        else
+            found[0] = statistics_of(job, row, source_at(job->src, row * job->channels));
+        for (int r = 0; r < rows; r++, row++)
+            write_normalized(job, row, found[r], scale, shift);
     }
-    return row;
 }
 
 /* `sums` has this part's shares of diff_scale and of diff_shift, or is NULL. */
-INLINE void backpropagate_row(const Lnorm *job, int64_t row, Parameter scale, float *stages,
-                              float *sums) {
-    int64_t count = job->channels, at = row * count;
-    const float *x = read_run(job->src, at, count, stages);
-    const float *diff_dst = read_run(job->diff_dst, at, count, stages + job->padded_channels);
+INLINE void backpropagate_row(const Lnorm *job, int64_t row, Parameter scale, float *sums) {
+    int64_t count = job->channels;
+    Source x = source_at(job->src, row * count), diff_dst = source_at(job->diff_dst, row * count);
     Statistics statistics = statistics_of(job, row, x);
     /* The sums of t = diff_dst * scale, and of t * normalized. */
-    Vec totals[2] = {0};
+    Vec totals[2][2] = {0}, values[2], gradients[2];
     if (sums || !job->has_constant_statistics)
-        FOR_EACH_VECTOR(count, {
-            Vec d = load_masked(x, i, lane_numbers() < lanes, statistics.mean) - statistics.mean;
-            Vec gradient = load_partial(diff_dst + i, lanes);
-            Vec product = gradient * (d * statistics.inverse_deviation);
-            Vec factor = load_parameter(scale, i, lanes);
-            totals[0] += gradient * factor;
-            totals[1] += product * factor;
-            if (sums) {
-                store(sums + i, load(sums + i) + product);
-                float *shift_sums = sums + job->padded_channels;
-                store(shift_sums + i, load(shift_sums + i) + gradient);
+        FOR_EACH_STEP(count, 2, {
+            read_vectors(x, i, vectors, lanes, values);
+            read_vectors(diff_dst, i, vectors, lanes, gradients);
+            EACH_VECTOR_OF_STEP {
+                Vec d = first_lanes(values[v] - statistics.mean, lanes, 0);
+                Vec product = gradients[v] * (d * statistics.inverse_deviation);
+                Vec factor = load_parameter(scale, i + v * LANES, lanes);
+                totals[v][0] += gradients[v] * factor;
+                totals[v][1] += product * factor;
+                if (sums) {
+                    float *to = sums + i + v * LANES;
+                    store(to, load(to) + product);
+                    to += job->padded_channels;
+                    store(to, load(to) + gradients[v]);
+                }
             }
         });
-    Vec means = job->has_constant_statistics ? splat(0) : add_across(totals, 2) / (float)count;
+    Vec both[] = {totals[0][0] + totals[1][0], totals[0][1] + totals[1][1]};
+    Vec means = job->has_constant_statistics ? splat(0) : add_across(both, 2) / (float)count;
     float level = job->is_centred ? means[0] : 0, slope = means[1] * statistics.inverse_deviation;
-    float *out = begin_run(job->out, at, stages);
-    FOR_EACH_VECTOR(count, {
-        prefetch_l2(x, i + job->ahead);
-        prefetch_l2(diff_dst, i + job->ahead);
-        Vec t = load_partial(diff_dst + i, lanes) * load_parameter(scale, i, lanes);
-        Vec result = t - level - (load_partial(x + i, lanes) - statistics.mean) * slope;
-        store_in_run(out + i, result * statistics.inverse_deviation, lanes, job->out.streams);
+    Target out = target_at(job->out, row * count);
+    FOR_EACH_STEP(count, 2, {
+        read_vectors(x, i, vectors, lanes, values);
+        read_vectors(diff_dst, i, vectors, lanes, gradients);
+        EACH_VECTOR_OF_STEP {
+            if (v * LANES % CACHE_LINE_FLOATS == 0) {
+                prefetch_source_l2(x, i + v * LANES + job->ahead);
+                prefetch_source_l2(diff_dst, i + v * LANES + job->ahead);
+            }
+            Vec t = gradients[v] * load_parameter(scale, i + v * LANES, lanes);
+            values[v] =
+                (t - level - (values[v] - statistics.mean) * slope) * statistics.inverse_deviation;
+        }
+        write_vectors(out, i, vectors, lanes, values);
     });
-    finish_run(job->out, at, count, stages);
 }
 
-static void run_part(const void *data, int64_t part, int thread) {
-    const Lnorm job = *(const Lnorm *)data; /* No store can alias this copy. */
+/* `job` is a copy that no store can alias. */
+INLINE void run_rows(Type type, Lnorm job, int64_t part) {
+    fix_types(type, &job.src, &job.diff_dst, &job.out);
     int64_t row = part_start(job.rows, job.parts, part),
             stop = part_start(job.rows, job.parts, part + 1);
-    float *stages = job.stages + 2 * thread * job.padded_channels;
     float *sums = job.sums ? job.sums + 2 * part * job.padded_channels : NULL;
     const Vec one = splat(1), zero = splat(0);
     Parameter scale = parameter_of(job.scale, &one), shift = parameter_of(job.shift, &zero);
     if (sums)
         memset(sums, 0, 2 * (size_t)job.padded_channels * sizeof(float));
     for (; row < stop && job.diff_dst.data; row++)
-        backpropagate_row(&job, row, scale, stages, sums);
-    if (job.channels <= LONGEST_SHORT_ROW && !job.has_statistics)
-        row = normalize_short_rows(&job, row, stop, scale, shift);
-    for (; row < stop; row++)
-        normalize_row(&job, row, scale, shift, stages);
+        backpropagate_row(&job, row, scale, sums);
+    normalize_rows(&job, row, stop, scale, shift);
     if (job.out.streams)
         end_streaming();
+}
+
+static void run_part(const void *data, int64_t part, int thread) {
+    (void)thread;
+    const Lnorm *job = data;
+    WITH_CONSTANT_TYPE(instance_type(job->src, job->diff_dst, job->out), run_rows, *job, part);
 }
 
 static void add_up_parts(const Lnorm *job, const float *sums, float *total) {

@@ -1,4 +1,4 @@
-/* f32 local response normalization, for any window, in layout abx, axb or channel-blocked.
+/* Local response normalization, for any window, in layout abx, axb or channel-blocked.
  * lrn_planes.c is faster for the cases that it supports.
  *
  * A tile spans the whole of the window's axes. Its squares go to a scratch buffer with zeros around
@@ -11,6 +11,7 @@
  * base again is cheaper than reading it from a workspace. */
 #include "api.h"
 #include "common/parallel.h"
+#include "common/tensors.h"
 #include "lrn_powers.h"
 
 #define LOOPS 5
@@ -18,6 +19,9 @@
 
 typedef enum { SQUARE, NORMALIZE, GRADIENT_TERMS, GRADIENT_SUM, STAGES } Stage;
 typedef enum {
+    ANY_TYPE_AND_POWER,
+    BF16_DATA,
+    F16_DATA,
     ANY_POWER,
     ANY_RADIUS,
     RADIUS_1,
@@ -27,6 +31,13 @@ typedef enum {
     NARROW_THREE_BY_THREE,
     KINDS
 } Kind;
+
+INLINE Type type_of(Kind kind) {
+    return kind == BF16_DATA            ? TYPE_BF16
+           : kind == F16_DATA           ? TYPE_F16
+           : kind == ANY_TYPE_AND_POWER ? ANY_TYPE
+                                        : TYPE_F32;
+}
 
 INLINE bool is_square(Kind kind) { return kind == THREE_BY_THREE || kind == NARROW_THREE_BY_THREE; }
 
@@ -38,11 +49,12 @@ typedef struct {
     bool square;  /* a 3x3 window, summed at once */
     bool narrow;  /* the 3x3 window's columns are less than a vector apart */
     bool strided; /* a line's vectors need not be adjacent in the scratch buffers */
+    Type type;
 } Variant;
 
 typedef struct {
-    const float *src, *diff_dst;
-    float *out;
+    Source src, diff_dst;
+    Target out;
     float *buffers[LRN_BUFFERS];
     const float *summands; /* already summed along the outer axes, unless the window is 3x3 */
     WindowAxis last_axis;
@@ -50,7 +62,6 @@ typedef struct {
     TileLoop lines;
     int64_t counts[LOOPS], next_tile;
     int last_lanes;
-    bool streams;
     float weight, k, coefficient;
     Exponent exponent;
 } Tile;
@@ -89,23 +100,24 @@ typedef struct {
 
 INLINE Results compute(Variant variant, const Tile *tile, int64_t at, int64_t in_buffer,
                        int lanes) {
-    Vec x = lanes == LANES ? load(tile->src + at) : load_partial(tile->src + at, lanes);
+    Vec x = read_vector(tile->src, at, lanes);
     if (variant.stage == SQUARE)
         return (Results){.value = x * x};
     Vec sum = whole_sum(variant, tile, tile->summands + in_buffer);
     if (variant.stage == GRADIENT_SUM) {
-        prefetch_l2(tile->diff_dst, at + tile->next_tile);
+        prefetch_source_l2(tile->diff_dst, at + tile->next_tile);
         return (Results){.value = load(tile->buffers[LRN_DIRECT] + in_buffer) -
                                   tile->coefficient * x * sum};
     }
-    prefetch_l2(tile->src, at + tile->next_tile);
-    if (!tile->streams)
-        prefetch_l2(tile->out, at + (variant.stage == NORMALIZE ? tile->next_tile : 0));
+    prefetch_source_l2(tile->src, at + tile->next_tile);
+    if (!tile->out.streams)
+        prefetch_source_l2((Source){tile->out.data, tile->out.type},
+                           at + (variant.stage == NORMALIZE ? tile->next_tile : 0));
     Vec base = base_of(sum, tile->weight, tile->k);
     Powers powers = variant.beta_is_3_4 ? powers_for_3_4(base) : any_powers(base, tile->exponent);
     if (variant.stage == NORMALIZE)
         return (Results){.value = x * powers.factor};
-    Vec dy = lanes == LANES ? load(tile->diff_dst + at) : load_partial(tile->diff_dst + at, lanes);
+    Vec dy = read_vector(tile->diff_dst, at, lanes);
     return (Results){dy * powers.factor, dy * powers.factor * (x * powers.inverse)};
 }
 
@@ -116,10 +128,8 @@ INLINE void store_results(Variant variant, const Tile *tile, Results results, in
     } else if (variant.stage == GRADIENT_TERMS) {
         store(tile->buffers[LRN_DIRECT] + in_buffer, results.value);
         store_partial(tile->buffers[LRN_TERMS] + in_buffer, results.term, lanes);
-    } else if (lanes == LANES && tile->streams && is_aligned(tile->out + at)) {
-        stream(tile->out + at, results.value);
     } else {
-        store_partial(tile->out + at, results.value, lanes);
+        write_vector(tile->out, at, results.value, lanes);
     }
 }
 
@@ -153,6 +163,7 @@ INLINE void visit_line(Variant variant, const Tile *restrict tile, int64_t at, i
 
 INLINE void visit_lines(Variant variant, const Tile *shared, int64_t at, int64_t in_buffer) {
     Tile tile = *shared; /* A copy that no store can alias stays in registers. */
+    fix_types(variant.type, &tile.src, &tile.diff_dst, &tile.out);
     for (int64_t i = 0; i < tile.counts[LOOPS - 2]; i++)
         visit_line(variant, &tile, at + i * tile.lines.step,
                    in_buffer + i * tile.lines.scratch_step);
@@ -163,6 +174,8 @@ typedef void Visitor(const Tile *tile, int64_t at, int64_t in_buffer);
 
 /* clang-format off */
 #define EACH_KIND(X, stage)                                                                        \
+    X(stage, ANY_TYPE_AND_POWER, 0, false, true) X(stage, BF16_DATA, 0, true, true) \
+    X(stage, F16_DATA, 0, true, true)\
     X(stage, ANY_POWER, 0, false, true) X(stage, ANY_RADIUS, 0, true, true)                        \
     X(stage, RADIUS_1, 1, true, false) X(stage, RADIUS_2, 2, true, false)                          \
     X(stage, STRIDED_RADIUS_2, 2, true, true) X(stage, THREE_BY_THREE, 1, true, false)             \
@@ -175,7 +188,7 @@ typedef void Visitor(const Tile *tile, int64_t at, int64_t in_buffer);
 #define DEFINE(stage, kind, radius, beta_is_3_4, strided)                                          \
     static void visit_##stage##_##kind(const Tile *restrict tile, int64_t at, int64_t in_buffer) { \
         visit_lines((Variant){stage, radius, beta_is_3_4, is_square(kind),                         \
-                              kind == NARROW_THREE_BY_THREE, strided},                             \
+                              kind == NARROW_THREE_BY_THREE, strided, type_of(kind)},              \
                     tile, at, in_buffer);                                                          \
     }
 EACH_VARIANT(DEFINE)
@@ -185,6 +198,11 @@ static Visitor *const visitors[STAGES][KINDS] = {EACH_VARIANT(LIST)};
 
 static Kind kind_of(const Lrn *lrn) {
     int64_t radius = lrn->axes[lrn->axis_count - 1].radius;
+    Type type = instance_type(lrn->src, lrn->diff_dst, lrn->out);
+    if (is_half(type) && lrn->beta == 0.75f)
+        return type == TYPE_BF16 ? BF16_DATA : F16_DATA;
+    if (type != TYPE_F32)
+        return ANY_TYPE_AND_POWER;
     if (lrn->beta != 0.75f)
         return ANY_POWER;
     if (lrn->loops[LOOPS - 1].scratch_step != LANES)
@@ -263,7 +281,6 @@ static void run_task(const void *job, int64_t task, int thread) {
                  .row_step = lrn->axes[0].step,
                  .vector_step = lrn->loops[LOOPS - 1].scratch_step,
                  .lines = lrn->loops[LOOPS - 2],
-                 .streams = lrn->streams,
                  .weight = lrn->weight,
                  .k = lrn->k,
                  .coefficient = 2 * lrn->beta * lrn->weight,
@@ -271,21 +288,21 @@ static void run_task(const void *job, int64_t task, int thread) {
     int64_t next = locate(lrn, task + 1, tile.counts, &tile.last_lanes);
     int64_t start = locate(lrn, task, tile.counts, &tile.last_lanes);
     tile.next_tile = next - start;
-    tile.src = lrn->src + start;
-    tile.out = lrn->out + start;
+    tile.src = source_at(lrn->src, start);
+    tile.out = target_at(lrn->out, start);
     int64_t buffer_size = lrn->extent + 2 * lrn->margin;
     for (int i = 0; i < LRN_BUFFERS; i++)
         tile.buffers[i] = lrn->scratch + (thread * LRN_BUFFERS + i) * buffer_size + lrn->margin;
 
     run_stage(SQUARE, lrn, &tile);
-    if (lrn->diff_dst) {
-        tile.diff_dst = lrn->diff_dst + start;
+    if (lrn->diff_dst.data) {
+        tile.diff_dst = source_at(lrn->diff_dst, start);
         run_stage(GRADIENT_TERMS, lrn, &tile);
         run_stage(GRADIENT_SUM, lrn, &tile);
     } else {
         run_stage(NORMALIZE, lrn, &tile);
     }
-    if (lrn->streams)
+    if (lrn->out.streams)
         end_streaming();
 }
 

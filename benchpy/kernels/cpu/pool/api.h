@@ -13,8 +13,8 @@ typedef struct {
     PoolPass pass;
     int prefetches;
     int64_t channels;
-    const float *in;
-    float *out;
+    Source in;
+    Target out;
     /* For averages: 1 / divisor, for each dst pixel of the images in one box. */
     const float *scales;
     /* For maxima: the tap that gave each dst element, with layout [pixel][max(channels, lanes)]. */
@@ -38,14 +38,6 @@ typedef struct {
     int64_t scratch_size;
 } PlanarPool;
 
-/* Pooling with channels last in other types than f32. `planar.planes` and its tensors are unused.
- */
-typedef struct {
-    PlanarPool planar;
-    Source in;
-    Target out;
-} StagedPool;
-
 /* The backward pass of max pooling, for windows that overlap widely. A lane of `argmax` has a plane
  * or a channel of its own, and `steps` are the distances between those in diff_dst and diff_src. */
 typedef struct {
@@ -53,6 +45,7 @@ typedef struct {
     int64_t images, all_lanes, out_pixels, in_pixels;
     int64_t lane_steps[2], pixel_step;
     const int32_t *corners, *taps; /* the pixel of diff_src is the sum of one entry of each */
+    float *sums;                   /* [thread][in_pixels][lane], for a diff_src that is not f32 */
 } ScatterPool;
 
 /* Global average pooling in layout abx. A plane has `size` pixels. */
@@ -60,8 +53,9 @@ typedef struct {
     int threads;
     PoolPass pass;
     int64_t planes, size, task_planes;
-    const float *in, *scale;
-    float *out;
+    Source in;
+    Target out;
+    const float *scale;
 } GlobalPool;
 
 /* 2D pooling in layout abx with a small square window. A step is one row of dst, and a band is
@@ -72,14 +66,17 @@ typedef struct {
     int kernel, stride, top, left; /* top and left are padding */
     int64_t planes, src_height, src_width, dst_height, dst_width;
     int64_t steps, band_steps, task_bands;
-    const float *in, *row_scales, *column_scales;
-    float *out;
+    Source in; /* both are f32 */
+    Target out;
+    const float *row_scales, *column_scales;
     uint8_t *argmax; /* [plane][row][max(dst_width, lanes)], with padding at both ends; or NULL */
 } StripPool;
 
 void strip_pool_run(const StripPool *pool);
 void global_pool_run(const GlobalPool *pool);
-void staged_pool_run(const StagedPool *job);
 void scatter_pool_run(const ScatterPool *job);
 void pool_run(const Pool *pool);
+/* The same for a forward pass from s8 or u8 to the same type; see pool_bytes.c. */
+enum { MAX_BYTE_TAPS = 256 };
+void byte_pool_run(const Pool *pool);
 void planar_pool_run(const PlanarPool *planar);

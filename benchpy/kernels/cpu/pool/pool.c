@@ -1,4 +1,4 @@
-/* f32 pooling with channels last. A channel-blocked tensor is handled the same way, with each block
+/* Pooling with channels last. A channel-blocked tensor is handled the same way, with each block
  * as an image. A task is one box, and pool_lines.h has the vector code.
  *
  * The backward passes gather, like the forward ones: each diff_src element is summed from the
@@ -58,27 +58,40 @@ INLINE bool try_any_window(Variant variant, const Work *work, int pixels, int ch
     return try_variant(variant, work);
 }
 
-/* Runs the first variant that fits. The common windows are unrolled, and so are the smaller windows
- * that they split into in a backward pass at stride 2. */
-INLINE bool pool_work(PoolPass pass, int argmax_bytes, const Work *work) {
-    Variant variant = {.pass = pass, .argmax_bytes = argmax_bytes};
-    if (try_window(variant, work, 3, 3, WIDE) || try_window(variant, work, 3, 3, 1) ||
-        try_window(variant, work, 2, 2, WIDE) || try_window(variant, work, 2, 3, 1))
+/* The common windows are unrolled, and so are the smaller windows that they split into in a
+ * backward pass at stride 2. */
+INLINE bool try_wide_windows(Variant variant, const Work *work) {
+    if (try_window(variant, work, 3, 3, WIDE) || try_window(variant, work, 2, 2, WIDE))
         return true;
-    if (is_backward(pass)
-            ? try_window(variant, work, 1, 1, WIDE) || try_window(variant, work, 1, 1, 1) ||
-                  try_window(variant, work, 1, 2, WIDE) || try_window(variant, work, 1, 2, 1) ||
-                  try_window(variant, work, 2, 1, WIDE) || try_window(variant, work, 2, 1, 1) ||
-                  try_window(variant, work, 2, 2, 1) || try_window(variant, work, 1, 1, 0)
-            : try_window(variant, work, 3, 3, 2) || try_window(variant, work, 2, 2, 2))
+    return is_backward(variant.pass) &&
+           (try_window(variant, work, 1, 1, WIDE) || try_window(variant, work, 1, 2, WIDE) ||
+            try_window(variant, work, 2, 1, WIDE));
+}
+
+INLINE bool try_dense_windows(Variant variant, const Work *work) {
+    if (try_window(variant, work, 3, 3, 1) || try_window(variant, work, 2, 3, 1))
+        return true;
+    return is_backward(variant.pass)
+               ? try_window(variant, work, 1, 1, 1) || try_window(variant, work, 1, 2, 1) ||
+                     try_window(variant, work, 2, 1, 1) || try_window(variant, work, 2, 2, 1) ||
+                     try_window(variant, work, 1, 1, 0)
+               : try_window(variant, work, 3, 3, 2) || try_window(variant, work, 2, 2, 2);
+}
+
+/* Runs the first variant that fits. Each costs time to compile, so other types have fewer than f32,
+ * which also serves pool_planar.c. */
+INLINE bool pool_work(Variant variant, const Work *work) {
+    if ((variant.type != ANY_TYPE && try_wide_windows(variant, work)) ||
+        (variant.type == TYPE_F32 && try_dense_windows(variant, work)))
         return true;
     /* A large window reads many streams at once, and the hardware prefetcher follows them only if
      * each is read in long runs. */
-    if (pass == POOL_AVERAGE && work->channels % (MAX_SLOTS * LANES) == 0)
+    if (variant.pass == POOL_AVERAGE && work->channels % (MAX_SLOTS * LANES) == 0)
         return try_any_window(variant, work, 1, MAX_SLOTS, false);
+    int pixels = variant.type == ANY_TYPE ? 1 : SLOTS;
     return try_any_window(variant, work, 1, SLOTS, false) ||
-           try_any_window(variant, work, SLOTS, 1, false) ||
-           try_any_window(variant, work, SLOTS, 1, true);
+           try_any_window(variant, work, pixels, 1, false) ||
+           try_any_window(variant, work, variant.type == TYPE_F32 ? SLOTS : 1, 1, true);
 }
 
 /* Each pass is a separate function, because one huge function takes far longer to compile. */
@@ -87,16 +100,20 @@ INLINE bool pool_work(PoolPass pass, int argmax_bytes, const Work *work) {
     X(POOL_AVERAGE, 0) X(POOL_AVERAGE_BACKWARD, 0) X(POOL_MAX_BACKWARD, 1) X(POOL_MAX_BACKWARD, 4) \
     X(POOL_MAX, 0) X(POOL_MAX, 1) X(POOL_MAX, 4)
 /* clang-format on */
-#define DEFINE(pass, bytes)                                                                        \
-    static void work_##pass##_##bytes(const Work *work) { pool_work(pass, bytes, work); }
-#define LIST(pass, bytes) [pass][bytes] = work_##pass##_##bytes,
+#define DEFINE_ONE(type, pass, bytes)                                                              \
+    static void pass##_##bytes##_##type(const Work *work) {                                        \
+        pool_work((Variant){pass, bytes, type, 0, 0, false, 0, 0, false, 0}, work);                \
+    }
+#define LIST_ONE(type, pass, bytes) [pass][bytes][type] = pass##_##bytes##_##type,
+#define DEFINE(...) EACH_INSTANCE_TYPE(DEFINE_ONE, __VA_ARGS__)
+#define LIST(...) EACH_INSTANCE_TYPE(LIST_ONE, __VA_ARGS__)
 EACH_PASS(DEFINE)
-static void (*const instances[][5])(const Work *) = {EACH_PASS(LIST)};
+static void (*const instances[][5][INSTANCE_TYPES])(const Work *) = {EACH_PASS(LIST)};
 
 typedef struct {
     const Pool *pool;
-    const float *in;
-    float *out;
+    Source in;
+    Target out;
     Offsets origin;
 } Buffers;
 
@@ -126,10 +143,10 @@ static void pool_region(const void *job, const Region *original) {
         work.tap_steps[i] = (int32_t)region.taps[i].out_step;
     }
     work.prefetches = pool->prefetches;
-    instances[pool->pass][pool->argmax_bytes](&work);
+    instances[pool->pass][pool->argmax_bytes][instance_type(work.in, work.in, work.out)](&work);
 }
 
-void pool_box(const Pool *pool, const Box *box, const float *in, int64_t in_origin, float *out,
+void pool_box(const Pool *pool, const Box *box, Source in, int64_t in_origin, Target out,
               int64_t out_origin) {
     /* `argmax` covers the whole tensor, but `scales` starts again at each box's first image. */
     int64_t table_origin = is_max(pool->pass) ? 0 : box->first[0];

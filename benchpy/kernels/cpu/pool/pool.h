@@ -11,5 +11,5 @@ INLINE bool is_backward(PoolPass pass) {
 }
 
 /* Pools one box. `in` holds the input from pixel `in_origin` on, and `out` likewise. */
-void pool_box(const Pool *pool, const Box *box, const float *in, int64_t in_origin, float *out,
+void pool_box(const Pool *pool, const Box *box, Source in, int64_t in_origin, Target out,
               int64_t out_origin);

@@ -8,7 +8,7 @@
 
 #include <float.h>
 
-#include "common/simd.h"
+#include "common/tensors.h"
 #include "pool.h"
 
 #define SLOTS 4
@@ -18,6 +18,7 @@
 typedef struct {
     PoolPass pass;
     int argmax_bytes;
+    Type type;
     int pixel_slots, channel_slots; /* at least one of them is 1 */
     /* A pixel has fewer channels than a vector has lanes. */
     bool narrow;
@@ -40,8 +41,9 @@ typedef struct {
 
 /* A region whose steps have been converted from pixels to offsets. */
 typedef struct {
-    const float *in, *scales;
-    float *out;
+    Source in;
+    Target out;
+    const float *scales;
     void *argmax;
     int64_t channels;
     bool prefetches;
@@ -70,9 +72,12 @@ INLINE Offsets offsets_of(PoolPass pass, int64_t channels, int64_t in_pixel, int
                      (is_backward(pass) ? in_pixel : out_pixel) * table_step};
 }
 
+INLINE int lanes_of(Variant variant, const Work *work) {
+    return variant.narrow ? (int)work->channels : LANES;
+}
+
 INLINE Vec load_input(Variant variant, const Work *work, Offsets at) {
-    return variant.narrow ? load_partial(work->in + at.in, (int)work->channels)
-                          : load(work->in + at.in);
+    return read_vector(work->in, at.in, lanes_of(variant, work));
 }
 
 INLINE Ints load_argmax(Variant variant, const Work *work, Offsets at) {
@@ -80,13 +85,7 @@ INLINE Ints load_argmax(Variant variant, const Work *work, Offsets at) {
                                      : (Ints)load((const float *)work->argmax + at.table);
 }
 
-INLINE void store_result(Variant variant, const Work *work, Offsets at, Vec value, Ints argmax) {
-    if (variant.pass == POOL_AVERAGE)
-        value *= work->scales[at.table];
-    if (variant.narrow)
-        store_partial(work->out + at.out, value, (int)work->channels);
-    else
-        store(work->out + at.out, value);
+INLINE void store_argmax(Variant variant, const Work *work, Offsets at, Ints argmax) {
     if (variant.pass == POOL_MAX && variant.argmax_bytes == 1)
         store_bytes((uint8_t *)work->argmax + at.table, argmax);
     if (variant.pass == POOL_MAX && variant.argmax_bytes == 4)
@@ -96,10 +95,14 @@ INLINE void store_result(Variant variant, const Work *work, Offsets at, Vec valu
 INLINE void accumulate_tap(Variant variant, const Work *work, State *state, Offsets at,
                            Offsets slot_step, int32_t tap, bool is_first) {
     Vec inputs[MAX_SLOTS];
+    bool reads_together = variant.type == ANY_TYPE && variant.channel_slots > 1;
+    if (reads_together)
+        read_vectors(work->in, at.in, slots(variant), LANES, inputs);
     UNROLLED
     for (int s = 0; s < slots(variant); s++) {
         Offsets here = advanced(at, slot_step, s);
-        Vec input = load_input(variant, work, here), *value = &state->values[s];
+        Vec input = reads_together ? inputs[s] : load_input(variant, work, here),
+            *value = &state->values[s];
         if (variant.pass == POOL_MAX && !variant.dense)
             input = in_register(input);
         inputs[s] = input;
@@ -150,7 +153,8 @@ static void max_with_nan(const Work *work, Offsets at, int argmax_bytes) {
             }
         }
     }
-    store_result(variant, work, at, best, argmax);
+    write_vector(work->out, at.out, best, lanes_of(variant, work));
+    store_argmax(variant, work, at, argmax);
 }
 
 /* Prefetches what these slots will need on the next line and do not touch on this one: the outputs,
@@ -159,20 +163,19 @@ INLINE void prefetch_next_line(Variant variant, const Work *work, Offsets at) {
     if (variant.pixel_slots > 1 && !variant.dense)
         return;
     Offsets next = advanced(at, work->pixels[2].step, 1);
-    int floats = slots(variant) * LANES,
-        new_taps = is_backward(variant.pass) || variant.stride == 1 ? 1 : 2;
-    prefetch_range(work->out, next.out, floats);
+    int new_taps = is_backward(variant.pass) || variant.stride == 1 ? 1 : 2;
+    prefetch_target(work->out, next.out, slots(variant));
     UNROLLED
     for (int j = 1; j <= min(new_taps, variant.tap_rows); j++) {
         Offsets row = advanced(next, work->taps[1].step, variant.tap_rows - j);
         if (variant.dense) {
-            prefetch_range(work->in, row.in, floats * variant.stride);
+            prefetch_source(work->in, row.in, slots(variant) * variant.stride);
             continue;
         }
         UNROLLED
         for (int k = 1; k <= min(new_taps, variant.tap_columns); k++)
-            prefetch_range(work->in, advanced(row, work->taps[2].step, variant.tap_columns - k).in,
-                           floats);
+            prefetch_source(work->in, advanced(row, work->taps[2].step, variant.tap_columns - k).in,
+                            slots(variant));
     }
 }
 
@@ -211,8 +214,15 @@ INLINE void pool_slots(Variant variant, const Work *work, const Work *in_memory,
         prefetch_next_line(variant, work, at);
     UNROLLED
     for (int s = 0; s < slots(variant); s++) {
-        store_result(variant, work, advanced(at, slot_step, s), state.values[s], state.argmax[s]);
+        Offsets here = advanced(at, slot_step, s);
+        if (variant.pass == POOL_AVERAGE)
+            state.values[s] *= work->scales[here.table];
+        if (variant.channel_slots == 1)
+            write_vector(work->out, here.out, state.values[s], lanes_of(variant, work));
+        store_argmax(variant, work, here, state.argmax[s]);
     }
+    if (variant.channel_slots > 1)
+        write_vectors(work->out, at.out, slots(variant), LANES, state.values);
     if (variant.pass == POOL_MAX &&
         __builtin_expect(any_nan(state.nan_probes[0] + state.nan_probes[1]), 0))
         for (int s = 0; s < slots(variant); s++)
@@ -247,6 +257,8 @@ INLINE void pool_line(Variant variant, const Work *work, const Work *in_memory, 
 
 INLINE void pool_lines(Variant variant, const Work *in_memory) {
     Work work = *in_memory;
+    work.out.streams = false;
+    fix_types(variant.type, &work.in, &work.in, &work.out);
     if (variant.dense) {
         /* These steps already have these values. As constants, they make addressing cheap and let
          * overlapping windows share loads. */

@@ -1,4 +1,4 @@
-/* f32 pooling in layout abx, for any window.
+/* Pooling in layout abx, for any window.
  *
  * A band of LANES planes is transposed into scratch memory, pooled there by pool.c with a plane in
  * each lane, and transposed back. So all lanes are used, whatever the width, stride and padding. */
@@ -22,16 +22,17 @@ static void run_task(const void *job, int64_t task, int thread) {
         float *to = in + i * band.inputs * LANES;
         if (planes < LANES)
             memset(to, 0, (size_t)band.inputs * sizeof(Vec));
-        transpose((Matrix){(float *)pool->in + first * in_plane + band.in, in_plane, NULL},
-                  (Matrix){to, LANES, NULL}, planes, band.inputs, false);
+        Source from = source_at(pool->in, first * in_plane + band.in);
+        transpose((Matrix){(void *)from.data, in_plane, NULL, from.type}, matrix_of(to, LANES),
+                  planes, band.inputs, false);
     }
-    pool_box(pool, &box, in, box.first[0] * in_plane + band.in, out,
+    pool_box(pool, &box, source_of(in), box.first[0] * in_plane + band.in, target_of(out),
              box.first[0] * out_plane + band.out);
     for (int64_t i = 0; i < box.count[0]; i++) {
         int64_t first = (box.first[0] + i) * LANES, planes = min(LANES, planar->planes - first);
-        transpose((Matrix){out + i * band.outputs * LANES, LANES, NULL},
-                  (Matrix){pool->out + first * out_plane + band.out, out_plane, NULL}, band.outputs,
-                  planes, false);
+        Target to = target_at(pool->out, first * out_plane + band.out);
+        transpose(matrix_of(out + i * band.outputs * LANES, LANES),
+                  (Matrix){to.data, out_plane, NULL, to.type}, band.outputs, planes, false);
     }
 }
 

@@ -283,8 +283,8 @@ INLINE void pool_band(Variant variant, const StripPool *pool, int64_t plane, int
     bool backward = is_backward(variant.pass);
     int64_t src_plane = plane * pool->src_height * pool->src_width;
     int64_t dst_plane = plane * pool->dst_height * pool->dst_width;
-    Strip strip = {.in = pool->in + (backward ? dst_plane : src_plane),
-                   .out = pool->out + (backward ? src_plane : dst_plane),
+    Strip strip = {.in = (const float *)pool->in.data + (backward ? dst_plane : src_plane),
+                   .out = (float *)pool->out.data + (backward ? src_plane : dst_plane),
                    .first_step = band * pool->band_steps,
                    .stop_step = min((band + 1) * pool->band_steps, pool->steps)};
     if (pool->argmax)

@@ -16,6 +16,8 @@ typedef enum {
     REDUCE_PRELU   /* the sum of min(x, 0) * diff_dst. It also writes diff_src */
 } ReductionKind;
 
+enum { MAX_REDUCED_PIECE = 2048 };
+
 /* The innermost loop over src is a run of `length` contiguous elements. If `is_along` it is
  * reduced, and otherwise it is also contiguous in `out`. The other loops, innermost first, are
  * `kept` or `reduced`, and there is at least one of each. A run is cut into pieces.
@@ -31,8 +33,8 @@ typedef struct {
     int kept_count, reduced_count;
     const Loop *kept, *reduced;
     int64_t task_tiles, parts, out_size;
-    float *out;
-    float *partials; /* [parts - 1][out_size] */
+    Target out;
+    float *partials; /* [parts][out_size], if there are several */
     /* out = (max(result * factor, least) + addend)^(1 / p), or without the root */
     float factor, least, addend, p;
     int takes_root;

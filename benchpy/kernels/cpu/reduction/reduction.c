@@ -6,7 +6,7 @@
 #include "api.h"
 #include "common/operators.h"
 #include "common/parallel.h"
-#include "common/staging.h"
+#include "common/tensors.h"
 
 /* The independent results along a run, and the rows that are taken at a time across one. */
 #define WAYS 4
@@ -29,49 +29,45 @@ INLINE Vec combined(ReductionKind kind, Vec a, Vec b) {
 /* Not inlined, because it is long. */
 static Vec raised(Vec x, double exponent) { return power(x, exponent_of(exponent)); }
 
-/* One piece of a run, as floats. Only prelu has the gradients. */
-typedef struct {
-    const float *src, *diff_dst;
-    float *diff_src;
-} Piece;
-
-typedef struct {
-    _Alignas(64) float src[STAGE_FLOATS], diff_dst[STAGE_FLOATS], diff_src[STAGE_FLOATS];
-} Stages;
-
-INLINE Piece begin_piece(ReductionKind kind, const Reduction *job, int64_t at, int64_t length,
-                         Stages *stages) {
-    Piece piece = {.src = read_run(job->src, at, length, stages->src)};
+/* The terms of some vectors from element `at` on. Lanes past the end get the neutral value. */
+INLINE void read_terms(ReductionKind kind, const Reduction *job, int64_t at, int vectors, int lanes,
+                       const Vec *weights, Vec *terms) {
+    prefetch_source(job->src, at + job->ahead, vectors);
+    read_vectors(job->src, at, vectors, lanes, terms);
     if (kind == REDUCE_PRELU) {
-        piece.diff_dst = read_run(job->diff_dst, at, length, stages->diff_dst);
-        piece.diff_src = begin_run(job->diff_src, at, stages->diff_src);
+        Vec gradients[WAYS];
+        prefetch_source(job->diff_dst, at + job->ahead, vectors);
+        read_vectors(job->diff_dst, at, vectors, lanes, gradients);
+        EACH_VECTOR_OF_STEP {
+            Vec x = terms[v];
+            terms[v] = at_most(x, 0) * gradients[v];
+            gradients[v] = if_greater(x, splat(0), gradients[v], gradients[v] * weights[v]);
+        }
+        write_vectors(job->diff_src, at, vectors, lanes, gradients);
+        return;
     }
-    return piece;
+    EACH_VECTOR_OF_STEP {
+        Vec x = first_lanes(terms[v], lanes, neutral(kind));
+        terms[v] = kind == REDUCE_MAGNITUDES ? absolute(x)
+                   : kind == REDUCE_SQUARES  ? x * x
+                   : kind == REDUCE_POWERS   ? raised(absolute(x), job->p)
+                                             : x;
+    }
 }
 
-INLINE void finish_piece(ReductionKind kind, const Reduction *job, int64_t at, int64_t length,
-                         const Stages *stages) {
-    if (kind == REDUCE_PRELU)
-        finish_run(job->diff_src, at, length, stages->diff_src);
+static void write_finished(const Reduction *job, int64_t at, Vec results, int lanes) {
+    results = at_least(results * job->factor, job->least) + job->addend;
+    write_vector(job->out, at, job->takes_root ? raised(results, 1.0 / job->p) : results, lanes);
 }
 
-/* The terms of one vector. Lanes past the end get the neutral value. */
-INLINE Vec terms_at(ReductionKind kind, const Reduction *job, Piece piece, int64_t i, int lanes,
-                    Vec weights) {
-    prefetch(piece.src, i + job->ahead);
-    Vec x = lanes == LANES ? load(piece.src + i)
-                           : load_masked(piece.src, i, lane_numbers() < lanes, neutral(kind));
-    if (kind == REDUCE_PRELU) {
-        prefetch(piece.diff_dst, i + job->ahead);
-        Vec gradient = load_partial(piece.diff_dst + i, lanes);
-        store_in_run(piece.diff_src + i, if_greater(x, splat(0), gradient, gradient * weights),
-                     lanes, job->diff_src.streams);
-        return at_most(x, 0) * gradient;
-    }
-    return kind == REDUCE_MAGNITUDES ? absolute(x)
-           : kind == REDUCE_SQUARES  ? x * x
-           : kind == REDUCE_POWERS   ? raised(absolute(x), job->p)
-                                     : x;
+/* Hands over `count` consecutive results: to the part's own, or finished to the output. */
+static void write_results(const Reduction *job, int64_t part, int64_t at, const float *results,
+                          int64_t count) {
+    if (job->parts > 1)
+        memcpy(job->partials + part * job->out_size + at, results, (size_t)count * sizeof(float));
+    else
+        FOR_EACH_VECTOR(count,
+                        write_finished(job, at + i, load_partial(results + i, lanes), lanes));
 }
 
 /* A position in a nest of loops. */
@@ -111,37 +107,32 @@ static int64_t iterations(const Loop *loops, int loop_count) {
  * of rows if the run is reduced. */
 typedef struct {
     int64_t first_tile, stop_tile, first_term, stop_term;
-    float *results;
+    int64_t part;
 } Share;
 
-INLINE void reduce_along(ReductionKind kind, const Reduction *job, Share share, Stages *stages) {
-    int64_t pieces = ceil_div(job->length, job->piece_size);
+INLINE void reduce_along(ReductionKind kind, const Reduction *job, const Reduction *in_memory,
+                         Share share) {
+    _Alignas(64) float found[MAX_REDUCED_PIECE];
+    int64_t pieces = ceil_div(job->length, job->piece_size), first_found = 0, count = 0;
     int64_t first_piece = share.first_term % pieces;
     const Cursor first_row = cursor_at(job->reduced, job->reduced_count, share.first_term / pieces);
     Cursor tile = cursor_at(job->kept, job->kept_count, share.first_tile);
     for (; tile.index < share.stop_tile; advance(&tile)) {
-        Vec weights = splat(kind == REDUCE_PRELU ? job->weights[tile.out] : 0), results[WAYS];
+        Vec weights[WAYS], results[WAYS], terms[WAYS];
         UNROLLED
-        for (int w = 0; w < WAYS; w++)
+        for (int w = 0; w < WAYS; w++) {
+            weights[w] = splat(kind == REDUCE_PRELU ? job->weights[tile.out] : 0);
             results[w] = splat(neutral(kind));
+        }
         Cursor row = first_row;
         for (int64_t term = share.first_term, number = first_piece; term < share.stop_term;
              term++) {
-            int64_t at = tile.in + row.in + number * job->piece_size, i = 0;
-            int64_t length = chunk_length(job->length, job->piece_size, number);
-            Piece piece = begin_piece(kind, job, at, length, stages);
-            for (; i + WAYS * LANES <= length; i += WAYS * LANES) {
-                UNROLLED
-                for (int w = 0; w < WAYS; w++)
-                    results[w] =
-                        combined(kind, results[w],
-                                 terms_at(kind, job, piece, i + w * LANES, LANES, weights));
-            }
-            for (; i < length; i += LANES)
-                results[0] =
-                    combined(kind, results[0],
-                             terms_at(kind, job, piece, i, (int)min(LANES, length - i), weights));
-            finish_piece(kind, job, at, length, stages);
+            int64_t at = tile.in + row.in + number * job->piece_size;
+            FOR_EACH_STEP(chunk_length(job->length, job->piece_size, number), WAYS, {
+                read_terms(kind, job, at + i, vectors, lanes, weights, terms);
+                EACH_VECTOR_OF_STEP
+                    results[v] = combined(kind, results[v], terms[v]);
+            });
             if (++number == pieces) {
                 number = 0;
                 advance(&row);
@@ -152,35 +143,41 @@ INLINE void reduce_along(ReductionKind kind, const Reduction *job, Share share, 
         UNROLLED
         for (int distance = LANES / 2; distance; distance /= 2)
             all = combined(kind, all, shuffle(all, all, lane_numbers() ^ distance));
-        share.results[tile.out] = all[0];
+        if (count == MAX_REDUCED_PIECE || tile.out != first_found + count) {
+            write_results(in_memory, share.part, first_found, found, count);
+            first_found = tile.out, count = 0;
+        }
+        found[count++] = all[0];
     }
+    write_results(in_memory, share.part, first_found, found, count);
 }
 
 /* Combines `count` rows into the results, from the cursor's on. */
 INLINE void add_rows(ReductionKind kind, const Reduction *job, Cursor *row, int count, int64_t in,
-                     int64_t out, int64_t length, float *results, Stages *stages) {
-    Piece pieces[WAYS];
+                     int64_t out, int64_t length, float *results) {
     int64_t at[WAYS];
     UNROLLED
-    for (int r = 0; r < count; r++, advance(row)) {
+    for (int r = 0; r < count; r++, advance(row))
         at[r] = in + row->in;
-        pieces[r] = begin_piece(kind, job, at[r], length, &stages[r]);
-    }
-    FOR_EACH_VECTOR(length, {
-        Vec weights = kind == REDUCE_PRELU ? load_partial(job->weights + out + i, lanes) : splat(0);
-        Vec terms = terms_at(kind, job, pieces[0], i, lanes, weights);
+    FOR_EACH_STEP(length, 2, {
+        Vec weights[2], sums[2], terms[2];
+        if (kind == REDUCE_PRELU)
+            read_vectors(source_of(job->weights), out + i, vectors, lanes, weights);
+        read_terms(kind, job, at[0] + i, vectors, lanes, weights, sums);
         UNROLLED
-        for (int r = 1; r < count; r++)
-            terms = combined(kind, terms, terms_at(kind, job, pieces[r], i, lanes, weights));
-        store(results + i, combined(kind, load(results + i), terms));
+        for (int r = 1; r < count; r++) {
+            read_terms(kind, job, at[r] + i, vectors, lanes, weights, terms);
+            EACH_VECTOR_OF_STEP
+                sums[v] = combined(kind, sums[v], terms[v]);
+        }
+        EACH_VECTOR_OF_STEP
+            store(results + i + v * LANES, combined(kind, load(results + i + v * LANES), sums[v]));
     });
-    UNROLLED
-    for (int r = 0; r < count; r++)
-        finish_piece(kind, job, at[r], length, &stages[r]);
 }
 
-INLINE void reduce_across(ReductionKind kind, const Reduction *job, Share share, Stages *stages) {
-    _Alignas(64) float results[STAGE_FLOATS];
+INLINE void reduce_across(ReductionKind kind, const Reduction *job, const Reduction *in_memory,
+                          Share share) {
+    _Alignas(64) float results[MAX_REDUCED_PIECE];
     int64_t pieces = ceil_div(job->length, job->piece_size), number = share.first_tile % pieces;
     const Cursor first_row = cursor_at(job->reduced, job->reduced_count, share.first_term);
     Cursor run = cursor_at(job->kept, job->kept_count, share.first_tile / pieces);
@@ -191,10 +188,10 @@ INLINE void reduce_across(ReductionKind kind, const Reduction *job, Share share,
             store(results + i, splat(neutral(kind)));
         Cursor row = first_row;
         while (row.index + WAYS <= share.stop_term)
-            add_rows(kind, job, &row, WAYS, in, out, length, results, stages);
+            add_rows(kind, job, &row, WAYS, in, out, length, results);
         while (row.index < share.stop_term)
-            add_rows(kind, job, &row, 1, in, out, length, results, stages);
-        FOR_EACH_VECTOR(length, store_partial(share.results + out + i, load(results + i), lanes));
+            add_rows(kind, job, &row, 1, in, out, length, results);
+        write_results(in_memory, share.part, out, results, length);
         if (++number == pieces) {
             number = 0;
             advance(&run);
@@ -202,25 +199,27 @@ INLINE void reduce_across(ReductionKind kind, const Reduction *job, Share share,
     }
 }
 
-INLINE void reduce(ReductionKind kind, const Reduction *in_memory, const Share *share) {
-    const Reduction job = *in_memory; /* No store can alias this copy. */
-    Stages stages[WAYS];
+INLINE void reduce(ReductionKind kind, Type type, const Reduction *in_memory, const Share *share) {
+    Reduction job = *in_memory; /* No store can alias this copy. */
+    fix_types(type, &job.src, &job.diff_dst, &job.diff_src);
     if (job.is_along)
-        reduce_along(kind, &job, *share, stages);
+        reduce_along(kind, &job, in_memory, *share);
     else
-        reduce_across(kind, &job, *share, stages);
+        reduce_across(kind, &job, in_memory, *share);
 }
 
 typedef void Instance(const Reduction *job, const Share *share);
 
 #define EACH_KIND(X) X(SUM) X(MUL) X(MAX) X(MIN) X(MAGNITUDES) X(SQUARES) X(POWERS) X(PRELU)
-#define DEFINE(kind)                                                                               \
-    static void reduce_##kind(const Reduction *job, const Share *share) {                          \
-        reduce(REDUCE_##kind, job, share);                                                         \
+#define DEFINE_ONE(type, kind)                                                                     \
+    static void kind##_##type(const Reduction *job, const Share *share) {                          \
+        reduce(kind, type, job, share);                                                            \
     }
-#define LIST(kind) [REDUCE_##kind] = reduce_##kind,
+#define LIST_ONE(type, kind) [kind][type] = kind##_##type,
+#define DEFINE(kind) EACH_INSTANCE_TYPE(DEFINE_ONE, REDUCE_##kind)
+#define LIST(kind) EACH_INSTANCE_TYPE(LIST_ONE, REDUCE_##kind)
 EACH_KIND(DEFINE)
-static Instance *const instances[] = {EACH_KIND(LIST)};
+static Instance *const instances[][INSTANCE_TYPES] = {EACH_KIND(LIST)};
 
 static int64_t tile_count(const Reduction *job) {
     int64_t per_run = job->is_along ? 1 : ceil_div(job->length, job->piece_size);
@@ -235,9 +234,8 @@ static void run_task(const void *data, int64_t task, int thread) {
     int64_t per_row = job->is_along ? ceil_div(job->length, job->piece_size) : 1;
     int64_t terms = iterations(job->reduced, job->reduced_count) * per_row;
     Share share = {first, min(first + job->task_tiles, tiles), part_start(terms, job->parts, part),
-                   part_start(terms, job->parts, part + 1),
-                   part ? job->partials + (part - 1) * job->out_size : job->out};
-    instances[job->kind](job, &share);
+                   part_start(terms, job->parts, part + 1), part};
+    instances[job->kind][instance_type(job->src, job->diff_dst, job->diff_src)](job, &share);
     if (job->diff_src.streams)
         end_streaming();
 }
@@ -248,19 +246,17 @@ static void finish_task(const void *data, int64_t task, int thread) {
     int64_t stop = min((task + 1) * FINISH_TASK_FLOATS, job->out_size);
     for (int64_t i = task * FINISH_TASK_FLOATS; i < stop; i += LANES) {
         int lanes = (int)min(LANES, stop - i);
-        Vec result = load_partial(job->out + i, lanes);
-        for (int64_t part = 0; part < job->parts - 1; part++)
+        Vec result = load_partial(job->partials + i, lanes);
+        for (int64_t part = 1; part < job->parts; part++)
             result = combined(job->kind, result,
                               load_partial(job->partials + part * job->out_size + i, lanes));
-        result = at_least(result * job->factor, job->least) + job->addend;
-        store_partial(job->out + i, job->takes_root ? raised(result, 1.0 / job->p) : result, lanes);
+        write_finished(job, i, result, lanes);
     }
 }
 
 void reduction_run(const Reduction *job) {
     parallel_for(job->threads, ceil_div(tile_count(job), job->task_tiles) * job->parts, run_task,
                  job);
-    if (job->parts > 1 || job->factor != 1 || job->least > -INFINITY || job->addend ||
-        job->takes_root)
+    if (job->parts > 1)
         parallel_for(job->threads, ceil_div(job->out_size, FINISH_TASK_FLOATS), finish_task, job);
 }

@@ -36,6 +36,6 @@ typedef struct {
 } Resampling;
 
 /* The rows of outputs that are shuffled together, and the scratch rows for each. */
-enum { RESAMPLING_BATCH = 4, RESAMPLING_ROWS = 4 };
+enum { RESAMPLING_BATCH = 4, RESAMPLING_ROWS = 3 };
 
 void resampling_run(const Resampling *resampling);

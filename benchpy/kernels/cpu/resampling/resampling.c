@@ -5,14 +5,14 @@
  * otherwise with shuffles that Python has worked out. No loop gathers single elements. */
 #include "api.h"
 #include "common/parallel.h"
-#include "common/staging.h"
+#include "common/tensors.h"
 
 /* The vectors of a wide pixel that are mixed at a time. */
 #define PIXEL_VECTORS 4
 
 enum { DEPTH, HEIGHT, WIDTH };
 /* The scratch rows that belong to one row of outputs. */
-enum { MIXED, FIRST_STAGE, SECOND_STAGE, OUT_STAGE };
+enum { MIXED, FIRST_STAGE, SECOND_STAGE };
 
 /* The terms of one output along one axis. */
 typedef struct {
@@ -45,8 +45,8 @@ INLINE const float *mixed_row(const Resampling *job, int64_t plane, Taps depth, 
     int64_t length = job->axes[WIDTH].in_size * job->channels;
     if (depth.count == 1 && height.count == 1 && *depth.weights * *height.weights == 1) {
         int64_t slice = plane * job->axes[DEPTH].in_size + depth.first;
-        return read_run(job->in, (slice * job->axes[HEIGHT].in_size + height.first) * length,
-                        length, mixed);
+        return as_floats(job->in, (slice * job->axes[HEIGHT].in_size + height.first) * length,
+                         length, mixed);
     }
     if (depth.count == 1 && height.count == 2 && job->in.type == TYPE_F32) {
         int64_t slice = plane * job->axes[DEPTH].in_size + depth.first;
@@ -62,12 +62,13 @@ INLINE const float *mixed_row(const Resampling *job, int64_t plane, Taps depth, 
         int64_t slice = plane * job->axes[DEPTH].in_size + depth.first + d;
         int64_t at = (slice * job->axes[HEIGHT].in_size + height.first) * length;
         for (int64_t h = 0; h < height.count; h += 2, at += 2 * length) {
-            const float *a = read_run(job->in, at, length, scratch + FIRST_STAGE * job->row_floats),
+            const float *a =
+                            as_floats(job->in, at, length, scratch + FIRST_STAGE * job->row_floats),
                         *b = a;
             float a_weight = depth.weights[d] * height.weights[h], b_weight;
             if (h + 1 < height.count) {
-                b = read_run(job->in, at + length, length,
-                             scratch + SECOND_STAGE * job->row_floats);
+                b = as_floats(job->in, at + length, length,
+                              scratch + SECOND_STAGE * job->row_floats);
                 b_weight = depth.weights[d] * height.weights[h + 1];
             } else { /* An odd row counts twice, by half. A weight of zero would make inf NaN. */
                 b_weight = a_weight /= 2;
@@ -89,8 +90,8 @@ typedef struct {
 } Rows;
 
 /* Mixes `vectors` of the channels of the pixels under the taps. */
-INLINE void mix_vectors(const float *in, Rows rows, Taps taps, int64_t channels, float *out,
-                        int vectors, int lanes, bool streams) {
+INLINE void mix_vectors(const float *in, Rows rows, Taps taps, int64_t channels, Target out,
+                        int vectors, int lanes) {
     Vec sums[PIXEL_VECTORS] = {0};
     for (int64_t t = 0; t < taps.count; t++) {
         UNROLLED
@@ -102,59 +103,55 @@ INLINE void mix_vectors(const float *in, Rows rows, Taps taps, int64_t channels,
                     load_partial(pixel + v * LANES, lanes) * (rows.weights[r] * taps.weights[t]);
         }
     }
-    UNROLLED
-    for (int v = 0; v < vectors; v++)
-        store_in_run(out + v * LANES, sums[v], lanes, streams);
+    write_vectors(out, 0, vectors, lanes, sums);
 }
 
-INLINE void mix_pixels(const float *in, Rows rows, Taps taps, int64_t channels, float *out,
-                       bool streams) {
+INLINE void mix_pixels(const float *in, Rows rows, Taps taps, int64_t channels, Target out) {
     int64_t c = 0;
     for (; c + PIXEL_VECTORS * LANES <= channels; c += PIXEL_VECTORS * LANES)
-        mix_vectors(in + c, rows, taps, channels, out + c, PIXEL_VECTORS, LANES, streams);
+        mix_vectors(in + c, rows, taps, channels, target_at(out, c), PIXEL_VECTORS, LANES);
     FOR_EACH_VECTOR(channels - c,
-                    mix_vectors(in + c + i, rows, taps, channels, out + c + i, 1, lanes, streams));
+                    mix_vectors(in + c + i, rows, taps, channels, target_at(out, c + i), 1, lanes));
 }
 
 INLINE void mix_row(const Resampling *job, const float *in, Rows rows, int64_t channels,
-                    float *out) {
+                    Target out) {
     const Interpolation width = job->axes[WIDTH];
-    bool streams = job->out.streams;
-    for (int64_t o = 0; o < width.out_size; o++, out += channels) {
+    for (int64_t o = 0; o < width.out_size; o++, out = target_at(out, channels)) {
         Taps taps = taps_of(&width, o);
         /* The usual counts are constants, which unrolls their loops. */
         if (taps.count == 1)
-            mix_pixels(in, rows, (Taps){taps.first, 1, taps.weights}, channels, out, streams);
+            mix_pixels(in, rows, (Taps){taps.first, 1, taps.weights}, channels, out);
         else if (taps.count == 2)
-            mix_pixels(in, rows, (Taps){taps.first, 2, taps.weights}, channels, out, streams);
+            mix_pixels(in, rows, (Taps){taps.first, 2, taps.weights}, channels, out);
         else
-            mix_pixels(in, rows, taps, channels, out, streams);
+            mix_pixels(in, rows, taps, channels, out);
     }
 }
 
-INLINE void resample_wide_pixels(const Resampling *job, const float *in, Rows rows, float *out) {
-    if (job->channels == LANES) /* As in a blocked layout. */
-        mix_row(job, in, rows, LANES, out);
+INLINE void resample_wide_pixels(const Resampling *job, const float *in, Rows rows, Target out) {
+    if (out.type == TYPE_F32 && job->channels == LANES) /* As in a blocked layout. */
+        mix_row(job, in, rows, LANES, (Target){out.data, TYPE_F32, out.streams});
     else
         mix_row(job, in, rows, job->channels, out);
 }
 
 /* Bilinear resampling reads its two rows of f32 where they lie. That saves a pass, in which no
  * store to the output would be under way. */
-static void resample_two_rows(const Resampling *job, int64_t plane, Taps height, float *out) {
+static void resample_two_rows(const Resampling *job, int64_t plane, Taps height, Target out) {
     int64_t length = job->axes[WIDTH].in_size * job->channels;
     int64_t at = (plane * job->axes[HEIGHT].in_size + height.first) * length;
     resample_wide_pixels(job, (const float *)job->in.data + at,
-                         (Rows){2, length, {height.weights[0], height.weights[1]}}, out);
+                         (Rows){2, length, {height.weights[0], height.weights[1]}},
+                         (Target){out.data, TYPE_F32, out.streams});
 }
 
 /* Resamples several rows, which share the loads of the tables. `in_lanes` is LANES, unless a whole
  * input row is shorter. */
 INLINE void resample_by_shuffles(const Resampling *job, const float *const *in, int in_lanes,
-                                 float *const *out, int rows) {
+                                 Target out, int rows) {
     const Shuffles shuffles = job->shuffles;
     int64_t length = job->axes[WIDTH].out_size * job->channels, s = 0;
-    bool streams = job->out.streams;
     FOR_EACH_VECTOR(length, {
         Vec sums[RESAMPLING_BATCH] = {0};
         for (int64_t stop = shuffles.starts[(uint64_t)i / LANES + 1]; s < stop; s++) {
@@ -169,25 +166,38 @@ INLINE void resample_by_shuffles(const Resampling *job, const float *const *in, 
         UNROLLED
         for (int r = 0; r < rows; r++) {
             prefetch(in[r], i + STREAM_AHEAD);
-            if (!streams)
-                prefetch(out[r], i + 2 * RESAMPLING_BATCH * length);
-            store_in_run(out[r] + i, sums[r], lanes, streams);
+            if (!out.streams)
+                prefetch_target(out, i + (r + 2 * RESAMPLING_BATCH) * length, 1);
+            write_vector(out, r * length + i, sums[r], lanes);
         }
     });
 }
 
-static void resample_rows(const Resampling *job, const float *const *in, float *const *out,
-                          int rows) {
+INLINE void shuffle_rows(const Resampling *job, const float *const *in, Target out, int rows) {
     int64_t in_length = job->axes[WIDTH].in_size * job->channels;
-    if (!job->shuffles.starts)
-        resample_wide_pixels(job, in[0], (Rows){1, 0, {1}}, out[0]);
-    else if (rows == RESAMPLING_BATCH && in_length >= LANES)
+    int64_t length = job->axes[WIDTH].out_size * job->channels;
+    if (rows == RESAMPLING_BATCH && in_length >= LANES)
         resample_by_shuffles(job, in, LANES, out, RESAMPLING_BATCH);
     else if (rows == RESAMPLING_BATCH)
         resample_by_shuffles(job, in, (int)in_length, out, RESAMPLING_BATCH);
     else
         for (int r = 0; r < rows; r++)
-            resample_by_shuffles(job, in + r, (int)min(in_length, LANES), out + r, 1);
+            resample_by_shuffles(job, in + r, (int)min(in_length, LANES),
+                                 target_at(out, r * length), 1);
+}
+
+/* The rows of `out` are consecutive. */
+INLINE void resample_as(Type type, const Resampling *job, const float *const *in, Target out,
+                        int rows) {
+    out.type = fixed_type(type, out.type);
+    if (job->shuffles.starts)
+        shuffle_rows(job, in, out, rows);
+    else
+        resample_wide_pixels(job, in[0], (Rows){1, 0, {1}}, out);
+}
+
+static void resample_rows(const Resampling *job, const float *const *in, Target out, int rows) {
+    WITH_CONSTANT_TYPE(min(out.type, ANY_TYPE), resample_as, job, in, out, rows);
 }
 
 static void run_task(const void *data, int64_t task, int thread) {
@@ -197,20 +207,19 @@ static void run_task(const void *data, int64_t task, int thread) {
     int64_t length = job->axes[WIDTH].out_size * job->channels, row = task * job->task_rows;
     int64_t stop = min(row + job->task_rows, job->planes * depth * height);
     int64_t h = row % height, d = row / height % depth, plane = row / height / depth;
-    bool reads_in_place = !job->shuffles.starts && job->in.type == TYPE_F32 && depth == 1 &&
-                          job->axes[DEPTH].in_size == 1;
+    bool reads_in_place = !job->shuffles.starts && job->in.type == TYPE_F32 &&
+                          job->out.type == TYPE_F32 && depth == 1 && job->axes[DEPTH].in_size == 1;
     while (row < stop) {
         int rows = job->shuffles.starts ? (int)min(RESAMPLING_BATCH, stop - row) : 1;
         const float *in[RESAMPLING_BATCH];
-        float *out[RESAMPLING_BATCH];
+        Target out = target_at(job->out, row * length);
         bool is_done = false;
         for (int r = 0; r < rows; r++) {
             float *own = scratch + r * RESAMPLING_ROWS * job->row_floats;
             Taps above = taps_of(&job->axes[HEIGHT], h);
-            out[r] = begin_run(job->out, (row + r) * length, own + OUT_STAGE * job->row_floats);
             is_done = reads_in_place && above.count == 2;
             if (is_done)
-                resample_two_rows(data, plane, above, out[r]);
+                resample_two_rows(data, plane, above, out);
             else
                 in[r] = mixed_row(job, plane, taps_of(&job->axes[DEPTH], d), above, own);
             if (++h == height) {
@@ -221,8 +230,7 @@ static void run_task(const void *data, int64_t task, int thread) {
         }
         if (!is_done)
             resample_rows(data, in, out, rows);
-        for (int r = 0; r < rows; r++, row++)
-            finish_run(job->out, row * length, length, out[r]);
+        row += rows;
     }
     if (job->out.streams)
         end_streaming();
