@@ -84,8 +84,10 @@ def repeated(values: Array, shape: tuple[int, ...], block: tuple[int, ...] = ())
 
 
 def view_tensor(view: Array) -> Tensor:
-    """Wrap a strided numpy view of floats, so that a copy can read or write it in place."""
-    return Tensor(Layout.blocked(view.shape, [each // FLOAT_BYTES for each in view.strides]), view)
+    """Wrap a strided numpy view, so that a copy can read or write it in place."""
+    return Tensor(
+        Layout.blocked(view.shape, [each // view.itemsize for each in view.strides]), view
+    )
 
 
 def copy(

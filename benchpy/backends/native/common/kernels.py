@@ -19,6 +19,8 @@ Fields = dict[str, Any]
 FLOAT_BYTES = 4
 CACHE_LINE_FLOATS = 16
 
+# The CPU prefetches past a thread's scratch, and must not take lines that another writes.
+_GAP_FLOATS = 1024
 _FLAT_TASKS_PER_THREAD = 8
 # In floats. Waking a thread costs about as much as half of the smallest task.
 _MIN_FLAT_TASK, _MAX_FLAT_TASK = 1 << 13, 1 << 17
@@ -100,6 +102,12 @@ def outgrows_caches(nbytes: int) -> bool:
 def scratch(context: Context, nbytes: int) -> Array:
     """Scratch memory. Its size is rounded up to whole cache lines, which also aligns it."""
     return context.scratch(round_up(nbytes, CACHE_LINE_FLOATS * FLOAT_BYTES))
+
+
+def per_thread(context: Context, threads: int, floats: int) -> Fields:
+    """The PerThread struct, with scratch memory of so many floats for each thread."""
+    step = round_up(floats, CACHE_LINE_FLOATS) + _GAP_FLOATS
+    return {"data": scratch(context, threads * step * FLOAT_BYTES), "step": step}
 
 
 def threads_for(work: int, min_work: int, threads: int) -> int:

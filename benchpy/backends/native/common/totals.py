@@ -40,11 +40,13 @@ def bias_gradient(program: Program) -> list[Call]:
     diff_bias = program.data("diff_bias", "a")
     if diff_bias is None:
         return []
-    diff_dst, (mb, _, *spatial) = program.data("diff_dst", "axb"), program.specs["diff_dst"].shape
+    diff_dst = program.source("diff_dst", program.layout("diff_dst", "axb"))
+    mb, _, *spatial = program.specs["diff_dst"].shape
     return [column_sums(program, diff_dst, mb * prod(spatial), diff_bias)]
 
 
-def column_sums(program: Program, matrix: Array | None, rows: int, sums: Array) -> Call:
+def column_sums(program: Program, matrix: Fields, rows: int, sums: Array) -> Call:
+    """`matrix` is a Source struct."""
     threads = threads_for(rows * sums.size, _MIN_THREAD_FLOATS, program.context.threads)
     totals = fields(program, sums, max(1, min(threads, rows // 4)), has_bias=False)
     job = {"threads": threads, "rows": rows, "in": matrix, "totals": totals}

@@ -12,8 +12,8 @@ from benchpy.backends.native.common.kernels import (
 )
 from benchpy.backends.native.conv import direct, winograd_integers
 from benchpy.backends.native.conv.panels import ConvPanels
-from benchpy.backends.native.matmul import integer_methods
-from benchpy.backends.native.matmul.integer_methods import DWORD_BITS, Method
+from benchpy.backends.native.matmul import instructions
+from benchpy.backends.native.matmul.instructions import DWORD_BITS, Instruction
 from benchpy.backends.protocol import Context, Plan
 from benchpy.drivers.base.weighted import Weighted
 from benchpy.errors import Unsupported
@@ -28,10 +28,8 @@ def suits_bf16_pairs(problem: Weighted, context: Context) -> bool:
         return False
     # Weights with a layout of their own have to be packed in each call.
     rows = problem.ops() // (2 * prod(problem.weights_shape))
-    is_worth = (
-        not problem.tensors()["weights"].layout or rows >= integer_methods.FEWEST_ROWS_TO_PACK
-    )
-    return is_worth and integer_methods.has_bf16_pairs(problem, context)
+    is_worth = not problem.tensors()["weights"].layout or rows >= instructions.FEWEST_ROWS_TO_PACK
+    return is_worth and instructions.has_bf16_pairs(problem, context)
 
 
 def prepare(problem: Weighted, context: Context) -> Plan:
@@ -39,8 +37,8 @@ def prepare(problem: Weighted, context: Context) -> Plan:
     has_winograd = winograd_integers.supports(problem) and context.accepts(
         f"{context.isa}:{winograd_integers.NAME}"
     )
-    for method in integer_methods.supporting(problem, context, is_depthwise):
-        lanewise = is_depthwise and method is not integer_methods.WORDS
+    for method in instructions.supporting(problem, context, is_depthwise):
+        lanewise = is_depthwise and method is not instructions.WORDS
         impl = f"{context.isa}:{'depthwise' if lanewise else 'direct'}_{method.name}"
         if context.accepts(impl) and method.suits_weights(problem, context):
             if has_winograd and winograd_integers.is_faster(problem, method):
@@ -52,7 +50,7 @@ def prepare(problem: Weighted, context: Context) -> Plan:
     raise Unsupported("Skip-impl option hit")
 
 
-def _merged_groups(problem: Weighted, context: Context, method: Method) -> int:
+def _merged_groups(problem: Weighted, context: Context, method: Instruction) -> int:
     """How many narrow groups count as one, with weights of zero between them, to fill a vector."""
     (inputs, outputs), per_dword = problem.group_channels, method.per_dword
     count = gcd(problem.groups, max(1, kernels_for(context.isa).lanes // outputs))
@@ -65,7 +63,7 @@ def _merged_groups(problem: Weighted, context: Context, method: Method) -> int:
 class _IntegerPanels(ConvPanels):
     """A group's input channels are padded to whole dwords. The padding has zero weights."""
 
-    def __init__(self, problem: Weighted, context: Context, method: Method) -> None:
+    def __init__(self, problem: Weighted, context: Context, method: Instruction) -> None:
         self.method = method
         super().__init__(
             problem, context, method.per_dword, _merged_groups(problem, context, method)
@@ -137,7 +135,7 @@ class _IntegerPanels(ConvPanels):
 class _LanewisePanels(_IntegerPanels):
     """For depthwise convolution. The kernel treats the channels of one input load as a group."""
 
-    def __init__(self, problem: Weighted, context: Context, method: Method) -> None:
+    def __init__(self, problem: Weighted, context: Context, method: Instruction) -> None:
         super().__init__(problem, context, method)
         self.arrangement, channels = "LANEWISE", problem.groups
         self.width = self.out_channels = method.per_dword * self.kernels.lanes

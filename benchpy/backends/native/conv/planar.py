@@ -4,9 +4,12 @@ from math import prod
 
 import numpy as np
 
-from benchpy.backends.native.common.kernels import kernels_for
 from benchpy.backends.native.conv.program import ConvProgram
-from benchpy.backends.native.matmul.product import MatrixB, batch_offsets, product_fields
+from benchpy.backends.native.matmul import instructions
+from benchpy.backends.native.matmul.factors import Factor, Sizes
+from benchpy.backends.native.matmul.micro_kernels import Case, method_for
+from benchpy.backends.native.matmul.product import B_OFFSET, C_OFFSET, batch_offsets, bind
+from benchpy.backends.native.matmul.results import results_in
 from benchpy.backends.protocol import Context, Plan
 from benchpy.drivers.base.outputs import epilogue_steps
 from benchpy.drivers.base.weighted import Weighted
@@ -36,16 +39,20 @@ def supports(problem: Weighted) -> bool:
 
 def prepare(problem: Weighted, context: Context) -> Plan:
     program, (inputs, outputs) = ConvProgram(problem, context), problem.group_channels
-    source, target = (program.data(name) for name in problem.data_names)
-    swapped = "acbx" if problem.shape.groups else "bax"
-    weights = program.data("weights", swapped if problem.swaps_channels else "abx")
-    assert source is not None and target is not None and weights is not None
-    images, pixels = problem.shape.mb, prod(problem.shape.src[2:])
-    planes = MatrixB.plain(source.reshape(images, inputs, pixels)[0])
-    first = target.reshape(images, outputs, pixels)[0]
-    fields = product_fields(context, weights.reshape(outputs, inputs), planes, first, batch=images)
-    starts = (np.arange(images) * channels * pixels for channels in (0, inputs, outputs))
-    fields |= {"row_bias": program.bias(), "batch_offsets": batch_offsets(*starts)}
-    return program.plan(
-        f"{context.isa}:planar", kernels_for(context.isa).bind("matmul_run", fields)
-    )
+    (source, target), (images, _, *spatial) = problem.data_names, problem.shape.src
+    weights = program.plain("weights").reshape(problem.weights_shape[-len(spatial) - 2], -1)
+    a = Factor.of(weights.T if problem.swaps_channels else weights)
+    b = Factor.of(program.plain(source).reshape(images, inputs, -1)[0].T)
+    sizes = Sizes(outputs, prod(spatial), inputs, images)
+    case = Case(context, sizes, a, b, instructions.for_floats(context, a.dtype, b.dtype))
+    # Only the micro-kernels for floats that read b by rows add a bias to each row.
+    method = method_for(case, needs_tile=b.bits <= 8)
+    starts = np.arange(images) * sizes.columns
+    results = results_in(program, method, target, program.layout(target, "abx"), [])
+    results |= {
+        "c_row_step": sizes.columns,
+        "row_bias": program.bias(),
+        "batch_offsets": batch_offsets({B_OFFSET: starts * inputs, C_OFFSET: starts * outputs}),
+    }
+    call = bind(case, method, results)
+    return program.plan(f"{context.isa}:planar", call)

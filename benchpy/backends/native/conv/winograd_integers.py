@@ -14,7 +14,7 @@ from benchpy.backends.native.common.kernels import (
     round_up,
 )
 from benchpy.backends.native.common.program import Program
-from benchpy.backends.native.matmul.integer_methods import Method, known_zero_point
+from benchpy.backends.native.matmul.instructions import Instruction, known_zero_point
 from benchpy.backends.protocol import Context, Plan
 from benchpy.drivers.base.weighted import Weighted
 from benchpy.tensors.dtypes import Array, largest_finite, lowest
@@ -50,7 +50,7 @@ def supports(problem: Weighted) -> bool:
     )
 
 
-def is_faster(problem: Weighted, direct: Method) -> bool:
+def is_faster(problem: Weighted, direct: Instruction) -> bool:
     inputs, outputs = problem.group_channels
     per_point = inputs * outputs + _INPUT_COST * inputs + _OUTPUT_COST * outputs
     # With few tiles, reading the larger filters counts too.

@@ -1,34 +1,35 @@
-"""Plans a batch of matrix products, on floats or on integers."""
+"""Describes a batch of matrix products to the planner of the typed product."""
 
-from math import gcd, prod
+from math import prod
 
 import numpy as np
 
-from benchpy.backends.native.common import copies, epilogue
-from benchpy.backends.native.common.kernels import FLOAT_BYTES, Fields, kernels_for
+from benchpy.backends.native.common import copies
+from benchpy.backends.native.common.kernels import Fields, kernels_for
 from benchpy.backends.native.common.program import Program
-from benchpy.backends.native.matmul import integer_methods, product
-from benchpy.backends.native.matmul.integer_methods import Method
-from benchpy.backends.native.matmul.product import ROWS_PER_DWORD, Sizes
+from benchpy.backends.native.matmul import instructions, product
+from benchpy.backends.native.matmul.factors import Factor, Sizes
+from benchpy.backends.native.matmul.micro_kernels import Case, Method, method_for, suits_dots
+from benchpy.backends.native.matmul.results import results_in
 from benchpy.backends.protocol import Context, Plan
 from benchpy.drivers.base.outputs import epilogue_steps
 from benchpy.drivers.matmul import Matmul
-from benchpy.errors import Unsupported
 from benchpy.numerics.epilogue import Step
 from benchpy.numerics.expectation import Tensors
 from benchpy.tensors import tags
-from benchpy.tensors.dtypes import FLOATS, Array, is_packed, numpy_type
+from benchpy.tensors.dtypes import Array, is_packed
 from benchpy.tensors.layout import Layout
 
-_NAMES = {
-    "B_IN_PLACE": "panels",
-    "B_COPIED": "copied_panels",
-    "B_STREAMED": "streamed",
-    "B_DOTTED": "dots",
-    "B_SWEPT": "sweeps",
-    "B_OUTER": "outer",
-}
-_WEIGHT_OPERANDS = ("wei_scales", "wei_zero_points")
+# The arrays in the order of the BatchOffsets struct.
+_BATCHED = (
+    "src",
+    "src_scales",
+    "src_zero_points",
+    "weights",
+    "wei_scales",
+    "wei_zero_points",
+    "dst",
+)
 
 
 def prepare(problem: Matmul, _: Tensors, context: Context) -> Plan:
@@ -36,13 +37,7 @@ def prepare(problem: Matmul, _: Tensors, context: Context) -> Plan:
     if not prod(problem.shape.dst):
         context.tensor("dst")
         return planner.program.plan(f"{context.isa}:empty")
-    if not (problem.shape.k and (problem.sums_integers or planner.suits_bf16_pairs())):
-        return planner.for_floats()
-    for method in integer_methods.supporting(problem, context):
-        impl = f"{context.isa}:{method.name}"
-        if context.accepts(impl) and method.suits_weights(problem, context):
-            return planner.for_integers(method, impl)
-    raise Unsupported("Skip-impl option hit")
+    return planner.plan()
 
 
 class _Planner:
@@ -50,197 +45,129 @@ class _Planner:
         self.problem, self.context, self.shape = problem, context, problem.shape
         self.program, self.kernels = Program(problem, context), kernels_for(context.isa)
         self.rank = len(self.shape.dst)
+        self.sums_integers = problem.sums_integers and self.shape.k > 0
+        # The layout in which the kernel gets each array.
+        self.layouts: dict[str, Layout] = {}
 
-    def for_floats(self) -> Plan:
-        program, problem = self.program, self.problem
-        names = ("src_scales", "src_zero_points") if self.shape.k else ()
-        arithmetic = program.dequantizing(**{name: name for name in names})
-        is_read_in_place = problem.dt[0] == "f32" and not arithmetic.operands
-        src, dst = self._rows("src", is_read_in_place), self._rows("dst")
-        sizes = self._sizes(src, dst)
-        fields, method, offsets = self._float_weights(sizes)
-        fields |= {
-            "a": program.buffer("src", src, "f32", arithmetic=arithmetic),
-            "a_row_step": _strides(src)[-2],
-            "c_row_step": _strides(dst)[-2],
-            "batch_offsets": self._table(sizes, src, offsets[0], dst, *offsets[1:]),
-            **self._float_results(dst),
-        }
-        return program.plan(
-            f"{self.context.isa}:{_NAMES[method]}", self.kernels.bind("matmul_run", fields)
-        )
-
-    def for_integers(self, method: Method, impl: str) -> Plan:
-        """Rows of src are padded to whole dwords, and the padding has weights of zero."""
-        program, per_dword = self.program, method.per_dword
-        *outer, depth = list(tags.LETTERS[: self.rank])
-        src = program.layout("src", f"{''.join(outer)}{depth.upper()}{per_dword}{depth}")
-        dst = self._rows("dst")
-        sizes = self._sizes(src, dst)._replace(depth=-(-self.shape.k // per_dword))
-        width = product.panel_width(self.kernels, self.shape.n, self.context.threads)
-        weights = self._panels(width, per_dword)
-        data, zero_point = method.data(program, "src", src)
-        zero_points = program.floats(sizes.depth) if zero_point else None
-        if zero_points is not None:
-            zero_points.view(numpy_type(method.data_type)).fill(zero_point)
+    def plan(self) -> Plan:
+        problem, program = self.problem, self.program
+        if self.sums_integers:
+            instruction = instructions.for_integers(problem, self.context)
+        else:
+            is_scaled = problem.operands.keys() & {"src_scales", "wei_scales"}
+            instruction = instructions.for_floats(self.context, *problem.dt[:2], not is_scaled)
+        dst = self.layouts["dst"] = self._plain("dst", -1) or program.layout("dst", "abx")
+        a = self._source()
+        sizes = self._sizes()
+        case = Case(self.context, sizes, a, self._weights(sizes), instruction)
+        method = method_for(case)
+        if not case.b.is_plain:
+            case = case._replace(b=self._packed_weights(case, method))
         bias, steps = self._bias_and_steps()
-        offsets = (self._offsets(each) // per_dword for each in (src, weights))
-        fields = product.blocking(self.context, sizes, "B_INTEGERS", width, True) | {
-            "products": getattr(self.kernels.lib, method.products),
-            "a": data,
-            "a_row_step": sizes.depth,
-            "a_zero_points": zero_points,
-            "b": self._interleaved(weights, method, width),
-            "b_panel_step": sizes.depth * width,
-            "c_row_step": _strides(dst)[-2],
-            "batch_offsets": self._table(sizes, *offsets, dst),
-            "bias": bias,
-            "epilogue": self._epilogue(dst, steps)
-            | {"has_integer_sums": self.problem.sums_integers},
-        }
-        return program.plan(impl, self.kernels.bind("matmul_run", fields))
+        results = results_in(program, method, "dst", dst, steps, self.rank - 1)
+        results |= {"bias": bias, "c_row_step": _strides(dst)[-2]}
+        if sizes.batch > 1:
+            offsets = {_BATCHED.index(name): self._offsets(x) for name, x in self.layouts.items()}
+            results["batch_offsets"] = product.batch_offsets(offsets)
+        call = product.bind(case, method, results)
+        return program.plan(f"{self.context.isa}:{method.name}", call)
 
-    def suits_bf16_pairs(self) -> bool:
-        """With an odd depth, src would need a padded copy. With few rows, memory is the limit."""
-        shape = self.shape
-        rows = prod(shape.dst[:-1]) // max(1, prod(shape.weights[:-2]))
-        has_shape = (
-            rows >= integer_methods.FEWEST_ROWS_TO_PACK and shape.n > product.MOST_DOTTED_COLUMNS
-        )
-        return (
-            has_shape
-            and shape.k % 2 == 0
-            and integer_methods.has_bf16_pairs(self.problem, self.context)
-        )
-
-    def _interleaved(self, panels: Layout, method: Method, width: int) -> Array:
-        """The weights in panels of dwords. Row-major ones have a kernel of their own for that."""
-        program, spec = self.program, self.program.specs["weights"]
-        arithmetic = program.dequantizing(src_zero_points="wei_zero_points")
-        if not (spec.layout and spec.layout.matches_tag("abx")):
-            return program.buffer("weights", panels, method.weights_type, arithmetic=arithmetic)
-        row_major = program.layout("weights", "abx")
-        rows = program.buffer("weights", row_major, method.weights_type, arithmetic=arithmetic)
-        packed = program.floats(panels.size // method.per_dword)
-        fields = {
-            "threads": self.context.threads,
-            "element_bytes": FLOAT_BYTES // method.per_dword,
-            "matrices": prod(spec.shape[:-2]),
-            "rows": self.shape.k,
-            "columns": self.shape.n,
-            "panel_width": width,
-            "in": rows,
-            "out": packed,
-        }
-        program.add_conversion([self.kernels.bind("interleave_run", fields)])
-        return packed
-
-    def _rows(self, name: str, may_be_strided: bool = True) -> Layout:
-        """The tensor's own layout if its rows are contiguous, and otherwise the plain one."""
+    def _plain(self, name: str, *axes: int) -> Layout | None:
+        """The tensor's own layout, if that is contiguous along one of these axes."""
         layout = self.program.specs[name].layout
-        if layout and may_be_strided and self._is_contiguous(layout, -1):
-            return layout
-        return self.program.layout(name, "abx")
+        if not layout or layout.is_blocked:
+            return None
+        is_contiguous = any(_strides(layout)[x] == 1 or layout.shape[x] == 1 for x in axes)
+        return layout if is_contiguous else None
 
-    def _is_contiguous(self, layout: Layout, axis: int) -> bool:
-        return not layout.is_blocked and (_strides(layout)[axis] == 1 or layout.shape[axis] == 1)
+    def _source(self) -> Factor:
+        program, shape = self.program, self.shape
+        layout = self.layouts["src"] = self._plain("src", -1, -2) or program.layout("src", "abx")
+        data, steps = program.buffer("src", layout), _strides(layout)[-2:]
+        # A single row may be one of the many of a batch.
+        if shape.m == 1 and self.rank > 2 and (steps[1] == 1 or shape.k == 1):
+            a = Factor(self.problem.dt[0], data, max(2, steps[0]) if shape.k > 1 else steps[0], 1)
+        else:
+            a = Factor.plain(self.problem.dt[0], data, (shape.m, shape.k), steps)
+        if not self.sums_integers:
+            return a._replace(**self._groups("src"))
+        if (zero_point := instructions.known_zero_point(self.problem)) is None:
+            return a._replace(zero_points=self._grouped_values("src_zero_points"))
+        return a._replace(zero_point=zero_point)
 
-    def _sizes(self, src: Layout, dst: Layout) -> Sizes:
+    def _sizes(self) -> Sizes:
         """If the whole batch has the same weights, its rows are those of one product."""
         shape, batch = self.shape, prod(self.shape.batch)
         is_dense = all(
             _strides(each)[dim] == _strides(each)[dim + 1] * each.shape[dim + 1]
-            for each in (src, dst)
+            for each in (self.layouts["src"], self.layouts["dst"])
             for dim in range(self.rank - 2)
         )
-        if is_dense and prod(shape.weights[:-2]) == 1:
+        operands = (x for name, x in self.layouts.items() if name.startswith("src_"))
+        has_same_operands = all(prod(each.shape[:-1]) == 1 for each in operands)
+        if is_dense and has_same_operands and prod(shape.weights[:-2]) == 1:
             return Sizes(batch * shape.m, shape.n, shape.k)
         return Sizes(shape.m, shape.n, shape.k, batch)
 
-    def _float_weights(self, sizes: Sizes) -> tuple[Fields, str, list[Array]]:
-        """Return the fields about b, the method, and the batch's offsets in b and its operands."""
-        program, kernels, spec = self.program, self.kernels, self.program.specs["weights"]
-        dtype = "f32" if spec.dtype in ("s32", "s16") else spec.dtype
-        operands = [name for name in _WEIGHT_OPERANDS if name in program.specs and sizes.depth]
-        group = self._group_size(operands)
-        method, layout = self._method(sizes, dtype, bool(operands), group)
-        width = product.panel_width(kernels, sizes.columns, self.context.threads)
-        width = kernels.tile_vectors * kernels.lanes if method == "B_STREAMED" else width
-        per_step = ROWS_PER_DWORD if is_packed(dtype) else 1
-        if is_padded := layout is None:
-            layout = self._panels(width, per_step)
-            steps = {"b_row_step": width, "b_panel_step": _strides(layout)[-1] // per_step}
-        else:
-            is_row_major = method != "B_DOTTED" and self._is_contiguous(layout, -1)
-            *_, row_step, column_step = _strides(layout)
-            steps = product.plain_steps(row_step, column_step, width, is_row_major)
-        fields = product.blocking(self.context, sizes, method, width, is_padded, group) | steps
-        fields["b"] = program.buffer("weights", layout, dtype, packs=True)
-        fields["b_type"] = kernels.type_of(dtype)
-        offsets = [self._offsets(layout) // per_step]
-        for name in _WEIGHT_OPERANDS:
-            values, each = self._grouped_values(name) if name in operands else ({}, 0 * offsets[0])
-            fields[name.removeprefix("wei_")] = values
-            offsets.append(each)
-        return fields, method, offsets
+    def _weights(self, sizes: Sizes) -> Factor:
+        """The weights as they lie, or without data if they are free or have to be packed whole."""
+        shape, dtype, layout = self.shape, self.problem.dt[1], self._plain("weights", -1, -2)
+        groups = {} if self.sums_integers else self._groups("wei")
+        if self.sums_integers and "wei_zero_points" in self.problem.operands:
+            return Factor("s16")
+        if dtype == "s32" or (dtype == "s16" and not self.sums_integers):
+            return Factor("f32")._replace(**groups)
+        if layout and is_packed(dtype):
+            starts_bytes = all(step % 2 == 0 or step == 1 for step in _strides(layout)[-2:])
+            starts_bytes &= not (self._offsets(layout) % 2).any() and min(shape.k, shape.n) > 1
+            layout = layout if starts_bytes and not self.sums_integers else None
+        if not layout or (suits_dots(sizes) and _strides(layout)[-2] != 1 and not groups):
+            return Factor(dtype)._replace(**groups)
+        self.layouts["weights"] = layout
+        data = self.program.buffer("weights", layout, packs=True)
+        b = Factor.plain(dtype, data, (shape.n, shape.k), _strides(layout)[:-3:-1])
+        return b._replace(**groups)
 
-    def _method(
-        self, sizes: Sizes, dtype: str, has_operands: bool, group: int
-    ) -> tuple[str, Layout | None]:
-        """Return how to read the weights, and their plain layout, or None for panels."""
-        given = self.program.specs["weights"].layout
-        is_row_major = bool(given and self._is_contiguous(given, -1)) and not is_packed(dtype)
-        if dtype in FLOATS and not has_operands:
-            if product.suits_dots(*sizes[:3]):
-                columns = tags.plain_with_last({self.rank - 2}, self.rank)
-                return "B_DOTTED", self.program.layout("weights", columns)
-            if given and (is_row_major or self._is_contiguous(given, -2)):
-                pitch = _strides(given)[-2] if is_row_major else 0
-                # Only f32 can be read in place.
-                method = product.plain_method(self.kernels, sizes, pitch, dtype == "f32")
-                if dtype == "f32" or method in ("B_DOTTED", "B_SWEPT"):
-                    return method, given
-            elif dtype == "f32":
-                return "B_IN_PLACE", None
-        has_few_rows = sizes.rows <= self.kernels.lib.MAX_STREAMED_ROWS
-        streams = has_few_rows and not (is_packed(dtype) and group % ROWS_PER_DWORD)
-        return "B_STREAMED" if streams else "B_COPIED", given if is_row_major else None
+    def _packed_weights(self, case: Case, method: Method) -> Factor:
+        program, (*batch, row, column) = self.program, tags.LETTERS[: self.rank]
+        layout = program.layout("weights", "".join(batch) + method.tag(row, column))
+        self.layouts["weights"], dtype = layout, product.packed_type(case, method)
+        arithmetic = copies.PLAIN
+        if self.sums_integers:
+            arithmetic = program.dequantizing(src_zero_points="wei_zero_points")
+        data = program.buffer("weights", layout, dtype, arithmetic=arithmetic, packs=True)
+        return product.packed(case, method, data)
 
-    def _panels(self, width: int, per_dword: int) -> Layout:
-        """[batch][panel][dword of rows][column][row in the dword]"""
-        *batch, row, column = list(tags.LETTERS[: self.rank])
-        if per_dword == 1:
-            order = f"{column.upper()}{row}{width}{column}"
-        else:
-            order = f"{column.upper()}{row.upper()}{width}{column}{per_dword}{row}"
-        return self.program.layout("weights", "".join(batch) + order)
+    def _groups(self, argument: str) -> Fields:
+        names = {kind: f"{argument}_{kind}" for kind in ("scales", "zero_points")}
+        return {
+            kind: self._grouped_values(name)
+            for kind, name in names.items()
+            if name in self.program.specs and self.shape.k
+        }
 
-    def _group_size(self, names: list[str]) -> int:
-        """How many rows of the weights share their scale and zero point; 0 if all do."""
-        operands = (self.problem.operands[name] for name in names)
-        return gcd(*(each.block[-2] for each in operands if each.spec.shape[-2] > 1))
-
-    def _grouped_values(self, name: str) -> tuple[Fields, Array]:
-        """The GroupedValues struct, and the batch's offsets in it."""
+    def _grouped_values(self, name: str) -> Fields:
+        """The GroupedValues struct."""
         operand, program = self.problem.operands[name], self.program
         dtype = "s8" if operand.spec.dtype in ("s4", "u4") else operand.spec.dtype
-        values = program.plain(name, dtype)
-        layout, (*outer, groups, columns) = program.layout(name, "abx"), values.shape
-        if 1 < columns < self.shape.n:  # The kernel needs a value for each column.
-            layout = Layout.from_tag("abx", (*outer, groups, self.shape.n))
-            block = (*[1] * (self.rank - 1), operand.block[-1])
+        values, block = program.plain(name, dtype), operand.block or (1, 1)
+        layout, (line, depth) = program.layout(name, "abx"), (-2, -1) if "src" in name else (-1, -2)
+        line_group = block[line]
+        if line == -1 and 1 < values.shape[-1] < self.shape.n:  # Each column needs a value.
+            layout, line_group = Layout.from_tag("abx", (*values.shape[:-1], self.shape.n)), 1
             spread = copies.scratch_like(layout, self.context, dtype)
-            source = copies.repeated(values, layout.shape, block)
+            source = copies.repeated(values, layout.shape, (*[1] * (self.rank - 1), block[-1]))
             program.add_conversion(copies.copy(source, spread, self.context))
             values = spread.data
-        fields = {
+        self.layouts[name] = layout
+        return {
             "data": values,
             "type": self.kernels.type_of(dtype),
-            "is_per_column": columns > 1,
-            "group_size": operand.block[-2] if groups > 1 else self.shape.k,
-            "group_step": layout.shape[-1],
+            "line_group": line_group,
+            "line_step": _strides(layout)[line] if layout.shape[line] > 1 else 0,
+            "depth_group": block[depth] if layout.shape[depth] > 1 else self.shape.k,
+            "depth_step": _strides(layout)[depth],
         }
-        return fields, self._offsets(layout)
 
     def _bias_and_steps(self) -> tuple[Array | None, list[Step]]:
         """Sums of floats start from a bias per column. Any other bias is a step of the epilogue."""
@@ -251,21 +178,6 @@ class _Planner:
             return self.program.plain("bias", "f32"), steps
         return None, [Step("add", "bias"), *steps]
 
-    def _float_results(self, dst: Layout) -> Fields:
-        """The sums go straight to dst if nothing follows."""
-        program, (bias, steps) = self.program, self._bias_and_steps()
-        fields: Fields = {"bias": bias}
-        is_f32 = self.problem.dt[2] == "f32"
-        if steps or not is_f32:
-            fields["epilogue"] = self._epilogue(dst, steps)
-        needs_scratch = not is_f32 or any(each.kind == "sum" for each in steps)
-        return fields | {
-            "c": program.floats(dst.size) if needs_scratch else program.buffer("dst", dst)
-        }
-
-    def _epilogue(self, dst: Layout, steps: list[Step]) -> Fields:
-        return epilogue.fields(self.program, "dst", dst, axis=self.rank - 1, steps=steps)
-
     def _offsets(self, layout: Layout) -> Array:
         """Where each product of the batch starts."""
         offsets = np.zeros(self.shape.batch, np.int64)
@@ -273,13 +185,6 @@ class _Planner:
             steps = np.arange(size) * _strides(layout)[dim]
             offsets += steps.reshape(size, *[1] * (self.rank - 3 - dim))
         return offsets
-
-    def _table(self, sizes: Sizes, *tensors: Layout | Array) -> Array | None:
-        if sizes.batch == 1:
-            return None
-        return product.batch_offsets(
-            *(self._offsets(x) if isinstance(x, Layout) else x for x in tensors)
-        )
 
 
 def _strides(layout: Layout) -> list[int]:

@@ -1,223 +1,227 @@
-"""Plans matmul.c: how it reads b, how it splits the work, and products of numpy views."""
+"""Plans matmul.c for a chosen micro-kernel: its tasks, and each thread's scratch memory."""
 
-from math import gcd, lcm
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 
 from benchpy.backends.native.common.kernels import (
+    CACHE_LINE_FLOATS,
     FLOAT_BYTES,
+    Call,
     Fields,
-    Kernels,
-    balanced_size,
     ceil_div,
-    kernels_for,
-    l2_floats,
-    outgrows_caches,
+    per_thread,
     round_up,
     scratch,
-    threads_for,
 )
-from benchpy.backends.protocol import Context
-from benchpy.tensors.dtypes import Array
+from benchpy.backends.native.matmul.factors import Factor, Sizes
+from benchpy.backends.native.matmul.instructions import BYTE_PAIRS, WORDS
+from benchpy.backends.native.matmul.micro_kernels import Case, Method, method_for
+from benchpy.tensors.dtypes import DATA_TYPES, Array, largest_finite, lowest, numpy_type
 
 _TASKS_PER_THREAD = 4
-# Waking a thread costs about as much as this many multiply-adds.
-_MIN_THREAD_WORK = 1 << 15
-_MAX_TASK_ROWS = 1024
-# The chunk in use and the next one stay in L2, beside the rows of a.
-_CHUNKS_IN_L2 = 4
-# The most rows of a for which a plain b is read where it lies, by each method.
-_MOST_SWEPT_ROWS_IN_CACHE, _MOST_SWEPT_ROWS, _MOST_UNCOPIED_ROWS, _MOST_DOTTED_ROWS = 2, 8, 24, 32
-_FEWEST_SWEPT_COLUMNS, MOST_DOTTED_COLUMNS = 256, 4
-# A dot product of fewer terms spends most of its time adding up the lanes.
-SHORTEST_DOT, _LONG_DOT = 64, 4096
-# A sweep's block of c stays in L1.
-_SWEPT_SUMS = 1 << 13
-# An outer product's block of b fills half of a 32 KiB L1.
-_OUTER_FLOATS = 1 << 12
-# How many rows of a large row-major b are read side by side.
-_SHORT_CHUNKS = {"B_IN_PLACE": 128, "B_STREAMED": 32}
-# Of 4-bit weights.
-ROWS_PER_DWORD = 8
-_BATCH_OFFSET_FIELDS = 5
+_FEWEST_TASK_ROWS = 48
+# With fewer rows, searching the weights for large ones costs more than byte pairs gain.
+_FEWEST_ROWS_TO_SEARCH = 12
+# A part of the depth has at least this many multiply-adds, and this many for each of its sums.
+_MIN_PART_WORK, _SHORTEST_PART = 1 << 17, 256
+# Where the data of b, and c, are among the fields of the BatchOffsets struct.
+B_OFFSET, C_OFFSET = 3, 6
 
 
-class MatrixB(NamedTuple):
-    """The b of c = a @ b: packed as [panel][part][depth][panel width], or plain in either order."""
+class Tasks(NamedTuple):
+    """The blocks of a Method, made small enough to keep all threads busy."""
 
-    data: Array
-    columns: int
-
-    @classmethod
-    def plain(cls, matrix: Array) -> Self:
-        return cls(matrix, matrix.shape[1])
-
-    def parts(self, first: int, stop: int) -> Self:
-        return self._replace(data=self.data[:, first:stop])
-
-    def stacked(self) -> Self:
-        """Stack the parts along the depth, as a single part."""
-        panels, parts, depth, width = self.data.shape
-        return self._replace(data=self.data.reshape(panels, 1, parts * depth, width))
-
-
-def panel_width(kernels: Kernels, columns: int, threads: int) -> int:
-    """As wide as the register tile, unless that leaves threads without a panel."""
-    vectors = ceil_div(columns, kernels.lanes)
-    most = min(kernels.tile_vectors, max(2, vectors // threads))
-    return balanced_size(vectors, most) * kernels.lanes
-
-
-class Sizes(NamedTuple):
     rows: int
-    columns: int
-    depth: int
-    batch: int = 1
-    parts: int = 1
+    width: int
+    panels: int
+    chunk: int
+    depth_parts: int
+
+    def count(self, sizes: Sizes) -> int:
+        blocks = ceil_div(sizes.rows, self.rows) * ceil_div(sizes.columns, self.width * self.panels)
+        return sizes.batch * blocks * self.depth_parts
 
 
-def suits_dots(rows: int, columns: int, depth: int) -> bool:
-    """Whether b is so narrow that it pays to have its columns contiguous."""
-    most = MOST_DOTTED_COLUMNS * (3 if rows <= _MOST_SWEPT_ROWS and depth >= _LONG_DOT else 1)
-    return columns <= most and depth >= SHORTEST_DOT
-
-
-def plain_method(kernels: Kernels, sizes: Sizes, pitch: int, is_f32: bool = True) -> str:
-    """How to read a plain b of f32. `pitch` is that of its rows; 0 if its columns are contiguous.
-
-    A copy pays off only if enough rows of a pass over it, and if b is too large for the cache.
-    """
-    if not pitch:
-        has_few = sizes.rows <= _MOST_DOTTED_ROWS or sizes.columns <= MOST_DOTTED_COLUMNS
-        return "B_DOTTED" if has_few and sizes.depth >= SHORTEST_DOT else "B_COPIED"
-    is_shallow = 0 < sizes.depth <= kernels.lib.MAX_OUTER_DEPTH
-    if is_f32 and is_shallow and sizes.columns >= _FEWEST_SWEPT_COLUMNS:
-        return "B_OUTER"
-    is_cached = _is_cached(sizes.depth * pitch)
-    # Rows that are a multiple of 4 KiB apart compete for a few sets of the cache.
-    has_conflicts = pitch % 1024 == 0
-    if is_cached:
-        most_swept = _MOST_SWEPT_ROWS_IN_CACHE
-    else:  # From the last level, a panel's short pieces of rows come fast enough.
-        is_far = has_conflicts or not is_f32 or outgrows_caches(sizes.depth * pitch * FLOAT_BYTES)
-        most_swept = _MOST_SWEPT_ROWS if is_far else 0
-    if sizes.rows <= most_swept:
-        return "B_SWEPT" if sizes.columns >= _FEWEST_SWEPT_COLUMNS else "B_IN_PLACE"
-    is_friendly = is_cached and pitch % kernels.lanes == 0 and not has_conflicts
-    return "B_IN_PLACE" if is_friendly or sizes.rows <= _MOST_UNCOPIED_ROWS else "B_COPIED"
-
-
-def _is_cached(floats: int) -> bool:
-    """Whether b fits the L2 caches of about two threads."""
-    return floats <= l2_floats() * 5 // 2
-
-
-def blocking(
-    context: Context, sizes: Sizes, method: str, width: int, is_padded: bool, group: int = 0
-) -> Fields:
-    """The fields of the Matmul struct that split the work. `group` is that of scales along K."""
-    kernels, (rows, columns, depth, batch, parts) = kernels_for(context.isa), sizes
-    work = max(rows, 4) * depth * columns * parts * batch
-    threads, panels = threads_for(work, _MIN_THREAD_WORK, context.threads), ceil_div(columns, width)
-    depth_chunk, task_panels = balanced_size(depth, l2_floats() // _CHUNKS_IN_L2 // width), 1
-    is_plain = method in ("B_IN_PLACE", "B_STREAMED") and not is_padded
-    if method == "B_SWEPT" or (is_plain and not _is_cached(depth * columns)):
-        # Go along the rows of b, so that memory is read in long runs.
-        depth_chunk = min(depth_chunk, _SHORT_CHUNKS.get(method, depth_chunk))
-        most = (_SWEPT_SUMS if method == "B_SWEPT" and rows > 2 else l2_floats() // 4) // max(
-            1, rows
-        )
-        task_panels = balanced_size(
-            ceil_div(panels, ceil_div(threads, max(1, batch))), most // width
-        )
-    elif method == "B_OUTER":
-        task_panels = balanced_size(panels, _OUTER_FLOATS // depth // width)
-    elif method == "B_STREAMED":
-        depth_chunk = max(1, depth)
-    if depth_chunk < depth and (group or method in ("B_STREAMED", "B_COPIED")):
-        depth_chunk = _fitting(depth_chunk, group)
-    # Each block of rows makes its own copies of b. Without those, smaller tasks balance better.
-    tasks = threads * _TASKS_PER_THREAD * (1 if method == "B_COPIED" or panels > 2 else 4)
-    row_blocks = ceil_div(tasks, max(1, batch * ceil_div(panels, task_panels)))
-    task_rows = min(max(ceil_div(rows, row_blocks), 8 * kernels.tile_rows), _MAX_TASK_ROWS)
-    task_rows = round_up(balanced_size(rows, task_rows), kernels.tile_rows)
-    copied_rows = task_rows * task_panels if method == "B_SWEPT" else depth_chunk
-    copies = method in ("B_COPIED", "B_SWEPT") or is_plain
-    return {
-        "threads": threads,
-        "method": getattr(kernels.lib, method),
-        **sizes._asdict(),
-        "b_is_padded": is_padded,
-        "group_size": group,
-        "panel_width": width,
-        "task_rows": task_rows,
-        "task_panels": task_panels,
-        "depth_chunk": depth_chunk,
-        "copies": scratch(context, threads * copied_rows * width * FLOAT_BYTES) if copies else None,
-    }
-
-
-def _fitting(chunk: int, group: int) -> int:
-    """A depth chunk of about this size that holds whole groups or divides one, in whole dwords."""
-    if (
-        group > chunk
-        and (part := gcd(group, round_up(chunk, ROWS_PER_DWORD))) >= 2 * ROWS_PER_DWORD
+def tasks_for(case: Case, method: Method, may_split_depth: bool = True) -> Tasks:
+    sizes, threads = case.sizes, case.threads
+    rows, columns, _, batch, _ = sizes
+    # A micro-kernel without panels takes its whole block as one, of whole cache lines.
+    unit = method.width if method.takes_panels else min(method.width, CACHE_LINE_FLOATS)
+    units, most = ceil_div(columns, unit), max(1, method.panels * method.width // unit)
+    shares_work = case.converts_a(method.instruction) or method.loop == "GROUPED"
+    wanted = threads * _TASKS_PER_THREAD
+    if method.loop == "SWEPT" or (case.is_row_major and rows <= _FEWEST_TASK_ROWS and most > 1):
+        wanted = threads  # Long runs along b's rows matter more than balance.
+    elif shares_work and rows > _FEWEST_TASK_ROWS:
+        wanted = 2 * threads
+    elif not method.converts_b and units <= 2:
+        wanted *= 4  # Without copies, smaller tasks balance better.
+    wanted = 1 if threads == 1 and most > 1 else wanted
+    down, across = ceil_div(max(1, rows), method.rows), ceil_div(units, most)
+    while (count := max(1, batch) * down * across) < wanted or (
+        count < 8 * threads and count % threads
     ):
-        return part
-    return round_up(chunk, lcm(group or 1, ROWS_PER_DWORD))
+        height, breadth = ceil_div(rows, down + 1), ceil_div(units, across + 1) * unit
+        splits_rows = rows > down * _FEWEST_TASK_ROWS
+        if across < units and (breadth >= height or not splits_rows) and method.loop != "OUTER":
+            across += 1
+        elif splits_rows:
+            down += 1
+        elif across < units:
+            across += 1
+        else:
+            break
+    task_rows = (
+        round_up(ceil_div(max(1, rows), down), case.kernels.tile_rows) if down > 1 else max(1, rows)
+    )
+    task_units = ceil_div(units, across)
+    width, panels = (unit, task_units) if method.takes_panels else (unit * task_units, 1)
+    tasks = Tasks(task_rows, width, panels, method.chunk, 1)
+    return _with_depth_parts(case, method, tasks) if may_split_depth else tasks
 
 
-def batch_offsets(*offsets: Array) -> Array:
-    """The BatchOffsets structs, from the offsets in a, b, c and perhaps the rest of its fields."""
-    table = np.zeros((max(each.size for each in offsets), _BATCH_OFFSET_FIELDS), np.int64)
-    for column, each in enumerate(offsets):
-        table[:, column] = each.ravel()
+def _with_depth_parts(case: Case, method: Method, tasks: Tasks) -> Tasks:
+    """Split the depth only if whole sums would leave threads idle."""
+    sizes, count = case.sizes, tasks.count(case.sizes)
+    if not 0 < count < case.threads:
+        return tasks
+    block = min(sizes.rows, tasks.rows) * min(sizes.columns, tasks.width * tasks.panels)
+    shortest = max(_SHORTEST_PART, _MIN_PART_WORK // (max(block, 16) * sizes.parts))
+    parts = max(1, min(ceil_div(case.threads, count), sizes.depth // shortest))
+    if method.has_chunks_outermost:  # The layout fixes the chunks.
+        return tasks._replace(depth_parts=min(parts, ceil_div(sizes.depth, tasks.chunk)))
+    unit = np.lcm(method.group or 1, 64).item()
+    chunks = round_up(ceil_div(sizes.depth, tasks.chunk), parts)
+    chunk = round_up(ceil_div(sizes.depth, chunks), unit) if parts > 1 else tasks.chunk
+    return tasks._replace(chunk=chunk, depth_parts=max(1, min(parts, ceil_div(sizes.depth, chunk))))
+
+
+def packed(case: Case, method: Method, data: Array) -> Factor:
+    """b, from weights in the layout of the method's tag."""
+    sizes, width = case.sizes, method.width
+    b = case.b._replace(data=data, dtype=packed_type(case, method))
+    if not method.takes_panels:
+        return b._replace(line_step=max(2, sizes.depth), depth_step=1)
+    if method.has_chunks_outermost:
+        panel = method.chunk * width
+        return b._replace(packing=(panel, ceil_div(sizes.columns, width) * panel, 0))
+    part = round_up(sizes.depth, method.per_dword) * width
+    return b._replace(packing=(sizes.parts * part, 0, part))
+
+
+def packed_type(case: Case, method: Method) -> str:
+    is_tile_of_integers = method.loop == "TILE" and case.instruction.sums_integers
+    return method.instruction.weights_type if is_tile_of_integers else case.b.dtype
+
+
+def batch_offsets(columns: dict[int, Array]) -> Array:
+    """The BatchOffsets structs, from the values of some of their fields, by position."""
+    table = np.zeros((max(each.size for each in columns.values()), C_OFFSET + 1), np.int64)
+    for position, each in columns.items():
+        table[:, position] = each.ravel()
     return table
 
 
 def product_fields(
-    context: Context,
-    a: Array,
-    b: MatrixB,
-    c: Array,
-    bias: Array | None = None,
-    accumulates: bool = False,
-    batch: int = 1,
+    case: Case, method: Method, results: Fields, tasks: Tasks | None = None
 ) -> Fields:
-    """The Matmul struct for c = a @ b. In c, the columns of b's parts follow one another."""
-    (rows, depth), is_packed = a.shape, b.data.ndim > 2
-    steps = [stride // FLOAT_BYTES for stride in b.data.strides]
-    sizes, method = Sizes(rows, b.columns, depth, batch), "B_IN_PLACE"
-    if is_packed:
-        sizes, width = sizes._replace(parts=b.data.shape[1]), b.data.shape[3]
-        b_steps = {"b_panel_step": steps[0], "b_part_step": steps[1], "b_row_step": width}
-    else:
-        kernels, is_row_major = kernels_for(context.isa), steps[1] == 1 or b.columns == 1
-        # A single column is best read as one, if nothing is to be added to its dot products.
-        is_row_major &= not (
-            b.columns == steps[0] == 1 and depth >= SHORTEST_DOT and not accumulates
+    """The Matmul struct. `results` has its fields about c, the bias and the batch."""
+    tasks, kernels, sizes = tasks or tasks_for(case, method), case.kernels, case.sizes
+    b = case.b
+    if b.packing and not method.has_chunks_outermost:
+        b = b._replace(packing=(b.packing[0], tasks.chunk * method.width, b.packing[2]))
+    fields = results | sizes._asdict()
+    fields |= {
+        "threads": case.threads,
+        "kernel": getattr(kernels.lib, method.loop),
+        "products": getattr(kernels.lib, method.instruction.products),
+        "a": case.a.fields(kernels),
+        "b": b.fields(kernels),
+        "panel_width": tasks.width,
+        "strip_panels": min(method.strip_panels, tasks.panels),
+        "task_panels": tasks.panels,
+        "task_rows": tasks.rows,
+        "depth_chunk": tasks.chunk,
+        "depth_parts": tasks.depth_parts,
+        "group_size": method.group or tasks.chunk,
+    }
+    fields |= _for_a(case, method, fields) | _for_b(case, method, fields)
+    if tasks.depth_parts > 1:
+        count = tasks.depth_parts * sizes.batch * sizes.rows * sizes.parts * sizes.columns
+        fields["partials"] = scratch(case.context, count * FLOAT_BYTES)
+    elif results.get("epilogue") and (tasks.chunk < sizes.depth or not method.takes_panels):
+        fields["sums_pitch"] = pitch = _padded(tasks.width * tasks.panels)
+        fields["sums"] = per_thread(case.context, case.threads, tasks.rows * pitch)
+    return fields
+
+
+def bind(case: Case, method: Method, results: Fields) -> Call:
+    """Plain weights of s8 may be too large for byte pairs, so each call looks at them first."""
+    kernels, b, context = case.kernels, case.b, case.context
+    exact = kernels.bind("matmul_run", product_fields(case, method, results))
+    takes_bytes = case.a.dtype in ("s8", "u8") and b.dtype == "s8" and not case.a.has_groups
+    has_pairs = kernels.lib.has_products(kernels.lib.BYTE_PAIRS)
+    if not (method.instruction is WORDS and method.converts_b and takes_bytes and has_pairs):
+        return exact
+    in_range = lowest(case.a.dtype) <= case.a.zero_point <= largest_finite(case.a.dtype)
+    is_wanted = context.accepts(f"{context.isa}:direct_{BYTE_PAIRS.name}")
+    if not (in_range and is_wanted) or case.sizes.rows < _FEWEST_ROWS_TO_SEARCH:
+        return exact
+    paired = case._replace(instruction=BYTE_PAIRS)
+    fast = kernels.bind("matmul_run", product_fields(paired, method_for(paired, True), results))
+    assert b.data is not None
+    weights = {"threads": case.threads, "count": b.data.size, "data": b.data}
+    are_small = kernels.bind("suit_byte_pairs", weights)
+    return lambda: fast() if are_small() else exact()
+
+
+def _for_a(case: Case, method: Method, fields: Fields) -> Fields:
+    a, instruction, found = case.a, method.instruction, Fields()
+    rows, chunk = fields["task_rows"], fields["depth_chunk"]
+    if method.loop == "GROUPED" or (method.loop == "STREAMED" and case.b.zero_points):
+        found["a_groups"] = per_thread(
+            case.context, case.threads, 2 * rows * (chunk // fields["group_size"])
         )
-        width = panel_width(kernels, b.columns, context.threads)
-        method = plain_method(kernels, sizes, max(1, steps[0]) if is_row_major else 0)
-        b_steps = plain_steps(steps[0], steps[1], width, is_row_major)
-    return (
-        blocking(context, sizes, method, width, is_packed)
-        | b_steps
-        | {
-            "accumulates": accumulates,
-            "a": a,
-            "b": b.data,
-            "bias": bias,
-            "c": c,
-            "a_row_step": a.strides[0] // FLOAT_BYTES,
-            "c_row_step": c.strides[0] // FLOAT_BYTES,
+    if method.loop == "GROUPED" or case.converts_a(instruction):
+        # On its way, a row may be floats, and have a dword cleared after it.
+        pitch = _padded(min(chunk, case.sizes.depth) + 1)
+        found |= {"a_rows": per_thread(case.context, case.threads, rows * pitch), "a_pitch": pitch}
+        found["a_type"] = case.kernels.type_of(instruction.data_type)
+    if case.instruction.sums_integers:
+        found["a_shift"], left = instruction.shift_and_zero_point(a.dtype, a.zero_point)
+        if left:
+            found["a_zero_points"] = scratch(case.context, chunk)
+            found["a_zero_points"].view(numpy_type(instruction.data_type)).fill(left)
+    return found
+
+
+def _for_b(case: Case, method: Method, fields: Fields) -> Fields:
+    b, found = case.b, Fields()
+    width, strip = fields["panel_width"], fields["strip_panels"]
+    terms = round_up(min(fields["depth_chunk"], case.sizes.depth), 8)
+    if method.loop == "SWEPT":
+        return {"b_converted": per_thread(case.context, case.threads, fields["task_rows"] * width)}
+    if not method.takes_panels:
+        return found
+    if b.has_groups or method.loop != "TILE":
+        groups = fields["depth_chunk"] // fields["group_size"]
+        found["b_groups"] = per_thread(case.context, case.threads, 2 * groups * strip * width)
+    if b.is_plain and method.per_dword > 1:
+        found["arranged_step"] = step = _padded(terms * DATA_TYPES[b.dtype].bits // 32 * width)
+        found["b_arranged"] = per_thread(case.context, case.threads, strip * step)
+    is_ragged = b.is_plain and method.per_dword == 1 and case.sizes.columns % case.kernels.lanes
+    if method.converts_b or is_ragged:
+        found["converted_step"] = step = _padded(
+            terms * width // (1 + (method.instruction is WORDS))
+        )
+        found |= {
+            "b_converted": per_thread(case.context, case.threads, strip * step),
+            "converts_b": method.converts_b,
         }
-    )
+    return found
 
 
-def plain_steps(row_step: int, column_step: int, width: int, is_row_major: bool) -> Fields:
-    if is_row_major:
-        return {"b_row_step": row_step, "b_panel_step": width}
-    column_step = max(1, column_step)
-    return {"b_row_step": 1, "b_column_step": column_step, "b_panel_step": width * column_step}
+def _padded(floats: int) -> int:
+    """An odd number of cache lines, so that rows or panels do not conflict in a few cache sets."""
+    return (ceil_div(floats, CACHE_LINE_FLOATS) | 1) * CACHE_LINE_FLOATS

@@ -40,6 +40,6 @@ def _compensation(program: Program, name: str, summed: tuple[int, ...]) -> list[
     factor = copies.Arithmetic({"src_scales": np.array(COMPENSATION_FACTORS[name], np.float32)})
     return [
         *copies.copy(context.tensor("dst"), matrix, context),
-        totals.column_sums(program, matrix.data, rows, sums),
+        totals.column_sums(program, {"data": matrix.data}, rows, sums),
         *copies.copy(Tensor(kept, sums), context.tensor(name), context, factor),
     ]

@@ -26,6 +26,6 @@ def prepare(problem: Gnorm, _: Tensors, context: Context) -> Plan:
     for name in ("diff_scale", "diff_shift"):
         if (total := program.data(name)) is not None:
             fields[name] = program.floats(shape.mb * shape.ic)
-            sums.append(column_sums(program, fields[name], shape.mb, total))
+            sums.append(column_sums(program, {"data": fields[name]}, shape.mb, total))
     gnorm = {"sweeps": fields, "blocks": blocks, "group_channels": group_channels}
     return program.plan(impl, kernels.bind("gnorm_run", gnorm), *sums)

@@ -3,12 +3,13 @@ over all of them."""
 
 import numpy as np
 
-from benchpy.backends.native.matmul.product import MatrixB
+from benchpy.backends.native.common.kernels import ceil_div
+from benchpy.backends.native.matmul.instructions import BF16_PAIRS
 from benchpy.backends.native.rnn.forward import Forward, LayerState
-from benchpy.backends.native.rnn.planner import Phase, RnnPlanner, all_rows
+from benchpy.backends.native.rnn.planner import Phase, RnnPlanner, Weights, all_rows
 from benchpy.backends.protocol import Context
 from benchpy.drivers.rnn import Rnn
-from benchpy.tensors.dtypes import Array
+from benchpy.tensors.dtypes import Array, numpy_type
 
 
 class Backward(RnnPlanner):
@@ -27,7 +28,9 @@ class Backward(RnnPlanner):
         self._iter_delta = self._delta
         if problem.alg.startswith("LBR"):
             self._iter_delta = self.matrices(*self._delta.shape)
-        self._transposed = self.matrices(max(shape.slc, shape.sic, shape.dhc), shape.t * shape.mb)
+        if self._weights["layer"][0][0].instruction is BF16_PAIRS:
+            most = shape.t * shape.mb * max(problem.gates * shape.dhc, shape.dic)
+            self._rounded = self.program.floats(ceil_div(most, 2)).view(numpy_type("bf16"))
         self._ones = self.program.floats(max(shape.t * shape.mb, shape.dhc))
         self._ones.fill(1)
         between = self.matrices(shape.t, shape.mb, shape.slc)
@@ -41,7 +44,7 @@ class Backward(RnnPlanner):
                 inputs = self._of(layer, "layer").stacked()
                 self.multiply(self._delta, inputs, diff_output, adds=is_bottom and direction > 0)
 
-    def _of(self, layer: LayerState, name: str) -> MatrixB:
+    def _of(self, layer: LayerState, name: str) -> Weights:
         return self._weights[name][layer.position[0]][layer.position[1]]
 
     def _layer(self, layer: LayerState, diff_output: Array) -> None:
@@ -103,7 +106,7 @@ class Backward(RnnPlanner):
         return [
             Phase(
                 gates,
-                recurrent.parts(0, 2).stacked(),
+                recurrent.gates(0, 2).stacked(),
                 dh,
                 "gru_candidate_backward",
                 adds=True,
@@ -111,7 +114,7 @@ class Backward(RnnPlanner):
             ),
             Phase(
                 candidate,
-                recurrent.parts(2, 3),
+                recurrent.gates(2, 3),
                 product,
                 "gru_gates_backward",
                 {"product": [product]},
@@ -141,15 +144,18 @@ class Backward(RnnPlanner):
         if "peephole_terms" in found:
             self._column_sums(found["peephole_terms"], gradient("weights_peephole"))
         if "attention_terms" in found:
-            ones = MatrixB.plain(self._ones[: self.shape.dhc, None])
+            ones = self._ones[: self.shape.dhc, None]
             self.multiply(found["attention_terms"], ones, self.tensor("diff_attention"))
 
     def _outer_products(self, inputs: Array, gradients: Array, total: Array) -> None:
-        transposed = self._transposed[: inputs.shape[-1]]
-        self.copy(all_rows(inputs).T, transposed)
-        self.multiply(transposed, MatrixB.plain(all_rows(gradients)), total, adds=self._adds)
+        rows = all_rows(gradients)
+        if self._weights["layer"][0][0].instruction is BF16_PAIRS:
+            rounded = self._rounded[: rows.size].reshape(rows.shape)
+            self.copy(rows, rounded)
+            rows = rounded
+        self.multiply(all_rows(inputs).T, rows, total, adds=self._adds)
 
     def _column_sums(self, terms: Array, total: Array) -> None:
         rows = all_rows(terms)
         ones = self._ones[None, : len(rows)]
-        self.multiply(ones, MatrixB.plain(rows), total.reshape(1, -1), adds=self._adds)
+        self.multiply(ones, rows, total.reshape(1, -1), adds=self._adds)

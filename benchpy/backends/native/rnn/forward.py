@@ -4,8 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from benchpy.backends.native.matmul.product import MatrixB
-from benchpy.backends.native.rnn.planner import Phase, RnnPlanner
+from benchpy.backends.native.rnn.planner import Phase, RnnPlanner, Weights
 from benchpy.backends.protocol import Context
 from benchpy.drivers.rnn import Rnn
 from benchpy.tensors.dtypes import Array
@@ -95,7 +94,7 @@ class Forward(RnnPlanner):
         old, new = (states[1:], states[:-1]) if reverse else (states[:-1], states[1:])
         return old[..., :before], new[..., :after]
 
-    def _phases(self, layer: LayerState, weights: dict[str, MatrixB]) -> list[Phase]:
+    def _phases(self, layer: LayerState, weights: dict[str, Weights]) -> list[Phase]:
         algorithm, recurrent, product = self.problem.alg, weights["iter"], self._product
         if algorithm == "VANILLA_RNN":
             return [
@@ -113,6 +112,6 @@ class Forward(RnnPlanner):
             return [Phase(layer.h, recurrent, product, "lbr_forward")]
         candidate = self.gates_of(product)[2]
         return [
-            Phase(layer.h, recurrent.parts(0, 2), product, "gru_gates_forward"),
-            Phase(layer.inner, recurrent.parts(2, 3), candidate, "gru_candidate_forward"),
+            Phase(layer.h, recurrent.gates(0, 2), product, "gru_gates_forward"),
+            Phase(layer.inner, recurrent.gates(2, 3), candidate, "gru_candidate_forward"),
         ]

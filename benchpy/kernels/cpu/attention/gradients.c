@@ -14,11 +14,9 @@ typedef struct {
     float *weights, *diff_scores;
 } Scratch;
 
-static int64_t padded(int64_t channels) { return ceil_div(channels, LANES) * LANES; }
-
 static Scratch scratch_of(const Attention *job, int thread) {
     int64_t query_size = padded(job->depth) * WIDTH, dst_size = padded(job->value_depth) * WIDTH;
-    float *queries = job->scratch + thread * job->scratch_step, *dst = queries + 3 * query_size;
+    float *queries = own(job->scratch, thread), *dst = queries + 3 * query_size;
     float *weights = dst + 2 * dst_size;
     return (Scratch){queries,
                      dst,
@@ -71,10 +69,11 @@ static void add_to_keys(float *totals, const float *block, const float *factor, 
                                   .c_pitch = channels});
 }
 
-static void run_block(const AttentionGradients *gradients, const Rows *rows, Scratch s,
+static void run_block(const AttentionGradients *gradients, const Rows *rows, int thread,
                       float *diff_keys, float *diff_values) {
     const Attention *job = &gradients->forward;
     int64_t depth = job->depth, channels = job->value_depth;
+    Scratch s = scratch_of(job, thread);
     int lanes = (int)padded(rows->rows);
     load_transposed(job->query, rows, depth, job->scale, s.query_columns);
     load_rows(job->query, rows, depth, job->scale, s.query_rows, padded(depth));
@@ -87,15 +86,16 @@ static void run_block(const AttentionGradients *gradients, const Rows *rows, Scr
 
     for (int64_t first = 0; first < rows->stop_key; first += job->block_keys) {
         int64_t keys = min(job->block_keys, rows->stop_key - first);
-        if (!compute_scores(job, rows, s.query_columns, first, keys, s.weights))
+        KeyBlock block = load_keys(job, rows, first, keys, thread);
+        if (!compute_scores(job, rows, s.query_columns, block, s.weights))
             continue;
         multiply_panel(&(Product){.rows = keys,
                                   .depth = channels,
                                   .columns = lanes,
-                                  .a = key_row(job->value, rows, first),
+                                  .a = block.values,
                                   .b = s.diff_dst_columns,
                                   .c = s.diff_scores,
-                                  .a_pitch = job->value.row_step,
+                                  .a_pitch = block.value_pitch,
                                   .b_pitch = WIDTH,
                                   .c_pitch = WIDTH});
         for (int i = 0; i < lanes; i += LANES) {
@@ -115,10 +115,10 @@ static void run_block(const AttentionGradients *gradients, const Rows *rows, Scr
                                   .columns = lanes,
                                   .transposed = true,
                                   .accumulates = true,
-                                  .a = key_row(job->key, rows, first),
+                                  .a = block.keys,
                                   .b = s.diff_scores,
                                   .c = s.diff_query_columns,
-                                  .a_pitch = job->key.row_step,
+                                  .a_pitch = block.key_pitch,
                                   .b_pitch = WIDTH,
                                   .c_pitch = WIDTH});
     }
@@ -135,14 +135,20 @@ static void run_task(const void *data, int64_t task, int thread) {
     const Totals *totals = &gradients->totals;
     int64_t head = task / totals->parts, part = task % totals->parts, blocks = blocks_per_head(job);
     int64_t key_size = job->keys * job->depth, value_size = job->keys * job->value_depth;
-    float *diff_keys = part_weights(totals, part) + head * key_size;
-    float *diff_values = part_bias(totals, part) + head * value_size;
+    int64_t slot = gradients->diff_key.data ? thread : head;
+    float *diff_keys = part_weights(totals, part) + slot * key_size;
+    float *diff_values = part_bias(totals, part) + slot * value_size;
     memset(diff_keys, 0, (size_t)key_size * sizeof(float));
     memset(diff_values, 0, (size_t)value_size * sizeof(float));
     for (int64_t block = part; block < blocks; block += totals->parts) {
         Rows rows;
         find_rows(job, head * blocks + block, &rows);
-        run_block(gradients, &rows, scratch_of(job, thread), diff_keys, diff_values);
+        run_block(gradients, &rows, thread, diff_keys, diff_values);
+    }
+    if (gradients->diff_key.data) {
+        convert_from_floats(diff_keys, key_size, target_at(gradients->diff_key, head * key_size));
+        convert_from_floats(diff_values, value_size,
+                            target_at(gradients->diff_value, head * value_size));
     }
 }
 

@@ -43,6 +43,12 @@ typedef struct {
     int streams;
 } Target;
 
+/* Scratch memory of `step` floats for each thread. `data` is NULL if it is not needed. */
+typedef struct {
+    float *data;
+    int64_t step;
+} PerThread;
+
 /* ---- The epilogue: scales, bias, post-ops and the conversion from sums to dst ---- */
 
 typedef enum { ONE_VALUE, PER_CHANNEL, PER_ELEMENT } Granularity;
@@ -157,7 +163,7 @@ typedef struct {
 typedef struct {
     int threads;
     int64_t rows;
-    const float *in;
+    Source in;
     Totals totals;
 } ColumnSums;
 

@@ -42,17 +42,40 @@ INLINE Vec add_word_products(Vec sum, Vec a, Vec b) {
 #endif
 }
 
+#ifdef EMULATES_PRODUCTS
+/* For tests, on a CPU without these instructions: the product of the bytes at one position. */
+INLINE Ints byte_product(Vec a, Vec b, int position) {
+    return (Ints)((Bits)a >> 8 * position & 255) * ((Ints)((Bits)b << (24 - 8 * position)) >> 24);
+}
+#endif
+
 #if defined(USE_AVX2)
 static const Ints WORDS_OF_ONE = {0x10001, 0x10001, 0x10001, 0x10001,
                                   0x10001, 0x10001, 0x10001, 0x10001};
 #endif
 
-/* The next three functions may run only if `has_products` is true for their kind. */
+/* The functions below may run only if `has_products` is true for their kind. */
 
-/* a is u8 and b is s8. Each pair of products is added in 16 bits, which saturates unless b is
+/* a is u8 and b is s8. Each word gets the sum of two products, which saturates unless one factor is
  * small. */
+INLINE Vec byte_pair_products(Vec a, Vec b) {
+#if defined(EMULATES_PRODUCTS)
+    Ints low = byte_product(a, b, 0) + byte_product(a, b, 1);
+    Ints high = byte_product(a, b, 2) + byte_product(a, b, 3);
+    a = (Vec)(((Bits)low & 0xFFFF) | (Bits)high << 16);
+#elif defined(USE_AVX512)
+    a = (Vec)_mm512_maddubs_epi16((__m512i)a, (__m512i)b);
+#elif defined(USE_AVX2)
+    a = (Vec)_mm256_maddubs_epi16((__m256i)a, (__m256i)b);
+#endif
+    return a;
+}
+
+/* Adds those words to the s32 sums. */
 INLINE Vec add_byte_pairs(Vec sum, Vec a, Vec b) {
-#if defined(USE_AVX512) || defined(USE_AVX2)
+#if defined(EMULATES_PRODUCTS)
+    sum = add_word_products(sum, byte_pair_products(a, b), (Vec)splat_int(0x10001));
+#elif defined(USE_AVX512) || defined(USE_AVX2)
     Vec products;
     __asm__ volatile("vpmaddubsw %3, %2, %1\n\tvpmaddwd %4, %1, %1\n\tvpaddd %1, %0, %0"
                      : "+v"(sum), "=&v"(products)
@@ -65,9 +88,18 @@ INLINE Vec add_byte_pairs(Vec sum, Vec a, Vec b) {
     return sum;
 }
 
-/* a is unsigned on x86, and signed on Arm. */
+#if defined(__aarch64__) && LANES == 4
+#define DOTS_ARE_SIGNED true
+#else
+#define DOTS_ARE_SIGNED false
+#endif
+
+/* b is s8, and a is u8 unless DOTS_ARE_SIGNED. */
 INLINE Vec add_byte_dots(Vec sum, Vec a, Vec b) {
-#if defined(USE_AVX512)
+#if defined(EMULATES_PRODUCTS)
+    for (int position = 0; position < 4; position++)
+        sum = add_integers(sum, (Vec)byte_product(a, b, position));
+#elif defined(USE_AVX512)
     __asm__ volatile("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
 #elif defined(USE_AVX2) && defined(ASSEMBLES_AVX_VNNI)
     __asm__ volatile("%{vex%} vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
@@ -79,7 +111,10 @@ INLINE Vec add_byte_dots(Vec sum, Vec a, Vec b) {
 
 /* The dwords hold pairs of bf16, and the sums are f32. Denormals count as zero. */
 INLINE Vec add_bf16_pairs(Vec sum, Vec a, Vec b) {
-#if defined(USE_AVX512) && defined(ASSEMBLES_BF16)
+#if defined(EMULATES_PRODUCTS)
+    sum += (Vec)((Bits)a & 0xFFFF0000) * (Vec)((Bits)b & 0xFFFF0000);
+    sum += (Vec)((Bits)a << 16) * (Vec)((Bits)b << 16);
+#elif defined(USE_AVX512) && defined(ASSEMBLES_BF16)
     __asm__ volatile("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
 #endif
     return sum;

@@ -13,6 +13,8 @@
 INLINE Source source_of(const float *floats) { return (Source){floats, TYPE_F32}; }
 INLINE Target target_of(float *floats) { return (Target){floats, TYPE_F32, false}; }
 
+INLINE float *own(PerThread scratch, int thread) { return scratch.data + thread * scratch.step; }
+
 /* The same tensor, from element `at` on. */
 INLINE Source source_at(Source source, int64_t at) {
     return (Source){(const char *)source.data + at * type_bytes(source.type), source.type};

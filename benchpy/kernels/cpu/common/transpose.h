@@ -43,18 +43,26 @@ INLINE void transpose_square(Vec rows[LANES]) {
         deinterleave_quads(rows, 8);
 }
 
+INLINE Vec add_as(bool are_integers, Vec a, Vec b) {
+    return are_integers ? (Vec)((Bits)a + (Bits)b) : a + b;
+}
+
 /* Lane v of the result is the sum of all lanes of sums[v], for up to four vectors. */
-INLINE Vec add_across(const Vec *sums, int vectors) {
+INLINE Vec add_across_as(bool are_integers, const Vec *sums, int vectors) {
     Vec four[4];
     UNROLLED
     for (int v = 0; v < 4; v++)
         four[v] = sums[min(v, vectors - 1)];
     transpose_quads(four);
-    Vec total = (four[0] + four[1]) + (four[2] + four[3]);
-    if (LANES == 16)
-        total += shuffle(total, total, lane_numbers() ^ 8);
-    return LANES >= 8 ? total + shuffle(total, total, lane_numbers() ^ 4) : total;
+    Vec total = add_as(are_integers, add_as(are_integers, four[0], four[1]),
+                       add_as(are_integers, four[2], four[3]));
+    UNROLLED
+    for (int distance = LANES / 2; distance >= 4; distance /= 2)
+        total = add_as(are_integers, total, shuffle(total, total, lane_numbers() ^ distance));
+    return total;
 }
+
+INLINE Vec add_across(const Vec *sums, int vectors) { return add_across_as(false, sums, vectors); }
 
 /* A matrix whose rows are `pitch` apart. If `pitch` is negative, `offsets` locates the rows. */
 typedef struct {

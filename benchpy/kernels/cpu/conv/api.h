@@ -68,13 +68,12 @@ typedef struct {
     int64_t box_size;
 } Depthwise;
 
-/* Converts bytes for the integer kernels. `flips_signs` flips the top bit, which turns s8 into u8
- * or back. `widens` then extends each byte, as unsigned, to a word and subtracts `offset`. */
+/* Converts a tensor with `recode_bytes`. */
 typedef struct {
-    int threads, flips_signs, widens, offset;
+    int threads, shift;
     int64_t count, task_size;
-    const uint8_t *in;
-    uint8_t *out;
+    Source in;
+    Target out;
 } Recoding;
 
 void recode_run(const Recoding *recoding);

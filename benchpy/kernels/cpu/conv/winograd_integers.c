@@ -143,17 +143,17 @@ static void run_task(const void *job, int64_t task, int thread) {
     for (int64_t stop = min(panel + conv->set_panels, panel_count(conv)); panel < stop; panel++) {
         for (int p = 0; p < POINTS; p++) {
             const float *b = conv->filters + (panel * POINTS + p) * size;
-            multiply_integer_panel(&(Product){.rows = tiles,
-                                              .depth = conv->depth,
-                                              .columns = (int)width,
-                                              .a = in + p * conv->transformed_in.point_step,
-                                              .b = b,
-                                              .c = products + p * conv->products.point_step,
-                                              .a_pitch = conv->transformed_in.pitch,
-                                              .b_pitch = width,
-                                              .c_pitch = width,
-                                              .next_b = {b + size, size}},
-                                   WORDS);
+            multiply_panel(&(Product){.rows = tiles,
+                                      .products = WORDS,
+                                      .depth = conv->depth,
+                                      .columns = (int)width,
+                                      .a = in + p * conv->transformed_in.point_step,
+                                      .b = b,
+                                      .c = products + p * conv->products.point_step,
+                                      .a_pitch = conv->transformed_in.pitch,
+                                      .b_pitch = width,
+                                      .c_pitch = width,
+                                      .next_b = {b + size, size}});
         }
         Corner at = first;
         int columns = (int)chunk_length(conv->out_channels, width, panel);

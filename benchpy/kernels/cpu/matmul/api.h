@@ -10,10 +10,21 @@
 /* The number of floats in a vector, and the size of the register tile in rows and vectors. */
 extern const int vector_lanes, tile_rows, tile_vectors;
 
-/* The operand types and the instruction of a multiply-add; see common/integers.h. WORDS multiplies
- * s16 by s16, and WIDENED does so after widening an input of u8. BYTE_PAIRS is vpmaddubsw, and
- * BYTE_DOTS is vpdpbusd or sdot. BF16_PAIRS is vdpbf16ps, whose operands go the way of words. */
-typedef enum { FLOATS, WORDS, WIDENED, BYTE_PAIRS, BYTE_DOTS, BF16_PAIRS } ProductKind;
+/* The operand types and the instruction of a multiply-add; see common/integers.h. The two after
+ * FLOATS widen their second operand in registers. BF16_PAIRS is vdpbf16ps. WORDS multiplies s16 by
+ * s16, and WIDENED does so after widening an input of u8. BYTE_PAIRS is vpmaddubsw, and BYTE_DOTS
+ * is vpdpbusd or sdot. */
+typedef enum {
+    FLOATS,
+    FLOATS_BY_BF16,
+    FLOATS_BY_F16,
+    BF16_PAIRS,
+    WORDS,
+    WIDENED,
+    BYTE_PAIRS,
+    BYTE_DOTS,
+    PRODUCT_KINDS
+} ProductKind;
 
 /* Whether this build can run that kind of product on this CPU. */
 int has_products(ProductKind products);
@@ -31,78 +42,100 @@ typedef enum {
 
 /* ---- Matrix products ---- */
 
-/* How a product reads b. */
-typedef enum {
-    B_IN_PLACE, /* f32, as it lies. */
-    B_COPIED,   /* Each chunk is first converted to a dense panel of f32. This suits many rows. */
-    B_STREAMED, /* Converted in registers. This suits few rows, where memory is the limit. */
-    B_DOTTED,   /* Its columns are contiguous, and each result is one dot product. */
-    B_SWEPT,   /* Its rows are contiguous, and each is added to all of c. This suits 1 to 4 rows. */
-    B_OUTER,   /* f32, with a few contiguous rows. Each row of c is made from them in one go. */
-    B_INTEGERS /* a and b hold dwords of integers, and their steps and the depth count dwords. */
-} Method;
+/* The loop that multiplies a block; see micro_kernels.h. */
+typedef enum { TILE, STREAMED, GROUPED, DOTTED, SWEPT, OUTER } MicroKernel;
 
-/* The limit on `task_rows` for B_STREAMED, and that on the depth for B_OUTER. */
-enum { MAX_STREAMED_ROWS = 12, MAX_OUTER_DEPTH = 8 };
+enum { MAX_OUTER_DEPTH = 8 };
 
-/* The scales or the zero points of b. `data` is NULL if there are none. */
+/* The scales or the zero points of a factor. `data` is NULL if there are none. A block of
+ * `line_group` lines by `depth_group` terms shares a value. For b, `line_group` is 1, and
+ * `line_step` is 1 or 0. */
 typedef struct {
     const void *data;
     Type type;
-    int is_per_column;
-    int64_t group_size, group_step; /* how many rows of b share a value; the step to the next */
+    int64_t line_group, line_step, depth_group, depth_step;
 } GroupedValues;
 
-/* Where one product of a batch starts in each tensor. */
+/* One of the two matrices, whose real values are (data - zero_points) * scales. Its lines are the
+ * rows of a, or the columns of b. Steps count elements. In b, two of 4 bits share a byte.
+ *
+ * A plain matrix has one step of 1. b may instead be packed in panels of `panel_width` columns.
+ * Each chunk of a panel is then [dword of the depth][column][term in the dword], padded with zeros.
+ * A dword holds one term of a type with 16 bits or more, unless the products take two. */
 typedef struct {
-    int64_t a, b, c, scales, zero_points;
+    const void *data;
+    Type type;
+    int64_t line_step, depth_step;
+    int is_packed;
+    int64_t panel_step, chunk_step, part_step;
+    GroupedValues scales, zero_points;
+} Factor;
+
+/* Where one product of a batch starts in a factor's three arrays, and in all tensors. */
+typedef struct {
+    int64_t data, scales, zero_points;
+} FactorOffsets;
+
+typedef struct {
+    FactorOffsets a, b;
+    int64_t c;
 } BatchOffsets;
 
-/* c[part] = a * ((b[part] - zero_points) * scales), plus bias[part] and the old c if asked. Rows of
- * a and c are contiguous.
+/* c[part] = a * b[part], plus bias[part] and the old c if asked. The rows of c are contiguous.
  *
- * `depth` is the dimension that is summed over (K). Parts are several matrices b that share one a,
- * such as the gates of an RNN. A panel is `panel_width` columns of b, at most the width of the
- * register tile. If b has 4 bits, a dword holds eight of its rows, and its steps count dwords. */
+ * `depth` is the dimension that is summed over (K). Parts are several packed matrices b that share
+ * one a, such as the gates of an RNN. Part p of c and of the bias starts at column p * columns. */
 typedef struct {
     int threads, accumulates;
-    Method method;
-    int64_t rows, columns, depth, parts;
-    const float *a, *bias;
-    float *c;
-    int64_t a_row_step, c_row_step; /* part p of c and of bias starts at column p * columns */
-    const float *row_bias;          /* a value per row to add, or NULL */
-
-    const void *b;
-    Type b_type;
-    int b_is_padded; /* its last panel is readable in full */
-    /* Rows are contiguous, unless `b_column_step` is not 0. Then columns are. */
-    int64_t b_row_step, b_column_step, b_panel_step, b_part_step;
-    GroupedValues scales, zero_points;
-    int64_t group_size; /* it divides both of theirs; it divides a depth chunk, or the reverse */
-
-    int64_t batch;
-    const BatchOffsets *batch_offsets; /* NULL for a batch of 1 */
-
+    MicroKernel kernel;
     ProductKind products;
-    const float *a_zero_points; /* for B_INTEGERS: a row of a that holds its zero point, or NULL */
+    int64_t rows, columns, depth, parts, batch;
+    Factor a, b;
+    const BatchOffsets *batch_offsets; /* NULL for a batch of 1 */
+    const float *bias, *row_bias;      /* a value for each column, and for each row; or NULL */
 
-    int64_t panel_width, task_rows, task_panels, depth_chunk;
-    /* Scratch for panels of b, as [thread][depth_chunk][panel_width]. For B_SWEPT it holds a
-     * block of c instead, as [thread][task_rows][task_panels][panel_width]. */
-    float *copies;
-    Epilogue epilogue; /* needs one part; its dst has the layout of c */
+    /* Either the sums go straight to c, or through the epilogue, which needs one part. */
+    float *c;
+    int converts_sums; /* from s32 to f32, on their way to c */
+    Epilogue epilogue;
+    int64_t c_row_step;
+
+    /* A task is `task_rows` rows by `task_panels` panels, in one of `depth_parts` ranges of chunks.
+     * It converts `strip_panels` panels of a chunk at a time. `group_size` divides the depth groups
+     * of b and `depth_chunk`. */
+    int64_t panel_width, strip_panels, task_panels, task_rows;
+    int64_t depth_chunk, depth_parts, group_size;
+
+    /* If a is converted: to this type, with `a_shift` added, as [task_rows][a_pitch]. */
+    Type a_type;
+    int a_shift;
+    int64_t a_pitch; /* in dwords */
+    PerThread a_rows;
+    const float *a_zero_points; /* a row of dwords with a zero point that is left in a, or NULL */
+    PerThread a_groups;         /* [scale, sum][task_rows][group] */
+
+    /* A strip of b, first in dwords of its own type, and then in the type of the products. Their
+     * panels are these many floats apart. */
+    PerThread b_arranged, b_converted;
+    int64_t arranged_step, converted_step;
+    int converts_b;     /* if not, only a strip that ends inside a vector is converted */
+    PerThread b_groups; /* [scale, zero point][group][column of the strip] */
+
+    PerThread sums; /* [task_rows][column of the task], for an epilogue after several chunks */
+    int64_t sums_pitch;
+    float *partials; /* [depth part][batch][row][column], if there are several */
 } Matmul;
 
 void matmul_run(const Matmul *matmul);
 
-/* Packs row-major matrices of bytes or words for B_INTEGERS: [matrix][panel][dword][column]. The
- * padding gets zeros.  */
-typedef struct {
-    int threads, element_bytes;
-    int64_t matrices, rows, columns, panel_width;
-    const void *in;
-    float *out;
-} Interleaving;
+/* Two products of such weights and any bytes fit 16 bits: 2 * 255 * 64 < 2^15. */
+enum { LARGEST_PAIRED_WEIGHT = 64 };
 
-void interleave_run(const Interleaving *job);
+typedef struct {
+    int threads;
+    int64_t count;
+    const int8_t *data;
+} WeightRange;
+
+/* Whether all weights are that small. */
+int suit_byte_pairs(const WeightRange *weights);

@@ -1,19 +1,19 @@
-/* The matrix product. a and c are row-major, and b is plain or already packed in panels.
+/* The matrix product, in any types; see `Matmul`.
  *
- * A task is one block of c. The depth is split into chunks, so that the current and the next chunk
- * of a panel of b stay in L2 while the rows of a pass over them. With few rows and a row-major b, a
- * block is instead many panels wide and a chunk is short, so that b is read along its rows. */
+ * A task is one block of c. Its depth is split into chunks that stay in L2. For each chunk, it
+ * converts its rows of a, and then strip by strip its columns of b, unless the micro-kernel takes
+ * them as they lie. The last chunk's sums go through the epilogue while they are in L1. */
 #include "matmul.h"
 
 #include "common/epilogue.h"
 #include "common/parallel.h"
-#include "dots.h"
-#include "outer.h"
-#include "panels.h"
-#include "sweeps.h"
+#include "common/partials.h"
+#include "packing.h"
 
-/* The integer sums of this many rows go through the epilogue together. */
-#define INTEGER_ROWS (4 * TILE_ROWS)
+/* The sums of this many rows of a panel go through the epilogue together. */
+#define EPILOGUE_ROWS (4 * TILE_ROWS)
+/* A single tile of rows waits for b, and prefetches it this far ahead. */
+#define STREAM_FLOATS 1024
 
 static int64_t task_columns(const Matmul *matmul) {
     return matmul->task_panels * matmul->panel_width;
@@ -32,189 +32,262 @@ Block block_at(const Matmul *matmul, int64_t number) {
                    (int)min(width, matmul->columns - column)};
 }
 
-/* The product of a block's rows with one chunk. It still lacks b. */
-static Product product_for(const Matmul *matmul, Block block, int64_t part, const Chunk *chunk) {
-    int64_t column = part * matmul->columns + chunk->first_column;
-    bool is_first = !chunk->first_row;
-    return (Product){.rows = block.rows,
-                     .depth = chunk->rows,
-                     .columns = chunk->columns,
-                     .accumulates = matmul->accumulates || !is_first,
-                     .a = matmul->a + block.first_row * matmul->a_row_step + chunk->first_row,
-                     .bias = matmul->bias && is_first ? matmul->bias + column : NULL,
-                     .row_bias =
-                         matmul->row_bias && is_first ? matmul->row_bias + block.first_row : NULL,
-                     .c = matmul->c + block.first_row * matmul->c_row_step + column,
-                     .a_pitch = matmul->a_row_step,
-                     .c_pitch = matmul->c_row_step};
-}
-
-/* The offset in b from a chunk to the one that this thread is likely to need next. */
-static int64_t to_next_chunk(const Matmul *matmul, Block block, int64_t part, const Chunk *chunk,
-                             int next_panel) {
-    int64_t columns_before = chunk->first_column - block.first_column;
-    if (columns_before + chunk->columns < block.columns)
-        return matmul->b_panel_step;
-    if (chunk->first_row + chunk->rows < matmul->depth)
-        return chunk->rows * matmul->b_row_step -
-               columns_before / matmul->panel_width * matmul->b_panel_step;
-    int64_t onwards = part + 1 < matmul->parts
-                          ? matmul->b_part_step
-                          : next_panel * matmul->b_panel_step - part * matmul->b_part_step;
-    return onwards - chunk->first_row * matmul->b_row_step;
-}
-
 /* If the rows of a follow one another, each tile prefetches those of the tile after the next. */
-static PrefetchRange later_rows(const Product *product) {
-    int64_t skipped = 2 * TILE_ROWS * product->depth;
-    if (product->a_pitch != product->depth || product->rows <= 2 * TILE_ROWS)
+static PrefetchRange later_rows(const Product *product, int64_t dwords) {
+    if (product->a_pitch != dwords || product->rows <= 2 * TILE_ROWS)
         return (PrefetchRange){0};
-    return (PrefetchRange){product->a + skipped, product->rows * product->depth};
+    return (PrefetchRange){product->a + 2 * TILE_ROWS * dwords, product->rows * dwords};
 }
 
-static void multiply_chunk(const Matmul *matmul, Block block, int64_t part, const Chunk *chunk,
-                           int next_panel, int thread) {
-    Product product = product_for(matmul, block, part, chunk);
-    int64_t width = matmul->panel_width;
-    bool is_whole = matmul->b_is_padded || chunk->columns == width;
-    if (matmul->method == B_STREAMED && is_whole) {
-        stream_chunk(matmul, chunk, &product);
-        return;
+static void multiply_tiles(const Piece *piece) {
+    Product product = piece->product;
+    product.depth = ceil_div(product.depth, terms_per_dword(product.products));
+    if (product.products == FLOATS && piece->b_type != TYPE_F32) {
+        product.products = floats_by(piece->b_type);
+        product.b_pitch /= 2;
     }
-    if (matmul->method == B_IN_PLACE && (is_whole || chunk->columns % LANES == 0)) {
-        product.b = chunk->first;
-        product.b_pitch = matmul->b_row_step;
-        if (block.rows > TILE_ROWS && product.b_pitch == width)
-            product.next_b =
-                (PrefetchRange){product.b + to_next_chunk(matmul, block, part, chunk, next_panel),
-                                chunk->rows * width};
-    } else {
-        float *copy = matmul->copies + thread * matmul->depth_chunk * width;
-        copy_chunk(matmul, chunk, copy);
-        product.b = copy;
-        product.b_pitch = width;
-    }
-    product.next_a = later_rows(&product);
+    product.next_a = later_rows(&product, product.depth);
     multiply_panel(&product);
 }
 
-void multiply_block(const Matmul *matmul, Block block, int next_panel, int thread) {
-    int64_t width = matmul->panel_width, stop = block.first_column + block.columns;
-    int64_t first_panel = block.first_column / width;
-    for (int64_t part = 0; part < matmul->parts; part++) {
-        /* A depth of 0 still writes c. */
-        for (int64_t k = 0; k < max(1, matmul->depth); k += matmul->depth_chunk) {
-            int64_t row = has_4_bits(matmul->b_type) ? k / ROWS_PER_DWORD : k;
-            for (int64_t panel = first_panel; panel * width < stop; panel++) {
-                int64_t offset = part * matmul->b_part_step + panel * matmul->b_panel_step +
-                                 row * matmul->b_row_step;
-                Chunk chunk = {(const char *)matmul->b + offset * step_bytes(matmul->b_type), k,
-                               min(matmul->depth_chunk, matmul->depth - k), panel * width,
-                               (int)min(width, stop - panel * width)};
-                multiply_chunk(matmul, block, part, &chunk, next_panel, thread);
-            }
+static void (*const micro_kernels[])(const Piece *piece) = {
+    [TILE] = multiply_tiles,    [STREAMED] = multiply_streamed, [GROUPED] = multiply_grouped,
+    [DOTTED] = multiply_dotted, [SWEPT] = multiply_swept,       [OUTER] = multiply_outer};
+
+/* One task's share of the work, and where its sums go. */
+typedef struct {
+    const Matmul *matmul;
+    Block block;
+    int64_t first_term, stop_term;
+    float *sums; /* of the block's first row and column; NULL if they need not be kept */
+    int64_t sums_pitch;
+    bool finishes; /* the sums are complete after `stop_term` */
+    int64_t dst_offset;
+    int next_panel, thread;
+} Share;
+
+static void finish_rows(const Share *share, const Product *product, int64_t row, int64_t column) {
+    const Matmul *matmul = share->matmul;
+    int64_t offsets[EPILOGUE_ROWS], pitch = matmul->c_row_step;
+    for (int r = 0; r < product->rows; r++)
+        offsets[r] = share->dst_offset + (row + r) * pitch + column;
+    apply_epilogue(&matmul->epilogue,
+                   &(SumBlock){product->c, product->c_pitch, offsets, (int)product->rows, column,
+                               product->columns,
+                               matmul->kernel == TILE ? EPILOGUE_ROWS * pitch : 0});
+}
+
+static void multiply_and_finish(const Share *share, Piece piece, int64_t column) {
+    _Alignas(64) float sums[EPILOGUE_ROWS][PANEL_FLOATS];
+    Product *product = &piece.product;
+    int64_t rows = product->rows;
+    if (!share->sums)
+        product->c = sums[0], product->c_pitch = PANEL_FLOATS;
+    product->next_b.count =
+        ceil_div(product->next_b.count * EPILOGUE_ROWS, max(rows, EPILOGUE_ROWS));
+    for (int64_t row = 0; row < rows; row += EPILOGUE_ROWS) {
+        product->rows = min(EPILOGUE_ROWS, rows - row);
+        micro_kernels[share->matmul->kernel](&piece);
+        finish_rows(share, product, share->block.first_row + row, column);
+        product->a += product->rows * product->a_pitch;
+        product->c += share->sums ? product->rows * product->c_pitch : 0;
+        if (product->row_bias)
+            product->row_bias += product->rows;
+        if (product->next_b.count)
+            product->next_b.first += product->next_b.count;
+        if (piece.groups.a_sums) {
+            piece.groups.a_sums += product->rows * piece.groups.a_pitch;
+            piece.groups.a_scales += product->rows * piece.groups.a_pitch;
         }
     }
 }
 
-/* For the methods that take a block's whole part of b at once. */
-static void multiply_plain_block(const Matmul *matmul, Block block, int thread) {
-    bool is_dotted = matmul->method == B_DOTTED;
-    int64_t offset =
-        block.first_column * (is_dotted ? matmul->b_column_step : 1) * type_bytes(matmul->b_type);
-    Chunk chunk = {(const char *)matmul->b + offset, 0, matmul->depth, block.first_column,
-                   block.columns};
-    Product product = product_for(matmul, block, 0, &chunk);
-    product.b_pitch = is_dotted ? matmul->b_column_step : matmul->b_row_step;
-    product.b = chunk.first;
-    if (is_dotted)
-        multiply_dots(&product, matmul->b_type, chunk.first);
-    else if (matmul->method == B_OUTER)
-        multiply_outer(&product);
-    else
-        multiply_sweeping(&product, matmul->b_type, chunk.first,
-                          matmul->copies + thread * matmul->task_rows * task_columns(matmul));
+/* The sums start from minus the product of a's zero point with b. */
+static void start_from_zero_point(const Matmul *matmul, Piece *piece, float *correction) {
+    Piece alone = *piece;
+    alone.product = (Product){.rows = 1,
+                              .depth = piece->product.depth,
+                              .columns = (int)ceil_div(piece->product.columns, LANES) * LANES,
+                              .products = matmul->products,
+                              .a = matmul->a_zero_points,
+                              .b = piece->product.b,
+                              .c = correction,
+                              .b_pitch = piece->product.b_pitch};
+    multiply_tiles(&alone);
+    for (int i = 0; i < alone.product.columns; i += LANES)
+        store(correction + i, (Vec)(0 - (Bits)load(correction + i)));
+    piece->product.bias = correction;
 }
 
-/* Integer sums stay in registers over the whole depth. They are stored straight to an s32 or f32
- * dst that needs no arithmetic. Otherwise a few rows at a time go through the epilogue. */
-static void multiply_integer_block(const Matmul *matmul, Block block, int64_t dst_offset) {
-    _Alignas(64) float sums[INTEGER_ROWS][PANEL_FLOATS], correction[PANEL_FLOATS] = {0};
-    const Epilogue *epilogue = &matmul->epilogue;
-    int64_t width = matmul->panel_width, pitch = matmul->c_row_step, offsets[INTEGER_ROWS];
-    const float *b = (const float *)matmul->b + block.first_column / width * matmul->b_panel_step;
-    Product product = {.rows = 1,
-                       .depth = matmul->depth,
-                       .columns = block.columns,
-                       .a = matmul->a_zero_points,
-                       .b = b,
-                       .c = correction,
-                       .a_pitch = matmul->a_row_step,
-                       .b_pitch = width};
-    if (matmul->bias)
-        product.bias = matmul->bias + block.first_column;
-    if (matmul->a_zero_points) { /* The sums start from minus its product with b. */
-        multiply_integer_panel(&product, matmul->products);
-        for (int i = 0; i < block.columns; i += LANES)
-            store(correction + i, (Vec)(0 - (Bits)load(correction + i)));
-        product.bias = correction;
+/* The packed chunk that this thread is likely to need after the one at this place. */
+static PrefetchRange next_chunk(const Share *share, int64_t part, Slice slice, int64_t column) {
+    const Matmul *matmul = share->matmul;
+    const Factor *b = &matmul->b;
+    int64_t width = matmul->panel_width, chunk = slice.first_term / matmul->depth_chunk;
+    int64_t dwords = slice.terms * width * type_bits(b->type) / 32;
+    int64_t panel = column / width + 1, first_panel = share->block.first_column / width;
+    if (panel * width >= share->block.first_column + share->block.columns) {
+        panel = first_panel;
+        if (++part == matmul->parts)
+            part = 0, chunk++;
+        if (chunk * matmul->depth_chunk >= share->stop_term)
+            chunk = 0, panel += share->next_panel * matmul->task_panels;
     }
-    bool is_direct = (epilogue->type == TYPE_F32 ||
-                      (epilogue->type == TYPE_S32 && epilogue->has_integer_sums)) &&
-                     !epilogue->has_arithmetic && !epilogue->rounds_down;
-    int64_t step = is_direct ? block.rows : INTEGER_ROWS, parts = ceil_div(block.rows, step);
-    int64_t prefetched = block.rows > TILE_ROWS ? matmul->b_panel_step / parts : 0;
-    product.converts = is_direct && epilogue->has_integer_sums && epilogue->type == TYPE_F32;
-    product.c_pitch = is_direct ? pitch : PANEL_FLOATS;
-    for (int64_t part = 0; part < parts; part++) {
-        int64_t row = block.first_row + part * step;
-        int64_t corner = dst_offset + row * pitch + block.first_column;
-        product.rows = chunk_length(block.rows, step, part);
-        product.a = matmul->a + row * matmul->a_row_step;
-        product.c = is_direct ? (float *)epilogue->dst + corner : sums[0];
-        product.next_b = (PrefetchRange){b + matmul->b_panel_step + part * prefetched, prefetched};
-        product.next_a = later_rows(&product);
-        multiply_integer_panel(&product, matmul->products);
-        if (is_direct)
-            return;
-        for (int r = 0; r < product.rows; r++)
-            offsets[r] = corner + r * pitch;
-        apply_epilogue(epilogue, &(SumBlock){sums[0], PANEL_FLOATS, offsets, (int)product.rows,
-                                             block.first_column, block.columns, step * pitch});
+    int64_t at = part * b->part_step + panel * b->panel_step + chunk * b->chunk_step;
+    return (PrefetchRange){
+        (const float *)((uintptr_t)b->data + (uintptr_t)(at * type_bits(b->type) / 8)), dwords};
+}
+
+/* `piece` has the chunk's a. */
+static void multiply_strip(const Share *share, Piece piece, int64_t part, Slice slice) {
+    const Matmul *matmul = share->matmul;
+    _Alignas(64) float correction[PANEL_FLOATS];
+    Strip strip = pack_b(matmul, part, slice, share->thread, &piece.groups);
+    bool is_last = share->finishes && slice.first_term + slice.terms == share->stop_term;
+    bool prefetches = matmul->b.is_packed && matmul->kernel == TILE;
+    Product *product = &piece.product;
+    piece.b_type = strip.type;
+    product->b_pitch = strip.pitch;
+    product->converts = is_last && matmul->converts_sums;
+    for (int64_t c = 0; c < slice.lines; c += matmul->panel_width, strip.data += strip.panel_step) {
+        int64_t column = slice.first_line + c, in_all_parts = part * matmul->columns + column;
+        product->columns = (int)min(matmul->panel_width, slice.lines - c);
+        product->b = (const float *)strip.data;
+        product->bias = matmul->bias && !slice.first_term ? matmul->bias + in_all_parts : NULL;
+        if (share->sums)
+            product->c = share->sums + in_all_parts - share->block.first_column;
+        if (prefetches)
+            product->next_b = next_chunk(share, part, slice, column);
+        if (prefetches && share->block.rows <= TILE_ROWS && strip.type == matmul->b.type)
+            product->next_b.first = product->b + STREAM_FLOATS;
+        if (matmul->a_zero_points)
+            start_from_zero_point(matmul, &piece, correction);
+        if (is_last && matmul->epilogue.dst)
+            multiply_and_finish(share, piece, column);
+        else
+            micro_kernels[matmul->kernel](&piece);
+        if (piece.groups.b_scales)
+            piece.groups.b_scales += matmul->panel_width;
+        if (piece.groups.b_zero_points)
+            piece.groups.b_zero_points += matmul->panel_width;
     }
 }
 
-static void advance(GroupedValues *values, int64_t offset) {
-    if (values->data)
-        values->data = (const char *)values->data + offset * type_bytes(values->type);
+static void multiply_share(const Share *share) {
+    const Matmul *matmul = share->matmul;
+    Block block = share->block;
+    int64_t k = share->first_term, strip = matmul->strip_panels * matmul->panel_width;
+    do { /* A depth of 0 still writes c. */
+        int64_t terms = min(matmul->depth_chunk, share->stop_term - k);
+        Piece piece = {
+            .product = {.rows = block.rows,
+                        .depth = terms,
+                        .products = matmul->products,
+                        .accumulates =
+                            k > share->first_term || (matmul->accumulates && share->finishes),
+                        .row_bias =
+                            matmul->row_bias && !k ? matmul->row_bias + block.first_row : NULL,
+                        .c_pitch = share->sums_pitch},
+            .scratch = matmul->kernel == SWEPT ? own(matmul->b_converted, share->thread) : NULL};
+        pack_a(matmul, (Slice){block.first_row, block.rows, k, terms}, share->thread, &piece);
+        for (int64_t part = 0; part < matmul->parts; part++)
+            for (int64_t c = 0; c < block.columns; c += strip)
+                multiply_strip(
+                    share, piece, part,
+                    (Slice){block.first_column + c, min(strip, block.columns - c), k, terms});
+        k += terms;
+    } while (k < share->stop_term);
+}
+
+/* All of a block's depth. */
+static Share whole_share(const Matmul *matmul, Block block, int64_t dst_offset, int thread) {
+    Share share = {matmul, block, 0, matmul->depth, NULL, 0, true, dst_offset, 1, thread};
+    if (matmul->c) {
+        share.sums_pitch = matmul->c_row_step;
+        share.sums =
+            matmul->c + dst_offset + block.first_row * share.sums_pitch + block.first_column;
+    } else if (matmul->sums.data) {
+        share.sums_pitch = matmul->sums_pitch;
+        share.sums = own(matmul->sums, thread);
+    }
+    return share;
+}
+
+void multiply_block(const Matmul *matmul, Block block, int next_panel, int thread) {
+    Share share = whole_share(matmul, block, 0, thread);
+    share.next_panel = next_panel;
+    multiply_share(&share);
+}
+
+/* Only the data of b has 4-bit values two to a byte. */
+static void advance(Factor *factor, FactorOffsets offsets, bool is_b) {
+    factor->data = is_b ? element_at(factor->data, factor->type, offsets.data)
+                        : source_at((Source){factor->data, factor->type}, offsets.data).data;
+    GroupedValues *scales = &factor->scales, *zero_points = &factor->zero_points;
+    if (scales->data)
+        scales->data = source_at((Source){scales->data, scales->type}, offsets.scales).data;
+    if (zero_points->data)
+        zero_points->data =
+            source_at((Source){zero_points->data, zero_points->type}, offsets.zero_points).data;
+}
+
+/* A row counts through the whole batch. */
+static float *partial_row(const Matmul *matmul, int64_t depth_part, int64_t row) {
+    int64_t rows = matmul->batch * matmul->rows;
+    return matmul->partials + (depth_part * rows + row) * matmul->parts * matmul->columns;
 }
 
 static void run_task(const void *job, int64_t task, int thread) {
-    Matmul matmul = *(const Matmul *)job;
-    int64_t blocks = block_count(&matmul);
-    Block block = block_at(&matmul, task % blocks);
-    BatchOffsets offsets =
-        matmul.batch_offsets ? matmul.batch_offsets[task / blocks] : (BatchOffsets){0};
-    matmul.a += offsets.a;
-    matmul.b = (const char *)matmul.b + offsets.b * step_bytes(matmul.b_type);
-    advance(&matmul.scales, offsets.scales);
-    advance(&matmul.zero_points, offsets.zero_points);
-    if (matmul.method == B_INTEGERS) {
-        multiply_integer_block(&matmul, block, offsets.c);
-        return;
+    const Matmul *matmul = job;
+    Matmul advanced;
+    int64_t blocks = block_count(matmul), depth_part = task / blocks % matmul->depth_parts;
+    int64_t number = task / blocks / matmul->depth_parts, dst_offset = 0;
+    if (matmul->batch_offsets) {
+        advanced = *matmul;
+        advance(&advanced.a, matmul->batch_offsets[number].a, false);
+        advance(&advanced.b, matmul->batch_offsets[number].b, true);
+        dst_offset = matmul->batch_offsets[number].c;
+        matmul = &advanced;
     }
-    matmul.c += offsets.c;
-    if (matmul.method == B_DOTTED || matmul.method == B_SWEPT || matmul.method == B_OUTER)
-        multiply_plain_block(&matmul, block, thread);
+    Share share = whole_share(matmul, block_at(matmul, task % blocks), dst_offset, thread);
+    if (matmul->depth_parts > 1) {
+        int64_t chunk = matmul->depth_chunk, chunks = ceil_div(matmul->depth, chunk);
+        share.first_term = part_start(chunks, matmul->depth_parts, depth_part) * chunk;
+        share.stop_term =
+            min(part_start(chunks, matmul->depth_parts, depth_part + 1) * chunk, matmul->depth);
+        share.sums =
+            partial_row(matmul, depth_part, number * matmul->rows + share.block.first_row) +
+            share.block.first_column;
+        share.sums_pitch = matmul->parts * matmul->columns;
+        share.finishes = false;
+    }
+    multiply_share(&share);
+}
+
+/* Adds up the depth parts of one row, always in the same order. */
+static void add_up_row(const void *job, int64_t row, int thread) {
+    (void)thread;
+    const Matmul *matmul = job;
+    int64_t columns = matmul->parts * matmul->columns,
+            offset = row % matmul->rows * matmul->c_row_step;
+    offset += matmul->batch_offsets ? matmul->batch_offsets[row / matmul->rows].c : 0;
+    float *sums = partial_row(matmul, 0, row);
+    bool are_integers = has_integer_sums(matmul->products) && matmul->kernel != GROUPED;
+    for (int64_t part = 1; part < matmul->depth_parts; part++)
+        add_part(sums, partial_row(matmul, part, row), columns, are_integers);
+    if (matmul->epilogue.dst)
+        apply_epilogue_strided(&matmul->epilogue, sums, offset, 1, columns, 0, columns);
+    else if (matmul->accumulates)
+        add_part(matmul->c + offset, sums, columns, false);
     else
-        multiply_block(&matmul, block, 1, thread);
-    int64_t corner = block.first_row * matmul.c_row_step + block.first_column;
-    if (matmul.epilogue.dst)
-        apply_epilogue_strided(&matmul.epilogue, matmul.c + corner, offsets.c + corner, block.rows,
-                               matmul.c_row_step, block.first_column, block.columns);
+        convert_to_floats((Source){sums, matmul->converts_sums ? TYPE_S32 : TYPE_F32}, columns,
+                          matmul->c + offset);
 }
 
 void matmul_run(const Matmul *matmul) {
     prepare_epilogue(&matmul->epilogue);
-    parallel_for(matmul->threads, matmul->batch * block_count(matmul), run_task, matmul);
+    parallel_for(matmul->threads, matmul->batch * matmul->depth_parts * block_count(matmul),
+                 run_task, matmul);
+    if (matmul->depth_parts > 1)
+        parallel_for(matmul->threads, matmul->batch * matmul->rows, add_up_row, matmul);
 }

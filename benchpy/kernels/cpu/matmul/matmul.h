@@ -13,5 +13,6 @@ typedef struct {
 int64_t block_count(const Matmul *matmul);
 Block block_at(const Matmul *matmul, int64_t number);
 
-/* `next_panel` is 1 or -1: the direction of this thread's likely next panel, for prefetching. */
+/* Computes a block of c over the whole depth. `next_panel` is 1 or -1: the direction of this
+ * thread's likely next panel, for prefetching. */
 void multiply_block(const Matmul *matmul, Block block, int next_panel, int thread);

@@ -1,9 +1,6 @@
 /* Sums a few outer products. Writing c takes longer than the arithmetic, so c is written once,
  * along its rows. A row of a stays in registers, and b in the cache. */
-#include "outer.h"
-
-#include "api.h"
-#include "common/tensors.h"
+#include "micro_kernels.h"
 
 INLINE Vec column_sums(int depth, const Vec *factors, const float *b, int64_t pitch, Vec sums,
                        int lanes) {
@@ -30,7 +27,8 @@ INLINE void multiply_rows(int depth, Product product) {
     }
 }
 
-void multiply_outer(const Product *product) {
+void multiply_outer(const Piece *piece) {
+    const Product *product = &piece->product;
     UNROLLED
     for (int depth = 1; depth <= MAX_OUTER_DEPTH; depth++)
         if (depth == product->depth)

@@ -16,5 +16,8 @@ EACH_TILE_SIZE(DEFINE)
 static Instance *const instances[2][TILE_VECTORS][TILE_ROWS] = {EACH_TILE_SIZE(LIST)};
 
 void multiply_panel(const Product *product) {
-    multiply_rows(product, instances[product->transposed][(product->columns - 1) / LANES]);
+    if (product->products != FLOATS)
+        multiply_narrow_panel(product);
+    else
+        multiply_rows(product, instances[product->transposed][(product->columns - 1) / LANES]);
 }

@@ -4,16 +4,21 @@
 
 #include "tile_sums.h"
 
+#define PANEL_FLOATS (TILE_VECTORS * LANES)
+
 /* Memory that the caller needs next. It is prefetched into L2 gradually during a product. */
 typedef struct {
     const float *first;
     int64_t count;
 } PrefetchRange;
 
+/* Unless the products are FLOATS, a and b hold dwords of their types, and the pitches count those.
+ */
 typedef struct {
     int64_t rows, depth;
     int columns;
-    bool transposed;  /* a has layout [depth][rows], not [rows][depth] */
+    ProductKind products;
+    bool transposed;  /* a has layout [depth][rows]; only for FLOATS and BF16_PAIRS */
     bool accumulates; /* adds to c; otherwise c is overwritten */
     bool converts;    /* integer sums are stored as f32 */
     const float *a;
@@ -25,7 +30,5 @@ typedef struct {
     PrefetchRange next_a, next_b;
 } Product;
 
+/* The depth counts the dwords of a. */
 void multiply_panel(const Product *product);
-
-/* a, b and the bias hold dwords of integers. a is not transposed, and c is overwritten. */
-void multiply_integer_panel(const Product *product, ProductKind products);

@@ -1,6 +1,6 @@
 /* Multiplies one panel, a register tile at a time down the rows. Each tile sums over the whole
  * depth in registers. Prefetches are spread evenly over that loop, so they overlap the
- * arithmetic. product.c and product_integers.c instantiate this. */
+ * arithmetic. product.c and product_narrow.c instantiate this. */
 #pragma once
 
 #include "product.h"
@@ -36,6 +36,11 @@ INLINE void prefetch_next(Prefetcher *prefetcher, int lines) {
     prefetcher->address += prefetcher->step;
 }
 
+/* A low tile has too few sums to hide their latency, so it takes turns between two sets. */
+INLINE bool takes_turns(TileSize size) {
+    return size.rows * size.vectors <= 4 && 2 * size.rows <= TILE_ROWS;
+}
+
 /* Runs `steps` steps of the depth loop. The six rows of a are addressed from two pointers, three
  * rows each, so only those two have to advance. */
 INLINE void multiply_steps(TileSize size, bool transposed, int steps, Sums sums,
@@ -47,7 +52,7 @@ INLINE void multiply_steps(TileSize size, bool transposed, int steps, Sums sums,
         UNROLLED
         for (int r = 0; r < size.rows; r++)
             a[r] = transposed ? halves[0] + r : halves[r / 3] + r % 3 * a_pitch + k;
-        add_products(size, sums, a, 0, *b);
+        add_products(size, sums + (k % 2 && takes_turns(size) ? size.rows : 0), a, 0, *b);
         *b = opaque(*b + b_pitch);
         if (transposed)
             halves[0] = opaque(halves[0] + a_pitch);
@@ -57,12 +62,16 @@ INLINE void multiply_steps(TileSize size, bool transposed, int steps, Sums sums,
         halves[half] = transposed ? halves[half] : opaque(halves[half] + steps);
 }
 
-INLINE void convert_sums(TileSize size, Sums sums) {
+/* `earlier` has more integer sums to add, or is NULL. */
+INLINE void convert_sums(TileSize size, Sums sums, const float *earlier, int64_t pitch) {
     UNROLLED
     for (int r = 0; r < size.rows; r++) {
         UNROLLED
-        for (int v = 0; v < size.vectors; v++)
+        for (int v = 0; v < size.vectors; v++) {
+            if (earlier)
+                sums[r][v] = add_integers(sums[r][v], load_column(size, earlier + r * pitch, v));
             sums[r][v] = __builtin_convertvector((Ints)sums[r][v], Vec);
+        }
     }
 }
 
@@ -75,7 +84,7 @@ INLINE void multiply(int rows, int vectors, ProductKind products, bool transpose
     for (; tiles > 0; tiles--) {
         Sums sums;
         start_sums(size, sums, product->bias);
-        if (products == FLOATS && progress->row_bias) {
+        if (!has_integer_sums(products) && progress->row_bias) {
             UNROLLED
             for (int r = 0; r < rows; r++) {
                 UNROLLED
@@ -84,6 +93,8 @@ INLINE void multiply(int rows, int vectors, ProductKind products, bool transpose
             }
             progress->row_bias += rows;
         }
+        if (takes_turns(size))
+            start_sums(size, sums + rows, NULL);
         const float *halves[] = {progress->a, progress->a + 3 * row_step}, *b = product->b;
         UNROLLED
         for (int r = 0; r < rows; r++)
@@ -95,11 +106,17 @@ INLINE void multiply(int rows, int vectors, ProductKind products, bool transpose
         }
         for (int64_t left = product->depth % UNROLL; left > 0; left--)
             multiply_steps(size, transposed, 1, sums, halves, pitch, &b, b_pitch);
+        UNROLLED
+        for (int i = 0; i < rows * vectors * takes_turns(size); i++)
+            sums[i / vectors][i % vectors] = add_sums(size, sums[i / vectors][i % vectors],
+                                                      sums[rows + i / vectors][i % vectors]);
         float *c = progress->c;
         int64_t c_pitch = product->c_pitch;
-        bool accumulates = products == FLOATS && product->accumulates;
-        if (products != FLOATS && product->converts)
-            convert_sums(size, sums);
+        bool accumulates = product->accumulates;
+        if (has_integer_sums(products) && product->converts) {
+            convert_sums(size, sums, accumulates ? c : NULL, c_pitch);
+            accumulates = false;
+        }
         UNROLLED
         for (int r = 0; r < rows; r++, c += c_pitch)
             write_row(size, sums[r], c, accumulates);
@@ -111,6 +128,8 @@ INLINE void multiply(int rows, int vectors, ProductKind products, bool transpose
 }
 
 typedef void Instance(const Product *product, Progress *progress, int64_t tiles);
+
+void multiply_narrow_panel(const Product *product);
 
 /* `instances` has one for each height of a tile. */
 INLINE void multiply_rows(const Product *product, Instance *const *instances) {

@@ -1,8 +1,6 @@
 /* Adds four rows of b at a time to whole rows of c, which stay in the cache. Memory is the limit,
  * and it is fastest when it is read in order. So the next four rows are prefetched one by one. */
-#include "sweeps.h"
-
-#include "common/tensors.h"
+#include "micro_kernels.h"
 
 #define DEPTH 4
 #define SWEPT_ROWS (REGISTERS / 8)
@@ -15,19 +13,32 @@ typedef struct {
     int64_t c_pitch;
 } Sweep;
 
+/* With weights of s8, a holds words, and each lane multiplies one word by another. */
+INLINE Vec load_values(Type type, const char *from, int lanes) {
+    if (type != TYPE_S8)
+        return load_as(type, from, lanes);
+    return (Vec)(lanes == LANES ? load_signed_bytes(from)
+                                : (Ints)(load_bits(from, 1, lanes) << 24) >> 24);
+}
+
+INLINE Vec term_of(Type type, const float *row, int64_t k) {
+    return type == TYPE_S8 ? (Vec)splat_int(((const uint16_t *)row)[k]) : splat(row[k]);
+}
+
 INLINE void add_vector(Type type, int rows, Factors factors, const Sweep *sweep, int64_t column,
                        int lanes) {
     Vec values[DEPTH];
     UNROLLED
     for (int k = 0; k < DEPTH; k++)
-        values[k] = load_as(type, sweep->b[k] + column * type_bytes(type), lanes);
+        values[k] = load_values(type, sweep->b[k] + column * type_bytes(type), lanes);
     UNROLLED
     for (int r = 0; r < rows; r++) {
         float *c = sweep->c + r * sweep->c_pitch + column;
         Vec sum = load(c);
         UNROLLED
         for (int k = 0; k < DEPTH; k++)
-            sum += factors[r][k] * values[k];
+            sum = type == TYPE_S8 ? add_word_products(sum, factors[r][k], values[k])
+                                  : sum + factors[r][k] * values[k];
         store(c, sum);
     }
 }
@@ -42,9 +53,10 @@ INLINE void sweep_rows(Type type, int rows, const Product *product, const char *
         sweep.b[k] = b + min(first + k, product->depth - 1) * pitch;
         UNROLLED
         for (int r = 0; r < rows; r++)
-            factors[r][k] = splat(first + k < product->depth
-                                      ? product->a[(row + r) * product->a_pitch + first + k]
-                                      : 0);
+            factors[r][k] =
+                first + k < product->depth
+                    ? term_of(type, product->a + (row + r) * product->a_pitch, first + k)
+                    : splat(0);
     }
     int step = DEPTH * LANES * type_bytes(type);
     for (int64_t next = 0, v = 0; next < DEPTH; next++) {
@@ -75,7 +87,11 @@ INLINE void sweep_all(Type type, const Product *product, const char *b) {
 }
 
 /* In c itself the sums might straddle cache lines, some of which another thread writes too. */
-void multiply_sweeping(const Product *given, Type type, const void *b, float *sums) {
+void multiply_swept(const Piece *piece) {
+    const Product *given = &piece->product;
+    Type type = piece->b_type;
+    const char *b = (const char *)given->b;
+    float *sums = piece->scratch;
     Product product = *given;
     product.c = sums;
     product.c_pitch = ceil_div(product.columns, LANES) * LANES;
@@ -89,6 +105,8 @@ void multiply_sweeping(const Product *given, Type type, const void *b, float *su
         sweep_all(TYPE_F32, &product, b);
     else if (type == TYPE_BF16)
         sweep_all(TYPE_BF16, &product, b);
+    else if (type == TYPE_S8)
+        sweep_all(TYPE_S8, &product, b);
     else
         sweep_all(TYPE_F16, &product, b);
     for (int64_t r = 0; r < product.rows; r++)

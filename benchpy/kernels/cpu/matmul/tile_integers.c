@@ -9,9 +9,13 @@
 #endif
 
 int has_products(ProductKind products) {
+#if !defined(EMULATES_PRODUCTS)
     if (products == BF16_PAIRS)
         return has_bf16_instructions;
-#if defined(USE_AVX512)
+#endif
+#if defined(EMULATES_PRODUCTS)
+    return products < PRODUCT_KINDS;
+#elif defined(USE_AVX512)
     return products != BYTE_DOTS || __builtin_cpu_supports("avx512vnni");
 #elif defined(USE_AVX2) && !defined(ASSEMBLES_AVX_VNNI)
     return products != BYTE_DOTS;
@@ -50,7 +54,7 @@ int has_products(ProductKind products) {
 
 EACH_TILE_SIZE(DEFINE)
 EACH_HEIGHT(DEFINE_LANEWISE, 0)
-static TileInstance *const instances[BF16_PAIRS + 1][TILE_VECTORS + 1][TILE_ROWS] = {
+static TileInstance *const instances[PRODUCT_KINDS][TILE_VECTORS + 1][TILE_ROWS] = {
     EACH_TILE_SIZE(LIST) EACH_HEIGHT(LIST_LANEWISE, 0)};
 
 void multiply_integers(const Tile *tile, const Panel *panel) {

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "api.h"
+#include "common/convert.h"
 #include "common/integers.h"
 
 #define TILE_ROWS 6
@@ -20,7 +21,8 @@
 #endif
 
 /* The products of dwords that this build has. */
-#if defined(USE_AVX512) && defined(ASSEMBLES_BF16)
+#if defined(EMULATES_PRODUCTS) || (defined(USE_AVX512) && defined(ASSEMBLES_BF16))
+#define HAS_BF16_PAIRS
 #define EACH_PRODUCT(X, ...)                                                                       \
     X(WORDS, __VA_ARGS__)                                                                          \
     X(BYTE_PAIRS, __VA_ARGS__) X(BYTE_DOTS, __VA_ARGS__) X(BF16_PAIRS, __VA_ARGS__)
@@ -32,6 +34,18 @@
 #else
 #define EACH_PRODUCT(X, ...) X(WORDS, __VA_ARGS__)
 #endif
+
+INLINE bool has_integer_sums(ProductKind products) { return products >= WORDS; }
+
+/* The product of floats by a float type as it lies. */
+INLINE ProductKind floats_by(Type type) {
+    return type == TYPE_BF16 ? FLOATS_BY_BF16 : type == TYPE_F16 ? FLOATS_BY_F16 : FLOATS;
+}
+
+/* How many terms a dword of a holds. */
+INLINE int terms_per_dword(ProductKind products) {
+    return products < BF16_PAIRS ? 1 : products < BYTE_PAIRS ? 2 : 4;
+}
 
 /* All but `last_lanes` are known at compile time. Only the last vector of a row can be partial. */
 typedef struct {
@@ -69,11 +83,11 @@ INLINE void start_sums(TileSize size, Sums sums, const float *bias) {
 INLINE Vec factor_at(TileSize size, const float *a) {
     if (size.arrangement != BROADCAST)
         return size.products == WIDENED ? load_widened(a) : load(a);
-    return size.products == FLOATS ? splat(*a) : splat_dword(a);
+    return size.products < BF16_PAIRS ? splat(*a) : splat_dword(a);
 }
 
 INLINE Vec add_product(ProductKind products, Vec sum, Vec a, Vec b) {
-    return products == FLOATS       ? accumulate(sum, a, b)
+    return products < BF16_PAIRS    ? accumulate(sum, a, b)
            : products == BYTE_DOTS  ? add_byte_dots(sum, a, b)
            : products == BF16_PAIRS ? add_bf16_pairs(sum, a, b)
            : products == BYTE_PAIRS ? add_byte_pairs(sum, a, b)
@@ -81,7 +95,7 @@ INLINE Vec add_product(ProductKind products, Vec sum, Vec a, Vec b) {
 }
 
 INLINE Vec add_sums(TileSize size, Vec a, Vec b) {
-    return size.products == FLOATS ? a + b : add_integers(a, b);
+    return has_integer_sums(size.products) ? add_integers(a, b) : a + b;
 }
 
 INLINE void add_products(TileSize size, Sums sums, const float *const *a, int64_t at,
@@ -89,7 +103,9 @@ INLINE void add_products(TileSize size, Sums sums, const float *const *a, int64_
     Vec columns[TILE_VECTORS];
     UNROLLED
     for (int v = 0; v < size.vectors; v++)
-        columns[v] = load(b + v * LANES);
+        columns[v] = size.products == FLOATS_BY_BF16  ? load_whole_as(TYPE_BF16, b + v * LANES / 2)
+                     : size.products == FLOATS_BY_F16 ? load_whole_as(TYPE_F16, b + v * LANES / 2)
+                                                      : load(b + v * LANES);
     UNROLLED
     for (int r = 0; r < size.rows; r++) {
         Vec factor = factor_at(size, a[r] + at);

@@ -1,10 +1,11 @@
-/* The sequential part of an f32 recurrent layer. Each matrix has layout [batch][channel]. Python
+/* The sequential part of a recurrent layer. Each matrix has layout [batch][channel]. Python
  * plans the products that can take all time steps at once separately.
  *
  * Each thread keeps the same columns from step to step, and reverses their order on every step.
  * Recurrent weights are often a few times the size of L2, so this starts each step with the weights
  * that are still in cache. */
 #include "common/parallel.h"
+#include "common/tensors.h"
 #include "rnn_cells.h"
 
 typedef struct {
@@ -28,7 +29,8 @@ void rnn_run(const Recurrence *recurrence) {
         for (int i = 0; i < recurrence->phase_count; i++) {
             const Phase *phase = &recurrence->phases[i];
             TimeStep step = {phase, phase->product, t, t >= phase->lag, t % 2};
-            step.product.a += max(0, t - phase->lag) * phase->a_time_step;
+            Source a = {phase->product.a.data, phase->product.a.type};
+            step.product.a.data = source_at(a, max(0, t - phase->lag) * phase->a_time_step).data;
             step.product.c += t * phase->c_time_step;
             (step.is_reversed ? parallel_for_reversed : parallel_for)(
                 step.product.threads, block_count(&step.product), run_task, &step);
