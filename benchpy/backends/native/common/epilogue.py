@@ -23,13 +23,13 @@ def is_needed(problem: Problem) -> bool:
 
 
 def fits_registers(problem: Problem, name: str) -> bool:
-    """Whether the epilogue is at most a sum and a relu, on an f32 output."""
+    """Whether the epilogue is at most a sum and a relu."""
     steps = [
         step._replace(alpha=0) if step.kind == "sum" else step for step in epilogue_steps(problem)
     ]
-    sum_step, relu = Step("sum", "dst", dtype="f32"), Step("relu")
-    is_f32 = problem.tensors()[name].dtype == "f32"
-    return is_f32 and steps in ([], [sum_step], [relu], [sum_step, relu])
+    sum_step, relu = Step("sum", "dst", dtype=problem.tensors()[name].dtype), Step("relu")
+    is_plain = not problem.attributes.rounds_down
+    return is_plain and steps in ([], [sum_step], [relu], [sum_step, relu])
 
 
 def fields(

@@ -11,6 +11,7 @@ from benchpy.backends.native.conv import (
 )
 from benchpy.backends.native.conv.panels import ConvPanels
 from benchpy.backends.native.conv.winograd_costs import Scheme
+from benchpy.backends.native.matmul import instructions
 from benchpy.backends.protocol import Context, Plan
 from benchpy.drivers.base.weighted import Weighted
 from benchpy.errors import Unsupported
@@ -31,7 +32,8 @@ def prepare(problem: Weighted, _: Tensors, context: Context) -> Plan:
     if planar.supports(problem):
         return planar.prepare(problem, context)
     has_pairs = integers.suits_bf16_pairs(problem, context)
-    if scheme := _faster_scheme(problem, context, _BF16_GAIN if has_pairs else 1):
+    gains = has_pairs or (problem.is_for_weights and instructions.has_bf16_pairs(problem, context))
+    if scheme := _faster_scheme(problem, context, _BF16_GAIN if gains else 1):
         return winograd.prepare(problem, scheme, context)
     if has_pairs:
         return integers.prepare(problem, context)

@@ -4,11 +4,18 @@ from math import prod
 
 from benchpy.backends.native.common import window
 from benchpy.backends.native.common.epilogue import fits_registers
-from benchpy.backends.native.common.kernels import ceil_div, kernels_at_most, kernels_for, round_up
-from benchpy.backends.native.conv import groups
+from benchpy.backends.native.common.kernels import (
+    CACHE_LINE_FLOATS,
+    ceil_div,
+    kernels_at_most,
+    kernels_for,
+    round_up,
+)
+from benchpy.backends.native.conv import bands, groups
 from benchpy.backends.native.conv.program import ConvProgram
 from benchpy.backends.protocol import Context, Plan
 from benchpy.drivers.base.weighted import Weighted
+from benchpy.tensors.dtypes import FLOATS
 
 # A box's edges are computed after its interior. At this size their inputs are still in L2.
 _BOX_FLOATS = 1 << 15
@@ -61,22 +68,28 @@ def prepare(problem: Weighted, context: Context) -> Plan:
             "weights": program.data("weights", weights_tag),
             "bias": program.bias(),
         }
-    box_size = 0
-    if epilogue and not fits_registers(problem, target):
-        # In the scratch buffer, a box's images are as far apart as in the tensor.
-        pixels = (box[0] - 1) * blocks * prod(axis.out_size for axis in axes) + prod(box[1:])
-        box_size = round_up(pixels * channels, kernels.lanes)
+    layout, box_size = program.layout(target, tag), 0
+    dtype, *others = {program.specs[name].dtype for name in (source, target)}
+    in_registers = not epilogue or fits_registers(problem, target)
+    is_whole = size == 1 and channels % kernels.lanes == 0
+    if others or not (dtype in FLOATS and is_whole and in_registers):
+        dtype = "f32"
+    if not in_registers or program.specs[target].dtype != dtype:
+        box_size = round_up(prod(box) * channels, CACHE_LINE_FLOATS)
     out = program.floats(context.threads * box_size) if box_size else epilogue.get("dst")
+    sliding = window.window_fields(images, axes, box, blocks)
+    data = program.source(source, program.layout(source, tag))
     fields = {
-        "window": window.window_fields(images, axes, box, blocks),
+        "window": sliding,
         "threads": context.threads,
         "pass": kind,
         "channels": channels,
         "group_size": size,
         "whole_lines": bool(whole_lines),
         "all_channels": all_channels,
-        "in": program.data(source, tag),
-        "out": program.data(target, tag) if out is None else out,
+        "in": bands.banded_input(program, data, sliding, channels, dtype),
+        "out": program.buffer(target, layout) if out is None else out,
+        "diff_dst": program.source(target, layout) if problem.is_for_weights else {},
         "epilogue": epilogue,
         "box_size": box_size,
         "totals": totals,

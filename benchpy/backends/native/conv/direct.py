@@ -3,7 +3,14 @@
 from math import prod
 
 from benchpy.backends.native.common import window
-from benchpy.backends.native.common.kernels import balanced_size, ceil_div, l2_floats, round_up
+from benchpy.backends.native.common.kernels import (
+    balanced_size,
+    ceil_div,
+    l2_floats,
+    per_thread,
+    round_up,
+)
+from benchpy.backends.native.conv import bands
 from benchpy.backends.native.conv.panels import MIN_BOX_PIXELS, ConvPanels
 from benchpy.backends.protocol import Context, Plan
 from benchpy.drivers.base.weighted import Weighted
@@ -43,17 +50,28 @@ def plan(panels: ConvPanels, impl: str) -> Plan:
     box_pixels = pixels * ceil_div(panels.count, task_panels) // wanted
     fewest = min(MIN_BOX_PIXELS, box_pixels * _TASKS_PER_THREAD)
     box_pixels = max(min(box_pixels, _MAX_BOX_PIXELS), fewest, _MIN_TASK_WORK // pixel_work, 1)
-    box = window.box_of(panels.images, axes, box_pixels * prod(axis.out_step for axis in axes))
+    box_pixels *= prod(axis.out_step for axis in axes)
+    if panels.converts_input:
+        box_pixels = min(
+            box_pixels, max(MIN_BOX_PIXELS, bands.most_outputs(axes, panels.pixel_size))
+        )
+    box = window.box_of(panels.images, axes, box_pixels)
+    shape = panels.shape(axes, box, task_panels)
+    fields = panels.operands(shape["window"])
     chunk = balanced_size(panels.in_channels, panels.in_channels * room // panels.size)
     chunk = round_up(chunk, panels.kernels.lanes if panels.arrangement == "DOTS" else 1)
-    chunk = panels.in_channels if panels.has_dwords else chunk
+    if panels.has_dwords or (fields["epilogue"] and panels.planes > 1):
+        chunk = panels.in_channels
     is_chunked = chunk < panels.in_channels
     intensity = (
         panels.in_channels * panels.out_channels / (panels.in_channels + panels.out_channels)
     )
     is_product = panels.is_pointwise and panels.arrangement == "BROADCAST" and panels.planes == 1
-    fields = panels.operands(is_chunked) | {
-        "shape": panels.shape(axes, box, task_panels),
+    if is_chunked and fields["epilogue"]:
+        sums = prod(box) * panels.groups * panels.out_channels
+        fields["sums"] = per_thread(context, context.threads, sums)
+    fields |= {
+        "shape": shape,
         "arrangement": getattr(panels.kernels.lib, panels.arrangement),
         "channel_chunk": chunk,
         "is_memory_bound": is_product

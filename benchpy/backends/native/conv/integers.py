@@ -10,7 +10,7 @@ from benchpy.backends.native.common.kernels import (
     kernels_for,
     round_up,
 )
-from benchpy.backends.native.conv import direct, winograd_integers
+from benchpy.backends.native.conv import bands, direct, winograd_integers
 from benchpy.backends.native.conv.panels import ConvPanels
 from benchpy.backends.native.matmul import instructions
 from benchpy.backends.native.matmul.instructions import DWORD_BITS, Instruction
@@ -20,6 +20,9 @@ from benchpy.errors import Unsupported
 from benchpy.tensors.dtypes import numpy_type
 from benchpy.tensors.layout import DimBlock, Layout
 
+# With fewer rows, packing weights of bf16 in each call costs more than their products gain.
+_FEWEST_ROWS_TO_PACK = 24
+
 
 def suits_bf16_pairs(problem: Weighted, context: Context) -> bool:
     """An odd number of channels is padded, and a NaN in that padding would spread."""
@@ -28,7 +31,7 @@ def suits_bf16_pairs(problem: Weighted, context: Context) -> bool:
         return False
     # Weights with a layout of their own have to be packed in each call.
     rows = problem.ops() // (2 * prod(problem.weights_shape))
-    is_worth = not problem.tensors()["weights"].layout or rows >= instructions.FEWEST_ROWS_TO_PACK
+    is_worth = not problem.tensors()["weights"].layout or rows >= _FEWEST_ROWS_TO_PACK
     return is_worth and instructions.has_bf16_pairs(problem, context)
 
 
@@ -69,10 +72,10 @@ class _IntegerPanels(ConvPanels):
             problem, context, method.per_dword, _merged_groups(problem, context, method)
         )
 
-    def operands(self, is_chunked: bool) -> Fields:
+    def operands(self, window: Fields) -> Fields:
         problem, program, method = self.problem, self.program, self.method
-        (source, target), zero_points = problem.data_names, None
-        data, zero_point = method.data(program, source, self._data_layout())
+        target, zero_points = problem.data_names[1], None
+        data, zero_point = self._data(window)
         if zero_point:
             zero_points = program.floats(self.kernels.lanes)
             zero_points.view(numpy_type(method.data_type)).fill(zero_point)
@@ -88,6 +91,31 @@ class _IntegerPanels(ConvPanels):
             "epilogue": epilogue.fields(program, target, self.layout(target))
             | {"has_integer_sums": problem.sums_integers},
         }
+
+    def _data(self, window: Fields) -> tuple[Fields, int]:
+        """The BandedInput struct, and the zero point that is still to be subtracted."""
+        program, method, name = self.program, self.method, self.problem.data_names[0]
+        own, zero_point = program.specs[name].dtype, instructions.known_zero_point(self.problem)
+        source: Fields
+        if own in ("s8", "u8") and zero_point is not None:
+            source = program.source(name, self._data_layout())
+            shift, zero_point = method.shift_and_zero_point(own, zero_point)
+        else:
+            arithmetic = program.dequantizing(src_zero_points="src_zero_points")
+            data = program.buffer(
+                name, self._data_layout(), method.data_type, arithmetic=arithmetic
+            )
+            source, shift, zero_point = (
+                {"data": data, "type": self.kernels.type_of(method.data_type)},
+                0,
+                0,
+            )
+        fields = bands.banded_input(program, source, window, self.pixel_size, method.data_type)
+        return fields | {"shift": shift}, zero_point
+
+    @property
+    def converts_input(self) -> bool:
+        return self.problem.product_types()[0] != self.method.data_type
 
     def _data_layout(self) -> Layout:
         name, channels = self.problem.data_names[0], self.problem.group_channels[0] * self.merged
@@ -126,9 +154,9 @@ class _IntegerPanels(ConvPanels):
             DimBlock(ceil_div(inputs, per_dword), min(inputs, per_dword), row),
             DimBlock(min(inputs, per_dword), 1, 1),
         )
-        channels = [(DimBlock(outputs, 1, per_dword),), summed][
-            :: -1 if self.problem.swaps_channels else 1
-        ]
+        channels = [(DimBlock(outputs, 1, per_dword),), summed]
+        if self.problem.swaps_channels:
+            channels.reverse()
         return Layout(shape, (groups, *channels, *taps), whole.size, zeroes_gaps=True)
 
 

@@ -10,11 +10,10 @@ from benchpy.backends.native.common.kernels import (
     kernels_at_most,
     kernels_for,
 )
-from benchpy.backends.native.conv import groups
+from benchpy.backends.native.conv import bands, groups
 from benchpy.backends.native.conv.program import ConvProgram
 from benchpy.backends.protocol import Context, Plan
 from benchpy.drivers.base.weighted import Weighted
-from benchpy.tensors.dtypes import Array
 from benchpy.tensors.layout import Layout
 
 # Smaller boxes leave the regions at their edges too few pixels for whole tiles.
@@ -79,28 +78,36 @@ class ConvPanels:
     def plan(self, function: str, fields: Fields) -> Plan:
         return self.program.plan(f"{self.kernels.isa}:direct", self.kernels.bind(function, fields))
 
-    def activations(self, name: str) -> Array | None:
-        return self.program.data(name, groups.tag(self.problem, name, self.planes))
+    @property
+    def pixel_size(self) -> int:
+        """The dwords of input channels in a pixel."""
+        return self.in_channels * (1 if self.planes > 1 else self.groups)
+
+    @property
+    def converts_input(self) -> bool:
+        return self.program.specs[self.problem.data_names[0]].dtype != "f32"
+
+    def banded_input(self, window: Fields) -> Fields:
+        name = self.problem.data_names[0]
+        source = self.program.source(name, self.layout(name))
+        return bands.banded_input(self.program, source, window, self.pixel_size)
 
     def layout(self, name: str) -> Layout:
         """The layout of src, dst or a gradient of either."""
         return self.program.layout(name, groups.tag(self.problem, name, self.planes))
 
-    def operands(self, is_chunked: bool) -> Fields:
+    def operands(self, window: Fields) -> Fields:
         """The tensors of a forward or backward-by-data pass."""
-        program, (source, target) = self.program, self.problem.data_names
-        layout = self.layout(target)
-        epilogue = program.fused_epilogue(target, layout)
+        program, target = self.program, self.problem.data_names[1]
+        epilogue = program.fused_epilogue(target, self.layout(target))
         summed_block = self.kernels.lanes if self.arrangement == "DOTS" else 1
-        fields = {
-            "in": self.activations(source),
+        return {
+            "in": self.banded_input(window),
             "weights": program.data("weights", self.weights_tag(summed_block)),
             "bias": program.bias(),
             "epilogue": epilogue,
+            "out": None if epilogue else program.buffer(target, self.layout(target)),
         }
-        if epilogue:  # `out` then only holds the partial sums between chunks.
-            return fields | {"out": program.floats(layout.size if is_chunked else 0)}
-        return fields | {"out": self.activations(target)}
 
     def shape(self, axes: list[window.Axis], box: list[int], task_panels: int) -> Fields:
         return {

@@ -11,7 +11,9 @@ from benchpy.backends.native.common.kernels import (
     l2_floats,
     round_up,
 )
-from benchpy.backends.native.conv.panels import ConvPanels
+from benchpy.backends.native.conv import bands
+from benchpy.backends.native.conv.panels import MIN_BOX_PIXELS, ConvPanels
+from benchpy.backends.native.matmul import instructions
 from benchpy.backends.protocol import Context, Plan
 from benchpy.drivers.base.weighted import Weighted
 
@@ -42,9 +44,14 @@ def _any_window(panels: ConvPanels) -> Plan:
     # Boxes must be small enough to divide evenly among threads that share a panel.
     for_each_thread = ceil_div(pixels, 3 * ceil_div(panels.context.threads, panels.count) - 2)
     fitting = min(floats, l2_floats() // 4) // panels.width
+    if panels.converts_input:
+        fitting = min(fitting, max(MIN_BOX_PIXELS, 2 * bands.most_outputs(axes, panels.pixel_size)))
     box = window.box_of(panels.images, axes, min(fitting, max(for_each_thread, _PART_COST_PIXELS)))
     parts, task_panels = _split_sums(panels, window.box_count(panels.images, axes, box), prod(box))
     fields = _gradients(panels, axes, box, task_panels, parts, prod(box) * panels.width)
+    fields["src"] = panels.banded_input(fields["shape"]["window"])
+    # With few channels, a region may end in the middle of a row, and so in the middle of a pair.
+    fields["products"] = _products(panels, may_pair=not few_channels and box[-1] > 1)
     return panels.plan("conv_weights_run", fields)
 
 
@@ -73,7 +80,17 @@ def _pointwise(panels: ConvPanels) -> Plan:
     parts, rows, task_panels = min(splits, key=duration)
     packed = prod(box) * (task_panels * panels.width + round_up(rows, _POINTWISE_CHUNK))
     fields = _gradients(panels, axes, box, task_panels, parts, packed) | {"task_rows": rows}
-    return panels.plan("pointwise_weights_run", fields)
+    name = panels.problem.data_names[0]
+    fields["src"] = {"tensor": panels.program.source(name, panels.layout(name))}
+    return panels.plan("pointwise_weights_run", fields | {"products": _products(panels)})
+
+
+def _products(panels: ConvPanels, may_pair: bool = True) -> int:
+    # The kernels of a narrower build lack the instruction.
+    may_pair &= panels.kernels.isa == panels.context.isa
+    a_type, b_type = panels.problem.product_types()
+    instruction = instructions.for_floats(panels.context, a_type, b_type, may_pair)
+    return int(getattr(panels.kernels.lib, instruction.products))
 
 
 def _gradients(
@@ -86,10 +103,10 @@ def _gradients(
 ) -> Fields:
     # The lanes beyond the last channel hold zero times src, which is NaN if src is not finite.
     diff_weights = panels.program.data("diff_weights", panels.weights_tag(), dirties_padding=True)
+    diff_dst = panels.problem.data_names[1]
     return {
         "shape": panels.shape(axes, box, task_panels),
-        "src": panels.activations(panels.problem.data_names[0]),
-        "diff_dst": panels.activations(panels.problem.data_names[1]),
+        "diff_dst": panels.program.source(diff_dst, panels.layout(diff_dst)),
         "totals": panels.program.totals(diff_weights, parts),
         "packed": panels.program.floats(panels.context.threads * packed),
         "packed_size": packed,

@@ -109,7 +109,7 @@ class _WinogradPlanner:
         channels = spec.shape[1] // self.problem.groups
         is_large = spec.role.is_written and outgrows_caches(bytes_moved(self.problem))
         return {
-            "data": epilogue["dst"] if epilogue else self.program.buffer(name, layout, "f32"),
+            **({"data": epilogue["dst"]} if epilogue else self.program.source(name, layout)),
             "streams": is_large and not epilogue and channels % CACHE_LINE_FLOATS == 0,
             "images": spec.shape[0],
             "image_step": pitches[0],

@@ -2,18 +2,14 @@
 
 from typing import NamedTuple
 
-from benchpy.backends.native.common.kernels import kernels_for, scratch, task_size
-from benchpy.backends.native.common.program import Program
+from benchpy.backends.native.common.kernels import kernels_for
 from benchpy.backends.protocol import Context
 from benchpy.drivers.base.problem import Problem
 from benchpy.errors import Unsupported
-from benchpy.tensors.dtypes import DATA_TYPES, Array, is_integer, largest_finite, lowest
-from benchpy.tensors.layout import Layout
+from benchpy.tensors.dtypes import DATA_TYPES, is_integer, largest_finite, lowest
 from benchpy.tensors.named_fills import largest
 
 DWORD_BITS = 32
-# With fewer rows, packing weights of bf16 in each call costs more than their products gain.
-FEWEST_ROWS_TO_PACK = 24
 
 
 class Instruction(NamedTuple):
@@ -48,29 +44,6 @@ class Instruction(NamedTuple):
             largest(context.tensor("weights").logical())
             <= kernels_for(context.isa).lib.LARGEST_PAIRED_WEIGHT
         )
-
-    def data(self, program: Program, name: str, layout: Layout) -> tuple[Array, int]:
-        """The data in this method's type, and the zero point that is still to be subtracted."""
-        own, context = program.specs[name].dtype, program.context
-        zero_point = known_zero_point(program.problem)
-        if own not in ("s8", "u8") or zero_point is None:
-            arithmetic = program.dequantizing(src_zero_points="src_zero_points")
-            return program.buffer(name, layout, self.data_type, arithmetic=arithmetic), 0
-        data, kernels = program.buffer(name, layout), kernels_for(context.isa)
-        shift, zero_point = self.shift_and_zero_point(own, zero_point)
-        if own == self.data_type:
-            return data, zero_point
-        recoded = scratch(context, DATA_TYPES[self.data_type].nbytes(data.size))
-        fields = {
-            "threads": context.threads,
-            "shift": shift,
-            "count": data.size,
-            "task_size": 4 * task_size(data.size // 4, context.threads),
-            "in": program.source(name, layout),
-            "out": {"data": recoded, "type": kernels.type_of(self.data_type)},
-        }
-        program.add_conversion([kernels.bind("recode_run", fields)])
-        return recoded, zero_point
 
 
 FLOATS = Instruction("floats", "FLOATS", "f32", "f32")

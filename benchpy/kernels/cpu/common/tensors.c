@@ -63,6 +63,7 @@ void store_first_bytes(void *to, Halves bytes, int count) {
 INLINE void read_all(Type type, const void *from, int64_t count, float *to) {
     FOR_EACH_STEP(count, 2, {
         Vec values[2];
+        prefetch_vectors(from, type, i + STREAM_AHEAD, vectors);
         read_as(type, from, i, vectors, lanes, values);
         write_floats(target_of(to), i, vectors, lanes, values);
     });

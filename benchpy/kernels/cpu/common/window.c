@@ -37,6 +37,26 @@ static Span clipped(const Axis *axis, Span span, int64_t first, int64_t stop) {
     return span;
 }
 
+Box inputs_of(const Window *window, const Box *box) {
+    Box inputs = *box;
+    for (int a = 0; a < 3; a++) {
+        const Axis *axis = &window->axes[a];
+        int64_t first = axis->in_size, stop = 0;
+        for (const Span *each = axis->spans; each < axis->spans + axis->span_count; each++) {
+            Span span =
+                clipped(axis, *each, box->first[a + 1], box->first[a + 1] + box->count[a + 1]);
+            if (span.outputs <= 0 || !span.taps)
+                continue;
+            first = min(first, span.in);
+            stop = max(stop, span.in + (span.outputs - 1) * axis->in_step +
+                                 (span.taps - 1) * axis->tap_in_step + 1);
+        }
+        inputs.first[a + 1] = first = max(first, 0); /* A span may reach into the padding. */
+        inputs.count[a + 1] = max(0, min(stop, axis->in_size) - first);
+    }
+    return inputs;
+}
+
 typedef struct {
     const Window *window;
     const Box *box;

@@ -24,6 +24,8 @@ typedef void RegionVisitor(const void *job, const Region *region);
 
 int64_t box_count(const Window *window);
 Box box_at(const Window *window, int64_t number);
+/* The smallest box of inputs that holds all that a box of outputs reads. It may be empty. */
+Box inputs_of(const Window *window, const Box *box);
 void for_each_region(const Window *window, const Box *box, RegionVisitor *visit, const void *job);
 
 /* Drops loops of one iteration and merges contiguous loops, so that the innermost (the last) is as

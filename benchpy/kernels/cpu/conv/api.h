@@ -8,6 +8,18 @@
 
 /* ---- Direct convolution ---- */
 
+/* The tensor that the windows slide over. If `bands.data` is not NULL, each box's input is
+ * converted there to `type`, which for integers adds `shift`; see bands.h. */
+typedef struct {
+    Source tensor;
+    Type type;
+    int shift;
+    PerThread bands;
+} BandedInput;
+
+/* The most pixels that the band of any box has. */
+int64_t largest_band(const Window *window);
+
 typedef struct {
     Window window;
     int threads;
@@ -28,16 +40,20 @@ typedef struct {
     Arrangement arrangement;
     int64_t channel_chunk; /* input channels per sweep over a box */
     int is_memory_bound;   /* one tap, no padding and few channels */
-    const float *in, *weights, *bias;
+    BandedInput in;
+    const float *weights, *bias;
     const float *zero_points; /* one vector filled with the zero point of `in`, or NULL */
-    /* With an epilogue, this holds only the partial sums between chunks of input channels. */
-    float *out;
+    float *out;               /* NULL if there is an epilogue */
+    /* With an epilogue: a box's sums between chunks of input channels, in a single plane. */
+    PerThread sums;
     Epilogue epilogue;
 } Conv;
 
 typedef struct {
     ConvShape shape;
-    const float *src, *diff_dst;
+    ProductKind products; /* FLOATS, or BF16_PAIRS of adjacent pixels */
+    BandedInput src;      /* the pointwise kernel packs it instead */
+    Source diff_dst;
     Totals totals;
     int64_t task_rows; /* input channels per task; pointwise only */
     float *packed;     /* [thread][packed_size] */
@@ -58,25 +74,16 @@ typedef struct {
      * padding at each end. Only the instances for a fixed window width support this. */
     int whole_lines;
     int64_t channels, all_channels; /* of a block, and of the tensor */
-    const float *in;
-    float *out;    /* DEPTHWISE_WEIGHTS reads diff_dst from here */
-    Totals totals; /* DEPTHWISE_DATA reads the weights and the bias from here */
+    BandedInput in;                 /* if its `type` is not f32, `out` has that type too */
+    void *out;
+    Source diff_dst; /* for DEPTHWISE_WEIGHTS */
+    Totals totals;   /* DEPTHWISE_DATA reads the weights and the bias from here */
     Epilogue epilogue;
     /* If not 0, `out` is scratch with layout [thread][box_size], which holds one box for the
-     * epilogue. If 0, `out` is dst, and the epilogue is at most a sum and a relu, which the kernel
-     * applies in registers. */
+     * epilogue, or of diff_dst. If 0, `out` is that tensor, and the epilogue is at most a sum and a
+     * relu, which the kernel applies in registers. */
     int64_t box_size;
 } Depthwise;
-
-/* Converts a tensor with `recode_bytes`. */
-typedef struct {
-    int threads, shift;
-    int64_t count, task_size;
-    Source in;
-    Target out;
-} Recoding;
-
-void recode_run(const Recoding *recoding);
 
 void conv_run(const Conv *conv);
 void conv_weights_run(const ConvWeights *conv);
@@ -105,7 +112,8 @@ typedef struct {
  * are folded as [phase of each axis][channel]. Only weights have several repeats, one for each
  * input channel. The first axis is never transformed (it has one point), and the last always is. */
 typedef struct {
-    float *data;
+    void *data;
+    Type type; /* f32 unless it is only read */
     int streams;
     int64_t images, image_step, repeats, repeat_step, channels, group_step;
     TiledAxis axes[3];

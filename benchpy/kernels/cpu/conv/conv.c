@@ -5,9 +5,9 @@
  * pixels by as many panels as fit in L2 together. The weights stream from L2, while a tile's inputs
  * stay in L1 from panel to panel. If even one panel is too large, the box is swept once per chunk
  * of input channels. With an epilogue, a tile's final sums reach it through a buffer in L1. */
-#include "common/convert.h"
 #include "common/epilogue.h"
 #include "common/parallel.h"
+#include "common/tensors.h"
 #include "conv_shape.h"
 #include "matmul/product.h"
 #include "matmul/tile.h"
@@ -17,11 +17,13 @@
 #define MAX_PANELS 64
 #define LINE_ROWS (4 * TILE_ROWS)
 #define EPILOGUE_COLUMNS 256
-#define MAX_PANEL_WIDTH (TILE_VECTORS * LANES)
 
 /* One pass over a box, for some panels and one chunk of input channels. */
 typedef struct {
     const Conv *conv;
+    InputBand band;
+    float *out; /* the output from pixel `first_out` on, or the box's sums between chunks */
+    int64_t first_out;
     int64_t first_channel, channels;
     bool runs_epilogue; /* this is the last chunk, and there is an epilogue */
     bool writes_bytes;  /* whole tiles run the epilogue themselves */
@@ -68,13 +70,13 @@ static void multiply_line(const Sweep *sweep, const Region *region, Loop line) {
     const Epilogue *epilogue = &sweep->conv->epilogue;
     /* An output narrower than f32 moves too little memory to need prefetching. */
     writes_all &= !sweep->runs_epilogue || type_bytes(epilogue->type) == sizeof(float);
-    float *const target = sweep->runs_epilogue && writes_all ? epilogue->dst : sweep->conv->out;
-    _Alignas(64) float sums[LINE_ROWS][MAX_PANEL_WIDTH];
+    float *const target = sweep->runs_epilogue && writes_all ? epilogue->dst : sweep->out;
+    _Alignas(64) float sums[LINE_ROWS][PANEL_FLOATS];
     int64_t blocks = ceil_div(line.count, LINE_ROWS), row_step = product.c_pitch;
-    product.c_pitch = sweep->runs_epilogue ? MAX_PANEL_WIDTH : row_step;
+    product.c_pitch = sweep->runs_epilogue ? PANEL_FLOATS : row_step;
     for (int64_t row = 0; row < line.count; row += product.rows, blocks--) {
         product.rows = blocks > 1 ? LINE_ROWS : line.count - row;
-        const float *in = sweep->conv->in + region->in * in_pixel + row * product.a_pitch;
+        const float *in = sweep->band.data + region->in * in_pixel + row * product.a_pitch;
         int64_t out = region->out * out_pixel + row * row_step;
         int64_t in_share = reads_all * product.rows * in_pixel / sweep->panel_count;
         int64_t out_share = writes_all * product.rows * out_pixel / sweep->panel_count;
@@ -95,9 +97,8 @@ static void multiply_line(const Sweep *sweep, const Region *region, Loop line) {
             int64_t offsets[LINE_ROWS];
             for (int r = 0; r < product.rows; r++)
                 offsets[r] = out + r * row_step + panel.c_shift;
-            apply_epilogue(epilogue,
-                           &(SumBlock){sums[0], MAX_PANEL_WIDTH, offsets, (int)product.rows,
-                                       sweep->panels[p].channel, panel.columns, 0});
+            apply_epilogue(epilogue, &(SumBlock){sums[0], PANEL_FLOATS, offsets, (int)product.rows,
+                                                 sweep->panels[p].channel, panel.columns, 0});
         }
     }
 }
@@ -105,7 +106,7 @@ static void multiply_line(const Sweep *sweep, const Region *region, Loop line) {
 /* Computes the zero-point compensation, -zero_point * (the sum of the region's weights). The
  * region's sums start from it. */
 static void compute_compensation(const Sweep *sweep, Tile tile, int64_t first_weight,
-                                 float compensation[][MAX_PANEL_WIDTH]) {
+                                 float compensation[][PANEL_FLOATS]) {
     tile.rows = 1;
     tile.accumulates = false;
     tile.a[0] = sweep->conv->zero_points;
@@ -147,7 +148,9 @@ static void multiply_with_epilogue(const Sweep *sweep, Tile *tile, const Panel *
             for (int64_t i = 0; i < columns * size; i += CACHE_LINE_BYTES)
                 prefetch_bytes(conv->epilogue.dst, offsets[r] * size + i);
             if (tile->accumulates)
-                memcpy(sums[r], conv->out + offsets[r], (size_t)columns * sizeof(float));
+                memcpy(sums[r],
+                       sweep->out + (offsets[r] - sweep->first_out * out_pixel_size(&conv->shape)),
+                       (size_t)columns * sizeof(float));
         }
         for (int i = 0; i < sweep->runs[p]; i++)
             (conv->products == FLOATS ? multiply_tile : multiply_integers)(tile, &panels[p + i]);
@@ -160,7 +163,7 @@ static void multiply_with_epilogue(const Sweep *sweep, Tile *tile, const Panel *
 /* Copies the sweep's panels, and adjusts their weights, initial sums and output offsets for one
  * region. */
 static void panels_for_region(const Sweep *sweep, int64_t first_weight,
-                              float compensation[][MAX_PANEL_WIDTH], Panel *panels) {
+                              float compensation[][PANEL_FLOATS], Panel *panels) {
     for (int p = 0; p < sweep->panel_count; p += sweep->runs[p]) {
         for (int i = 0; i < sweep->runs[p]; i++) {
             Panel *panel = &panels[p + i];
@@ -193,7 +196,7 @@ static int64_t multiply_into_bytes(const Sweep *sweep, const Region *region, Til
     for (; next_tile_rows(left) == TILE_ROWS; left -= TILE_ROWS) {
         UNROLLED
         for (int r = 0; r < TILE_ROWS; r++) {
-            tile.a[r] = conv->in + cursor.in * in_pixel;
+            tile.a[r] = sweep->band.data + cursor.in * in_pixel;
             offsets[r] = cursor.out * out_pixel;
             next_pixel(&cursor, pixels);
         }
@@ -204,8 +207,9 @@ static int64_t multiply_into_bytes(const Sweep *sweep, const Region *region, Til
     return left;
 }
 
-static void convolve_region(const void *job, const Region *region) {
+static void convolve_region(const void *job, const Region *in_tensor) {
     const Sweep *sweep = job;
+    const Region moved = in_band(in_tensor, &sweep->band), *region = &moved;
     const Conv *conv = sweep->conv;
     const ConvShape *shape = &conv->shape;
     int64_t in_pixel = in_pixel_size(shape);
@@ -223,7 +227,7 @@ static void convolve_region(const void *job, const Region *region) {
                  .arrangement = conv->arrangement,
                  .accumulates = sweep->first_channel > 0};
     set_loops(&tile, sweep, region);
-    _Alignas(64) float compensation[MAX_PANELS][MAX_PANEL_WIDTH];
+    _Alignas(64) float compensation[MAX_PANELS][PANEL_FLOATS];
     if (conv->zero_points)
         compute_compensation(sweep, tile, first_weight, compensation);
     Panel panels[MAX_PANELS];
@@ -236,8 +240,10 @@ static void convolve_region(const void *job, const Region *region) {
         int64_t pixels[TILE_ROWS];
         for (int r = 0; r < tile.rows; r++) {
             pixels[r] = cursor.out * out_pixel;
-            tile.a[r] = conv->in + cursor.in * in_pixel;
-            tile.c[r] = sweep->runs_epilogue ? NULL : conv->out + pixels[r];
+            tile.a[r] = sweep->band.data + cursor.in * in_pixel;
+            tile.c[r] = sweep->runs_epilogue
+                            ? NULL
+                            : sweep->out + (pixels[r] - sweep->first_out * out_pixel);
             next_pixel(&cursor, region->pixels);
         }
         if (sweep->runs_epilogue)
@@ -248,11 +254,14 @@ static void convolve_region(const void *job, const Region *region) {
     }
 }
 
-static void sweep_box(const Conv *conv, const Box *box, int64_t first_panel, int panels,
-                      int64_t first_channel) {
+static void sweep_box(const Conv *conv, const Box *box, InputBand band, int thread,
+                      int64_t first_panel, int panels, int64_t first_channel) {
     const ConvShape *shape = &conv->shape;
     Sweep sweep;
     sweep.conv = conv;
+    sweep.band = band;
+    sweep.out = conv->sums.data ? own(conv->sums, thread) : conv->out;
+    sweep.first_out = conv->sums.data ? first_pixel(&shape->window, box) : 0;
     sweep.first_channel = first_channel;
     sweep.channels = min(conv->channel_chunk, shape->in_channels - first_channel);
     sweep.runs_epilogue =
@@ -284,16 +293,19 @@ static void sweep_box(const Conv *conv, const Box *box, int64_t first_panel, int
 }
 
 static void run_task(const void *job, int64_t task, int thread) {
-    (void)thread;
     const Conv *conv = job;
     const ConvShape *shape = &conv->shape;
     int64_t boxes = box_count(&shape->window);
     Box box = box_at(&shape->window, task % boxes);
     int64_t first = task / boxes * shape->task_panels;
     int64_t stop = min(first + shape->task_panels, panel_count(shape));
-    for (int64_t panel = first; panel < stop; panel += MAX_PANELS)
+    for (int64_t end; first < stop; first = end) {
+        end = min(end_of_plane(shape, first, stop), first + MAX_PANELS);
+        InputBand band = load_band(&conv->in, &shape->window, &box,
+                                   channels_of_panels(shape, first, end), thread);
         for (int64_t channel = 0; channel < shape->in_channels; channel += conv->channel_chunk)
-            sweep_box(conv, &box, panel, (int)min(MAX_PANELS, stop - panel), channel);
+            sweep_box(conv, &box, band, thread, first, (int)(end - first), channel);
+    }
 }
 
 void conv_run(const Conv *conv) {

@@ -1,33 +1,37 @@
-/* f32 depthwise convolution, and convolution with groups narrower than a vector. The layout is
- * channels last or channel-blocked; see `Depthwise`. Integer depthwise convolution is in conv.c.
+/* Depthwise convolution of floats, and convolution with groups narrower than a vector. The layout
+ * is channels last or channel-blocked; see `Depthwise`. Integer depthwise convolution is in conv.c.
  *
  * The work is memory bound, so a region is processed line by line while the next line is
  * prefetched. A step takes a few adjacent pixels of one vector of channels; with the common window
- * sizes, those pixels share their loads. The weight gradient uses the same loops, but holds
+ * sizes, those pixels share their loads. Whole vectors of bf16 and f16 are converted in
+ * registers. Other tensors of other types than f32 go through scratch memory, a box at a time.
+ *
+ * The weight gradient uses the same loops, but holds
  * diff_dst in registers and accumulates into the taps. With groups, each input channel in turn is
  * broadcast to the lanes of its group. */
-#include "api.h"
+#include "bands.h"
 #include "common/epilogue.h"
 #include "common/parallel.h"
 #include "common/partials.h"
-#include "common/simd.h"
-#include "common/window.h"
+#include "common/tensors.h"
 
 #define MAX_PIXELS 7
 #define MAX_COLUMNS 5
 
 /* The compile-time parameters of one instance. */
 typedef struct {
+    Type type; /* of both tensors: f32, bf16 or f16 */
     DepthwisePass pass;
     bool grouped;
     int pixels;
     int columns, stride; /* of the window; 0 in the generic instance, which takes any window */
 } Variant;
 
-/* A region of one channel block. All steps count floats. */
+/* A region of one channel block. All steps count elements. */
 typedef struct {
-    const float *in;
-    float *out, *weights, *bias;
+    Source in;
+    Target out;
+    float *weights, *bias;
     int group_size;
     int64_t channels, bias_channels, in_channel_step;
     Loop pixels[4], taps[3];
@@ -38,7 +42,7 @@ typedef struct {
 
 /* Accumulates one row of taps. `values` are the sums for DEPTHWISE_DATA, and diff_dst for
  * DEPTHWISE_WEIGHTS. */
-INLINE void accumulate_row(Variant variant, const Work *work, Vec *values, const float *in,
+INLINE void accumulate_row(Variant variant, const Work *work, Vec *values, Source in,
                            float *weights, int lanes, Ints source_lanes, bool prefetches) {
     Loop taps = work->taps[2];
     Vec columns[MAX_COLUMNS];
@@ -51,16 +55,16 @@ INLINE void accumulate_row(Variant variant, const Work *work, Vec *values, const
         for (int k = 0; k < count; k++)
             columns[k] =
                 variant.pass == DEPTHWISE_DATA ? load(weights + k * taps.out_step) : splat(0);
-        const float *from = in;
+        Source from = in;
         UNROLLED
-        for (int i = 0; i < inputs; i++, from = opaque(from + step)) {
+        for (int i = 0; i < inputs; i++, from.data = opaque(source_at(from, step).data)) {
             bool is_padding =
                 (i < count / 2 && i < work->first) || (i >= inputs - count / 2 && i >= work->stop);
-            Vec input = is_padding ? splat(0) : load_partial(from, lanes);
+            Vec input = is_padding ? splat(0) : read_vector(from, 0, lanes);
             if (variant.grouped)
                 input = permute(input, source_lanes);
             if (prefetches)
-                prefetch(from, work->pixels[2].in_step);
+                prefetch_source(from, work->pixels[2].in_step, 1);
             UNROLLED
             for (int k = 0; k < count; k++) {
                 int p = (i - k) / stride;
@@ -76,22 +80,23 @@ INLINE void accumulate_row(Variant variant, const Work *work, Vec *values, const
         for (int k = 0; k < count; k++)
             if (variant.pass == DEPTHWISE_WEIGHTS)
                 store(weights + k * taps.out_step, load(weights + k * taps.out_step) + columns[k]);
-        in += taps.in_step;
+        in = source_at(in, taps.in_step);
         weights += taps.out_step;
     }
 }
 
-INLINE void convolve_vector(Variant variant, const Work *work, const float *in, float *out,
+INLINE void convolve_vector(Variant variant, const Work *work, Source in, Target out,
                             int64_t channel, int lanes) {
     int bias_lanes = (int)max(0, min(LANES, work->bias_channels - channel));
     Vec values[MAX_PIXELS],
         bias = bias_lanes ? load_partial(work->bias + channel, bias_lanes) : splat(0);
     int64_t step = work->pixels[3].out_step;
+    Source old = {out.data, out.type};
     UNROLLED
     for (int p = 0; p < variant.pixels; p++) {
-        prefetch(out + channel, p * step + work->pixels[2].out_step);
+        prefetch_target(out, channel + p * step + work->pixels[2].out_step, 1);
         values[p] =
-            variant.pass == DEPTHWISE_DATA ? bias : load_partial(out + channel + p * step, lanes);
+            variant.pass == DEPTHWISE_DATA ? bias : read_vector(old, channel + p * step, lanes);
     }
     const Loop *taps = work->taps;
     /* The next line reuses some input rows of this one. Only the last `stride` rows prefetch, for
@@ -99,7 +104,7 @@ INLINE void convolve_vector(Variant variant, const Work *work, const float *in, 
     int64_t cached_rows = taps[1].count - max(1, variant.stride);
     for (int64_t i = 0; i < taps[0].count; i++) {
         for (int64_t j = 0; j < taps[1].count; j++) {
-            const float *row = in + channel + i * taps[0].in_step + j * taps[1].in_step;
+            Source row = source_at(in, channel + i * taps[0].in_step + j * taps[1].in_step);
             float *weights = work->weights + channel + i * taps[0].out_step + j * taps[1].out_step;
             Ints source_lanes = lane_numbers() & -work->group_size;
             for (int m = 0; m < (variant.grouped ? work->group_size : 1);
@@ -115,7 +120,7 @@ INLINE void convolve_vector(Variant variant, const Work *work, const float *in, 
     if (variant.pass == DEPTHWISE_DATA && work->adds_dst) {
         UNROLLED
         for (int p = 0; p < variant.pixels; p++)
-            values[p] += work->sum_scale * load_partial(out + channel + p * step, lanes);
+            values[p] += work->sum_scale * read_vector(old, channel + p * step, lanes);
     }
     if (variant.pass == DEPTHWISE_DATA && work->has_relu) {
         UNROLLED
@@ -125,7 +130,7 @@ INLINE void convolve_vector(Variant variant, const Work *work, const float *in, 
     UNROLLED
     for (int p = 0; p < variant.pixels; p++) {
         if (variant.pass == DEPTHWISE_DATA)
-            store_partial(out + channel + p * step, values[p], lanes);
+            write_vector(out, channel + p * step, values[p], lanes);
         else if (p > 0)
             values[0] += values[p];
     }
@@ -134,20 +139,20 @@ INLINE void convolve_vector(Variant variant, const Work *work, const float *in, 
 }
 
 /* Processes the line from pixel `done` on, in whole steps of `pixels`. Returns where it stopped. */
-INLINE int64_t convolve_steps(Variant variant, int pixels, const Work *whole, const float *in,
-                              float *out, int64_t done) {
+INLINE int64_t convolve_steps(Variant variant, int pixels, const Work *whole, Source in, Target out,
+                              int64_t done) {
     Work step = *whole, *work = &step;
     Loop line = work->pixels[3];
     variant.pixels = pixels;
     for (; done + variant.pixels <= line.count; done += variant.pixels) {
-        const float *from = in + done * line.in_step;
-        float *to = out + done * line.out_step;
+        Source from = source_at(in, done * line.in_step);
+        Target to = target_at(out, done * line.out_step);
         step.first = whole->first - done * variant.stride;
         step.stop = whole->stop - done * variant.stride;
         int64_t c = 0;
         for (; c + LANES <= work->channels; c += LANES)
             convolve_vector(variant, work, from, to, c, LANES);
-        if (c < work->channels)
+        if (variant.type == TYPE_F32 && c < work->channels)
             convolve_vector(variant, work, from, to, c, (int)(work->channels - c));
     }
     return done;
@@ -158,8 +163,8 @@ INLINE void convolve_lines(Variant variant, Work work) {
     Loop lines[] = {{1, 0, 0}, work.pixels[0], work.pixels[1], work.pixels[2]};
     Cursor cursor = {0};
     for (int64_t left = trip_count(lines, 4); left > 0; left--, next_pixel(&cursor, lines)) {
-        const float *in = work.in + cursor.in;
-        float *out = work.out + cursor.out;
+        Source in = source_at((Source){work.in.data, variant.type}, cursor.in);
+        Target out = target_at((Target){work.out.data, variant.type, false}, cursor.out);
         int64_t done = convolve_steps(variant, MAX_PIXELS, &work, in, out, 0);
         done = convolve_steps(variant, 2, &work, in, out, done);
         convolve_steps(variant, 1, &work, in, out, done);
@@ -169,23 +174,26 @@ INLINE void convolve_lines(Variant variant, Work work) {
 typedef void Instance(const Work *work);
 
 /* clang-format off */
-#define EACH_WINDOW(X, pass)                                                                       \
-    X(pass, 0, 0, 0) X(pass, 0, 3, 1) X(pass, 0, 3, 2) X(pass, 0, 5, 1)                            \
-    X(pass, 1, 0, 0) X(pass, 1, 3, 1) X(pass, 1, 3, 2)
+#define EACH_WINDOW(X, ...)                                                                        \
+    X(__VA_ARGS__, 0, 0) X(__VA_ARGS__, 3, 1) X(__VA_ARGS__, 3, 2)
 /* Backward by data, a window of 3 at stride 2 splits into windows of 1 and 2 at stride 1. */
+#define EACH_DEPTHWISE(X, type)                                                                    \
+    EACH_WINDOW(X, type, DEPTHWISE_DATA, 0) X(type, DEPTHWISE_DATA, 0, 5, 1)                       \
+    EACH_WINDOW(X, type, DEPTHWISE_WEIGHTS, 0) X(type, DEPTHWISE_WEIGHTS, 0, 5, 1)                 \
+    X(type, DEPTHWISE_DATA, 0, 1, 1) X(type, DEPTHWISE_DATA, 0, 2, 1)
 #define EACH_VARIANT(X)                                                                            \
-    EACH_WINDOW(X, DEPTHWISE_DATA) EACH_WINDOW(X, DEPTHWISE_WEIGHTS)                               \
-    X(DEPTHWISE_DATA, 0, 1, 1) X(DEPTHWISE_DATA, 0, 2, 1)
+    EACH_DEPTHWISE(X, TYPE_F32) EACH_DEPTHWISE(X, TYPE_BF16) EACH_DEPTHWISE(X, TYPE_F16)           \
+    EACH_WINDOW(X, TYPE_F32, DEPTHWISE_DATA, 1) EACH_WINDOW(X, TYPE_F32, DEPTHWISE_WEIGHTS, 1)
 /* clang-format on */
 
-#define DEFINE(pass, grouped, columns, stride)                                                     \
-    static void pass##_##grouped##_##columns##_##stride(const Work *work) {                        \
-        convolve_lines((Variant){pass, grouped, 0, columns, stride}, *work);                       \
+#define DEFINE(type, pass, grouped, columns, stride)                                               \
+    static void type##_##pass##_##grouped##_##columns##_##stride(const Work *work) {               \
+        convolve_lines((Variant){type, pass, grouped, 0, columns, stride}, *work);                 \
     }
-#define LIST(pass, grouped, columns, stride)                                                       \
-    [pass][grouped][columns][stride] = pass##_##grouped##_##columns##_##stride,
+#define LIST(type, pass, grouped, columns, stride)                                                 \
+    [type][pass][grouped][columns][stride] = type##_##pass##_##grouped##_##columns##_##stride,
 EACH_VARIANT(DEFINE)
-static Instance *const instances[2][2][MAX_COLUMNS + 1][3] = {EACH_VARIANT(LIST)};
+static Instance *const instances[ANY_TYPE][2][2][MAX_COLUMNS + 1][3] = {EACH_VARIANT(LIST)};
 
 typedef struct {
     const Depthwise *conv;
@@ -194,6 +202,7 @@ typedef struct {
     int64_t bias_channels;
     float *out; /* holds the output's pixels from `first_out` on */
     int64_t first_out;
+    InputBand band;
 } Sweep;
 
 static int64_t in_channel_step(const Depthwise *conv) {
@@ -201,12 +210,16 @@ static int64_t in_channel_step(const Depthwise *conv) {
 }
 static int64_t tap_size(const Depthwise *conv) { return conv->group_size * in_channel_step(conv); }
 
-static void convolve_region(const void *job, const Region *region) {
+static void convolve_region(const void *job, const Region *in_tensor) {
     const Sweep *sweep = job;
     const Depthwise *conv = sweep->conv;
+    Region moved = in_band(in_tensor, &sweep->band), *region = &moved;
+    if (conv->box_size) /* In scratch memory, a box's images follow one another. */
+        moved.pixels[0].out_step = out_plane(&conv->window);
     int64_t channels = conv->channels;
-    Work work = {.in = conv->in + (region->in + sweep->block * in_plane(&conv->window)) * channels,
-                 .out = sweep->out + (region->out - sweep->first_out) * channels,
+    Work work = {.in = source_at((Source){sweep->band.data, conv->in.type}, region->in * channels),
+                 .out = target_at((Target){sweep->out, conv->in.type, false},
+                                  (region->out - sweep->first_out) * channels),
                  .weights = sweep->weights + region->tap * tap_size(conv),
                  .bias = sweep->bias,
                  .group_size = conv->group_size,
@@ -232,9 +245,10 @@ static void convolve_region(const void *job, const Region *region) {
     int64_t step = work.pixels[3].in_step, columns = work.taps[2].count;
     int stride = step == work.taps[2].in_step ? 1 : step == 2 * work.taps[2].in_step ? 2 : 0;
     int grouped = conv->group_size > 1;
-    Instance *specialized =
-        columns <= MAX_COLUMNS ? instances[conv->pass][grouped][columns][stride] : NULL;
-    (specialized ? specialized : instances[conv->pass][grouped][0][0])(&work);
+    Instance *specialized = columns <= MAX_COLUMNS
+                                ? instances[conv->in.type][conv->pass][grouped][columns][stride]
+                                : NULL;
+    (specialized ? specialized : instances[conv->in.type][conv->pass][grouped][0][0])(&work);
 }
 
 /* DEPTHWISE_DATA has no partial sums, so each box is a part of its own. */
@@ -245,12 +259,27 @@ static int64_t part_count(const Depthwise *conv) {
 static void apply_epilogue_to_box(const Sweep *sweep, const Box *box) {
     const Depthwise *conv = sweep->conv;
     int64_t channels = conv->channels, plane = out_plane(&conv->window);
+    int64_t pixels = pixel_count(box) / box->count[0];
+    /* Without arithmetic the channels do not matter, so an image's part is one long row. */
+    bool is_flat = !conv->epilogue.has_arithmetic;
     for (int64_t image = 0; image < box->count[0]; image++) {
         int64_t pixel = image * conv->window.planes * plane;
-        apply_epilogue_strided(&conv->epilogue, sweep->out + pixel * channels,
+        apply_epilogue_strided(&conv->epilogue, sweep->out + image * plane * channels,
                                (sweep->first_out + sweep->block * plane + pixel) * channels,
-                               pixel_count(box) / box->count[0], channels, sweep->block * channels,
-                               chunk_length(conv->all_channels, channels, sweep->block));
+                               is_flat ? 1 : pixels, channels, sweep->block * channels,
+                               is_flat ? pixels * channels
+                                       : chunk_length(conv->all_channels, channels, sweep->block));
+    }
+}
+
+static void load_diff_dst(const Sweep *sweep, const Box *box) {
+    const Depthwise *conv = sweep->conv;
+    int64_t channels = conv->channels, plane = out_plane(&conv->window);
+    for (int64_t image = 0; image < box->count[0]; image++) {
+        int64_t pixel = sweep->first_out + (image * conv->window.planes + sweep->block) * plane;
+        convert_to_floats(source_at(conv->diff_dst, pixel * channels),
+                          pixel_count(box) / box->count[0] * channels,
+                          sweep->out + image * plane * channels);
     }
 }
 
@@ -259,12 +288,12 @@ static void run_task(const void *job, int64_t task, int thread) {
     int64_t block = task % conv->window.planes, part = task / conv->window.planes;
     int64_t sums = conv->pass == DEPTHWISE_DATA ? 0 : part;
     int64_t block_size = tap_count(&conv->window) * tap_size(conv);
+    int64_t first_out = conv->box_size ? thread * conv->box_size
+                                       : block * out_plane(&conv->window) * conv->channels;
     Sweep sweep = {.conv = conv,
                    .block = block,
                    .weights = part_weights(&conv->totals, sums) + block * block_size,
-                   .out = conv->out + (conv->box_size
-                                           ? thread * conv->box_size
-                                           : block * out_plane(&conv->window) * conv->channels)};
+                   .out = target_at((Target){conv->out, conv->in.type, false}, first_out).data};
     if (conv->totals.bias) {
         sweep.bias = part_bias(&conv->totals, sums) + block * conv->channels;
         sweep.bias_channels = chunk_length(conv->all_channels, conv->channels, block);
@@ -277,8 +306,13 @@ static void run_task(const void *job, int64_t task, int thread) {
     for (int64_t number = part_start(boxes, part_count(conv), part); number < stop; number++) {
         Box box = box_at(&conv->window, number);
         sweep.first_out = conv->box_size ? first_pixel(&conv->window, &box) : 0;
+        int64_t dwords = conv->channels * type_bytes(conv->in.type) / 4;
+        BandChannels channels = {block, dwords, 0, dwords};
+        sweep.band = load_band(&conv->in, &conv->window, &box, channels, thread);
+        if (conv->box_size && conv->pass == DEPTHWISE_WEIGHTS)
+            load_diff_dst(&sweep, &box);
         for_each_region(&conv->window, &box, convolve_region, &sweep);
-        if (conv->box_size)
+        if (conv->box_size && conv->pass == DEPTHWISE_DATA)
             apply_epilogue_to_box(&sweep, &box);
     }
 }

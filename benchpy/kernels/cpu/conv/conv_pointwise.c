@@ -6,6 +6,7 @@
  * boxes. */
 #include "common/parallel.h"
 #include "common/partials.h"
+#include "common/tensors.h"
 #include "conv_weights.h"
 #include "matmul/product.h"
 
@@ -13,31 +14,44 @@
 #define CHUNK (8 * TILE_ROWS)
 
 typedef struct {
-    const float *src; /* the first channel wanted, in the first pixel */
+    Source src; /* the first channel wanted, in the first pixel */
     int64_t pixel_size, channels;
     float *packed;
 } Packing;
 
-static void pack_src(const void *job, const Region *region) {
-    const Packing packing = *(const Packing *)job;
+INLINE void pack_as(Type type, Packing packing, const Region *region) {
+    packing.src.type = fixed_type(type, packing.src.type);
     int64_t pixels = trip_count(region->pixels, 4);
     int64_t ahead = 4 * region->pixels[3].in_step * packing.pixel_size;
     Cursor cursor = {.in = region->in};
     for (int64_t pixel = 0; pixel < pixels; pixel++, next_pixel(&cursor, region->pixels)) {
-        const float *from = packing.src + cursor.in * packing.pixel_size;
+        Source from = source_at(packing.src, cursor.in * packing.pixel_size);
         float *to = packing.packed + pixel * CHUNK;
         int64_t left = packing.channels;
-        for (; left >= CHUNK; left -= CHUNK, from += CHUNK, to += pixels * CHUNK) {
-            prefetch_range(from, ahead, CHUNK);
+        for (; left >= CHUNK; left -= CHUNK, from = source_at(from, CHUNK), to += pixels * CHUNK) {
+            prefetch_source(from, ahead, CHUNK / LANES);
             UNROLLED
             for (int i = 0; i < CHUNK; i += LANES)
-                store(to + i, load(from + i));
+                store(to + i, read_vector(from, i, LANES));
         }
         for (int i = 0; i < left; i += LANES) {
-            prefetch(from, ahead + i);
-            store(to + i, load_partial(from + i, (int)min(LANES, left - i)));
+            prefetch_source(from, ahead + i, 1);
+            store(to + i, read_vector(from, i, (int)min(LANES, left - i)));
         }
     }
+}
+
+static void pack_src(const void *job, const Region *region) {
+    const Packing *packing = job;
+    WITH_CONSTANT_TYPE(min(packing->src.type, ANY_TYPE), pack_as, *packing, region);
+}
+
+/* Turns each of some packed blocks from rows of floats into half as many rows of pairs. */
+static void pair_rows(float *block, int64_t blocks, int64_t rows, int64_t width) {
+    for (; blocks > 0; blocks--, block += rows * width)
+        for (int64_t row = 0; row < rows; row += 2)
+            pair_up(block + row / 2 * width, block + row * width,
+                    row + 1 < rows ? block + (row + 1) * width : NULL, width);
 }
 
 typedef struct {
@@ -57,9 +71,15 @@ static void sum_box(const ConvWeights *conv, TaskRange range, const Box *box, bo
             memset(bias + channels.bias, 0, (size_t)channels.count * sizeof(float));
         pack_diff_dst(conv, box, channels, packed + p * pixels * width, bias);
     }
-    Packing packing = {conv->src + panel_channels(shape, range.first_panel).in + range.first_row,
-                       in_pixel_size(shape), range.rows, packed_src};
+    BandChannels group = channels_of_panels(shape, range.first_panel, range.first_panel + 1);
+    int64_t first = group.plane * in_plane(&shape->window) * group.pixel_size + group.first;
+    Packing packing = {source_at(conv->src.tensor, first + range.first_row), in_pixel_size(shape),
+                       range.rows, packed_src};
     for_each_region(&shape->window, box, pack_src, &packing);
+    if (conv->products == BF16_PAIRS) {
+        pair_rows(packed, range.panels, pixels, width);
+        pair_rows(packed_src, ceil_div(range.rows, CHUNK), pixels, CHUNK);
+    }
 
     float *sums = part_weights(&conv->totals, range.part) + range.first_panel * panel_size(shape);
     for (int64_t row = 0; row < range.rows; row += CHUNK) {
@@ -67,7 +87,8 @@ static void sum_box(const ConvWeights *conv, TaskRange range, const Box *box, bo
             /* The product covers whole panels, so that their padding is written too. */
             multiply_panel(
                 &(Product){.rows = min(CHUNK, range.rows - row),
-                           .depth = pixels,
+                           .depth = ceil_div(pixels, terms_per_dword(conv->products)),
+                           .products = conv->products,
                            .columns = (int)width,
                            .transposed = true,
                            .accumulates = accumulates,

@@ -7,11 +7,16 @@
  * Here a span is one tap with all the outputs for which it is valid. With few input channels, the
  * width axis has ordinary spans instead, and a tile's rows continue from one tap into the next.
  *
+ * With BF16_PAIRS, a dword of either operand has one pixel and the next of its row. So the sum
+ * takes every second pixel. The partner of a row's last pixel is zero in one operand or the other.
+ * Zero times an infinity or a NaN is not zero, so a box that has one is summed as floats.
+ *
  * A task is some panels over one part of the boxes. The parts are added up in a fixed order. */
 #include "conv_weights.h"
 
 #include "common/parallel.h"
 #include "common/partials.h"
+#include "common/tensors.h"
 #include "matmul/tile.h"
 
 /* This many input channels go through all taps before the next ones, so that src stays in cache. */
@@ -20,14 +25,16 @@
 typedef struct {
     const ConvWeights *conv;
     const Box *box;
+    const InputBand *band;
+    ProductKind products;
     Channels channels;
     int64_t first_channel, channel_count;
     const float *packed;
     float *sums; /* of this panel */
 } Sweep;
 
-void pack_diff_dst(const ConvWeights *conv, const Box *box, Channels channels, float *packed,
-                   float *bias) {
+INLINE void pack_as(Type type, const ConvWeights *conv, const Box *box, Channels channels,
+                    float *packed, float *bias) {
     const ConvShape *shape = &conv->shape;
     int64_t first = first_pixel(&shape->window, box), pixels = pixel_count(box);
     int64_t pixel_size = out_pixel_size(shape);
@@ -38,20 +45,23 @@ void pack_diff_dst(const ConvWeights *conv, const Box *box, Channels channels, f
         lanes[v] = (int)max(0, min(LANES, channels.count - v * LANES));
         sums[v] = splat(0);
     }
-    const float *from = conv->diff_dst + first * pixel_size + channels.out;
+    Source from = {conv->diff_dst.data, fixed_type(type, conv->diff_dst.type)};
+    from = source_at(from, first * pixel_size + channels.out);
     int64_t other_planes = (shape->window.planes - 1) * out_plane(&shape->window) * pixel_size;
     int64_t image_pixels = pixels / box->count[0], image_end = image_pixels;
     for (int64_t pixel = 0; pixel < pixels; pixel++) {
         if (pixel == image_end) {
-            from += other_planes;
+            from = source_at(from, other_planes);
             image_end += image_pixels;
         }
         UNROLLED
         for (int v = 0; v < TILE_VECTORS; v++) {
             if (v * LANES >= shape->panel_width)
                 continue;
-            prefetch(from, (pixel + 16) * pixel_size + v * LANES);
-            Vec values = load_partial(from + pixel * pixel_size + v * LANES, lanes[v]);
+            prefetch_source(from, (pixel + 16) * pixel_size + v * LANES, 1);
+            Vec values = lanes[v] || type == TYPE_F32
+                             ? read_vector(from, pixel * pixel_size + v * LANES, lanes[v])
+                             : splat(0);
             store(packed + pixel * shape->panel_width + v * LANES, values);
             sums[v] += values;
         }
@@ -65,12 +75,19 @@ void pack_diff_dst(const ConvWeights *conv, const Box *box, Channels channels, f
     }
 }
 
-static void sum_region(const void *job, const Region *region) {
+void pack_diff_dst(const ConvWeights *conv, const Box *box, Channels channels, float *packed,
+                   float *bias) {
+    WITH_CONSTANT_TYPE(min(conv->diff_dst.type, ANY_TYPE), pack_as, conv, box, channels, packed,
+                       bias);
+}
+
+static void sum_region(const void *job, const Region *in_tensor) {
     const Sweep *sweep = job;
+    const Region moved = in_band(in_tensor, sweep->band), *region = &moved;
     const ConvShape *shape = &sweep->conv->shape;
     int64_t in_pixel = in_pixel_size(shape), width = shape->panel_width;
 
-    Tile tile = {.accumulates = true};
+    Tile tile = {.products = sweep->products, .accumulates = true};
     Panel panel = {.columns = sweep->channels.count, .b = sweep->packed};
     int64_t packed_step = width;
     for (int i = 3; i >= 0; i--) {
@@ -79,9 +96,13 @@ static void sum_region(const void *job, const Region *region) {
         panel.b += region->corner[i] * packed_step;
         packed_step *= sweep->box->count[i];
     }
+    if (tile.products == BF16_PAIRS) {
+        Loop row = tile.loops[3];
+        tile.loops[3] = (Loop){ceil_div(row.count, 2), 2 * row.in_step, 2 * row.out_step};
+    }
     coalesce_loops(tile.loops, 4);
 
-    const float *src = sweep->conv->src + region->in * in_pixel + sweep->channels.in;
+    const float *src = sweep->band->data + region->in * in_pixel + sweep->channels.in;
     float *sums = sweep->sums + region->tap * shape->in_channels * width;
     int64_t tap = 0, channel = 0;
     int64_t left = region->taps[2].count * sweep->channel_count;
@@ -96,23 +117,49 @@ static void sum_region(const void *job, const Region *region) {
                 tap++;
             }
         }
-        multiply_tile(&tile, &panel);
+        (tile.products == FLOATS ? multiply_tile : multiply_integers)(&tile, &panel);
     }
 }
 
-static void sum_box(const ConvWeights *conv, const Box *box, int64_t panel, int64_t part,
-                    float *packed) {
+/* Pairs each pixel of a packed panel with the next of its row. Returns whether all are finite. */
+static bool pair_diff_dst(const Box *box, int64_t width, float *packed) {
+    int64_t row = box->count[3] * width;
+    bool are_finite = true;
+    for (float *at = packed; at < packed + pixel_count(box) * width; at += row) {
+        are_finite &= pair_up(at, at, at + width, row - width);
+        are_finite &= pair_up(at + row - width, at + row - width, NULL, width);
+    }
+    return are_finite;
+}
+
+/* Sums a box for some panels that share a plane. */
+static void sum_box(const ConvWeights *conv, const Box *box, int64_t first_panel, int64_t stop,
+                    int64_t part, int thread) {
     const ConvShape *shape = &conv->shape;
-    Sweep sweep = {.conv = conv,
-                   .box = box,
-                   .channels = panel_channels(shape, panel),
-                   .packed = packed,
-                   .sums = part_weights(&conv->totals, part) + panel * panel_size(shape)};
-    pack_diff_dst(conv, box, sweep.channels, packed,
-                  conv->totals.bias ? part_bias(&conv->totals, part) : NULL);
-    for (; sweep.first_channel < shape->in_channels; sweep.first_channel += CHANNEL_CHUNK) {
-        sweep.channel_count = min(CHANNEL_CHUNK, shape->in_channels - sweep.first_channel);
-        for_each_region(&shape->window, box, sum_region, &sweep);
+    const Window *window = &shape->window;
+    float *packed = conv->packed + thread * conv->packed_size;
+    BandChannels inputs = channels_of_panels(shape, first_panel, stop);
+    InputBand band = load_band(&conv->src, window, box, inputs, thread);
+    Sweep sweep = {
+        .conv = conv, .box = box, .band = &band, .products = conv->products, .packed = packed};
+    bool are_finite =
+        sweep.products == FLOATS || pair_pixels(&band, window, inputs, window->axes[2].in_step);
+    for (int64_t panel = first_panel; panel < stop; panel++) {
+        sweep.channels = panel_channels(shape, panel);
+        sweep.sums = part_weights(&conv->totals, part) + panel * panel_size(shape);
+        pack_diff_dst(conv, box, sweep.channels, packed,
+                      conv->totals.bias ? part_bias(&conv->totals, part) : NULL);
+        if (sweep.products == BF16_PAIRS &&
+            !(are_finite && pair_diff_dst(box, shape->panel_width, packed))) {
+            sweep.products = FLOATS;
+            band = load_band(&conv->src, window, box, inputs, thread);
+            pack_diff_dst(conv, box, sweep.channels, packed, NULL);
+        }
+        for (int64_t first = 0; first < shape->in_channels; first += CHANNEL_CHUNK) {
+            sweep.first_channel = first;
+            sweep.channel_count = min(CHANNEL_CHUNK, shape->in_channels - first);
+            for_each_region(window, box, sum_region, &sweep);
+        }
     }
 }
 
@@ -128,7 +175,6 @@ static void clear_panel(const ConvWeights *conv, int64_t panel, int64_t part) {
 static void run_task(const void *job, int64_t task, int thread) {
     const ConvWeights *conv = job;
     const ConvShape *shape = &conv->shape;
-    float *packed = conv->packed + thread * conv->packed_size;
     int64_t part = task % conv->totals.parts,
             first = task / conv->totals.parts * shape->task_panels;
     int64_t stop = min(first + shape->task_panels, panel_count(shape));
@@ -138,8 +184,8 @@ static void run_task(const void *job, int64_t task, int thread) {
             last = part_start(boxes, conv->totals.parts, part + 1);
     for (int64_t number = part_start(boxes, conv->totals.parts, part); number < last; number++) {
         Box box = box_at(&shape->window, number);
-        for (int64_t panel = first; panel < stop; panel++)
-            sum_box(conv, &box, panel, part, packed);
+        for (int64_t panel = first; panel < stop; panel = end_of_plane(shape, panel, stop))
+            sum_box(conv, &box, panel, end_of_plane(shape, panel, stop), part, thread);
     }
 }
 

@@ -43,7 +43,8 @@ static float *filters_of(const Winograd *conv, int64_t group, int64_t set) {
 static PrefetchRange pixels_to_prefetch(const Patches *patches, Block block, int64_t lead) {
     double per_tile = (double)(patches->images * patches->image_step) / (double)tile_count(patches);
     int64_t first = min(block.first_tile + lead + patches->axes[2].tiles, tile_count(patches));
-    return (PrefetchRange){patches->data + (int64_t)(per_tile * (double)first),
+    per_tile *= type_bytes(patches->type) / 4.0;
+    return (PrefetchRange){(float *)patches->data + (int64_t)(per_tile * (double)first),
                            (int64_t)(per_tile * (double)block.tiles)};
 }
 

@@ -10,7 +10,6 @@
 
 #define SIDE 4
 #define POINTS (SIDE * SIDE)
-#define MAX_PANEL_WIDTH (TILE_VECTORS * LANES)
 
 #define WORD_LANES (2 * LANES)
 
@@ -98,7 +97,7 @@ INLINE void combine_line(const Bits *m, int step, Bits *first, Bits *second) {
 
 static void finish_tile(const IntegerWinograd *conv, Corner at, const float *products,
                         int64_t channel, int columns) {
-    _Alignas(64) float sums[4][MAX_PANEL_WIDTH];
+    _Alignas(64) float sums[4][PANEL_FLOATS];
     int64_t offsets[4], step = conv->products.point_step;
     int count = 0, places[4];
     for (int i = 0; i < 4; i++) { /* A pixel beyond dst goes to the last row, which is then free. */
@@ -124,7 +123,7 @@ static void finish_tile(const IntegerWinograd *conv, Corner at, const float *pro
             store(sums[places[i]] + c, (Vec)((Ints)results[i] >> 2));
     }
     apply_epilogue(&conv->epilogue,
-                   &(SumBlock){sums[0], MAX_PANEL_WIDTH, offsets, count, channel, columns, 0});
+                   &(SumBlock){sums[0], PANEL_FLOATS, offsets, count, channel, columns, 0});
 }
 
 static int64_t panel_count(const IntegerWinograd *conv) {

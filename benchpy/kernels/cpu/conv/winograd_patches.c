@@ -3,6 +3,7 @@
 #include "winograd_patches.h"
 
 #include "common/epilogue.h"
+#include "common/tensors.h"
 
 /* This many channels go through both passes together, so that the intermediate stays in L1. */
 #define CHUNK (LANES == 16 ? 128 : 64)
@@ -56,6 +57,31 @@ static void apply_epilogue_to_patch(const Plan *plan, const float *patch, int64_
     }
 }
 
+/* Converts the pixels of a patch that are inside the tensor, and prefetches the next patch's. */
+INLINE void widen_as(Type type, const Plan *plan, int64_t offset, TileExtent rows,
+                     TileExtent columns, int64_t channels, float *floats) {
+    const TiledAxis *axes = plan->patches->axes;
+    Source tensor = {plan->patches->data, fixed_type(type, plan->patches->type)};
+    for (int64_t row = rows.first; row < rows.stop; row++) {
+        for (int64_t column = columns.first; column < columns.stop; column++) {
+            int64_t at = offset + row * axes[1].step + column * axes[2].step;
+            Target to = target_of(floats + (row * COLUMNS + column) * CHUNK);
+            FOR_EACH_STEP(channels, 2, {
+                Vec values[2];
+                prefetch_source(tensor, at + i + plan->tile_step, vectors);
+                read_vectors(tensor, at + i, vectors, lanes, values);
+                write_vectors(to, i, vectors, LANES, values);
+            });
+        }
+    }
+}
+
+static void widen_patch(const Plan *plan, int64_t offset, TileExtent rows, TileExtent columns,
+                        int64_t channels, float *floats) {
+    WITH_CONSTANT_TYPE(min(plan->patches->type, ANY_TYPE), widen_as, plan, offset, rows, columns,
+                       channels, floats);
+}
+
 /* Transforms some channels of one patch. The vertical pass skips columns that are outside the
  * tensor. */
 INLINE void transform_patch(const Plan *plan, const TileExtent *const extents[3], int64_t offset,
@@ -68,9 +94,12 @@ INLINE void transform_patch(const Plan *plan, const TileExtent *const extents[3]
     int64_t first = columns->first, stop = is_empty ? first : columns->stop;
 
     _Alignas(64) float intermediate[MAX_POINTS][COLUMNS][CHUNK];
-    Lines patch = {plan->patches->data + offset, height->step, width->step, plan->tile_step};
-    if (plan->epilogue)
-        patch = (Lines){intermediate[0][0], COLUMNS * CHUNK, CHUNK, 0};
+    Lines patch = {intermediate[0][0], COLUMNS * CHUNK, CHUNK, 0};
+    if (plan->patches->type != TYPE_F32 && !is_empty)
+        widen_patch(plan, offset, *rows, *columns, channels, patch.data);
+    if (plan->patches->type == TYPE_F32 && !plan->epilogue)
+        patch = (Lines){(float *)plan->patches->data + offset, height->step, width->step,
+                        plan->tile_step};
     LineBatch down = {
         .pixels = {patch.data + first * patch.line_step, patch.step, patch.line_step, patch.ahead},
         .points = {intermediate[0][first], COLUMNS * CHUNK, CHUNK, 0},

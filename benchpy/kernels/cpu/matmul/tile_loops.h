@@ -77,7 +77,7 @@ INLINE void multiply(int rows, int vectors, ProductKind products, Arrangement ar
         write_bytes(size, sums, tile->bytes, panel->channel, panel->c_shift, tile->offsets);
         return;
     }
-    bool accumulates = products == FLOATS && tile->accumulates;
+    bool accumulates = !has_integer_sums(products) && tile->accumulates;
     int64_t shift = panel->c_shift;
     UNROLLED
     for (int r = 0; r < rows; r++) {
