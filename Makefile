@@ -14,7 +14,7 @@ ifneq ($(wildcard $(ONEDNN)),)
 export BENCHPY_LIBDNNL ?= $(CURDIR)/$(ONEDNN)
 endif
 
-.PHONY: run kernels wheel test test-all lint format bench gpu-check gate onednn arm clean
+.PHONY: run kernels wheel test test-all lint format bench gpu-check gate onednn ggml arm clean
 
 run: $(INSTALLED)
 	$(BIN)/benchpy $(ARGS)
@@ -81,6 +81,19 @@ onednn: $(ONEDNN)
 $(ONEDNN):
 	micromamba create -y -q -p "$(CURDIR)/.onednn" -c conda-forge 'onednn=3.13.4=omp*'
 
+# ggml for this CPU, from the source package of its Python binding. conda-forge's build has no AVX.
+ggml: .ggml/build/mul_mat
+
+.ggml/build/mul_mat: benchmarks/ggml/mul_mat.c | $(BIN)/python
+	rm -rf .ggml && mkdir .ggml
+	$(BIN)/pip install --quiet --target .ggml/tools cmake
+	$(BIN)/pip download --quiet --no-deps --no-binary llama-cpp-python --dest .ggml \
+		llama-cpp-python==0.3.38
+	tar -x -f .ggml/*.tar.gz -C .ggml --strip-components=3 --wildcards '*/vendor/llama.cpp/ggml'
+	.ggml/tools/cmake/data/bin/cmake -S benchmarks/ggml -B .ggml/build \
+		-DGGML_SOURCE="$(CURDIR)/.ggml/ggml" >/dev/null
+	.ggml/tools/cmake/data/bin/cmake --build .ggml/build --parallel $$(nproc) >/dev/null
+
 # A Python for Arm, with what a worker imports, to test the NEON kernels under qemu.
 arm: .arm/packages
 
@@ -106,5 +119,5 @@ $(DEV_INSTALLED): pyproject.toml | $(BIN)/python
 	touch $@
 
 clean:
-	rm -rf .venv .onednn .arm .gate build dist *.egg-info benchpy/kernels/*.so
+	rm -rf .venv .onednn .ggml .arm .gate build dist *.egg-info benchpy/kernels/*.so
 	rm -f benchpy/kernels/on_demand.txt

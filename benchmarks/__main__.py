@@ -12,8 +12,10 @@ from benchmarks import (
     cliffs,
     fusion,
     gates,
+    halves,
     kernels,
     nets,
+    quantized,
     scaling,
     training,
     verdicts,
@@ -26,6 +28,8 @@ def _survey(name: str) -> None:
 
 
 _OTHERS: dict[str, Callable[[], object]] = {
+    "quantized": quantized.report,
+    "f16": halves.report,
     "cliffs": cliffs.report,
     "fusion": fusion.report,
     "nets": nets.report,

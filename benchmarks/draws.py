@@ -8,7 +8,7 @@ _CHANNELS = (3, 16, 24, 32, 48, 64, 96, 128, 144, 192, 256, 384, 512, 768, 1024,
 _SIDES = (7, 13, 14, 17, 28, 35, 56, 75, 112, 224)
 _BATCHES = (1, 1, 2, 4, 8, 16, 32)
 _FEATURES = (64, 128, 256, 384, 512, 768, 1000, 1024, 2048, 3072, 4096)
-_FLOATS = ("f32", "f32", "f32", "f32", "bf16", "f16")
+_FLOATS = ("f32", "f32", "f32", "bf16", "bf16", "f16")
 _TAGS = ("abx", "axb", "axb", "aBx16b")
 
 
@@ -99,6 +99,10 @@ class Draw(Random):
             [x for x in (1, 1, 12, 64) if x == 1 or x * (m * k + k * n + m * n) < 4e6]
         )
         tag = self.choice(("any", "abc", "acb"))
+        if self.random() < 0.25:  # Quantized weights.
+            k, types = max(32, k // 32 * 32), self.choice(("f32:u4", "f32:s8", "bf16:s4", "s8:s4"))
+            scales = "--attr-scales=wei:per_ocic:f16:32x1 --attr-fpmath=strict:true"
+            return f"--matmul --dt={types}:f32 {scales} {m}x{k}:{k}x{n}"
         return f"--matmul --dt={types} --wtag={tag} {batch}x{m}x{k}:{batch}x{k}x{n}"
 
     def sdpa(self) -> str:
@@ -123,7 +127,7 @@ class Draw(Random):
     def data(self, driver: str, backward: str = "BWD_D", types: str = "dt") -> str:
         """The options of a driver with one input."""
         direction = self.choice(("FWD_I", "FWD_D", backward))
-        dtype = self.choice(_FLOATS + ("s8",) * (driver == "pool" and direction == "FWD_I"))
+        dtype = self.choice(_FLOATS + ("s8", "u8") * (driver == "pool" and direction == "FWD_I"))
         return f"--{driver} --dir={direction} " + " ".join(
             f"--{each}={dtype}" for each in types.split()
         )

@@ -15,10 +15,12 @@ from benchpy.harness.process.messages import MeasureMachine, PeakRates
 from benchpy.harness.process.supervisor import Worker
 
 _PASSES = {"forward": "FWD_B", "backward data": "BWD_D", "backward weights": "BWD_WB"}
+# With a bias of f32, PyTorch would skip these.
+_NARROW_PASSES = dict(zip(_PASSES, ("FWD_I", "BWD_D", "BWD_W"), strict=True))
 _LAYOUTS = "--tag=abx,axb,aBx8b"
 _INT8 = "--conv --dt=u8:s8:u8 --dir=FWD_I"
 # A tag for transposed weights depends on the rank.
-_TRANSPOSED = "--matmul " + " ".join(
+_TRANSPOSED = " ".join(
     f"--wtag={'acb' if each.tensors()['weights'].shape[2:] else 'ba'} {each.shape}"
     for each in benchpy.cases("--matmul speed")
 )
@@ -35,8 +37,9 @@ SETS = {
     "conv direct, forward, AVX2": "--isa=avx2 --conv speed",
     "peers, conv auto": "--conv --alg=auto speed",
     "peers, conv auto, AVX2": "--isa=avx2 --conv --alg=auto speed",
-    "conv bf16": "--conv --alg=auto --dt=bf16 --dir=FWD_I speed",
     "conv int8, other networks": f"{_INT8} assorted",
+    "conv int8, narrow groups": f"{_INT8} grouped",
+    "conv int8, auto": f"{_INT8} --alg=auto speed",
     "conv int8": f"{_INT8} speed",
     "conv int8, no VNNI": f"{_INT8} --skip-impl=vnni speed",
     "conv int8, no VNNI, auto": f"{_INT8} --skip-impl=vnni --alg=auto speed",
@@ -50,10 +53,19 @@ SETS = {
     },
     "ip, plain weights": "--ip --wtag=abx,xba --mb=1,2,4,8 ic4096oc4096 ic2048oc1000 ic512oc256",
     "ip, forward, AVX2": "--isa=avx2 --ip speed",
-    "matmul f32": "--matmul speed",
-    "matmul f32, plain weights": "--matmul --wtag=abx speed",
-    "matmul f32, transposed weights": _TRANSPOSED,
-    "matmul int8": "--matmul --dt=u8:s8:f32 speed",
+    **{
+        f"{title}, {name} weights": f"--matmul --dt={types} {words}"
+        for title, types in (
+            ("matmul f32", "f32"),
+            ("matmul int8", "u8:s8:f32"),
+            ("bf16 matmul", "bf16"),
+        )
+        for name, words in (
+            ("packed", "speed"),
+            ("plain", "--wtag=abx speed"),
+            ("transposed", _TRANSPOSED),
+        )
+    },
     "matmul decode": "--matmul decode",
     "sdpa, forward": "--sdpa speed",
     "sdpa, backward": "--sdpa --dir=BWD_D speed",
@@ -77,13 +89,32 @@ SETS = {
     "rnn, backward": "--rnn --prop=BWD_DW speed",
     "rnn, forward, AVX2": "--isa=avx2 --rnn speed",
     "rnn, backward, AVX2": "--isa=avx2 --rnn --prop=BWD_DW speed",
+    **{
+        f"bf16 conv, {name}": f"--conv --dt=bf16 --dir={direction} speed"
+        for name, direction in _NARROW_PASSES.items()
+    },
+    "bf16 ip": f"--ip --dt=bf16 --dir={','.join(_NARROW_PASSES.values())} speed",
+    "bf16 ip, plain weights": "--ip --dt=bf16 --dir=FWD_I --wtag=abx,xba speed",
+    "bf16 rnn": "--rnn --cfg=bf16 speed",
+    "bf16 sdpa": "--sdpa --dt=bf16 speed",
+    "bf16 lnorm": "--lnorm --dt=bf16 --dir=FWD_I speed",
+    "bf16 softmax": "--softmax --sdt=bf16 --ddt=bf16 speed",
+    "bf16 eltwise": "--eltwise --dt=bf16 speed",
+    "bf16 binary": "--binary --sdt=bf16:bf16 --ddt=bf16 speed",
+    "bf16 reduction": "--reduction --sdt=bf16 --ddt=bf16 speed",
+    "bf16 pool": "--pool --dt=bf16 --dir=FWD_I,FWD_D --tag=axb speed",
+    "bf16 bnorm": "--bnorm --dt=bf16 --dir=FWD_D,BWD_DW --tag=abx,axb speed",
+    "u8 pool": "--pool --dt=u8 --dir=FWD_I --tag=axb speed",
 }
 # For these drivers even oneDNN's plain C++ calls a matrix product or a vectorised copy, so it never
 # counts as scalar code.
 _ALWAYS_TUNED = ["conv", "deconv", "ip", "rnn", "concat", "sum", "sdpa"]
 # The sets that start with these words race further peers, and count the fastest on each case.
-_MORE_PEERS = {"matmul f32": ",torch", "sdpa": ",torch", "peers": ",onnxruntime,openvino"}
+_MORE_PEERS = dict.fromkeys(("matmul f32", "sdpa", "bf16"), ",torch")
+_MORE_PEERS |= {"peers": ",onnxruntime,openvino", "matmul int8": ",onnxruntime"}
 _CHARTED = "peers, conv auto"
+# Seconds. Where a CPU lacks bf16, a single call of a peer can take longer.
+_PATIENCE = 6
 TIMING = "--mode=P --max-ms-per-prb=200"
 
 
@@ -106,7 +137,9 @@ def report(titles: list[str]) -> None:
 
 def _measure(words: str, peers: str) -> pd.DataFrame:
     """Return one row per case. `ratio` compares with a JIT kernel, and `share` with a copy."""
-    rows = rows_of(f"--backend=native,{peers} {TIMING} {words}").set_index("problem")
+    rows = rows_of(f"--backend=native,{peers} {TIMING} --timeout={_PATIENCE} {words}").set_index(
+        "problem"
+    )
     ours, others = rows[rows.backend == "native"], rows[rows.backend != "native"]
     theirs = others.sort_values("time_min_ms").groupby("problem").head(1).reindex(ours.index)
     is_tuned = theirs.impl.fillna("").str.contains("jit|brg|cpu:") | ours.driver.isin(_ALWAYS_TUNED)

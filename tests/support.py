@@ -70,6 +70,23 @@ TYPED_EDGES = """
     --reorder --sdt=f32,f8_e4m3,s4 --ddt=f8_e5m2,f4_e2m1,e8m0,u4 --dtag=abx,aBx8b 3x19x5 2x131
 """
 
+# Each line takes a path of the narrow types, or splits one sum among threads.
+TYPED_PATHS = """
+    --matmul --dt=f32,u8:s8:u8,s8:u8:s32,f32:u4:f32,f16,bf16 --wtag=any,ab,ba
+    14x300:300x70 1x5000:5000x1 3x9000:9000x9
+    --dt=s8:s4:f32,s8:u4:bf16,s8:s8:f32,f32:s4:f32,bf16:u8:bf16 --wtag=any,ba
+    --attr-scales=src:per_ocic:f32:1x32+wei:per_ocic:f16:64x1
+    --attr-zero-points=,wei:per_ocic:s8:32x1 1x64:64x3 7x1088:1088x70
+    --ip --dt=bf16 --dir=FWD_B,BWD_D,BWD_WB --wtag=any,abx,xba mb7ic71oc33
+    --rnn --cfg=bf16,f16 --prop=FWD_I,BWD_DW --alg=VANILLA_LSTM,LBR_GRU t3mb5sic18
+    --sdpa --dt=f32,bf16,f16 --mask=none,causal_bottom_right
+    1x4x1x32:1x1x32x900:1x1x900x32 1x1x20x32:1x1x32x900:1x1x900x24
+    --conv --dt=bf16,f16 --dir=FWD_B,BWD_D,BWD_WB ic16ih9oc33kh3ph1 ic17ih10oc32kh3sh2
+    g48ic48ih9oc48kh3ph1 --dt=bf16 --alg=wino --dir=FWD_B ic19ih14oc35kh3ph1
+    --pool --dt=u8,s8 --dir=FWD_I --alg=max,avg_np,avg_p --tag=axb ic70ih9kh3sh2ph1
+    --softmax --sdt=f32,bf16 --dir=FWD_D,BWD_D --alg=SOFTMAX,LOGSOFTMAX 1x70001
+"""
+
 needs_onednn = pytest.mark.skipif(
     not os.environ.get("BENCHPY_LIBDNNL"), reason="oneDNN is not installed; run `make onednn`"
 )

@@ -176,6 +176,7 @@ SPECIAL_PATHS = """
     --shuffle --dt=bf16,f32,u8 --tag=aBx8b,axb --group=4 19x32x2x1
     --lnorm --dt=f32,bf16 --flags=CH,M 1001x1 131x58 --eltwise --dt=f16 --dir=FWD_D,BWD_D 9001
     --bnorm --dt=bf16,f16 --dir=FWD_D,BWD_DW --flags=CHR --tag=abx,axb ic19ih9
+    --dt=f16 --dir=FWD_D --flags= --tag=aBx4b mb3ic1ih33iw1eps1e-05
     --reorder --sdt=s8 --ddt=s8 --stag=abc --dtag=bac 5x7x12
 """
 

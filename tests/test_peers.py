@@ -5,8 +5,9 @@ from importlib.util import find_spec
 
 import pytest
 from outcomes import WRONG, assert_outcomes
-from support import ISAS, assert_all_pass, benchpy
+from support import ISAS, assert_all_pass, benchpy, problems
 
+from benchpy.backends.openvino import precision_for
 from benchpy.drivers import DRIVERS
 
 PEERS = [
@@ -58,6 +59,21 @@ def test_what_onnx_cannot_express_is_skipped_with_the_reason(peer):
         "a type other than f32",
         "blocks or gaps",
     ]
+
+
+@pytest.mark.parametrize("peer", PEERS[:1])
+def test_onnx_runtime_takes_integers_and_quantized_weights(peer):
+    words = "--matmul --dt=u8:s8:s32,u8:s8:f32 --wtag=any,ab 5x64:64x19"
+    words += " --dt=f32:u4:f32,f32:s4:f32,f32:s8:f32 --wtag=any --attr-fpmath=strict:true"
+    words += " --attr-scales=wei:per_ocic:f32:32x1 1x64:64x19 9x96:96x5"
+    assert_all_pass(run := benchpy(f"--backend={peer} --mode=C {words}"))
+    assert all("MatMulInteger" in each for each in run.column("impl")[:4])
+    assert all("MatMulNBits" in each for each in run.column("impl")[4:])
+
+
+def test_openvino_may_round_only_the_factors_of_a_product_to_bf16():
+    words = "--conv --attr-fpmath=strict,tf32,bf16,any ic3ih4oc3kh1 --eltwise --attr-fpmath=bf16 3"
+    assert list(map(precision_for, problems(words))) == ["f32", "f32", "bf16", "bf16", "f32"]
 
 
 @pytest.mark.skipif("avx2" not in ISAS, reason="the blocked layouts are those of x86")

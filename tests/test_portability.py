@@ -16,6 +16,7 @@ from support import (
     ROOT,
     SMOKE,
     TYPED_EDGES,
+    TYPED_PATHS,
     assert_all_pass,
     benchpy,
     fifths,
@@ -32,6 +33,9 @@ WINOGRAD += " ic3ih23oc9kh7sh2 ic33iw20oc33kw3sw2 ic5ih9oc7kh5"
 INTEGERS = (
     "--conv --dt=u8:s8:u8,s8:s8:s32,s16:s16:s32 --mb=1,2,3,4,5 ic9iw9oc19kw3 g21ic21iw9oc21kw3"
 )
+GROUPED = (
+    "--matmul --dt=s8:s4:f32,s8:s8:f32 --attr-scales=wei:per_ocic:f16:32x1 1x64:64x19 7x96:96x70"
+)
 LONG_RUNS = {"edges": EDGES, "typed_edges_default_fill": TYPED_EDGES, "smoke": SMOKE}
 EVERY_EDGE = [*fifths("edges"), *fifths("typed_edges_default_fill")]
 CHECK = "--mode=C --threads=3 --timeout=200"
@@ -46,11 +50,12 @@ def write_python(folder, command):
 
 @pytest.fixture(scope="session")
 def sanitized_python(tmp_path_factory):
-    """One whose `generic` kernels have the lanes and registers of AVX-512."""
+    """One whose `generic` kernels have the lanes, registers and dot products of AVX-512."""
 
     def build(folder):
         options = ["-ULANES", "-DLANES=16", "-UREGISTERS", "-DREGISTERS=32", "-DQUICK_BUILD"]
-        options += ["-O1", "-g0", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
+        options += ["-DEMULATES_PRODUCTS", "-O1", "-g0"]
+        options += ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
         build_package(folder, "generic", "gcc", sysconfig.get_path("include"), options)
         runtime = subprocess.check_output(["gcc", "-print-file-name=libasan.so"], text=True).strip()
         settings = [f"LD_PRELOAD={runtime}", "ASAN_OPTIONS=detect_leaks=0", f"PYTHONPATH={folder}"]
@@ -94,17 +99,28 @@ def test_sixteen_lanes_pass_without_avx512_under_the_sanitizers(sanitized_python
     check_shard(sanitized_python, "generic", name, shard)
 
 
+def test_the_dot_products_pass_without_their_instructions(sanitized_python):
+    run = benchpy(f"--backend=native@{sanitized_python} {CHECK} --isa=generic {TYPED_PATHS}")
+    assert_all_pass(run)
+    impls = " ".join(run.column("impl"))
+    assert all(each in impls for each in ("bf16_pairs", "grouped_vnni", ":vnni"))
+
+
 @pytest.mark.parametrize(("name", "shard"), [("smoke", "1/5"), *EVERY_EDGE])
 def test_neon_passes_under_qemu(arm_python, name, shard):
     check_shard(arm_python, "neon", name, shard)
 
 
 def test_neons_winograd_and_integer_kernels_pass_under_qemu(arm_python):
-    run = benchpy(f"--backend=native@{arm_python} {CHECK} --isa=neon {WINOGRAD} {INTEGERS}")
+    words = f"{WINOGRAD} {INTEGERS} {GROUPED}"
+    run = benchpy(f"--backend=native@{arm_python} {CHECK} --isa=neon {words}")
     assert_all_pass(run)
-    assert {"neon:direct_sdot", "neon:depthwise_sdot", "neon:direct_words"} <= {
-        impl.partition("+")[0] for impl in run.column("impl")
-    }
+    assert {
+        "neon:grouped_sdot",
+        "neon:direct_sdot",
+        "neon:depthwise_sdot",
+        "neon:direct_words",
+    } <= {impl.partition("+")[0] for impl in run.column("impl")}
 
 
 OLD_ASSEMBLER = """#!/bin/sh

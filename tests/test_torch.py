@@ -38,6 +38,13 @@ def test_pytorch_agrees_with_the_references_or_says_how_it_differs():
     assert min(map(passed.count, DRIVERS)) >= 15
 
 
+def test_weights_are_packed_beforehand_only_if_their_tag_is_any():
+    words = "--conv --dir=FWD_I --wtag=any,abx ic96ih5oc96kh3 --ip --wtag=any,ab mb3ic300oc300"
+    words += " --matmul --wtag=any,ab 40x300:300x300"
+    assert_all_pass(run := benchpy(f"--backend=torch --mode=C {words}"))
+    assert ["packed" in each for each in run.column("impl")] == [True, False] * 3
+
+
 def test_without_a_gpu_the_engine_is_an_error():
     run = benchpy("--backend=torch --engine=gpu:99 --pool ic1iw4kw2")
     assert (run.status, run.out) == (2, "")

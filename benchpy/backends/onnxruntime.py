@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 from benchpy.backends.protocol import Backend, Context, Plan
 from benchpy.drivers.base.problem import Problem
+from benchpy.drivers.matmul import Matmul
 from benchpy.errors import InputError, Unsupported
 from benchpy.kernels.isa import supported
 from benchpy.numerics.expectation import Tensors
-from benchpy.tensors.dtypes import Array
+from benchpy.tensors.dtypes import Array, is_integer
 
 if TYPE_CHECKING:
     import onnx
@@ -40,11 +41,14 @@ def load(argument: str, isa: str) -> Backend:
 def _prepare(library: Any, problem: Problem, inputs: Tensors, context: Context) -> Plan:
     import onnx
 
-    from benchpy.backends.onnx.operators import graph_of
+    from benchpy.backends.onnx import operators, quantized
 
     if context.isa != supported()[0]:
         raise Unsupported("ONNX Runtime cannot be held to a lesser instruction set")
-    graph = graph_of(problem, inputs)
+    if isinstance(problem, Matmul) and is_integer(problem.dt[1]):
+        graph = quantized.graph_of(problem, inputs)
+    else:
+        graph = operators.graph_of(problem, inputs)
     with TemporaryDirectory() as folder:
         options = library.SessionOptions()
         options.optimized_model_filepath = path = str(Path(folder, "optimized.onnx"))
@@ -62,11 +66,11 @@ def _prepare(library: Any, problem: Problem, inputs: Tensors, context: Context) 
     for name, array in buffers.items():
         bind = binding.bind_output if graph.specs[name].role.is_written else binding.bind_input
         bind(name, "cpu", 0, array.dtype, array.shape, array.ctypes.data)
-    operators = dict.fromkeys(
+    names = dict.fromkeys(
         f"{'nchwc_' * ('nchwc' in x.domain)}{x.op_type}" for x in model.graph.node
     )
     return Plan(
-        f"ort:{'+'.join(operators)}", partial(session.run_with_iobinding, binding), context.outputs
+        f"ort:{'+'.join(names)}", partial(session.run_with_iobinding, binding), context.outputs
     )
 
 

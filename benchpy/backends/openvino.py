@@ -1,4 +1,4 @@
-"""OpenVINO's CPU kernels, in f32 and tuned for latency."""
+"""OpenVINO's CPU kernels, tuned for latency."""
 
 import os
 import sys
@@ -35,11 +35,17 @@ def load(argument: str, isa: str) -> Backend:
     return Backend(f"OpenVINO {version}", partial(_prepare, library, library.Core()))
 
 
+def precision_for(problem: Problem) -> str:
+    """`--attr-fpmath` lets a product round its factors, but no other operator its inputs."""
+    is_product = problem.driver in ("conv", "deconv", "ip", "matmul")
+    return "bf16" if is_product and problem.fpmath in ("bf16", "any") else "f32"
+
+
 def _prepare(library: Any, core: Any, problem: Problem, inputs: Tensors, context: Context) -> Plan:
     from benchpy.backends.onnx.operators import graph_of
 
     settings = {
-        "INFERENCE_PRECISION_HINT": "f32",
+        "INFERENCE_PRECISION_HINT": precision_for(problem),
         "PERFORMANCE_HINT": "LATENCY",
         "INFERENCE_NUM_THREADS": context.threads,
         "ENABLE_HYPER_THREADING": True,

@@ -15,7 +15,7 @@ from benchpy.drivers.base.problem import Problem
 from benchpy.errors import Unsupported
 from benchpy.numerics.expectation import Tensors
 from benchpy.tensors import tags
-from benchpy.tensors.dtypes import Array
+from benchpy.tensors.dtypes import Array, numpy_type
 from benchpy.tensors.layout import Layout
 
 _OPSET, _IR_VERSION = 20, 9
@@ -31,11 +31,14 @@ def require(condition: object, lacking: str) -> None:
 class Graph:
     """Values are known by name. A tensor's layout becomes a Transpose at the model's edge."""
 
-    def __init__(self, problem: Problem, inputs: Tensors, free_tag: str = "abx") -> None:
+    def __init__(
+        self, problem: Problem, inputs: Tensors, free_tag: str = "abx", has_any_types: bool = False
+    ) -> None:
         """`free_tag` is the layout of a tensor whose tag is `any`."""
         self.specs, self._values, self._free_tag = problem.tensors(), inputs, free_tag
         require(problem.is_forward, "a backward pass")
-        require({spec.dtype for spec in self.specs.values()} == {"f32"}, "a type other than f32")
+        is_f32 = all(spec.dtype == "f32" for spec in self.specs.values())
+        require(is_f32 or has_any_types, "a type other than f32")
         require(all(prod(spec.shape) for spec in self.specs.values()), "an empty tensor")
         in_place = (
             x.overwrites or (x.role.is_filled and x.role.is_written) for x in self.specs.values()
@@ -57,7 +60,7 @@ class Graph:
         if name not in self.specs:
             return ""
         if name in self._fixed:
-            return self.constant(self._values[name])
+            return self.constant(self._values[name], self._values[name].dtype.type)
         return self.transposed(name, np.argsort(self._order(name)).tolist())
 
     def fixed_values(self, name: str) -> Array:
@@ -98,12 +101,14 @@ class Graph:
     def model(self) -> bytes:
         edges: dict[bool, list[onnx.ValueInfoProto]] = {False: [], True: []}
         for name in self.layouts:
-            edge = helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, self._shape(name))
+            dtype = helper.np_dtype_to_tensor_dtype(numpy_type(self.specs[name].dtype))
+            edge = helper.make_tensor_value_info(name, dtype, self._shape(name))
             edges[self.specs[name].role.is_written].append(edge)
         graph = helper.make_graph(
             self._nodes, "problem", edges[False], edges[True], self._constants
         )
-        versions = [helper.make_opsetid("", _OPSET)]
+        versions = [helper.make_opsetid(each, 1) for each in {x.domain for x in self._nodes} - {""}]
+        versions.append(helper.make_opsetid("", _OPSET))
         return bytes(
             helper.make_model(
                 graph, opset_imports=versions, ir_version=_IR_VERSION

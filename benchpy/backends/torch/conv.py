@@ -8,7 +8,7 @@ import torch
 from torch.nn import functional
 
 from benchpy.backends.protocol import Context, Plan
-from benchpy.backends.torch import direct
+from benchpy.backends.torch import direct, packing
 from benchpy.backends.torch.binding import Binding, Results
 from benchpy.backends.torch.epilogue import require
 from benchpy.drivers.base.weighted import Weighted
@@ -84,6 +84,11 @@ def prepare(problem: Conv, _: Tensors, context: Context) -> Plan:
             return {"diff_weights": diff_weights.view(weights.shape), "diff_bias": diff_bias}
         return {"diff_src": diff_src if is_even else _padded(diff_src, [-each for each in ends])}
 
+    if is_even and packing.may_pack(problem, context):
+        filters = given.weights.flatten(0, 1) if problem.shape.groups else given.weights
+        steps = padding, problem.strides, dilation_factors
+        if layer := packing.convolution(filters, given.bias, given.src, *steps, problem.groups):
+            return given.binding.plan("convolution_packed", lambda: {"dst": layer(given.src)})
     name = "convolution" if problem.is_forward else "convolution_backward"
     return given.plan(name if is_even else f"{name}+pad", compute)
 

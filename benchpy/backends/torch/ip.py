@@ -3,6 +3,7 @@
 from torch.nn import functional
 
 from benchpy.backends.protocol import Context, Plan
+from benchpy.backends.torch import packing
 from benchpy.backends.torch.binding import Results
 from benchpy.backends.torch.conv import Operands
 from benchpy.drivers.ip import Ip
@@ -20,6 +21,9 @@ def prepare(problem: Ip, _: Tensors, context: Context) -> Plan:
         found = {"diff_weights": (dst.T @ src.flatten(1)).view(weights.shape)}
         return found | ({"diff_bias": dst.sum(0)} if problem.bias_type else {})
 
+    is_packable = packing.may_pack(problem, context)
+    if is_packable and (layer := packing.linear(weights.flatten(1), operands.bias, len(src))):
+        return binding.plan("linear_packed", lambda: {"dst": layer(src.flatten(1))})
     if problem.is_forward:
         return binding.plan("linear", forward)
     if problem.is_for_weights:

@@ -5,6 +5,7 @@ from functools import partial
 import torch
 
 from benchpy.backends.protocol import Context, Plan
+from benchpy.backends.torch import packing
 from benchpy.backends.torch.binding import Binding
 from benchpy.backends.torch.epilogue import require
 from benchpy.drivers.matmul import Matmul
@@ -23,7 +24,14 @@ def prepare(problem: Matmul, _: Tensors, context: Context) -> Plan:
     # A fused bias needs matrices, or two equal batches.
     is_fused = rank == 2 or (rank == 3 and problem.shape.src[0] == problem.shape.weights[0])
     binding = Binding(problem, context, is_composite="bias" in specs and not is_fused)
-    src, weights, bias = binding.tensor("src"), binding.tensor("weights"), binding.optional("bias")
+    src, bias = binding.tensor("src"), binding.optional("bias")
+    # A linear layer's weights are transposed. Without oneDNN, 16-bit products are far faster so.
+    is_layer = packing.may_pack(problem, context) and rank == 2
+    weights = binding.tensor("weights", "ba" if is_layer else "abx")
+    if is_layer and (bias is None or bias.shape == (1, problem.shape.n)):
+        row = None if bias is None else bias[0]
+        if layer := packing.linear(weights.T, row, len(src)):
+            return binding.plan("matmul_packed", lambda: {"dst": layer(src)})
     # Writing into dst spares it the page faults of a new tensor.
     is_plain = specs["dst"].role is Role.OUTPUT and (
         not specs["dst"].layout or specs["dst"].layout.matches_tag("abx")

@@ -49,7 +49,7 @@ class _Planner:
         lanes = self.kernels.lanes
         most = min(self.kernels.lib.MAX_DECODED_ROWS, lanes * 3 // 4)
         decodes = self.rows <= most and self.value_depth % lanes == 0
-        fields = self._fields(_BLOCK_KEYS) | {"dst": self._heads("dst")}
+        fields: Fields = self._fields(_BLOCK_KEYS) | {"dst": self._heads("dst")}
         if decodes:
             fields |= {"block_rows": max(1, self.rows), "block_keys": _DECODED_KEYS}
         if self._suits_pairs(fields):

@@ -40,10 +40,8 @@ class Instruction(NamedTuple):
             return True
         if problem.tensors()["weights"].layout:
             return False
-        return (
-            largest(context.tensor("weights").logical())
-            <= kernels_for(context.isa).lib.LARGEST_PAIRED_WEIGHT
-        )
+        limit: int = kernels_for(context.isa).lib.LARGEST_PAIRED_WEIGHT
+        return largest(context.tensor("weights").logical()) <= limit
 
 
 FLOATS = Instruction("floats", "FLOATS", "f32", "f32")

@@ -55,7 +55,8 @@ class _Planner:
             instruction = instructions.for_integers(problem, self.context)
         else:
             is_scaled = problem.operands.keys() & {"src_scales", "wei_scales"}
-            instruction = instructions.for_floats(self.context, *problem.dt[:2], not is_scaled)
+            a_type, b_type, *_ = problem.dt
+            instruction = instructions.for_floats(self.context, a_type, b_type, not is_scaled)
         dst = self.layouts["dst"] = self._plain("dst", -1) or program.layout("dst", "abx")
         a = self._source()
         sizes = self._sizes()
@@ -129,7 +130,7 @@ class _Planner:
         return b._replace(**groups)
 
     def _packed_weights(self, case: Case, method: Method) -> Factor:
-        program, (*batch, row, column) = self.program, tags.LETTERS[: self.rank]
+        program, (*batch, row, column) = self.program, list(tags.LETTERS[: self.rank])
         layout = program.layout("weights", "".join(batch) + method.tag(row, column))
         self.layouts["weights"], dtype = layout, product.packed_type(case, method)
         arithmetic = copies.PLAIN

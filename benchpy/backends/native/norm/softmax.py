@@ -42,7 +42,7 @@ def prepare(problem: Softmax, _: Tensors, context: Context) -> Plan:
     parts = _parts(lines, kernels.lanes, context.threads)
     task_lines = round_up(ceil_div(size, line_floats), chains)
     source, target = ("dst", "diff_src") if backward else ("src", "dst")
-    fields = lines | {
+    fields: Fields = lines | {
         "threads": context.threads,
         "is_log": problem.is_log,
         "has_long_lines": has_long_lines,

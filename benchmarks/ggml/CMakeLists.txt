@@ -1,0 +1,10 @@
+# Builds mul_mat against ggml, compiled for this CPU. `make ggml` sets GGML_SOURCE.
+cmake_minimum_required(VERSION 3.14)
+project(peer C CXX)
+set(CMAKE_BUILD_TYPE Release)
+set(BUILD_SHARED_LIBS OFF CACHE BOOL "")
+set(GGML_NATIVE ON CACHE BOOL "")
+set(GGML_LLAMAFILE ON CACHE BOOL "")
+add_subdirectory(${GGML_SOURCE} ggml)
+add_executable(mul_mat mul_mat.c)
+target_link_libraries(mul_mat ggml)
