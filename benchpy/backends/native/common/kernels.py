@@ -21,6 +21,8 @@ CACHE_LINE_FLOATS = 16
 
 # The CPU prefetches past a thread's scratch, and must not take lines that another writes.
 _GAP_FLOATS = 1024
+# A larger last-level cache is shared by so many cores that a few seldom get more of it.
+_LARGEST_OWN_CACHE = 32 << 20
 _FLAT_TASKS_PER_THREAD = 8
 # In floats. Waking a thread costs about as much as half of the smallest task.
 _MIN_FLAT_TASK, _MAX_FLAT_TASK = 1 << 13, 1 << 17
@@ -92,11 +94,17 @@ def l2_floats() -> int:
 
 
 def outgrows_caches(nbytes: int) -> bool:
-    """Whether an output would leave the cache before anything reads it.
+    """Whether so many bytes, read once in each call, start to come from memory."""
+    return nbytes > min(_cache_bytes(3, 8 << 20), _LARGEST_OWN_CACHE) * 3 // 4
 
-    At most 32 MiB of the last level count, because a few cores seldom get more of it.
+
+def gains_from_streaming(nbytes: int) -> bool:
+    """Whether a call that moves so many bytes should write past the caches.
+
+    A cache of our own still serves much of a call that is somewhat larger.
     """
-    return nbytes > min(_cache_bytes(3, 8 << 20), 32 << 20) * 3 // 4
+    size = _cache_bytes(3, 8 << 20)
+    return nbytes > size * 3 // 2 if size <= _LARGEST_OWN_CACHE else outgrows_caches(nbytes)
 
 
 def scratch(context: Context, nbytes: int) -> Array:

@@ -207,7 +207,11 @@ def _streamed(case: Case) -> Method | None:
 def _dotted(case: Case) -> Method | None:
     (rows, columns, depth, *_), instruction, name = case.sizes, case.instruction, "dots"
     if case.b.is_plain:
-        has_few = rows <= _MOST_DOTTED_ROWS or columns <= _MOST_DOTTED_COLUMNS
+        # With 16 registers, a tile of dot products loads too much for each multiply-add.
+        # Halves are the exception: transposing them for the register tile costs even more.
+        is_cramped = case.kernels.tile_vectors < 4 and case.b.bits != 16
+        most = _MOST_DOTTED_ROWS // 3 if is_cramped else _MOST_DOTTED_ROWS
+        has_few = rows <= most or columns <= _MOST_DOTTED_COLUMNS
         suits = case.b.has_contiguous_lines and has_few and depth >= _SHORTEST_DOT
     else:
         suits = suits_dots(case.sizes)

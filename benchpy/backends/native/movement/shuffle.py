@@ -1,10 +1,12 @@
-"""Plans a shuffle: join.c if it moves long contiguous runs, and otherwise shuffle.c."""
+"""Plans a shuffle: join.c for long runs, reorder.c for a large transposition, else shuffle.c."""
 
 from math import prod
 
 import numpy as np
 
+from benchpy.backends.native.common import copies
 from benchpy.backends.native.common.kernels import (
+    Call,
     Fields,
     ceil_div,
     kernels_at_most,
@@ -24,6 +26,8 @@ from benchpy.tensors.layout import Layout
 _STEP_PIXELS = 8
 # Shorter runs go to shuffle.c, which treats their elements as more channels.
 _SHORTEST_RUN = 8
+# Fewer channels do not repay what reorder.c spends on each transposition.
+_SMALLEST_MATRIX = 128
 
 
 def prepare(problem: Shuffle, _: Tensors, context: Context) -> Plan:
@@ -32,7 +36,11 @@ def prepare(problem: Shuffle, _: Tensors, context: Context) -> Plan:
     if [each.stride for each in layout.dim_blocks[axis][1:]] not in ([], [1]):
         layout = Layout.from_tag(tags.plain_with_last([axis], len(dims)), dims)
     (outer, *blocks), length = layout.dim_blocks[axis], dims[axis]
-    order = _source_order(problem)
+    order, rows = _source_order(problem), _rows(problem)
+    is_large = length >= _SMALLEST_MATRIX and min(rows, length // rows) >= _SHORTEST_RUN
+    is_transposition = is_large and not blocks and outer.stride == 1
+    if prod(dims) and (is_transposition or rows in (1, length)):
+        return program.plan(f"{context.isa}:pieces", *_as_copy(program, problem, layout))
     if not prod(dims) or (not blocks and outer.stride >= _SHORTEST_RUN):
         source, target = (program.buffer(name, layout) for name in problem.data_names)
         size = outer.stride
@@ -79,10 +87,25 @@ def prepare(problem: Shuffle, _: Tensors, context: Context) -> Plan:
     return program.plan(f"{kernels.isa}:permutes", kernels.bind("shuffle_run", fields))
 
 
+def _rows(problem: Shuffle) -> int:
+    """The output's axis is a matrix of so many rows, and the input's is its transpose."""
+    length = problem.shape.dims[problem.axis]
+    return length // problem.group if problem.dir == "BWD_D" else problem.group
+
+
+def _as_copy(program: Program, problem: Shuffle, layout: Layout) -> list[Call]:
+    """For an axis that is innermost, or that keeps its order."""
+    source, target = (program.buffer(name, layout)[: layout.size] for name in problem.data_names)
+    rows, length = _rows(problem), problem.shape.dims[problem.axis]
+    if 1 < rows < length:
+        source = source.reshape(-1, length // rows, rows).swapaxes(1, 2)
+    target = target.reshape(source.shape)
+    return copies.copy(copies.view_tensor(source), copies.view_tensor(target), program.context)
+
+
 def _source_order(problem: Shuffle) -> Array:
     """For each index along the axis of the output, the index that it is read from."""
-    length = problem.shape.dims[problem.axis]
-    rows = length // problem.group if problem.dir == "BWD_D" else problem.group
+    length, rows = problem.shape.dims[problem.axis], _rows(problem)
     return np.arange(length).reshape(length // max(rows, 1), rows).T.ravel()
 
 

@@ -27,11 +27,28 @@ INLINE void recode(bool widens, uint16_t flip, uint16_t offset, const uint8_t *f
     copy_bytes(to + i * size, last, (int)((count - i) * size));
 }
 
-void recode_bytes(Source source, int64_t count, int shift, Target target) {
+INLINE void recode_each(bool widens, uint16_t flip, uint16_t offset, const uint8_t *from,
+                        ByteRows rows, uint8_t *to) {
+    int64_t size = 1 + widens, step = (int64_t)sizeof(Vec) / size;
+    int64_t whole = ceil_div(rows.length, step) * step;
+    int64_t left = (rows.count - 1) * rows.source_step + rows.length, r = 0;
+    for (; r < rows.count && left >= whole && whole * size <= rows.target_step; r++) {
+        for (int64_t i = 0; i < whole; i += step) {
+            prefetch_bytes(from, 4 * rows.source_step + i);
+            recode_vector(widens, flip, offset, from + i, to + i * size);
+        }
+        from += rows.source_step, to += rows.target_step, left -= rows.source_step;
+    }
+    for (; r < rows.count; r++, from += rows.source_step, to += rows.target_step)
+        recode(widens, flip, offset, from, rows.length, to);
+}
+
+void recode_rows(Source source, ByteRows rows, int shift, Target target) {
     bool is_signed = source.type == TYPE_S8;
     if (target.type == TYPE_S16) /* Flipping the top bit of an s8 adds 128. */
-        recode(true, is_signed ? 0x80 : 0, (uint16_t)(128 * is_signed - shift), source.data, count,
-               target.data);
+        recode_each(true, is_signed ? 0x80 : 0, (uint16_t)(128 * is_signed - shift), source.data,
+                    rows, target.data);
     else
-        recode(false, source.type == target.type ? 0 : 0x8080, 0, source.data, count, target.data);
+        recode_each(false, source.type == target.type ? 0 : 0x8080, 0, source.data, rows,
+                    target.data);
 }

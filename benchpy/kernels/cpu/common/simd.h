@@ -174,7 +174,20 @@ INLINE void store_partial(float *to, Vec value, int count) {
         return;
     }
 #if defined(USE_AVX2)
-    _mm256_maskstore_ps(to, (__m256i)(lane_numbers() < count), value);
+    /* Before Zen 4, AMD's masked store takes several times as long as these. */
+    __m128 rest = _mm256_castps256_ps128(value);
+    if (count < 0)
+        return;
+    if (count & 4) {
+        _mm_storeu_ps(to, rest);
+        rest = _mm256_extractf128_ps(value, 1);
+    }
+    if (count & 2) {
+        _mm_storeu_si64(to + (count & 4), (__m128i)rest);
+        rest = _mm_movehl_ps(rest, rest);
+    }
+    if (count & 1)
+        _mm_store_ss(to + (count & 6), rest);
 #else
     float lanes[LANES];
     store(lanes, value);

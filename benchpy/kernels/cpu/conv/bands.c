@@ -31,7 +31,8 @@ static void convert(const BandedInput *in, int64_t first, int64_t dwords, float 
     if (in->type == TYPE_F32)
         convert_to_floats(from, dwords, to);
     else
-        recode_bytes(from, dwords * per_dword, in->shift, (Target){to, in->type, false});
+        recode_rows(from, (ByteRows){1, dwords * per_dword, 0, 0}, in->shift,
+                    (Target){to, in->type, false});
 }
 
 InputBand load_band(const BandedInput *in, const Window *window, const Box *box,

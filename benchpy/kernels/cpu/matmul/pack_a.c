@@ -40,6 +40,12 @@ static void convert_rows(const Matmul *matmul, Slice slice, Source a, float *to)
     int64_t pitch = matmul->a_pitch, bytes = slice.terms * type_bytes(matmul->a_type);
     bool is_transposed = factor->depth_step != 1;
     bool is_plain = !is_transposed && !factor->scales.data && !factor->zero_points.data;
+    if (is_plain && is_int8(a.type) && has_integer_sums(matmul->products)) {
+        /* What follows a row's end meets the zeros that fill b's last dword. */
+        ByteRows rows = {slice.lines, slice.terms, factor->line_step, 4 * pitch};
+        recode_rows(a, rows, matmul->a_shift, (Target){to, matmul->a_type, false});
+        return;
+    }
     if (is_transposed)
         transpose((Matrix){(void *)a.data, factor->depth_step, NULL, a.type}, matrix_of(to, pitch),
                   slice.terms, slice.lines, false);
@@ -49,9 +55,7 @@ static void convert_rows(const Matmul *matmul, Slice slice, Source a, float *to)
         for (int64_t i = 0; !is_transposed && i < slice.terms * type_bytes(a.type);
              i += CACHE_LINE_BYTES)
             prefetch_bytes(row.data, 4 * factor->line_step * type_bytes(a.type) + i);
-        if (is_plain && is_int8(a.type) && has_integer_sums(matmul->products)) {
-            recode_bytes(row, slice.terms, matmul->a_shift, target);
-        } else if (is_plain && a.type == target.type && !matmul->a_shift) {
+        if (is_plain && a.type == target.type && !matmul->a_shift) {
             memcpy(to, row.data, (size_t)bytes);
         } else if (is_plain && a.type == TYPE_F32 && !matmul->a_shift) {
             convert_from_floats(row.data, slice.terms, target);

@@ -66,19 +66,42 @@ INLINE Vec requantize(const Reorder *reorder, const Piece *piece, Type type, Vec
     return reorder->rounds_down ? rounded_down(type, value) : value;
 }
 
+/* For contiguous lines without arithmetic, which may be as short as one block of channels. A line's
+ * last vector overlaps the one before it. */
+INLINE void convert_lines(Type type, char *base, const int64_t *targets, const float *floats,
+                          const int64_t *sources, int64_t pitch, Piece piece) {
+    for (int64_t line = 0; line < piece.lines; line++) {
+        const float *from = floats + (sources ? sources[line] : line * pitch);
+        char *to = base + targets[line] * type_bytes(type);
+        int64_t last = piece.length - LANES;
+        if (last < 0) {
+            store_as(type, to, load_partial(from, (int)piece.length), (int)piece.length);
+            continue;
+        }
+        for (int64_t i = 0; i < last; i += LANES)
+            store_whole_as(type, to + i * type_bytes(type), load(from + i));
+        store_whole_as(type, to + last * type_bytes(type), load(from + last));
+    }
+}
+
 INLINE void narrow_as(Type type, const Reorder *restrict reorder, const Piece *restrict piece,
                       const float *floats, const int64_t *lines, int64_t pitch) {
     bool computes = has_arithmetic(reorder), is_dense = reorder->along.pitch[COPY_OUT] == 1;
+    bool streams = type == TYPE_F32 && reorder->streams;
+    if (!computes && is_dense && !streams) {
+        convert_lines(type, element(reorder, COPY_OUT, type, piece->starts[COPY_OUT]),
+                      reorder->across.offsets[COPY_OUT], floats, lines, pitch, *piece);
+        return;
+    }
     for (int64_t line = 0; line < piece->lines; line++) {
         const float *from = floats + (lines ? lines[line] : line * pitch);
         char *to = element(reorder, COPY_OUT, type,
                            piece->starts[COPY_OUT] + reorder->across.offsets[COPY_OUT][line]);
         int64_t i = 0;
-        if (type == TYPE_F32 && !computes && is_dense && reorder->streams &&
-            is_aligned((float *)to))
+        if (streams && !computes && is_dense && is_aligned((float *)to))
             for (; i + LANES <= piece->length; i += LANES)
                 stream((float *)to + i, load(from + i));
-        if (!computes && is_dense)
+        if (streams && !computes && is_dense)
             for (; i + LANES <= piece->length; i += LANES)
                 store_whole_as(type, to + i * type_bytes(type), load(from + i));
         for (; i < piece->length; i += LANES) {
