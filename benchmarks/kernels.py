@@ -142,8 +142,8 @@ def _measure(words: str, peers: str) -> pd.DataFrame:
     )
     ours, others = rows[rows.backend == "native"], rows[rows.backend != "native"]
     theirs = others.sort_values("time_min_ms").groupby("problem").head(1).reindex(ours.index)
-    is_tuned = theirs.impl.fillna("").str.contains("jit|brg|cpu:") | ours.driver.isin(_ALWAYS_TUNED)
-    is_tuned &= theirs.time_min_ms.notna()
+    is_tuned = theirs.impl.fillna("").str.contains("jit|brg") | (theirs.backend != "onednn")
+    is_tuned = (is_tuned | ours.driver.isin(_ALWAYS_TUNED)) & theirs.time_min_ms.notna()
     sizes = ours.bytes[~is_tuned]
     rates = _peaks(ours, sizes.tolist()).gbps if len(sizes) else []
     copy = pd.Series(rates, sizes.index, float)
