@@ -184,7 +184,7 @@ class Matmul(Problem):
     def working_bytes(self, plans: int) -> int:
         """The reference has the inputs in f32, and parts of them in float64.
 
-        A plan may hold both inputs and the sums in f32, although their types are narrower.
+        A library's plan may hold both inputs and the sums in f32, whatever their types.
         """
         inputs, shape = prod(self.shape.src) + prod(self.shape.weights), self.shape
         narrow = sum(

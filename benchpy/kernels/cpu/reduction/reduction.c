@@ -55,19 +55,21 @@ INLINE void read_terms(ReductionKind kind, const Reduction *job, int64_t at, int
     }
 }
 
-static void write_finished(const Reduction *job, int64_t at, Vec results, int lanes) {
+INLINE Vec finished(const Reduction *job, Vec results) {
     results = at_least(results * job->factor, job->least) + job->addend;
-    write_vector(job->out, at, job->takes_root ? raised(results, 1.0 / job->p) : results, lanes);
+    return job->takes_root ? raised(results, 1.0 / job->p) : results;
 }
 
 /* Hands over `count` consecutive results: to the part's own, or finished to the output. */
-static void write_results(const Reduction *job, int64_t part, int64_t at, const float *results,
+static void write_results(const Reduction *job, int64_t part, int64_t at, float *results,
                           int64_t count) {
-    if (job->parts > 1)
+    if (job->parts > 1) {
         memcpy(job->partials + part * job->out_size + at, results, (size_t)count * sizeof(float));
-    else
-        FOR_EACH_VECTOR(count,
-                        write_finished(job, at + i, load_partial(results + i, lanes), lanes));
+        return;
+    }
+    if (job->factor != 1 || job->least != -INFINITY || job->addend || job->takes_root)
+        FOR_EACH_VECTOR(count, store(results + i, finished(job, load_partial(results + i, lanes))));
+    convert_from_floats(results, count, target_at(job->out, at));
 }
 
 /* A position in a nest of loops. */
@@ -250,7 +252,7 @@ static void finish_task(const void *data, int64_t task, int thread) {
         for (int64_t part = 1; part < job->parts; part++)
             result = combined(job->kind, result,
                               load_partial(job->partials + part * job->out_size + i, lanes));
-        write_finished(job, i, result, lanes);
+        write_vector(job->out, i, finished(job, result), lanes);
     }
 }
 
