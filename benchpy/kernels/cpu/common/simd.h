@@ -23,7 +23,8 @@ typedef uint32_t Bits __attribute__((vector_size(4 * LANES)));
 typedef uint8_t Bytes __attribute__((vector_size(LANES)));
 typedef double Doubles __attribute__((vector_size(4 * LANES), aligned(8), may_alias));
 /* Use this only for loads and stores: accumulators of this type would not stay in registers. */
-typedef float UnalignedVec __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
+/* Pairs of narrow values go through this too, so it has no alignment at all. */
+typedef float UnalignedVec __attribute__((vector_size(4 * LANES), aligned(1), may_alias));
 
 INLINE Vec splat(float value) { return value - (Vec){0}; }
 INLINE Ints splat_int(int32_t value) { return value + (Ints){0}; }
@@ -141,7 +142,7 @@ INLINE Vec load_partial(const float *from, int count) {
         return load(from);
     float lanes[LANES] = {0};
     for (int lane = 0; lane < count; lane++)
-        lanes[lane] = from[lane];
+        memcpy(lanes + lane, from + lane, sizeof(float));
     return load(lanes);
 #endif
 }
@@ -192,7 +193,7 @@ INLINE void store_partial(float *to, Vec value, int count) {
     float lanes[LANES];
     store(lanes, value);
     for (int lane = 0; lane < count; lane++)
-        to[lane] = lanes[lane];
+        memcpy(to + lane, lanes + lane, sizeof(float));
 #endif
 #endif
 }
