@@ -8,6 +8,8 @@ from benchpy.errors import InputError, Unsupported
 if TYPE_CHECKING:
     from benchpy.api import cases, check, run
     from benchpy.app.closeness import assert_close
+    from benchpy.app.speedup import benchmark
+    from benchpy.app.verification import verify
     from benchpy.backends.plain.kernel import kernel
     from benchpy.backends.protocol import Plan
     from benchpy.drivers.ops.declaration import Input, op
@@ -18,11 +20,13 @@ __all__ = [
     "Plan",
     "Unsupported",
     "assert_close",
+    "benchmark",
     "cases",
     "check",
     "kernel",
     "op",
     "run",
+    "verify",
 ]
 __version__ = "0.1.0"
 
@@ -30,6 +34,8 @@ __version__ = "0.1.0"
 _HOMES = {
     "Plan": "backends.protocol",
     "assert_close": "app.closeness",
+    "benchmark": "app.speedup",
+    "verify": "app.verification",
     **dict.fromkeys(("Input", "op"), "drivers.ops.declaration"),
     "kernel": "backends.plain.kernel",
     **dict.fromkeys(("cases", "check", "run"), "api"),

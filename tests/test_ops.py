@@ -184,7 +184,7 @@ def test_mistakes_in_the_command(tmp_path, run, monkeypatch, words, cause):
         ('x="B,D", shape=1', "mine", "return x", 2, "the name shape is taken"),
         ('x=benchpy.Input("B,D", high="V")', "mine", "return x", 2, "unknown axis V"),
         ('x="B,D", where=lambda Q: Q', "mine", "return x", 2, "unknown axis Q"),
-        ('x="B,D+1"', "mine", "return x", 2, "'D+1' is not a name of letters"),
+        ('x="B,D/2"', "mine", "return x", 2, "'D/2' is not a name of letters"),
         ('x=benchpy.Input("B,D", dtype="int64")', "mine", "return x", 2, "indices are s32"),
         ('y="B,D"', "mine", "return x", 2, "the parameter x is not declared"),
         ('x="B,D", arrays="jax"', "mine", "return x", 2, "'numpy' or 'torch'"),
@@ -192,7 +192,7 @@ def test_mistakes_in_the_command(tmp_path, run, monkeypatch, words, cause):
         ('x="B,D"', "mine", "return x * x.tobytes()", 4, "tobytes cannot be traced"),
         ('x="B,D"', "mine", "return x +", 4, "SyntaxError"),
         ('x="B,D"', "mine", "return x, x", 2, "returns tuple for dst"),
-        ('x="B,D"', "mine", "x + 1", 2, "returns NoneType for dst"),
+        ('x="B,D"', "mine", "x + 1", 2, "returns no result, and writes into no argument"),
     ],
 )
 def test_a_wrong_file_of_ops_is_bad_input_with_its_line(

@@ -1,6 +1,5 @@
 """`benchpy.assert_close`: derived bounds for one result, in the caller's own process."""
 
-import sys
 from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any
@@ -15,12 +14,13 @@ from benchpy.numerics import epilogue
 from benchpy.numerics.derived import formats
 from benchpy.numerics.derived.derivation import Derivation
 from benchpy.numerics.derived.estimate import Estimate, Untraceable
-from benchpy.numerics.derived.reference import Reference, as_numpy, as_real, is_tensor
+from benchpy.numerics.derived.reference import Reference, as_numpy, as_real
 from benchpy.numerics.derived.trees import leaves, named
 from benchpy.numerics.expectation import Expectation
 from benchpy.numerics.precision import Excess, Precision, first_passing
 from benchpy.numerics.resolution import Resolver, worst
 from benchpy.tensors.dtypes import BY_NUMPY_NAME, Array
+from benchpy.tensors.torch_arrays import is_module, is_tensor
 
 # The types into which an output is rounded. Any other has to hold the reference's values.
 _ROUNDED = {name: BY_NUMPY_NAME[name].name for name in formats.NARROW}
@@ -62,12 +62,12 @@ def assert_close(
             "the second argument is the reference function, not its result: "
             "write assert_close(my_kernel(x), reference, x)"
         )
-    precision = _precision(fpmath, acc_mode, atol, rtol)
+    precision = precision_from(fpmath, acc_mode, atol, rtol)
     given, results = leaves([arguments, options]), leaves(actual)
     precision = precision._replace(
         on_gpu=any(getattr(x, "is_cuda", False) for x in given + results)
     )
-    library = "torch" if _is_torch(reference, given, results) else "numpy"
+    library = "torch" if is_torch(reference, given, results) else "numpy"
     function, outputs = Reference(library, reference, arguments, options), _outputs(actual)
     arrays = (x for x in given if is_tensor(x) or isinstance(x, np.ndarray | np.generic))
     argument_types = {formats.name_of(x.dtype) for x in arrays}
@@ -82,7 +82,7 @@ def assert_close(
             )
 
         def validate(found: Mapping[str, Estimate]) -> None:
-            _require_alike(found, outputs, argument_types)
+            require_alike(found, outputs, argument_types)
 
         return Derivation(function, setting, finish, outputs, validate, setting != precision)
 
@@ -117,7 +117,7 @@ def assert_close(
         raise CannotCheck(f"mistrusted: {doubt}")
 
 
-def _precision(fpmath: str, acc_mode: str, atol: float, rtol: float) -> Precision:
+def precision_from(fpmath: str, acc_mode: str, atol: float, rtol: float) -> Precision:
     """The keywords take the values of the command's options."""
     grammars = options_of(Attributes)
     try:
@@ -143,7 +143,7 @@ def _outputs(actual: Any) -> dict[str, Array]:
     return outputs
 
 
-def _require_alike(
+def require_alike(
     results: Mapping[str, Estimate], outputs: Mapping[str, Array], argument_types: set[str]
 ) -> None:
     if results.keys() != outputs.keys():
@@ -177,8 +177,8 @@ def _is_too_narrow(dtype: str, found: Estimate, argument_types: set[str]) -> boo
     return formats.format_of(dtype).roundoff > max(roundoffs)
 
 
-def _is_torch(reference: Any, arguments: list[Any], results: list[Any]) -> bool:
-    if "torch" in sys.modules and isinstance(reference, sys.modules["torch"].nn.Module):
+def is_torch(reference: Any, arguments: list[Any], results: list[Any]) -> bool:
+    if is_module(reference):
         return True
     has_arrays = any(isinstance(each, np.ndarray) for each in arguments)
     return any(map(is_tensor, arguments if has_arrays else [*arguments, *results]))
@@ -187,6 +187,10 @@ def _is_torch(reference: Any, arguments: list[Any], results: list[Any]) -> bool:
 def _report(tally: ErrorTally, setting: dict[str, str]) -> str:
     lines = [f"errors:{tally.errors} total:{tally.total}", tally.report()]
     if setting:
-        keywords = (f"{k}={v}" if k.endswith("tol") else f'{k}="{v}"' for k, v in setting.items())
+        keywords = (keyword(name, value) for name, value in setting.items())
         lines.append(f"it would pass with {' or '.join(keywords)}")
     return "\n".join(lines)
+
+
+def keyword(name: str, value: str) -> str:
+    return f"{name}={value}" if name.endswith("tol") else f'{name}="{value}"'

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -121,9 +122,11 @@ class Service:
 
     def _new_trial(self, case: CaseRequest) -> Trial:
         resources = self._resources.for_case(case)
-        checker = Checker(
-            self._backend, read_problem(case.words), resources, self._crash_record.note
-        )
+        if case.words[0] == "eval":
+            problem = import_module("benchpy.evaluation.command").read_problem(tuple(case.words))
+        else:
+            problem = read_problem(case.words)
+        checker = Checker(self._backend, problem, resources, self._crash_record.note)
         return Trial(checker, case.seed, case.fills)
 
     def _progress_after(self, step: Callable[[Trial], None], is_last: bool) -> Progress:

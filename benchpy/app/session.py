@@ -4,7 +4,7 @@ import signal
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from threading import current_thread, main_thread
-from typing import Self
+from typing import Any, Self
 
 from benchpy.harness.runner import Runner
 from benchpy.reports.files import report_files
@@ -14,31 +14,30 @@ from benchpy.results.result import FAILED, Result
 from benchpy.results.row import Row
 from benchpy.results.tally import Tally
 from benchpy.syntax.job import Job
+from benchpy.syntax.settings import RunOptions
 
 
-class Session:
-    """A context manager. Entering it raises InputError for what cannot be loaded or written."""
+class Recording:
+    """The totals of a run, and its report files."""
 
-    def __init__(self, job: Job, own_columns: Sequence[str] = ()) -> None:
+    only_lists = False
+
+    def __init__(
+        self, options: RunOptions, input_files: Sequence[str], own_columns: Sequence[str] = ()
+    ) -> None:
         """A command may add columns to the reports."""
-        self.job, self._own_columns = job, own_columns
-        self.runner = Runner(job.options, job.only_lists, job.engines)
+        self._options, self._input_files, self._own_columns = options, input_files, own_columns
 
-    def __enter__(self) -> Self:
-        with ExitStack() as stack:
-            stack.enter_context(self.runner)
-            self.tally = Tally(self.runner.targets)
-            # Opened last, so that a mistake elsewhere leaves an existing report as it is.
-            options = self.job.options
-            files = stack.enter_context(report_files(options.reports, self.job.input_files()))
-            self._files = RunFiles(files, options, self.tally, self._own_columns)
-            self._stack = stack.pop_all()
-        return self
-
-    def __exit__(self, error_type: object, *_: object) -> None:
-        with self._stack:
-            if not error_type:
-                self._files.finish()
+    @contextmanager
+    def opened(self, tally: Tally) -> Iterator[None]:
+        """Raises InputError for a file that cannot be written."""
+        with report_files(self._options.reports, self._input_files) as files:
+            self.tally, self._files = (
+                tally,
+                RunFiles(files, self._options, tally, self._own_columns),
+            )
+            yield
+            self._files.finish()
 
     def record(self, results: list[Result], **own_cells: Cell) -> None:
         with interrupt_deferred():
@@ -51,11 +50,31 @@ class Session:
             self._files.add_rows(rows, {})
 
     def failure_reason(self) -> str:
-        return self.tally.failure_reason(self.job.options.strict)
+        return self.tally.failure_reason(self._options.strict)
 
     @property
     def is_ok(self) -> bool:
         return not self.failure_reason() and not self.tally.counts[FAILED]
+
+
+class Session(Recording):
+    """A context manager. Entering it raises InputError for what cannot be loaded or written."""
+
+    def __init__(self, job: Job, own_columns: Sequence[str] = ()) -> None:
+        super().__init__(job.options, job.input_files(), own_columns)
+        self.job, self.only_lists = job, job.only_lists
+        self.runner = Runner(job.options, job.only_lists, job.engines)
+
+    def __enter__(self) -> Self:
+        with ExitStack() as stack:
+            stack.enter_context(self.runner)
+            # Opened last, so that a mistake elsewhere leaves an existing report as it is.
+            stack.enter_context(self.opened(Tally(self.runner.targets)))
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(self, *error: Any) -> None:
+        self._stack.__exit__(*error)
 
 
 @contextmanager

@@ -11,12 +11,16 @@ if TYPE_CHECKING:
 BUNDLED = ("native", "onednn", "torch", "triton", "onnxruntime", "openvino")
 # The name of a user's file as a module. So a file called numpy.py or pool.py hides nothing.
 USER_MODULE = "benchpy_user_backend"
+# For `benchpy eval`: a problem's reference, or with @PATH a solution. No comma list can name it.
+BASELINE = "eval,"
 
 
 def load(name: str, isa: str) -> "Backend":
     """Load `NAME`, `NAME@ARGUMENT` or `FILE.py`. `isa` is empty unless the user chose one."""
     package, _, argument = name.partition("@")
-    if name.endswith(".py"):
+    if package == BASELINE:
+        package = "solution"
+    elif name.endswith(".py"):
         package, argument = "user", name
     elif package == "torch":
         package = "torch_and_ops"

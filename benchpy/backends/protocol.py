@@ -11,6 +11,8 @@ from benchpy.tensors import packing
 from benchpy.tensors.dtypes import Array
 from benchpy.tensors.layout import Layout
 
+CHANGED_ARGUMENT = "changed its argument {}, which the reference leaves as it is"
+
 
 class KernelMistake(Exception):
     """A kernel broke the rules of its form. The case fails with this reason, and no traceback."""
@@ -110,6 +112,10 @@ class Plan(NamedTuple):
     reload: Callable[[], object] = lambda: None
     # The seconds that a number of calls take, for a device with a clock of its own.
     time_calls: Callable[[int], float] | None = None
+
+
+class StridedPlan(Plan):
+    """The plan of a kernel that takes inputs with any strides, and is checked on several."""
 
 
 # Takes the driver's problem, the inputs in logical order and a context. May raise Unsupported.

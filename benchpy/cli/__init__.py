@@ -158,6 +158,31 @@ def replay(emit: str | None, top: int | None, dim: tuple[str, ...], words: tuple
     sys.exit(replay(words, emit, top, dim))
 
 
+@main.command("eval", context_settings={"ignore_unknown_options": True}, options_metavar="")
+@click.argument("words", nargs=-1, type=click.UNPROCESSED, metavar="PROBLEM SOLUTION... [options]")
+def evaluate(words: tuple[str, ...]) -> None:
+    """Check and time solutions of KernelBench, FlashInfer-Bench or SOL-ExecBench.
+
+    PROBLEM and each SOLUTION are files or folders. They are code, and run with your rights. It
+    takes the options of a run, and these:
+
+    \b
+    --set=NAME=VALUE    A module-level size or an axis. It may be repeated.
+    --max-elements=N    Shrink sizes until no input has more elements.
+    --dt=TYPE           The type of a KernelBench problem: f32, bf16 or f16.
+    --workloads=FILE    A definition's workloads; --workload=UUID picks one.
+    --attr-acc-mode=M   relaxed by default. Also --attr-fpmath, --atol and --rtol.
+
+    \b
+    benchpy eval problem.py solution.py other_solution.py
+    benchpy eval definition.json solution.json
+    benchpy eval KernelBench/level2 runs/mine --max-elements=100000 --csv=results.csv
+    """
+    from benchpy.cli.evaluation import evaluate
+
+    sys.exit(evaluate(words))
+
+
 @main.command(context_settings={"ignore_unknown_options": True})
 @click.argument("baseline")
 @click.argument("candidate")

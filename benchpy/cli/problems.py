@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import click
 
-from benchpy.app.session import Session
+from benchpy.app.session import Recording, Session
 from benchpy.reports import Display
 from benchpy.reports.text import TextDisplay
 from benchpy.syntax.job import Job
@@ -23,19 +23,19 @@ def run_problems(words: Sequence[str]) -> int:
     return exit_status(session)
 
 
-def exit_status(session: Session) -> int:
+def exit_status(session: Recording) -> int:
     if failure_reason := session.failure_reason():
         click.echo(f"benchpy: {failure_reason}", err=True)
     return 0 if session.is_ok else 1
 
 
 @contextmanager
-def showing(session: Session) -> Iterator[Display]:
+def showing(session: Recording) -> Iterator[Display]:
     display: Display = TextDisplay()
-    if sys.stdout.isatty() and not session.job.only_lists:
+    if sys.stdout.isatty() and not session.only_lists:
         from benchpy.reports.terminal import TerminalDisplay  # rich is slow to import.
 
-        display = TerminalDisplay(session.runner.targets, session.tally.label)
+        display = TerminalDisplay(session.tally.targets, session.tally.label)
     try:
         yield display
     finally:

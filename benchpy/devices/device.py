@@ -18,6 +18,8 @@ class Placement(Enum):
     FLUSH_START = auto()
     # Aligned, and on huge pages if it is large.
     TIMING = auto()
+    # Only the pages that are touched take memory. It starts out as zeros, not as poison.
+    SPARSE = auto()
 
 
 class Buffer(Protocol):

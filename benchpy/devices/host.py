@@ -16,7 +16,11 @@ from benchpy.tensors.bits import POISON, address, is_poison
 from benchpy.tensors.dtypes import Array
 
 _HUGE_PAGE = 2 << 20
-_PROT_NONE = 0
+_PROT_NONE, _MAP_NORESERVE = 0, 0x4000
+# A tensor that is spread out has 2^31 elements or more. The other buffers of its plan are smaller.
+_LARGEST_DENSE = 1 << 31
+# An offset that wraps round lands in these zeros before it, and so gives a mismatch, not a crash.
+_WRAPPED_BYTES = 4 << 31
 _libc = ctypes.CDLL(None, use_errno=True)
 _libc.mprotect.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
 
@@ -26,9 +30,12 @@ class Host:
 
     # Reading the clock takes about 50 ns, which is 0.1% of this.
     shortest_sample = 50e-6
+    # Whether a write to an input faults. Otherwise the inputs have to be compared after a call.
+    protects_inputs = True
 
     def allocate(self, nbytes: int, placement: Placement) -> Buffer:
-        return HostBuffer(nbytes, placement)
+        is_sparse = placement is Placement.SPARSE and nbytes > _LARGEST_DENSE
+        return _SparseBuffer(nbytes) if is_sparse else HostBuffer(nbytes, placement)
 
     def synchronize(self) -> None:
         pass
@@ -107,6 +114,44 @@ class HostBuffer:
     def is_overrun(self) -> bool:
         before, after = self._pages[: self._first], self._pages[self._first + len(self.bytes) :]
         return not is_poison(before if self._first else after[: mmap.PAGESIZE])
+
+
+class _SparseBuffer(HostBuffer):
+    def __init__(self, nbytes: int) -> None:
+        # Shared pages do not count against a limit on the size of a process's data.
+        try:
+            mapping = mmap.mmap(-1, _WRAPPED_BYTES + nbytes, mmap.MAP_SHARED | _MAP_NORESERVE)
+        except (OSError, OverflowError) as error:
+            raise MemoryError(f"cannot reserve {nbytes} bytes of addresses") from error
+        self.bytes = self._pages = np.frombuffer(mapping, np.uint8)[_WRAPPED_BYTES:]
+        self.address, self._is_read_only = address(self.bytes), False
+
+    def is_overrun(self) -> bool:
+        return False
+
+
+class CallersHost(Host):
+    """For kernels that run in the caller's own process, which a fault would end."""
+
+    protects_inputs = False
+
+    def allocate(self, nbytes: int, placement: Placement) -> Buffer:
+        return _BufferWithMargins(nbytes)
+
+
+class _BufferWithMargins(HostBuffer):
+    def __init__(self, nbytes: int) -> None:
+        self._pages = np.full(nbytes + 3 * mmap.PAGESIZE, POISON, np.uint8)
+        self._first = mmap.PAGESIZE + -address(self._pages) % mmap.PAGESIZE
+        self.bytes = self._pages[self._first : self._first + nbytes]
+        self.address, self._is_read_only = address(self.bytes), False
+
+    def make_read_only(self) -> None:
+        pass
+
+    def is_overrun(self) -> bool:
+        margins = self._pages[: self._first], self._pages[self._first + len(self.bytes) :]
+        return not all(map(is_poison, margins))
 
 
 def _guarded_pages(length: int, alignment: int) -> Array:

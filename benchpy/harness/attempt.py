@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from time import perf_counter
 
+from benchpy.backends import BASELINE
 from benchpy.harness.process.messages import (
     CaseRequest,
     Finish,
@@ -42,9 +43,16 @@ class Attempt:
     latest_reply: Progress | None = None
     sampling: type[TakeSamples] = TakeSamples
 
+    @property
+    def is_baseline(self) -> bool:
+        """It is only timed. Its outputs need not even have the problem's types."""
+        return self.worker.backend == BASELINE
+
     def start(self) -> None:
         measurement = self.case.settings.measurement
-        self.ask(Start(self.request, measurement.mode, measurement.times))
+        self.ask(
+            Start(self.request, "P" if self.is_baseline else measurement.mode, measurement.times)
+        )
 
     def wants_samples(self, budget: Budget) -> bool:
         unfinished = self.timed_seconds < budget.seconds or len(self.samples) < budget.least
@@ -64,7 +72,7 @@ class Attempt:
         return samples
 
     def finish(self) -> None:
-        if self.verdict.can_be_timed:
+        if self.verdict.can_be_timed and not self.is_baseline:
             self.ask(Finish(), self.finishing_seconds)
 
     @property

@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Collection
 from dataclasses import replace
-from itertools import product
+from itertools import pairwise, product
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import Self
@@ -195,8 +195,11 @@ class Runner:
 
 
 def _run_together(case: Case, attempts: list[Attempt]) -> None:
-    for attempt in attempts:
-        attempt.start()
+    for previous, attempt in pairwise([attempts[0], *attempts]):
+        if attempt.is_baseline and not previous.verdict.can_be_timed:
+            attempt.verdict = Verdict(result.SKIPPED)
+        else:
+            attempt.start()
     if case.settings.measurement.times:
         take_turns(attempts, Budget.of(case.settings.measurement))
         for attempt in attempts:
@@ -249,7 +252,6 @@ def _make_dump_folder(name: str) -> None:
 
 def _default_timeout(case: Case, worker: Worker) -> float:
     """A fixed time, plus that of a very slow kernel: 0.5 GFLOPS and 10 MB/s."""
-    fixed = (
-        _TIMEOUT_WITH_COMPILING if worker.backend.endswith((".py", "@compile")) else _USUAL_TIMEOUT
-    )
+    may_compile = worker.backend.endswith((".py", ".json", "@compile"))
+    fixed = _TIMEOUT_WITH_COMPILING if may_compile else _USUAL_TIMEOUT
     return fixed + case.problem.ops() / 0.5e9 + bytes_moved(case.problem) / 10e6

@@ -4,10 +4,13 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from benchpy.backends.protocol import StridedPlan
 from benchpy.devices.device import Placement
 from benchpy.drivers.base.inputs import data_sets, fixed_inputs
 from benchpy.drivers.base.outputs import place_of_relaxed
+from benchpy.drivers.base.traced import TracedProblem
 from benchpy.errors import Unsupported
+from benchpy.harness.check import strides
 from benchpy.harness.check.call import CheckFailed, are_identical, checksum
 from benchpy.harness.check.checker import Checker, Data
 from benchpy.harness.check.context import GuardedContext
@@ -69,7 +72,7 @@ class Trial:
         if self._is_first_use_of_data():
             self._first_call_ms = checker.call_ms
         checker.require_deterministic(call, reused)
-        is_on_gpu = bool(call.context.gpu)
+        is_on_gpu, is_strided = bool(call.context.gpu), isinstance(call.plan, StridedPlan)
         del call, decoys
         for fill in self._fills:
             for number in range(len(data_sets(self._problem, fill))):
@@ -86,6 +89,8 @@ class Trial:
                     checker.advice = "" if str(error) else self._advice()
                     raise
                 self._checked_outputs = self._checked_outputs or outputs
+        if is_strided:
+            self._check_strides(is_on_gpu)
         if is_on_gpu:
             self._check_stream_order()
         checker.mark_passed()
@@ -106,7 +111,10 @@ class Trial:
             self._checked_outputs = {}
         data = self.use_data()
         prepared = self.checker.prepare(Placement.TIMING)
-        call, context = TimedCall(self.checker, prepared, data, evidence), prepared.context
+        context, plan = prepared.context, prepared.plan
+        if isinstance(self._problem, TracedProblem):
+            prepared.plan = plan._replace(run=context.with_counters_reset(plan.run))
+        call = TimedCall(self.checker, prepared, data, evidence)
         # Only fixed inputs need to be derived from the others, and those stay as they are.
         usual, varying = data_sets(self._problem)[0]._replace(derive=None), self._varying_inputs()
         variation = Variation(
@@ -131,6 +139,14 @@ class Trial:
             self._first = self._first or data
         self.checker.use(data)
         return data
+
+    def _check_strides(self, is_on_gpu: bool) -> None:
+        checker = self.checker
+        for reason, steps, placement in strides.variants(self._problem.tensors(), not is_on_gpu):
+            self.use_data()
+            outputs = checker.run(checker.prepare(placement, strides=steps))
+            if not are_identical(outputs, self._checked_outputs):
+                checker.compare({reason: outputs}, counts=False)
 
     def _check_stream_order(self) -> None:
         """A caller may fill the inputs just before a call, and reuse them just after it."""
@@ -171,8 +187,12 @@ class Trial:
             setting = first_passing(failed.precision, place_of_relaxed(self._problem), excess_under)
         except Exception:  # The kernel has other faults too, which show once this one is mended.
             return ""
-        words = (f"--{_OPTIONS.get(name, name)}={value}" for name, value in setting.items())
+        words = (self.spelled(name, value) for name, value in setting.items())
         return f"it would pass with {' or '.join(words)}" if setting else ""
+
+    def spelled(self, name: str, value: str) -> str:
+        """A setting of the precision, as the user would write it."""
+        return f"--{_OPTIONS.get(name, name)}={value}"
 
     def _is_first_use_of_data(self) -> bool:
         """A tensor's values follow from its name, its size and the seed, whatever the problem."""
@@ -213,6 +233,7 @@ class Trial:
             return self.checker.run(self.checker.prepare(placement))
 
     def _decoys(self, data: Data) -> Tensors:
-        if all(values.size <= _LARGEST_DRAWN_DECOY for values in data.inputs.values()):
+        are_small = all(values.size <= _LARGEST_DRAWN_DECOY for values in data.inputs.values())
+        if are_small or data.data_set.made:
             return data.data_set.inputs(self._problem.tensors(), self._seed + 1, 0)
         return {name: np.flip(values) for name, values in data.inputs.items()}

@@ -8,9 +8,22 @@ import numpy as np
 from benchpy.numerics.expectation import Tensors, all_widened
 from benchpy.tensors import fills, named_fills
 from benchpy.tensors import uneven as uneven_fills
-from benchpy.tensors.dtypes import Array
+from benchpy.tensors.dtypes import Array, numpy_type
 from benchpy.tensors.named_fills import Change
 from benchpy.tensors.spec import TensorSpec
+
+
+class Draw(NamedTuple):
+    """What the function that makes an input may go by."""
+
+    spec: TensorSpec
+    seed: int
+    rng: np.random.Generator
+    # The inputs that come before it.
+    earlier: Tensors
+
+
+Maker = Callable[[Draw], Array]
 
 
 class DataSet(NamedTuple):
@@ -33,19 +46,29 @@ class DataSet(NamedTuple):
     # Whether the data was made without regard to the math. Where the reference is then not finite,
     # or ill-conditioned, any result passes.
     may_be_ill_posed: bool = False
+    # The inputs with a structure, such as ascending offsets. No fill or change applies to them.
+    made: Mapping[str, Maker] = {}
+    # Has the last word on all inputs, in their own types.
+    finish: Callable[[Tensors], Tensors] | None = None
+    name: str = ""
 
     def inputs(self, specs: Mapping[str, TensorSpec], seed: int, number: int) -> dict[str, Array]:
         """Generate the inputs. `number` is this data set's index within its fill."""
-        drawn = {}
+        drawn: dict[str, Array] = {}
         for name, spec in specs.items():
             if spec.role.is_filled:
                 rng, fill = fills.generator(seed, number, name), self.own_fills.get(name, self.fill)
+                if maker := self.made.get(name):
+                    values = maker(Draw(spec, seed, rng, drawn))
+                    drawn[name] = np.asarray(values, numpy_type(spec.dtype))
+                    continue
                 drawn[name] = fills.as_type(fill(rng, spec.shape), spec.dtype)
                 for change in self.changes.get(name, ()):
                     drawn[name] = fills.in_range(change(rng, drawn[name]), spec.dtype)
         with np.errstate(all="ignore"):
             derived = self.derive(all_widened(drawn)).items() if self.derive else ()
-            return drawn | {name: x.astype(drawn[name].dtype, copy=False) for name, x in derived}
+            drawn |= {name: x.astype(drawn[name].dtype, copy=False) for name, x in derived}
+            return dict(self.finish(drawn)) if self.finish else drawn
 
     def changed(self, name: str, *changes: Change) -> Self:
         return self._replace(changes={**self.changes, name: self.changes.get(name, ()) + changes})
@@ -75,6 +98,12 @@ class DataSets(NamedTuple):
     # from these, whose inputs with a fill of their own stay as they are; if None, from the first.
     uneven: Sequence[DataSet] | None = None
     unevenness: Sequence[Change] = (uneven_fills.patches, uneven_fills.outliers)
+    # The set that the named fills change, if that is not the first.
+    changeable: DataSet | None = None
+
+    @property
+    def usual(self) -> DataSet:
+        return self.changeable or self.default[0]
 
 
 def special_for_sums(usual: DataSet, name: str, spreads_nan: bool = False) -> list[DataSet]:

@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 
 from benchpy.errors import InputError, quoted
 from benchpy.replay import decimal_commas
-from benchpy.tensors.dtypes import DATA_TYPES
+from benchpy.tensors.dtypes import ONEDNN_TYPES
 
 LONGEST_CALL = 1 << 16
 
@@ -24,7 +24,7 @@ _ENGINE = re.compile(r"(?:cpu|gpu)(?::[0-9]+)?(?:2[cg]pu(?::[0-9]+)?)?,")
 _TIME = re.compile(r"[0-9]+(?:\.[0-9]*)?(?:e[-+]?[0-9]+)?(?![-+.0-9ex%])")
 # name, then : or _, then type:flags:kind:tag, strides from v3.2 on, and further flags.
 _MEMORY = re.compile(
-    rf"([a-z_]+?)[:_]({'|'.join(DATA_TYPES)}|undef):([a-z0-9]*):(\w+):(\w*)(?::([-0-9x*]*))?:(f[0-9]+\S*)?"
+    rf"([a-z_]+?)[:_]({'|'.join(ONEDNN_TYPES)}|undef):([a-z0-9]*):(\w+):(\w*)(?::([-0-9x*]*))?:(f[0-9]+\S*)?"
 )
 # The keys that end a whole descriptor. They tell a line without a time from one that was cut.
 _LAST_KEYS = dict.fromkeys(("convolution", "deconvolution", "pooling"), "pw")

@@ -17,7 +17,7 @@ from onnx.reference import ReferenceEvaluator
 
 from benchpy.errors import InputError, quoted, suggestion
 from benchpy.replay.operands import Tensor
-from benchpy.tensors.dtypes import BY_NUMPY_NAME, Array
+from benchpy.tensors.dtypes import BY_NUMPY_NAME, SUPPORTED_TYPES, Array
 
 # Larger values are weights or data, which no shape depends on.
 _MOST_ELEMENTS = 1024
@@ -47,6 +47,7 @@ class Shapes:
             raise InputError("a shape is not known before the model runs")
         dtype = helper.tensor_dtype_to_np_dtype(self._types[name].tensor_type.elem_type).name
         known = BY_NUMPY_NAME.get("uint8" if dtype == "bool" else dtype)
+        known = known if known and known.name in SUPPORTED_TYPES else None
         return Tensor(dims, known.name if known else dtype, is_constant=name in self._constants)
 
     def visit(self, node: onnx.NodeProto) -> bool:

@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 
 from benchpy.errors import InputError
 from benchpy.tensors import tags
-from benchpy.tensors.dtypes import DATA_TYPES
+from benchpy.tensors.dtypes import SUPPORTED_TYPES
 from benchpy.tensors.layout import Layout
 
 Sizes = Sequence[int]
@@ -27,7 +27,7 @@ class Tensor(NamedTuple):
 
     @property
     def type(self) -> str:
-        if self.dtype not in DATA_TYPES or not DATA_TYPES[self.dtype].numpy_name:
+        if self.dtype not in SUPPORTED_TYPES:
             raise InputError(f"no driver takes the type {self.dtype}")
         return self.dtype
 

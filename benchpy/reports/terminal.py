@@ -82,6 +82,8 @@ class TerminalDisplay:
         problem = Text(_brief(result.case) if is_first else "")
         for cause in text.causes(result):
             problem.append(f" ({cause})", style)
+        if result.speedup:
+            problem.append(f" {result.speedup:.2f}x", "bold")
         cells = {
             "#": Text(str(result.case.number)),
             "status": Text(status, style),

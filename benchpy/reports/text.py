@@ -67,6 +67,8 @@ def status_line(result: Result) -> str:
         gflops, gbps = (figures.rate(each or 0) for each in (result.gflops, result.gbps))
         fields.append(f"({gflops} GFLOPS, {gbps} GB/s)")
         fields.append(f"({figures.call_ms(result.timing.minimum)} ms/call)")
+    if result.speedup:
+        fields.append(f"({result.speedup:.2f}x)")
     return f"{' '.join(fields)} __REPRO: {result.repro}"
 
 

@@ -117,6 +117,12 @@ class Result:
     device: str = ""
     # The command's words, where the case alone would not run on the same data.
     given_words: tuple[str, ...] = ()
+    # In `eval`, the least time of the problem's reference.
+    baseline_ms: float | None = None
+
+    @property
+    def speedup(self) -> float | None:
+        return self.baseline_ms / self.timing.minimum if self.baseline_ms and self.timing else None
 
     @property
     def threads(self) -> int:

@@ -27,7 +27,9 @@ class Ratio(NamedTuple):
 
 
 class Tally:
-    def __init__(self, targets: list[Target]) -> None:
+    def __init__(self, targets: list[Target], each_must_pass: bool = True) -> None:
+        """Unless `each_must_pass` some case, it is enough that one back end does."""
+        self._each_must_pass = each_must_pass
         self.counts: Counter[str] = Counter()
         self.impls: Counter[str] = Counter()
         self.phases: dict[str, float] = defaultdict(float)
@@ -37,7 +39,7 @@ class Tally:
         self.settings = Globals()
         self.has_perf_lines = False
         self.minimum_ms = self.mean_ms = 0.0
-        self._targets = targets
+        self.targets = targets
         self._statuses: dict[str, set[str]] = {each.backend: set() for each in targets}
         self._start = perf_counter()
 
@@ -57,7 +59,7 @@ class Tally:
                 self.minimum_ms += result.timing.minimum
                 self.mean_ms += result.timing.mean
                 self._add_ratio(result, results)
-        if len({each.backend for each in self._targets}) > 2:
+        if len({each.backend for each in self.targets}) > 2:
             self._add_ratios_to_fastest(results)
 
     @property
@@ -75,7 +77,8 @@ class Tally:
             return "--strict: a case was skipped or mistrusted"
         if self.counts.total() == self.counts[statuses.SKIPPED]:
             return "no case was executed"
-        for backend, found in self._statuses.items():
+        together = {"the solutions": set[str]().union(*self._statuses.values())}
+        for backend, found in (self._statuses if self._each_must_pass else together).items():
             if found.issubset(statuses.UNPROVED):
                 words = " or ".join(sorted(found)).lower()
                 return f"{backend} passed no case: each was {words}"
@@ -89,15 +92,15 @@ class Tally:
     def label(self, target: Target) -> str:
         """What sets a target apart from the run's others."""
         parts = [target.backend]
-        if len({each.threads for each in self._targets}) > 1:
+        if len({each.threads for each in self.targets}) > 1:
             parts.append(f"threads={target.threads}")
-        if len({each.isa for each in self._targets}) > 1:
+        if len({each.isa for each in self.targets}) > 1:
             parts.append(target.isa)
         return " ".join(parts)
 
     def _add_ratio(self, rival: Result, results: list[Result]) -> None:
         """The baseline is the first back end at the same settings, or a sweep's first step."""
-        if any(each.backend != rival.target.backend for each in self._targets):
+        if any(each.backend != rival.target.backend for each in self.targets):
             place = rival.target.threads, rival.target.isa
             results = [each for each in results if (each.target.threads, each.target.isa) == place]
         baseline = results[0]
@@ -107,7 +110,7 @@ class Tally:
 
     def _add_ratios_to_fastest(self, results: list[Result]) -> None:
         for baseline in results:
-            if baseline.target.backend != self._targets[0].backend or not baseline.timing:
+            if baseline.target.backend != self.targets[0].backend or not baseline.timing:
                 continue
             place = baseline.target.threads, baseline.target.isa
             times = {

@@ -1,14 +1,16 @@
 """A whole command line. A first pass validates it, and a second expands it case by case."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import count
 
 from benchpy.drivers.base.problem import Problem
-from benchpy.errors import InputError, OpError
+from benchpy.errors import InputError, OpError, quoted, suggestion
 from benchpy.syntax.batch import BatchFiles
-from benchpy.syntax.case import Case
+from benchpy.syntax.case import Case, Settings
+from benchpy.syntax.drivers import SHARED_OPTIONS
 from benchpy.syntax.reader import Group, Reader
+from benchpy.syntax.settings import RunOptions
 
 MOST_CASES = 20_000_000
 
@@ -85,6 +87,21 @@ def read_problem(words: Sequence[str], validates: bool = False) -> Problem:
         raise InputError(re.sub("^argument [0-9]+: ", "", str(error))) from None
     (problem,) = group.problems()
     return problem
+
+
+def read_options(words: Sequence[str], refused: Collection[str]) -> tuple[RunOptions, Settings]:
+    """The options of a run that has its problems from elsewhere."""
+    for word in words:
+        name = word.removeprefix("--").partition("=")[0]
+        if name in refused or not (name in SHARED_OPTIONS or re.fullmatch("-v[0-9]+", word)):
+            hint = suggestion(f"--{name}", (f"--{each}" for each in SHARED_OPTIONS - {*refused}))
+            raise InputError(f"{quoted(word)}: this command has no such option{hint}")
+    reader = Reader(_NoFiles())
+    try:
+        settings = reader.settings_after(words)
+    except InputError as error:
+        raise InputError(re.sub("^argument [0-9]+: ", "", str(error))) from None
+    return reader.run_options, settings
 
 
 class _NoFiles(BatchFiles):

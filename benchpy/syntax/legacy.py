@@ -7,7 +7,7 @@ from typing import Any
 from benchpy.errors import InputError, quoted
 from benchpy.grammar.attributes import Attributes
 from benchpy.grammar.options import SameAs, options_of
-from benchpy.tensors.dtypes import DATA_TYPES
+from benchpy.tensors.dtypes import ONEDNN_TYPES
 
 # The current options that an old option sets, each with its value as text.
 Translation = dict[str, str | SameAs]
@@ -26,7 +26,7 @@ _RENAMED = {"idt": "sdt", "odt": "ddt", "ifmt": "stag", "ofmt": "dtag", "tag": "
 # For a reorder, each of these sets the option of both the source and the destination.
 _SRC_AND_DST = {"dt": ("sdt", "ddt"), "fmt": ("stag", "dtag")}
 _ROUNDING = {"nearest": "", "down": "dst:down"}
-_TYPE = re.compile("|".join(sorted(DATA_TYPES, key=len, reverse=True)))
+_TYPE = re.compile("|".join(sorted(ONEDNN_TYPES, key=len, reverse=True)))
 
 
 def modernise(driver: str, options: Collection[str], name: str, text: str | None) -> Translation:

@@ -86,6 +86,10 @@ class Reader:
                 raise word.error("this batch file names no problem")
             raise word.error("no problem follows; options apply to the problems after them")
 
+    def settings_after(self, options: Sequence[str]) -> Settings:
+        list(self._read(Word(text, "", number) for number, text in enumerate(options, 1)))
+        return self._settings
+
     def _load_ops(self, files: Sequence[str]) -> None:
         """Unlike other options, --ops adds to what earlier ones gave."""
         files = tuple(dict.fromkeys([*self.run_options.ops, *files]))

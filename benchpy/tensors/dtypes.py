@@ -1,5 +1,6 @@
-"""oneDNN's data types, and the ones among them that the harness can fill and check."""
+"""oneDNN's data types, and two more that a user's function may take or give."""
 
+import sys
 from functools import cache
 from importlib import import_module
 from typing import Any, NamedTuple
@@ -16,7 +17,6 @@ class DataType(NamedTuple):
     name: str
     bits: int
     is_integer: bool = False
-    # Empty for a type that benchpy parses but cannot fill or check.
     numpy_name: str = ""
     largest_finite: float = 0.0
     is_signed: bool = True
@@ -30,7 +30,7 @@ DATA_TYPES = {
     each.name: each
     for each in (
         DataType("f32", 32, False, "float32", (2 - 2.0**-23) * 2**127),
-        DataType("f64", 64),
+        DataType("f64", 64, False, "float64", sys.float_info.max),
         DataType("bf16", 16, False, "bfloat16", (2 - 2.0**-7) * 2**127),
         DataType("f16", 16, False, "float16", 65504.0),
         DataType("s32", 32, True, "int32", 2.0**31 - 1),
@@ -43,13 +43,16 @@ DATA_TYPES = {
         DataType("e8m0", 8, False, "float8_e8m0fnu", 2.0**127, is_signed=False),
         DataType("s4", 4, True, "int4", 7.0),
         DataType("u4", 4, True, "uint4", 15.0, is_signed=False),
+        DataType("s64", 64, True, "int64", 2.0**63),
+        DataType("bool", 8, True, "bool", 1.0, is_signed=False),
     )
 }
-# The types that the harness can fill and check.
-SUPPORTED_TYPES = tuple(name for name, each in DATA_TYPES.items() if each.numpy_name)
+# The types that a command line may name, and those of them that a driver may take.
+ONEDNN_TYPES = tuple(name for name in DATA_TYPES if name not in ("s64", "bool"))
+SUPPORTED_TYPES = tuple(name for name in ONEDNN_TYPES if name != "f64")
 FLOATS, FLOAT8_TYPES = ("f32", "bf16", "f16"), ("f8_e5m2", "f8_e4m3")
 COMMON_TYPES = (*FLOATS, "s32", "s16", "s8", "u8")
-BY_NUMPY_NAME = {DATA_TYPES[name].numpy_name: DATA_TYPES[name] for name in SUPPORTED_TYPES}
+BY_NUMPY_NAME = {each.numpy_name: each for each in DATA_TYPES.values()}
 _UNPACKED = {"s4": "s8", "u4": "u8"}
 
 
@@ -89,5 +92,6 @@ def largest_finite(dtype: str) -> float:
 
 
 def widened(values: Array) -> Array:
-    """Convert to a type that numpy can compute with, exactly: f64 for s32, and otherwise f32."""
-    return values.astype(np.float64 if values.dtype == np.int32 else np.float32, copy=False)
+    """Convert to a type that numpy can compute with, exactly: f32 unless that is too narrow."""
+    is_wide = values.dtype == np.int32 or values.itemsize > 4
+    return values.astype(np.float64 if is_wide else np.float32, copy=False)

@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Callable
-from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from benchpy.errors import Unsupported
 from benchpy.tensors import bits
 from benchpy.tensors.dtypes import Array
 from benchpy.tensors.spec import TensorSpec
+from benchpy.tensors.torch_arrays import to_numpy
 
 # A numpy array or a torch tensor.
 AnyArray = Any
@@ -57,8 +57,7 @@ def is_array(value: object) -> bool:
 def as_numpy(values: AnyArray) -> Array:
     if isinstance(values, np.ndarray | np.generic):
         return np.asarray(values)
-    converted: Array = import_module("benchpy.backends.torch.binding").to_numpy(values)
-    return converted
+    return to_numpy(values)
 
 
 def type_name(values: AnyArray) -> str:

@@ -9,7 +9,7 @@ from benchpy.backends.plain.arrays import AnyArray, NumpyArrays, addresses, as_n
 from benchpy.backends.plain.declaration import Declaration
 from benchpy.backends.plain.kernel import Kernel
 from benchpy.backends.plain.support import is_per_source, keyword_of, value_of
-from benchpy.backends.protocol import Context, Plan
+from benchpy.backends.protocol import Context, Plan, StridedPlan
 from benchpy.drivers.base.multi_input import MultiInput
 from benchpy.drivers.base.problem import Problem
 from benchpy.grammar.options import options_of
@@ -29,9 +29,10 @@ def plan(
     }
     call = _bound(kernel, declared, problem, tensors)
     outputs = _Outputs(problem, call, arrays, tensors)
+    kind = StridedPlan if kernel.strided else Plan
     if outputs.returned:
-        return Plan(problem.driver, outputs.run, outputs.collect)
-    return Plan(problem.driver, call, context.outputs)
+        return kind(problem.driver, outputs.run, outputs.collect)
+    return kind(problem.driver, call, context.outputs)
 
 
 def _bound(

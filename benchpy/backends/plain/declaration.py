@@ -36,6 +36,8 @@ def declaration_of(kernel: Kernel) -> Declaration:
         raise InputError(f"arrays is 'numpy' or 'torch', not {quoted(kernel.arrays)}")
     if kernel.where is not None and not callable(kernel.where):
         raise InputError("where takes a function, as in where=lambda problem: ...")
+    if not isinstance(kernel.strided, bool):
+        raise InputError("strided is True or False")
     try:
         parameters = kernel.signature().parameters.values()
     except (TypeError, ValueError):

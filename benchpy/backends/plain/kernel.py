@@ -20,6 +20,7 @@ class Kernel:
         function: Function,
         arrays: str,
         where: Where | None,
+        strided: bool,
         options: Mapping[str, object],
         frame: FrameType,
         line: int,
@@ -27,6 +28,7 @@ class Kernel:
         """`frame` and `line` are where the decorator stands."""
         update_wrapper(self, function, updated=())
         self.function, self.arrays, self.where, self.options = function, arrays, where, options
+        self.strided = strided
         self.place = f"{Path(frame.f_code.co_filename).name}:{line}"
         # A second `def` of the same name would otherwise hide the first.
         hidden = frame.f_locals.get(getattr(function, "__name__", ""))
@@ -53,11 +55,17 @@ class Kernel:
 
 @overload
 def kernel(
-    function: Function, /, *, arrays: str = ..., where: Where | None = ..., **options: object
+    function: Function,
+    /,
+    *,
+    arrays: str = ...,
+    where: Where | None = ...,
+    strided: bool = ...,
+    **options: object,
 ) -> Kernel: ...
 @overload
 def kernel(
-    *, arrays: str = ..., where: Where | None = ..., **options: object
+    *, arrays: str = ..., where: Where | None = ..., strided: bool = ..., **options: object
 ) -> Callable[[Function], Kernel]: ...
 def kernel(
     function: Function | None = None,
@@ -65,6 +73,7 @@ def kernel(
     *,
     arrays: str = "numpy",
     where: Where | None = None,
+    strided: bool = False,
     **options: object,
 ) -> Kernel | Callable[[Function], Kernel]:
     """Declare a function as the kernel of the driver or op whose name it has.
@@ -72,7 +81,8 @@ def kernel(
     Its parameters are bound by name to tensors, options or `problem`. It writes the outputs that
     are parameters, and returns the others. `arrays` is "numpy" or "torch". Each other keyword lists
     the supported values of an option, as in dt="f32,bf16". `where` takes a problem, and returns
-    whether the kernel supports it.
+    whether the kernel supports it. A `strided` kernel takes inputs with any strides, and is also
+    checked on padded, transposed and very distant rows.
     """
     frame = sys._getframe(1)
     line = frame.f_lineno
@@ -80,6 +90,6 @@ def kernel(
     def declare(function: Function) -> Kernel:
         if not callable(function):
             raise TypeError(f'benchpy.kernel takes keywords, as in dt="f32", not {function!r}')
-        return Kernel(function, arrays, where, options, frame, line)
+        return Kernel(function, arrays, where, strided, options, frame, line)
 
     return declare if function is None else declare(function)

@@ -86,7 +86,7 @@ class Support:
             meant = legacy.modernise(self._driver.driver, options, name, text)
         if not meant or not meant.keys() <= options.keys():
             own = [keyword_of(each) for each in options.values()]
-            hint = suggestion(keyword, [*own, "arrays", "where"])
+            hint = suggestion(keyword, [*own, "arrays", "where", "strided"])
             raise InputError(f"--{self._driver.driver} has no option {keyword}{hint}")
         for name, values in meant.items():
             if name in _ALWAYS_SUPPORTED:

@@ -8,12 +8,12 @@ import torch
 
 from benchpy.backends.plain.torch_arrays import TorchArrays
 from benchpy.backends.protocol import Context, Plan
-from benchpy.backends.torch.binding import to_numpy
 from benchpy.backends.torch.epilogue import require
 from benchpy.drivers.ops.calling import gradient_function
 from benchpy.drivers.ops.problem import OpProblem
 from benchpy.numerics.expectation import Tensors
 from benchpy.tensors.dtypes import numpy_type
+from benchpy.tensors.torch_arrays import to_numpy
 
 
 def prepare(problem: OpProblem, context: Context, compiles: bool) -> Plan:
@@ -33,17 +33,22 @@ def prepare(problem: OpProblem, context: Context, compiles: bool) -> Plan:
 
     def outputs() -> Tensors:
         """Indices are int64 in PyTorch, and a reference may end in f32 whatever its inputs."""
-        types = {name: specs[name].dtype for name in latest}
-        return {n: to_numpy(x).astype(numpy_type(types[n]), copy=False) for n, x in latest.items()}
+        found = latest | {name: x for name, x in tensors.items() if specs[name].role.is_written}
+        types = {name: specs[name].dtype for name in found}
+        return {n: to_numpy(x).astype(numpy_type(types[n]), copy=False) for n, x in found.items()}
 
     return Plan("compiled" if compiles else "eager", run, outputs)
 
 
 def _eager(problem: OpProblem) -> Callable[..., dict[str, Any]]:
-    forward = problem.forward_function()
+    forward, written = problem.forward_function(), problem.written
 
     def with_long_indices(**inputs: Any) -> dict[str, Any]:
-        return forward(**{n: x if x.is_floating_point() else x.long() for n, x in inputs.items()})
+        given = {n: x if x.is_floating_point() else x.long() for n, x in inputs.items()}
+        found = forward(**given)
+        for name in (name for name in written if given[name] is not inputs[name]):
+            inputs[name].copy_(given[name])
+        return found
 
     return with_long_indices
 

@@ -15,8 +15,9 @@ from benchpy.drivers.base.outputs import epilogue_steps
 from benchpy.drivers.base.problem import Problem
 from benchpy.numerics.expectation import Tensors
 from benchpy.numerics.precision import RELAXED_MODES
-from benchpy.tensors.dtypes import BY_NUMPY_NAME, COMMON_TYPES, FLOATS, Array, numpy_type
+from benchpy.tensors.dtypes import COMMON_TYPES, FLOATS, Array
 from benchpy.tensors.spec import Role
+from benchpy.tensors.torch_arrays import from_numpy, to_numpy
 
 Results = Mapping[str, torch.Tensor]
 
@@ -195,34 +196,8 @@ def _same_strides(first: torch.Tensor, second: torch.Tensor) -> bool:
     return all(size == 1 or one == other for size, one, other in steps)
 
 
-# numpy and PyTorch have the same names for these types, but exchange them only as integers.
-_AS_INTEGERS = {"bfloat16": "int16"}
-_AS_INTEGERS |= dict.fromkeys(("float8_e5m2", "float8_e4m3fn", "float8_e8m0fnu"), "uint8")
-
-
 def as_torch(values: Array | torch.Tensor) -> torch.Tensor:
-    return values if isinstance(values, torch.Tensor) else from_numpy(values)
-
-
-def from_numpy(array: Array) -> torch.Tensor:
-    require(array.dtype.name != "float4_e2m1fn", "has no type for a single f4 value")
-    if bits := _AS_INTEGERS.get(array.dtype.name):
-        return torch.from_numpy(array.view(bits)).view(getattr(torch, array.dtype.name))
-    return torch.from_numpy(array)
-
-
-def to_numpy(tensor: torch.Tensor) -> Array:
-    tensor, name = _on_host(tensor.detach()), str(tensor.dtype).removeprefix("torch.")
-    if bits := _AS_INTEGERS.get(name):
-        exact = numpy_type(BY_NUMPY_NAME[name].name)
-        return np.asarray(tensor.view(getattr(torch, bits)).numpy().view(exact))
-    return np.asarray(tensor.numpy())
-
-
-def _on_host(tensor: torch.Tensor) -> torch.Tensor:
-    """Download into numpy's memory, whose huge pages make that several times as fast."""
-    if tensor.device.type == "cpu":
-        return tensor
-    strides = torch.empty_like(tensor, device="meta").stride()
-    memory = torch.from_numpy(np.empty(tensor.nbytes or 8, np.uint8))
-    return memory.view(tensor.dtype).as_strided(tensor.shape, strides).copy_(tensor)
+    if isinstance(values, torch.Tensor):
+        return values
+    require(values.dtype.name != "float4_e2m1fn", "has no type for a single f4 value")
+    return from_numpy(values)

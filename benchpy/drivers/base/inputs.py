@@ -21,7 +21,7 @@ def data_sets(problem: Problem, fill: str = named_fills.DEFAULT) -> list[DataSet
     """
     declared, specs = problem.data_sets(), problem.tensors()
     name = declared.main_input or next(n for n, spec in specs.items() if spec.role.is_filled)
-    usual = declared.default[0]
+    usual = declared.usual
     sets: Sequence[DataSet]
     if fill == named_fills.DEFAULT:
         sets = [*declared.default, *_modest(problem, declared), *_uneven(problem, declared)]
@@ -103,7 +103,7 @@ def _varying_the_others(
 
 
 def _changed(declared: DataSets, changes: Mapping[str, Change]) -> DataSet:
-    data_set = declared.default[0]
+    data_set = declared.usual
     for name, change in (*changes.items(), *declared.domains.items()):
         data_set = data_set.changed(name, change)
     return data_set

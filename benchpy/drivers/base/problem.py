@@ -54,6 +54,8 @@ class Problem(ABC):
     expects_stored_values: ClassVar[bool] = False
     # Whether `expect` allows for `--attr-acc-mode=relaxed` by itself.
     relaxes_its_own_bounds: ClassVar[bool] = False
+    # Whether the reason for a failure names its data set.
+    names_data_sets: ClassVar[bool] = False
     # The options that `require_fit` reads.
     shape_dependent_options: ClassVar[tuple[str, ...]] = ()
 

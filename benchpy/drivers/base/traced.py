@@ -17,7 +17,7 @@ from benchpy.numerics.derived.trace import Trace
 from benchpy.numerics.expectation import Expectation, Tensors, non_finite_as, under_nan_policy
 from benchpy.numerics.precision import Precision
 from benchpy.numerics.resolution import GROSS, typical_size
-from benchpy.tensors.dtypes import Array, numpy_type
+from benchpy.tensors.dtypes import SUPPORTED_TYPES, Array, numpy_type
 
 
 class TracedProblem(Problem):
@@ -28,6 +28,12 @@ class TracedProblem(Problem):
     def blaming(self) -> AbstractContextManager[None]:
         """The reference runs within this, which may say where it has gone wrong."""
         return nullcontext()
+
+    def exact_results(self, inputs: Tensors) -> Tensors:
+        """In float64, for inputs that may have been widened."""
+        typed = {n: x.astype(numpy_type(self._tensors[n].dtype)) for n, x in inputs.items()}
+        with self.blaming():
+            return {name: x.values for name, x in self.reference(typed).traced(Trace()).items()}
 
     def expect(self, inputs: Tensors, exact: bool) -> Iterator[Expectation]:
         precision = Precision(self.fpmath, self.attributes.acc_mode)
@@ -52,7 +58,9 @@ class TracedProblem(Problem):
                 piece = under_nan_policy(piece, values, np.isnan(reached), data_set.spreads_nan)
             if data_set.may_be_ill_posed:
                 piece = piece.open_at(_is_ill_posed(piece))
-            return precision.loosened(epilogue.stored(piece, specs[piece.output].dtype))
+            if (dtype := specs[piece.output].dtype) in SUPPORTED_TYPES:  # The others round nothing.
+                piece = epilogue.stored(piece, dtype)
+            return precision.loosened(piece)
 
         with self.blaming():
             if data_set.has_non_finite:

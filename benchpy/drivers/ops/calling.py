@@ -1,7 +1,7 @@
 """Calling the functions of an op's file, and saying where in that file something went wrong."""
 
 import inspect
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from traceback import walk_tb
@@ -41,9 +41,15 @@ def call_with_sizes(function: Callable[..., Any], problem: Any, options: Mapping
 
 
 def forward_function(
-    declaration: Declaration, sizes: Mapping[str, int], options: Mapping[str, Any]
+    declaration: Declaration,
+    sizes: Mapping[str, int],
+    options: Mapping[str, Any],
+    copied: Container[str] = (),
 ) -> Callable[..., dict[str, Any]]:
-    """The reference as a function of the input tensors alone, which returns its results by name."""
+    """The reference as a function of the input tensors alone, which returns its results by name.
+
+    It gets copies of the tensors in `copied`, since autograd lets nothing write into its leaves.
+    """
     reference, declared = declaration.reference, [*declaration.inputs, *options]
     wanted = (each for each in named_parameters(reference) if each not in declared)
     constants = {name: sizes[name.lower()] for name in wanted if name.lower() in sizes} | dict(
@@ -51,7 +57,9 @@ def forward_function(
     )
 
     def forward(**tensors: Any) -> dict[str, Any]:
-        found = reference(**tensors, **constants)
+        given = {name: each.clone() if name in copied else each for name, each in tensors.items()}
+        if (found := reference(**given, **constants)) is None:
+            return {}
         return found if isinstance(found, dict) else {"dst": found}
 
     return forward

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Mapping
 from functools import partial
 from math import ceil
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from benchpy.drivers.ops.declaration import Input
-from benchpy.numerics.data_sets import DataSet, DataSets, special_for_sums
+from benchpy.numerics.data_sets import DataSet, DataSets, Maker, special_for_sums
 from benchpy.numerics.expectation import Tensors
 from benchpy.tensors import fills, uneven
 from benchpy.tensors.dtypes import Array, numpy_type
@@ -25,15 +25,19 @@ _LARGE_IN_F16 = 4
 _OFFSET = 1024
 # The range of integers for which the op declares none.
 _USUAL_INTEGERS = 16
+_FEWEST_PLACES = 3
 _OFFSET_HINT = "These inputs have a mean far above their spread. Look for terms that cancel."
 _NEGATIVE_HINT = "The first input is far below zero. Look for a maximum that starts from zero."
+_TIES_HINT = "These inputs have few distinct values, so many are ties."
 _UNUSED_HINT = "The parts of these inputs that the reference ignores hold large values or NaN."
 
 
-def usual_data(inputs: Mapping[str, Input], sizes: Mapping[str, int]) -> DataSet:
+def usual_data(
+    inputs: Mapping[str, Input], sizes: Mapping[str, int], made: Mapping[str, Maker]
+) -> DataSet:
     ranged = {name: _in_range(each, sizes) for name, each in inputs.items() if each.has_range}
-    usual, main = DataSet(fills.dense, ranged), _main_input(inputs)
-    if main in ranged:  # The named fills would take it out of its range.
+    usual = DataSet(fills.dense, ranged, made=made, name="values from 0.5 to 2")
+    if (main := main_input(inputs)) in ranged:  # The named fills would take it out of its range.
         return usual._replace(derive=partial(_clipped, main, ranged[main]))
     return usual
 
@@ -49,17 +53,19 @@ class Traits(NamedTuple):
 
 
 def data_sets_for(
-    inputs: Mapping[str, Input],
-    sizes: Mapping[str, int],
+    usual: DataSet,
+    main: str,
     traits: Traits,
     with_unused: Callable[[float, Tensors], Tensors] | None,
 ) -> DataSets:
     """`with_unused` puts values of a size into those parts of the inputs that the op ignores."""
-    usual, main = usual_data(inputs, sizes), _main_input(inputs)
     ranged, special = usual.own_fills, special_for_sums(usual, main)
 
-    def of(fill: fills.Fill, hint: str = "", **own_fills: fills.Fill) -> DataSet:
-        return DataSet(fill, {**own_fills, **ranged}, hint=hint, may_be_ill_posed=True)
+    def of(
+        name: str, fill: fills.Fill, hint: str = "", own_fills: Mapping[str, Any] = {}
+    ) -> DataSet:
+        found = usual._replace(fill=fill, own_fills={**own_fills, **ranged}, derive=None)
+        return found._replace(name=name, hint=hint, may_be_ill_posed=True)
 
     # With this factor on both operands, the longest sums of products are about 1.
     unit = max(1, traits.longest_product) ** -0.25
@@ -68,29 +74,31 @@ def data_sets_for(
     if traits.works_in_f16:
         large = offset = _LARGE_IN_F16
         unevenness.remove(uneven.outliers)
+    far_below = {main: partial(_around, -offset)}
     default = [
         usual,
-        of(partial(_around_one, factor=unit)),
-        of(fills.scaled(_SMALL), "These inputs are small, so that an eps matters."),
-        of(fills.scaled(large), "These inputs are large: exp may overflow."),
-        of(partial(_with_high_ends, factor=unit)),
-        of(partial(_around, offset), _OFFSET_HINT),
-        of(fills.scaled(1, signed=False), _NEGATIVE_HINT, **{main: partial(_around, -offset)}),
+        of("values from 1/16 to 4", partial(_around_one, factor=unit)),
+        of("small values", fills.scaled(_SMALL), "These inputs are small, so that an eps matters."),
+        of("large values", fills.scaled(large), "These inputs are large: exp may overflow."),
+        of("large values at the ends of each axis", partial(_with_high_ends, factor=unit)),
+        of("a large mean", partial(_around, offset), _OFFSET_HINT),
+        of("negative values", fills.scaled(1, signed=False), _NEGATIVE_HINT, far_below),
     ]
     if traits.is_backward:  # At a tie or a kink, a gradient is a matter of convention.
         unevenness.remove(uneven.patches)
     else:
-        default.append(of(_few_values, "These inputs have few distinct values, so many are ties."))
+        default.append(of("ties", _few_values, _TIES_HINT))
     if with_unused:
-        default.append(of(fills.dense, _UNUSED_HINT)._replace(derive=partial(with_unused, large)))
+        ignored = of("large values in ignored places", fills.dense, _UNUSED_HINT)
+        default.append(ignored._replace(derive=partial(with_unused, large)))
         special.append(default[-1]._replace(derive=partial(with_unused, np.nan)))
     domains = {name: partial(_drawn_again, fill) for name, fill in ranged.items()}
-    uneven_sets = [of(fills.dense)] if unevenness else []
+    uneven_sets = [of("outliers and zeros", fills.dense)] if unevenness else []
     return DataSets(default, main, special, (), domains, uneven=uneven_sets, unevenness=unevenness)
 
 
-def _main_input(inputs: Mapping[str, Input]) -> str:
-    return next((name for name, each in inputs.items() if not each.has_range), next(iter(inputs)))
+def main_input(inputs: Mapping[str, Input]) -> str:
+    return min(inputs, key=lambda name: (bool(inputs[name].make), inputs[name].has_range))
 
 
 def _around(centre: float, rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
@@ -133,8 +141,9 @@ def _in_range(declared: Input, sizes: Mapping[str, int]) -> fills.Fill:
         stop = ceil(high) if high is not None else first + _USUAL_INTEGERS
         first, last = max(first, limits.min), min(stop - 1, limits.max)
         values = np.asarray(rng.integers(first, last, shape, endpoint=True))
-        # Both ends of the range are where an index goes wrong.
-        values.flat[rng.integers(values.size, size=2)] = first, last
+        # Both ends of the range are where an index goes wrong. They must not be its only values.
+        places = rng.integers(max(values.size, _FEWEST_PLACES), size=2)
+        values.flat[places[places < values.size]] = np.array([first, last])[places < values.size]
         return values
 
     return integers if declared.is_integer else floats

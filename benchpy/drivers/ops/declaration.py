@@ -6,41 +6,13 @@ import sys
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
-from math import prod
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
+from benchpy.drivers.ops.sizes import Size
 from benchpy.errors import InputError, quoted, suggestion
 from benchpy.tensors.dtypes import COMMON_TYPES, is_integer
 
 F = TypeVar("F", bound=Callable[..., Any])
-
-_NAME = re.compile("[A-Za-z]+")
-
-
-class Size(NamedTuple):
-    """A whole number times some axes. Their names are in lower case."""
-
-    number: int
-    axes: tuple[str, ...]
-    # As it was written.
-    text: str
-
-    @classmethod
-    def read(cls, text: str) -> "Size":
-        factors = [each.strip() for each in text.split("*")]
-        for each in factors:
-            if not (_NAME.fullmatch(each) or re.fullmatch("[1-9][0-9]{0,8}", each)):
-                raise InputError(
-                    f"{quoted(text.strip())} is not a name of letters, a whole number from 1 up, "
-                    "or a product of those such as 2*D"
-                )
-        number = prod(int(each) for each in factors if each.isdecimal())
-        return cls(
-            number, tuple(each.lower() for each in factors if each.isalpha()), "*".join(factors)
-        )
-
-    def of(self, sizes: Mapping[str, int]) -> int:
-        return self.number * prod(sizes[each] for each in self.axes)
 
 
 @dataclass(frozen=True)
@@ -48,13 +20,15 @@ class Input:
     """An op's input with a type or a range of its own, such as indices or positive values.
 
     `axes` are as in "B,T". The values are at least `low` and below `high`. Each of those is a
-    number or the name of an axis.
+    number or the name of an axis. Or else the function `make` gives the values. Its parameters are
+    bound by name: `rng`, axes, options, and the inputs that are declared before this one.
     """
 
     axes: str
     dtype: str | None = None
     low: float | str | None = None
     high: float | str | None = None
+    make: Callable[..., Any] | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.axes, str):
@@ -67,6 +41,10 @@ class Input:
         for end in (self.low, self.high):
             if not isinstance(end, int | float | str | None):
                 raise InputError(f"low and high are numbers or names of axes, not {end!r}")
+        if self.make is not None and not callable(self.make):
+            raise InputError("make takes a function, as in make=lambda rng, B: ...")
+        if self.make and (self.low, self.high) != (None, None):
+            raise InputError("an Input takes either make, or low and high")
 
     @property
     def sizes(self) -> list[Size]:
@@ -78,7 +56,7 @@ class Input:
 
     @property
     def has_range(self) -> bool:
-        return self.is_integer or (self.low, self.high) != (None, None)
+        return not self.make and (self.is_integer or (self.low, self.high) != (None, None))
 
     def range(self, sizes: Mapping[str, int]) -> list[float | None]:
         ends = (self.low, self.high)
@@ -125,6 +103,20 @@ class Declaration:
             if function is not None and not isinstance(function, Size):
                 self._require_parameters_of(keyword, function)
         self._require_parameters()
+        self._require_parameters_of_makers()
+
+    def _require_parameters_of_makers(self) -> None:
+        known = ["rng", *self.options]
+        for name, each in self.inputs.items():
+            parameters = inspect.signature(each.make).parameters if each.make else {}
+            for wanted in named_parameters(each.make) if each.make else ():
+                is_given = wanted in known or wanted.lower() in self.axes
+                if not is_given and parameters[wanted].default is inspect.Parameter.empty:
+                    raise InputError(
+                        f"the make of {name} takes {wanted}, which is not rng, an axis, an option "
+                        f"or an earlier input{suggestion(wanted, [*known, *self.axes])}"
+                    )
+            known.append(name)
 
     def _require_axis(self, name: str) -> None:
         if name.lower() not in self.axes:

@@ -2,8 +2,7 @@
 
 import os
 from collections.abc import Callable
-from functools import lru_cache
-from importlib import import_module
+from functools import lru_cache, partial
 from math import prod
 from typing import Any, ClassVar, NamedTuple
 
@@ -18,21 +17,24 @@ from benchpy.drivers.ops.calling import (
     forward_function,
     gradient_function,
 )
-from benchpy.drivers.ops.data import Traits, data_sets_for, usual_data
-from benchpy.drivers.ops.declaration import Declaration, Size
+from benchpy.drivers.ops.data import Traits, data_sets_for, main_input, usual_data
+from benchpy.drivers.ops.declaration import Declaration
+from benchpy.drivers.ops.making import makers
 from benchpy.drivers.ops.shape import OpShape
+from benchpy.drivers.ops.sizes import Size
 from benchpy.errors import InputError, quoted
 from benchpy.grammar.options import option
 from benchpy.grammar.values import DATA_TYPE, choice
-from benchpy.numerics.data_sets import DataSets
+from benchpy.numerics.data_sets import DataSet, DataSets
 from benchpy.numerics.derived import formats
 from benchpy.numerics.derived.estimate import Estimate
-from benchpy.numerics.derived.reference import Reference
+from benchpy.numerics.derived.reference import Reference, writes_to
 from benchpy.numerics.derived.trace import Trace
 from benchpy.numerics.expectation import Tensors
 from benchpy.numerics.precision import RELAXED_MODES
-from benchpy.tensors.dtypes import BY_NUMPY_NAME, FLOATS, SUPPORTED_TYPES, Array, numpy_type
+from benchpy.tensors.dtypes import BY_NUMPY_NAME, FLOATS, SUPPORTED_TYPES
 from benchpy.tensors.spec import Role, TensorSpec
+from benchpy.tensors.torch_arrays import from_numpy
 
 # A trace holds about this many bytes for each element of its inputs, and of its largest tensor.
 _TRACE_BYTES_PER_ELEMENT = 360
@@ -49,6 +51,8 @@ class _Trace(NamedTuple):
     operations: int
     longest_product: int
     largest_tensor: int
+    # The inputs that the reference writes into.
+    written: tuple[str, ...] = ()
 
 
 class OpProblem(TracedProblem):
@@ -81,7 +85,8 @@ class OpProblem(TracedProblem):
         first = choices.pick("first axis", range(len(axes)))
         for number, axis in enumerate(axes[first:] + axes[:first]):
             largest = max(
-                prod(s.of(sizes) for s in each.sizes) for each in declaration.inputs.values()
+                prod(max(1, s.of(sizes)) for s in each.sizes)
+                for each in declaration.inputs.values()
             )
             room = max(1, _MOST_FUZZED_ELEMENTS // largest)
             longest = choices.pick(
@@ -99,7 +104,17 @@ class OpProblem(TracedProblem):
 
     def forward_function(self) -> Callable[..., dict[str, Any]]:
         """The reference, which takes the inputs by name and returns the results by name."""
-        return forward_function(self.declaration, self.shape.sizes, self.option_values)
+        copied = self.written if self.dir == "BWD_D" else ()
+        return forward_function(self.declaration, self.shape.sizes, self.option_values, copied)
+
+    @property
+    def written(self) -> tuple[str, ...]:
+        """The inputs that the reference writes into. In the forward pass they are outputs too."""
+        return self._trace("FWD_D").written
+
+    def usual_data(self) -> DataSet:
+        declaration, sizes = self.declaration, self.shape.sizes
+        return usual_data(declaration.inputs, sizes, makers(declaration, sizes, self.option_values))
 
     def require_fit(self) -> None:
         with self.blaming():
@@ -108,6 +123,8 @@ class OpProblem(TracedProblem):
         if not is_allowed:
             raise InputError(f"these sizes do not satisfy where= of {self.driver}")
         for name, each in self.declaration.inputs.items():
+            for size in (size for size in each.sizes if size.of(self.shape.sizes) < 1):
+                raise InputError(f"the axis {size.text} of {name} would be below 1")
             low, high = each.range(self.shape.sizes)
             if low is not None and high is not None and low >= high:
                 raise InputError(f"{name} has no value from {low:g} to below {high:g}")
@@ -128,7 +145,8 @@ class OpProblem(TracedProblem):
             for name, (shape, dtype) in self._trace("FWD_D").results.items()
         }
         if self.dir != "BWD_D":
-            return inputs | results
+            updated = {name: inputs[name]._replace(role=Role.ACCUMULATOR) for name in self.written}
+            return inputs | updated | results
         return inputs | {
             f"diff_{name}": spec.as_gradient(name, role)
             for specs, role in ((results, Role.INPUT), (inputs, Role.OUTPUT))
@@ -156,29 +174,32 @@ class OpProblem(TracedProblem):
         longest_product = self._trace("FWD_D").longest_product
         in_f16 = self.dt == "f16" and self.attributes.acc_mode in RELAXED_MODES
         traits = Traits(self.dt, longest_product, self.dir == "BWD_D", in_f16)
-        with_unused = self._with_unused if unused.may_have_unused(self._input_specs()) else None
-        return data_sets_for(self.declaration.inputs, self.shape.sizes, traits, with_unused)
+        usual, specs, with_unused = self.usual_data(), self._input_specs(), None
+        if unused.may_have_unused(specs):
+            with_unused = partial(unused.with_unused, specs, usual.made, self.exact_results)
+        return data_sets_for(usual, main_input(self.declaration.inputs), traits, with_unused)
 
-    def _with_unused(self, size: float, drawn: Tensors) -> Tensors:
-        def results(inputs: Tensors) -> Tensors:
-            typed = {n: x.astype(numpy_type(self._tensors[n].dtype)) for n, x in inputs.items()}
-            return {n: x.values for n, x in self.reference(typed).traced(Trace()).items()}
+    def reference(self, inputs: Tensors, written: list[str] | None = None) -> Reference:
+        """A first trace does not know yet which inputs are written, and adds them to `written`.
 
-        with self.blaming():
-            return unused.with_unused(size, self._input_specs(), results, drawn)
-
-    def reference(self, inputs: Tensors) -> Reference:
-        """Integers go in as int64, which is what both libraries want for indices."""
+        Integers go in as int64, which is what both libraries want for indices.
+        """
         declaration, function = self.declaration, self.forward_function()
         given = {
             name: each.astype(np.int64) if each.dtype.kind in "iu" else np.asarray(each)
             for name, each in inputs.items()
         }
         if declaration.library == "torch":
-            given = {name: _as_tensor(each) for name, each in given.items()}
+            given = {name: from_numpy(np.array(each, order="C")) for name, each in given.items()}
+        outputs = list(self.written) if written is None else written
 
         def forward(**tensors: Any) -> dict[str, Any]:
-            return _valid_results(function(**tensors), declaration)
+            found = function(**tensors)
+            if written is not None:
+                written[:] = [name for name, each in tensors.items() if writes_to(each)]
+            if not (found or outputs):
+                raise InputError("the reference returns no result, and writes into no argument")
+            return _valid_results(found, declaration) | {name: tensors[name] for name in outputs}
 
         def backward(**tensors: Any) -> dict[str, Any]:
             forward_inputs = {name: tensors[name] for name in declaration.inputs}
@@ -229,17 +250,19 @@ def _traced(problem: OpProblem) -> _Trace:
     elements = sum(prod(spec.shape) for spec in specs.values())
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     trace = Trace(most_elements=memory // _TRACE_BYTES_PER_ELEMENT)
+    written: list[str] = []
     try:
         trace.note_size(elements)
-        usual = usual_data(problem.declaration.inputs, problem.shape.sizes)
         with problem.blaming():
-            found = problem.reference(usual.inputs(specs, 0, 0)).traced(trace)
-            results = {name: (x.values.shape, _output_type(name, x)) for name, x in found.items()}
+            inputs = problem.usual_data().inputs(specs, 0, 0)
+            found = problem.reference(inputs, written).traced(trace)
+            returned = {name: each for name, each in found.items() if name not in written}
+            results = {n: (x.values.shape, _output_type(n, x)) for n, x in returned.items()}
     except MemoryError:
         return _Trace({}, 0, 1, memory)
     # An op that only moves elements counts one operation for each.
     operations = trace.operations or sum(each.values.size for each in found.values())
-    return _Trace(results, operations, trace.longest_product, trace.largest_tensor)
+    return _Trace(results, operations, trace.longest_product, trace.largest_tensor, tuple(written))
 
 
 def _output_type(name: str, result: Estimate) -> str:
@@ -251,14 +274,7 @@ def _output_type(name: str, result: Estimate) -> str:
     return "" if result.is_float else "u8" if result.dtype == "bool" else "s32"
 
 
-def _as_tensor(values: Array) -> Any:
-    torch, bits = import_module("torch"), np.array(values, order="C").view(f"i{values.itemsize}")
-    return torch.from_numpy(bits).view(getattr(torch, values.dtype.name))
-
-
 def _valid_results(found: dict[str, Any], declaration: Declaration) -> dict[str, Any]:
-    if not found:
-        raise InputError("the reference returns no result")
     for name, each in found.items():
         if not (hasattr(each, "shape") or isinstance(each, int | float)):
             raise InputError(

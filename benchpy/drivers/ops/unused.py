@@ -4,7 +4,7 @@ Lengths, indices and masks suggest which parts those are. The reference has the 
 is unused if its results stay the same.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from itertools import islice
 
 import numpy as np
@@ -24,12 +24,16 @@ def may_have_unused(specs: Specs) -> bool:
 
 
 def with_unused(
-    size: float, specs: Specs, results: Callable[[Tensors], Tensors], drawn: Tensors
+    specs: Specs,
+    made: Container[str],
+    results: Callable[[Tensors], Tensors],
+    size: float,
+    drawn: Tensors,
 ) -> Tensors:
-    """The unused parts of the inputs in `specs` get values of this size, which may be NaN."""
+    """The inputs in `specs` that have unused parts, with values of this size there, or NaN."""
     inputs, before = dict(drawn), results(drawn)
     for name, spec in specs.items():
-        if is_integer(spec.dtype):
+        if is_integer(spec.dtype) or name in made:
             continue
         telling = size * fills.signs(np.random.default_rng(0), spec.shape)
         guesses = (each for each in _guesses(spec, specs, drawn) if each.any() and not each.all())
@@ -38,7 +42,7 @@ def with_unused(
             after = results(changed)
             if all(np.array_equal(x, after[n], equal_nan=True) for n, x in before.items()):
                 inputs = changed
-    return {name: inputs[name] for name in specs}
+    return {name: inputs[name] for name in specs if inputs[name] is not drawn[name]}
 
 
 def _guesses(spec: TensorSpec, specs: Specs, drawn: Tensors) -> Iterator[Array]:
@@ -46,7 +50,9 @@ def _guesses(spec: TensorSpec, specs: Specs, drawn: Tensors) -> Iterator[Array]:
     positions = np.indices(spec.shape, sparse=True)
     if _is_square(spec):
         yield from (positions[-1] > positions[-2], positions[-1] < positions[-2])
-    for name in (name for name, each in specs.items() if is_integer(each.dtype)):
+    for name in (
+        name for name, each in specs.items() if is_integer(each.dtype) and drawn[name].size
+    ):
         numbers, aligned = drawn[name], _aligned(drawn[name], specs[name], spec)
         if aligned is not None and numbers.max() <= 1:
             yield from (aligned == 0, aligned != 0)

@@ -100,16 +100,23 @@ class Checker:
         if is_other:
             self._note((data.fill, data.number), [])
 
+    @property
+    def data_set(self) -> DataSet:
+        return self._data.data_set if self._data else DataSet()
+
     def prepare(
         self,
         placement: Placement,
         neighbours: Neighbours = ALONE,
         decoys: Tensors | None = None,
+        strides: Mapping[str, tuple[int, ...]] = {},
     ) -> PreparedCall:
         """Make a plan. `decoys` take the place of some of the inputs."""
         assert self._data
         inputs, data_set = self._data.inputs, (self._data.fill, self._data.number)
-        context = GuardedContext(self.problem, inputs, self.resources, placement, neighbours)
+        context = GuardedContext(
+            self.problem, inputs, self.resources, placement, neighbours, strides
+        )
         context.refill(decoys or {})
         start = perf_counter()
         self._note(data_set, [])
@@ -262,6 +269,8 @@ class Checker:
             if tally.errors and self._data.data_set.hint:
                 report += f"\n{self._data.data_set.hint}"
             report += f"\n{self.advice}" if self.advice else ""
+            if self.problem.names_data_sets and self.data_set.name and (reason or tally.errors):
+                reason = "; ".join(filter(None, (reason, f"data set: {self.data_set.name}")))
         return Verdict(
             status,
             reason,

@@ -1,6 +1,6 @@
 """The memory of one plan: handed to the back end, then inspected for damage."""
 
-from collections.abc import Container, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from importlib import import_module
 from math import prod
@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from benchpy.backends.protocol import GpuTensor, PackedTensor, Tensor
+from benchpy.backends.protocol import CHANGED_ARGUMENT, GpuTensor, PackedTensor, Tensor
 from benchpy.devices import cuda
 from benchpy.devices.device import Buffer, Device, Gpu, Placement
 from benchpy.devices.host import Host
@@ -20,12 +20,14 @@ from benchpy.numerics.expectation import Tensors
 from benchpy.numerics.parallel import each_chunk, threads_for
 from benchpy.syntax.settings import gpu_index
 from benchpy.tensors import packing
-from benchpy.tensors.bits import JUNK, POISON, as_bits, is_poison
+from benchpy.tensors.bits import JUNK, POISON, as_bits, is_poison, same_bits
 from benchpy.tensors.dtypes import DATA_TYPES, Array, is_packed, numpy_type
 from benchpy.tensors.layout import Layout
 from benchpy.tensors.spec import Kind, Role
 
 SCRATCH = "scratch"
+# An integer tensor with more elements is data, not positions or lengths.
+_LARGEST_COUNTER = 1 << 12
 
 
 class Resources(NamedTuple):
@@ -115,10 +117,13 @@ class GuardedContext:
         resources: Resources,
         placement: Placement,
         neighbours: Neighbours = ALONE,
+        strides: Mapping[str, tuple[int, ...]] = {},
     ) -> None:
+        """`strides` take the place of some tensors' own layouts."""
         self.threads, self.isa, self.engine = resources.threads, resources.isa, resources.engine
         self.handover = {} if neighbours.handover is None else neighbours.handover
         self._specs, self._values = problem.tensors(), dict(inputs)
+        self._specs |= {name: self._specs[name]._replace(strides=x) for name, x in strides.items()}
         self._resources, self._placement = resources, placement
         self._shared = neighbours.tensors
         # What `tensor` has handed out.
@@ -128,6 +133,7 @@ class GuardedContext:
         self.gpu: Gpu | None = None
         self._inputs: list[Placed] = []
         self._outputs: dict[str, Placed] = {}
+        self._counters: set[str] = set()
         self._buffers: list[tuple[str, Buffer]] = []
 
     def tensor(self, name: str, preferred: Layout | str = "abx") -> Tensor:
@@ -207,6 +213,11 @@ class GuardedContext:
         for name, buffer in self._buffers:
             if buffer.is_overrun():
                 yield f"wrote outside {name}"
+        for each in () if self._resources.host.protects_inputs else self._inputs:
+            if not (
+                each.is_written or same_bits(each.download().logical(), self._values[each.name])
+            ):
+                yield CHANGED_ARGUMENT.format(each.name)
         for name, placed in self._placed_outputs():
             if placed.layout.size == prod(placed.layout.shape):
                 continue
@@ -235,7 +246,7 @@ class GuardedContext:
 
     def current_inputs(self, names: Iterable[str]) -> Tensors:
         """Copies of what some inputs hold now. A call in place has changed them."""
-        written = {each.name: each for each in self._inputs if each.is_written}
+        written = {x.name: x for x in self._inputs if x.is_written and x.name not in self._counters}
         return {
             name: np.array(
                 written[name].download().logical() if name in written else self._values[name],
@@ -243,6 +254,23 @@ class GuardedContext:
             )
             for name in names
         }
+
+    def with_counters_reset(self, run: Callable[[], object]) -> Callable[[], object]:
+        """Repeated calls would carry an index that each of them advances out of its range."""
+        counters = [x for x in self._inputs if x.is_written and x.dtype in ("s32", "s64")]
+        counters = [each for each in counters if each.layout.size <= _LARGEST_COUNTER]
+        self._counters = {each.name for each in counters}
+        views = {} if self.gpu else {each.name: each.download().logical() for each in counters}
+
+        def reset_and_run() -> object:
+            for each in counters:
+                if self.gpu:
+                    each.upload(self._values[each.name])
+                else:
+                    views[each.name][...] = self._values[each.name]
+            return run()
+
+        return reset_and_run if counters else run
 
     def pure_outputs(self) -> list[Placed]:
         """The placed outputs that a call must write in full, and may not read."""
@@ -277,7 +305,8 @@ class GuardedContext:
     def _on_host(self, name: str, preferred: Layout | str, packs: bool) -> Tensor:
         if overwritten := self._specs[name].overwrites:
             return self.tensor(overwritten, preferred)
-        return _as_given(self._place(name, preferred, packs, self._resources.host))
+        host = self._resources.host
+        return _as_given(self._place(name, preferred, packs, host), host.protects_inputs)
 
     def _use_gpu(self) -> Gpu:
         self.gpu = self.gpu or cuda.use_gpu(gpu_index(self.engine))
@@ -318,10 +347,10 @@ class GuardedContext:
         return buffer
 
 
-def _as_given(placed: Placed) -> Tensor:
+def _as_given(placed: Placed, protects_inputs: bool = True) -> Tensor:
     """The tensor as a kernel gets it."""
     data = placed.buffer.bytes.view(np.uint8 if placed.is_packed else numpy_type(placed.dtype))
-    data.flags.writeable = placed.is_written
+    data.flags.writeable = placed.is_written or not protects_inputs
     if placed.is_packed:
         return PackedTensor.of(placed.layout, data, placed.dtype)
     return Tensor(placed.layout, data)

@@ -46,6 +46,7 @@ class Contents:
         self.origin = Origin()
         # Why it has no single right value, if so.
         self.ambiguity = ""
+        self.writes = 0
 
     @property
     def is_exact(self) -> bool:
@@ -129,6 +130,7 @@ class Estimate:
             for run in range(RUNS):
                 runs[run, ...][index] = new[run]
         self.values[index] = source.values
+        mine.writes += 1
         mine.narrow = formats.coarsest(mine.narrow, theirs.narrow)
         mine.coarse = formats.coarsest(mine.coarse, theirs.coarse)
         mine.origin, mine.ambiguity = theirs.origin, mine.ambiguity or theirs.ambiguity

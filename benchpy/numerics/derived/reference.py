@@ -1,6 +1,5 @@
 """A function of numpy arrays or torch tensors, with its arguments."""
 
-import sys
 from collections.abc import Callable, Mapping
 from importlib import import_module
 from typing import Any
@@ -12,6 +11,7 @@ from benchpy.numerics.derived.estimate import Estimate, Untraceable
 from benchpy.numerics.derived.trace import Trace
 from benchpy.numerics.derived.trees import named
 from benchpy.tensors.dtypes import Array
+from benchpy.tensors.torch_arrays import is_tensor
 
 _CALLERS = {"numpy": "NumpyReference", "torch": "TorchReference"}
 
@@ -45,8 +45,9 @@ class Reference:
             return {name: as_numpy(each) for name, each in named(self._caller.as_it_runs()).items()}
 
 
-def is_tensor(value: Any) -> bool:
-    return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
+def writes_to(argument: Any) -> int:
+    """A count that grows whenever a reference that is being traced writes into this argument."""
+    return int(argument._version if is_tensor(argument) else argument.estimate.contents.writes)
 
 
 def as_numpy(value: Any) -> Array:

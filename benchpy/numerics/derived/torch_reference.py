@@ -4,6 +4,8 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from copy import deepcopy
+from functools import partial
+from types import MethodType
 from typing import Any
 
 import numpy as np
@@ -38,7 +40,7 @@ class TorchReference:
     def as_it_runs(self) -> Any:
         with self._undone():
             arguments, options = mapped(_alias, self._given)
-            found = self._own_function()(*arguments, **options)
+            found = _with_own_modules(self._function, None)(*arguments, **options)
             return mapped(lambda each: each.clone() if torch.is_tensor(each) else each, found)
 
     def _traced(self, trace: Trace, widens: bool) -> Any:
@@ -53,23 +55,12 @@ class TorchReference:
             given = mapped(lambda each: _alias(each, "cpu"), self._given)
             for each in filter(torch.is_tensor, leaves(given)):
                 tensors.add_argument(each)
-            function = self._own_function("cpu")
+            function = _with_own_modules(self._function, "cpu")
             with Functions(tensors), Operators(tensors):
                 if widens:
                     given = mapped(lambda x: x.float() if _is_narrow(x) else x, given)
                 found = function(*given[0], **given[1])
             return mapped(result, found)
-
-    def _own_function(self, device: str | None = None) -> Callable[..., Any]:
-        """A module may keep state, so each call gets a copy. That shares the tensors' memory."""
-        module = self._function
-        if not isinstance(module, torch.nn.Module):
-            return module
-        shared = {id(each): _alias(each, device) for each in module.buffers()}
-        for each in module.parameters():
-            if type(each) is torch.nn.Parameter:
-                shared[id(each)] = torch.nn.Parameter(_alias(each, device), each.requires_grad)
-        return deepcopy(module, shared)  # type: ignore[no-any-return]
 
     @contextmanager
     def _undone(self) -> Iterator[None]:
@@ -78,6 +69,22 @@ class TorchReference:
                 yield
         finally:
             restore(self._before)
+
+
+def _with_own_modules(function: Any, device: str | None) -> Any:
+    """A module may keep state, so each call gets a copy. That shares the parameters' memory."""
+    if isinstance(function, partial):
+        parts = (_with_own_modules(each, device) for each in (function.func, *function.args))
+        return partial(*parts, **function.keywords)
+    if isinstance(function, MethodType) and isinstance(function.__self__, torch.nn.Module):
+        return MethodType(function.__func__, _with_own_modules(function.__self__, device))
+    if not isinstance(function, torch.nn.Module):
+        return function
+    shared = {id(each): _alias(each, device).clone() for each in function.buffers()}
+    for each in function.parameters():
+        if type(each) is torch.nn.Parameter:
+            shared[id(each)] = torch.nn.Parameter(_alias(each, device), each.requires_grad)
+    return deepcopy(function, shared)
 
 
 def _alias(given: Any, device: str | None = None) -> Any:

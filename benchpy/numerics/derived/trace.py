@@ -49,7 +49,7 @@ class Trace:
         self.noise, self.forks = Noise(seed), Forks(choices, is_first)
         # The types of the tensors that the reference was given, or holds.
         self.given_types: set[str] = set()
-        self.operations = self.largest_tensor = 0
+        self.operations = self.largest_tensor = self.largest_result = 0
         # The most terms in a sum of products.
         self.longest_product = 0
         self._most_elements = most_elements
@@ -104,6 +104,7 @@ class Trace:
         results = operation.function(*operation.values)
         for each in results:
             self.note_size(each.size)
+            self.largest_result = max(self.largest_result, each.size)
         runs: Sequence[Array | None] = [None] * len(results)
         sources = [each.contents for each in operation.operands]
         if not all(each.is_exact for each in sources):

@@ -1,0 +1,1 @@
+"""The problem files of KernelBench, FlashInfer-Bench and SOL-ExecBench, as problems."""

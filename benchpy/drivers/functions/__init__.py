@@ -1,0 +1,1 @@
+"""A function with example arguments as a problem, for `verify`, `benchmark` and `eval`."""

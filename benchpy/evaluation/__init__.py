@@ -1,0 +1,1 @@
+"""`benchpy eval`: solutions of the problems of other harnesses."""
