@@ -17,6 +17,7 @@ from benchmarks import (
     nets,
     quantized,
     scaling,
+    speedups,
     training,
     verdicts,
 )
@@ -34,6 +35,7 @@ _OTHERS: dict[str, Callable[[], object]] = {
     "fusion": fusion.report,
     "nets": nets.report,
     "scaling": scaling.report,
+    "speedups": speedups.report,
     "verdicts": verdicts.report,
     "checks": checks.report,
     "training": training.report,

@@ -154,7 +154,7 @@ def benchpy(words, report=True, **options):
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "report.csv")
         words = split(words)
-        first = int(words[:1] in (["fuzz"], ["gate"], ["compare"], ["net"], ["replay"]))
+        first = int(words[:1] in (["fuzz"], ["gate"], ["compare"], ["net"], ["replay"], ["eval"]))
         command = [*COMMAND, *words[:first], *[f"--csv={path}"] * report, *words[first:]]
         done = subprocess.run(command, capture_output=True, text=True, timeout=500, **options)
         return Run(done.returncode, done.stdout, done.stderr, read_rows(path))

@@ -51,7 +51,7 @@ def table_rows(page, start):
 
 
 def write_the_readmes_files(folder):
-    for name, text in zip(("ops.py", "kernel.py"), fenced(PAGES[0], "python"), strict=True):
+    for name, text in zip(("ops.py", "kernel.py"), fenced(PAGES[0], "python")[:2], strict=True):
         (folder / name).write_text(text)
 
 
@@ -68,6 +68,11 @@ def test_the_readmes_first_example_fails_as_shown_and_passes_once_mended(tmp_pat
 
 def test_the_example_of_assert_close_passes():
     exec(fenced(ROOT / "docs" / "ops.md", "python")[0] + "\ntest_rmsnorm()", {"__name__": "mine"})
+
+
+def test_the_example_of_verify_and_benchmark_passes(capsys):
+    exec(fenced(ROOT / "docs" / "functions.md", "python")[0], {"__name__": "mine"})
+    assert "speedup" in capsys.readouterr().out
 
 
 @needs_onednn

@@ -6,6 +6,8 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from benchpy.app import closeness
 from benchpy.app.closeness import CannotCheck
 from benchpy.backends import function as functions
@@ -179,9 +181,10 @@ def reporting(trial: Trial, passes_on: type[Exception] = MemoryError) -> Iterato
 @contextmanager
 def left_as_they_are(*functions: Function) -> Iterator[None]:
     """Calls record nothing for autograd, and modules get their running statistics back."""
-    owners = (getattr(each, "__self__", each) for each in functions)
+    owners: list[Any] = [getattr(each, "__self__", each) for each in functions]
     buffers = [x for each in owners if is_module(each) for x in each.buffers()]
     with ExitStack() as stack:
+        stack.enter_context(np.errstate(all="ignore"))  # Some data sets are meant to overflow.
         if torch := sys.modules.get("torch"):
             stack.enter_context(torch.inference_mode(False))
             stack.enter_context(torch.no_grad())

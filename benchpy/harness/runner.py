@@ -254,4 +254,5 @@ def _default_timeout(case: Case, worker: Worker) -> float:
     """A fixed time, plus that of a very slow kernel: 0.5 GFLOPS and 10 MB/s."""
     may_compile = worker.backend.endswith((".py", ".json", "@compile"))
     fixed = _TIMEOUT_WITH_COMPILING if may_compile else _USUAL_TIMEOUT
+    fixed += case.problem.reference_seconds()
     return fixed + case.problem.ops() / 0.5e9 + bytes_moved(case.problem) / 10e6

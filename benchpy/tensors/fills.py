@@ -41,7 +41,7 @@ def as_type(values: Array, dtype: str) -> Array:
         if values.dtype == stored:
             return values
         values = values if is_signed(dtype) else np.abs(values)
-        if dtype not in ("f32", "bf16"):
+        if dtype not in ("f64", "f32", "bf16"):
             values = _clipped(values, limit)
         return values.astype(stored)
     if values.dtype.kind in "iu":

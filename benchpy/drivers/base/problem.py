@@ -147,6 +147,10 @@ class Problem(ABC):
         images = (prod(spec.shape[1:]) for spec in self.tensors().values())
         return 6 * 8 * max(CHUNK_ELEMENTS, *images)
 
+    def reference_seconds(self) -> float:
+        """What a check's reference may take at most, if the operation count does not tell that."""
+        return 0
+
     def data_pass(self) -> Self:
         """For a net: return the problem that computes the gradient of this forward pass's src."""
         return self.replaced(dir="BWD_D")

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from benchpy.drivers.foreign import forms, random_inputs
-from benchpy.drivers.foreign.problem import ForeignProblem
+from benchpy.drivers.foreign.problem import ForeignProblem, torch_seed
 from benchpy.drivers.foreign.records import Definition, Source, Workload
 from benchpy.drivers.functions.arguments import Arguments
 from benchpy.drivers.functions.example import Example
@@ -103,7 +103,7 @@ class WorkloadProblem(ForeignProblem):
         shapes = shapes_of(definition, self.axes)
         found: dict[str, Any] = {n: x.value for n, x in sources.items() if x.type == "scalar"}
         if entry := definition.custom_inputs_entrypoint:
-            torch.manual_seed(seed)
+            torch.manual_seed(torch_seed(seed))
             found = getattr(self._module, entry)(self.axes | found, torch.device("cpu")) | found
         for name, operand in definition.inputs.items():
             if name in sources and (file := self._file_of(sources[name])):

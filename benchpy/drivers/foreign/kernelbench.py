@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from benchpy.drivers.foreign import forms, modules, shrinking
-from benchpy.drivers.foreign.problem import ForeignProblem, NamedSizes
+from benchpy.drivers.foreign.problem import ForeignProblem, NamedSizes, torch_seed
 from benchpy.drivers.functions.arguments import Arguments
 from benchpy.drivers.functions.example import Example
 from benchpy.drivers.ops.calling import blaming
@@ -63,7 +63,7 @@ class ModelProblem(ForeignProblem):
         model = self.baseline("cpu")
 
         def arguments(seed: int) -> Arguments:
-            torch.manual_seed(seed)
+            torch.manual_seed(torch_seed(seed))
             given = mapped(self._typed, list(self.module.get_inputs()))
             return Arguments(model, given, {})
 
@@ -181,13 +181,13 @@ def _shrunk(path: str, given: Mapping[str, Any], most: int) -> dict[str, Any]:
                 found[name] = value
         return found
 
-    def counts(sizes: shrinking.Sizes) -> list[int] | None:
+    def counts(sizes: shrinking.Sizes) -> tuple[list[int], list[int]] | None:
         try:
             inputs, weights, results = _counts(path, changed_to(sizes), runs)
         except Exception:
             return None
-        found = [*inputs, *weights, *(-(-each // _RESULT_ALLOWANCE) for each in results or ())]
-        return found if all(found) else None
+        others = [*weights, *(-(-each // _RESULT_ALLOWANCE) for each in results or ())]
+        return (inputs, others) if all(inputs) and all(others) else None
 
     runs = True
     runs = counts(flat) is not None

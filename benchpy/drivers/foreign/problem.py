@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self
 from benchpy.drivers.functions.example import BYTES_PER_INPUT, MEMORY
 from benchpy.drivers.functions.problem import FunctionProblem
 from benchpy.errors import Unsupported
+from benchpy.tensors import fills
 from benchpy.tensors.spec import TensorSpec
 
 DEFAULT_ATTRIBUTE = "--attr-acc-mode=relaxed"
@@ -63,6 +64,9 @@ class ForeignProblem(FunctionProblem):
     def ops(self) -> int:
         return 0 if self._obstacle else super().ops()
 
+    def reference_seconds(self) -> float:
+        return 0 if self._obstacle else super().reference_seconds()
+
     @cached_property
     def _obstacle(self) -> str:
         """In a folder, a reference that does not run here must not stop the others."""
@@ -80,3 +84,8 @@ class ForeignProblem(FunctionProblem):
 def written(value: Any) -> str:
     """As `--set` takes it."""
     return repr(value).replace(" ", "")
+
+
+def torch_seed(seed: int) -> int:
+    """PyTorch reads only the low 32 bits of a seed, and ours may differ in the high ones alone."""
+    return int(fills.generator(seed, 0, "torch").integers(1 << 32))

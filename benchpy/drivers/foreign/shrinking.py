@@ -1,26 +1,40 @@
 """Halves a problem's sizes until its tensors are small enough."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from math import log
 
 Sizes = dict[str, int]
-# Gives the elements of each tensor, or None if the problem does not work at those sizes.
-Counts = Callable[[Sizes], Sequence[int] | None]
+# Gives the elements of each input and of each other tensor, or None if those sizes do not work.
+Counts = Callable[[Sizes], tuple[Sequence[int], Sequence[int]] | None]
 
+# A smaller size may be a window's or a stride. It is halved only while an input is too large.
 _SMALLEST_HALVED = 4
 
 
 def shrunk(sizes: Mapping[str, int], free: Sequence[str], counts: Counts, most: int) -> Sizes:
     """The largest of the `free` sizes goes first, so that no axis becomes trivial early."""
 
-    def excess(tried: Sizes) -> float | None:
+    def excess(kinds: int, tried: Sizes) -> float | None:
         found = counts(tried)
-        return None if found is None else sum(log(each / most) for each in found if each > most)
+        if found is None:
+            return None
+        return sum(log(count / most) for each in found[:kinds] for count in each if count > most)
 
+    sizes = _halved(sizes, free, partial(excess, 2), _SMALLEST_HALVED)
+    return _halved(sizes, free, partial(excess, 1), 2)
+
+
+def _halved(
+    sizes: Mapping[str, int],
+    free: Sequence[str],
+    excess: Callable[[Sizes], float | None],
+    smallest: int,
+) -> Sizes:
     best, stuck, has_gained = dict(sizes), set[str](), False
     least = excess(best)
     while least:
-        open_ = [name for name in free if best[name] >= _SMALLEST_HALVED and name not in stuck]
+        open_ = [name for name in free if best[name] >= smallest and name not in stuck]
         if not open_:
             if not has_gained:
                 break

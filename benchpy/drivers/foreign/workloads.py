@@ -107,13 +107,15 @@ class DefinitionFile:
             raise InputError(f"{self.path}: the expression of the axis {name} cannot be evaluated")
         return found
 
-    def _counts(self, axes: Mapping[str, int], given: Mapping[str, int]) -> list[int] | None:
+    def _counts(
+        self, axes: Mapping[str, int], given: Mapping[str, int]
+    ) -> tuple[list[int], list[int]] | None:
         axes = self._completed(axes, given)
         for each in self.definition.constraints or ():
             with suppress(Exception):
                 if not eval(each, {"__builtins__": {}}, axes):
                     return None
-        return [prod(shape) for shape in shapes_of(self.definition, axes).values()]
+        return [prod(shape) for shape in shapes_of(self.definition, axes).values()], []
 
     def _require_code(self) -> None:
         try:

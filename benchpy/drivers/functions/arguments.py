@@ -70,7 +70,7 @@ class Arguments:
     def tensors_in(self, chosen: Iterable[int | str], other_names: Sequence[str] = ()) -> set[str]:
         """The tensors in the arguments with these positions or names."""
         known: dict[object, Any] = dict(zip(other_names, self._positional, strict=False))
-        known |= dict(zip(self._names, self._positional, strict=True)) | self._keywords
+        known.update([*zip(self._names, self._positional, strict=True), *self._keywords.items()])
         known |= {
             n - x: each for n, each in enumerate(self._positional) for x in (0, len(self._names))
         }

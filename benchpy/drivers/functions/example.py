@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
+from time import monotonic
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,6 +28,7 @@ class Facts(NamedTuple):
     outputs: dict[str, Estimate]
     written: list[str]
     trace: Trace
+    seconds: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,8 +65,8 @@ class Example:
     @cached_property
     def facts(self) -> Facts:
         trace, written = Trace(most_elements=MEMORY // BYTES_PER_INPUT), list[str]()
-        outputs = self.reference(self.arguments.values, written).traced(trace)
-        return Facts(outputs, written, trace)
+        start, outputs = monotonic(), self.reference(self.arguments.values, written).traced(trace)
+        return Facts(outputs, written, trace, monotonic() - start)
 
     def reference(self, inputs: Tensors, written: list[str] | None = None) -> Reference:
         """The first trace finds which inputs are written, and adds them to `written`."""

@@ -16,7 +16,7 @@ from benchpy.tensors.torch_arrays import from_numpy, is_module
 
 def parameters_of(function: Callable[..., Any]) -> dict[str, Any]:
     """Those that are trained. A compiled module has the ones of the module that it wraps."""
-    module = getattr(function, "__self__", function)
+    module: Any = getattr(function, "__self__", function)
     found = getattr(module, "_orig_mod", module).named_parameters() if is_module(module) else ()
     return {name: each for name, each in found if each.requires_grad}
 

@@ -24,6 +24,9 @@ from benchpy.numerics.precision import RELAXED_MODES, Precision
 from benchpy.tensors.dtypes import DATA_TYPES
 from benchpy.tensors.spec import Role, TensorSpec
 
+# A dozen data sets, each with batches of noisy runs and their bounds, cost so many exact traces.
+_TRACES_PER_CHECK = 600
+
 
 class ReferenceFailed(Unsupported):
     """The reference has raised, or cannot be traced. That says nothing about the kernel."""
@@ -43,10 +46,12 @@ class FunctionProblem(TracedProblem):
         return {}
 
     @classmethod
-    def read_shape(cls, _: object) -> NoReturn:
+    def read_shape(cls, descriptor: str) -> NoReturn:
         raise InputError("a function's sizes are those of its arguments")
 
-    sample = read_shape
+    @classmethod
+    def sample(cls, choices: object) -> NoReturn:
+        raise InputError("a function's sizes are those of its arguments")
 
     @contextmanager
     def blaming(self) -> Iterator[None]:
@@ -63,7 +68,7 @@ class FunctionProblem(TracedProblem):
 
     def own_tensors(self) -> dict[str, TensorSpec]:
         with self.blaming():
-            outputs, written, _ = self.example.facts
+            outputs, written, *_ = self.example.facts
         specs = {name: slot.spec for name, slot in self.example.arguments.slots.items()}
         for name, found in outputs.items():
             if name in written:
@@ -77,8 +82,11 @@ class FunctionProblem(TracedProblem):
 
     def ops(self) -> int:
         """A function that only moves elements counts one operation for each."""
-        outputs, _, trace = self.example.facts
+        outputs, _, trace, _ = self.example.facts
         return trace.operations or sum(each.values.size for each in outputs.values())
+
+    def reference_seconds(self) -> float:
+        return _TRACES_PER_CHECK * self.example.facts.seconds
 
     def working_bytes(self, plans: int) -> int:
         trace = self.example.facts.trace

@@ -74,8 +74,8 @@ class TorchReference:
 def _with_own_modules(function: Any, device: str | None) -> Any:
     """A module may keep state, so each call gets a copy. That shares the parameters' memory."""
     if isinstance(function, partial):
-        parts = (_with_own_modules(each, device) for each in (function.func, *function.args))
-        return partial(*parts, **function.keywords)
+        inner, *given = (_with_own_modules(x, device) for x in (function.func, *function.args))
+        return partial(inner, *given, **function.keywords)
     if isinstance(function, MethodType) and isinstance(function.__self__, torch.nn.Module):
         return MethodType(function.__func__, _with_own_modules(function.__self__, device))
     if not isinstance(function, torch.nn.Module):
