@@ -187,6 +187,12 @@ def test_a_backward_pass_of_ones_own(is_wrong):
         check()
 
 
+@pytest.mark.parametrize("depth", [32, 128])
+def test_the_gradients_of_flash_attention(depth):
+    flash = functools.partial(F.scaled_dot_product_attention, is_causal=True)
+    benchpy.verify(flash, flash, *(tensor(2, 4, 16, depth, seed=n) for n in range(3)), grad=True)
+
+
 def test_tensors_on_a_device_are_copied_there(monkeypatch):
     """PyTorch takes cpu:0 for a device of its own, which stands for a GPU here."""
     slot = arguments.Slot

@@ -1,7 +1,8 @@
 """`scaled_dot_product_attention`, written out with the roundings that flash kernels make.
 
 In a narrow type, they round each operand of a product: the probabilities, and in the backward pass
-the scores' gradient. That pass also reads the output as it was stored.
+the scores' gradient. That pass also reads the output as it was stored. It computes the probabilities
+again, from new scores and the logarithm of each row's sum, so large scores cost it precision.
 """
 
 from typing import Any
@@ -39,18 +40,22 @@ def attention(
 class _Attention(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(context: Any, q: Any, k: Any, v: Any, bias: Any, scale: float) -> Any:
-        scores = q @ k.mT * scale
-        scores = scores if bias is None else (scores + bias).to(scores.dtype)
+        scores = _scores(q, k, bias, scale)
         # A row that is masked in full gives zeros.
         p = torch.where((scores == -torch.inf).all(-1, keepdim=True), 0, scores.softmax(-1))
         output = _rounded(p) @ v
-        context.save_for_backward(q, k, v, p, output)
+        context.save_for_backward(q, k, v, bias, scores, output)
         context.scale, context.bias_shape = scale, None if bias is None else bias.shape
         return output
 
     @staticmethod
     def backward(context: Any, gradient: Any) -> Any:
-        q, k, v, p, output = context.saved_tensors
+        q, k, v, bias, scores, output = context.saved_tensors
+        if q.itemsize < 4:  # Their own roundings far exceed those of f32 scores.
+            p = scores.softmax(-1)
+        else:
+            p = (_scores(q, k, bias, context.scale) - scores.logsumexp(-1, keepdim=True)).exp()
+        p = torch.where((scores == -torch.inf).all(-1, keepdim=True), 0, p)
         mean = (gradient * _rounded(output)).sum(-1, keepdim=True)
         of_scores = _rounded(p * (gradient @ v.mT - mean))
         found = [of_scores @ k * context.scale, of_scores.mT @ q * context.scale]
@@ -61,6 +66,11 @@ class _Attention(torch.autograd.Function):  # type: ignore[misc]
             of_bias,
             None,
         )
+
+
+def _scores(q: Any, k: Any, bias: Any, scale: float) -> Any:
+    scores = q @ k.mT * scale
+    return scores if bias is None else (scores + bias).to(scores.dtype)
 
 
 def _rounded(x: Any) -> Any:
