@@ -1,8 +1,9 @@
 """`scaled_dot_product_attention`, written out with the roundings that flash kernels make.
 
 In a narrow type, they round each operand of a product: the probabilities, and in the backward pass
-the scores' gradient. That pass also reads the output as it was stored. It computes the probabilities
-again, from new scores and the logarithm of each row's sum, so large scores cost it precision.
+the scores' gradient. That pass also reads the output as it was stored. It computes the
+probabilities again, from new scores and the logarithm of each row's sum, so large scores cost it
+precision.
 """
 
 from typing import Any
