@@ -100,7 +100,8 @@ arm: .arm/packages
 .arm/packages: | $(BIN)/python
 	micromamba create -y -q -p "$(CURDIR)/.arm" --platform linux-aarch64 -c conda-forge python=3.11
 	$(BIN)/pip install --quiet --target $@ --python-version 3.11 --only-binary :all: \
-		--platform manylinux_2_28_aarch64 --platform manylinux2014_aarch64 cffi 'ml_dtypes!=0.7.0' numpy scipy
+		--platform manylinux_2_28_aarch64 --platform manylinux2014_aarch64 cffi 'ml_dtypes!=0.7.0' \
+		msgspec numpy scipy
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from benchpy.app.verification import verify
     from benchpy.backends.plain.kernel import kernel
     from benchpy.backends.protocol import Plan
+    from benchpy.backends.user import backend_argument
+    from benchpy.devices.bound_call import bind
     from benchpy.drivers.ops.declaration import Input, op
 
 __all__ = [
@@ -20,7 +22,9 @@ __all__ = [
     "Plan",
     "Unsupported",
     "assert_close",
+    "backend_argument",
     "benchmark",
+    "bind",
     "cases",
     "check",
     "kernel",
@@ -34,7 +38,9 @@ __version__ = "0.1.0"
 _HOMES = {
     "Plan": "backends.protocol",
     "assert_close": "app.closeness",
+    "backend_argument": "backends.user",
     "benchmark": "app.speedup",
+    "bind": "devices.bound_call",
     "verify": "app.verification",
     **dict.fromkeys(("Input", "op"), "drivers.ops.declaration"),
     "kernel": "backends.plain.kernel",

@@ -16,6 +16,7 @@ from benchpy.drivers.base.problem import Problem
 from benchpy.errors import InputError, Unsupported
 from benchpy.harness.runner import Runner
 from benchpy.reports import text
+from benchpy.reports.known_failures import KnownFailures
 from benchpy.results.result import MISTRUSTED, SKIPPED, UNPROVED, Result, rejected
 from benchpy.results.row import Row, frame_of
 from benchpy.syntax.job import Job
@@ -56,9 +57,7 @@ def run(args: Words) -> Results:
     rows: list[Row] = []
     with Session(Job(_words(args))) as session:
         for case in session.job.cases():
-            results = session.runner.run(case)
-            session.record(results)
-            rows += (Row.of(result, session.job.options) for result in results)
+            rows += (Row.of(result, session.job.options) for result in session.run(case))
     return Results(session.is_ok, tuple(rows))
 
 
@@ -85,11 +84,13 @@ def check(
         else _words(problem)
     )
     job = Job([f"--backend={_backend_name(backend)}", *_words(options), *words], mode="C")
-    results = _kept.results(job)
+    known = KnownFailures(job.options.known_failures, job.options.strict, job.options.ops)
+    results = [known.marked(each, job.options.backend) for each in _kept.results(job)]
     failing = rejected(job.options.strict)
     if all(each.verdict.status in UNPROVED for each in results):
         failing += (MISTRUSTED,)
-    if reports := [_report(each) for each in results if each.verdict.status in failing]:
+    unexpected = (each for each in results if not each.is_known_failure)
+    if reports := [_report(each) for each in unexpected if each.verdict.status in failing]:
         raise AssertionError("\n".join(reports))
     if all(each.verdict.status == SKIPPED for each in results):
         raise _Skipped(results[0].verdict.reason if results else "no case was executed")

@@ -8,18 +8,23 @@ from benchpy.errors import InputError
 STANDARD_INPUT = "-"
 
 
-def read_text(path: str, kind: str, most_bytes: int) -> str:
-    """`kind` is what the messages call the file."""
+def read_text(path: str, kind: str, most_bytes: int, whole_lines: bool = False) -> str:
+    """`kind` is what the messages call the file. `whole_lines` drops a last line without an end."""
+    too_large = InputError(f"the {kind} is larger than the limit of {most_bytes >> 20} MiB")
     try:
         if path == STANDARD_INPUT:
             data = sys.stdin.buffer.read(most_bytes + 1)
+        elif Path(path).stat().st_size > most_bytes:
+            raise too_large
         else:
             with Path(path).open("rb") as file:
                 data = file.read(most_bytes + 1)
     except OSError as error:
         raise InputError(f"cannot read the {kind}: {error.strerror}") from error
     if len(data) > most_bytes:
-        raise InputError(f"the {kind} is larger than the limit of {most_bytes >> 20} MiB")
+        raise too_large
+    if whole_lines:
+        data = data[: max(data.rfind(b"\n"), data.rfind(b"\r")) + 1]
     if b"\0" in data:
         raise InputError(f"the {kind} is binary or UTF-16; save it as UTF-8 text")
     try:

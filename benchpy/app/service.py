@@ -1,10 +1,11 @@
 """How a worker answers each request."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 from typing import Any
+
+from msgspec.structs import replace
 
 from benchpy.backends.protocol import Backend
 from benchpy.errors import InputError
@@ -12,6 +13,7 @@ from benchpy.harness.check.checker import Checker
 from benchpy.harness.check.context import Resources
 from benchpy.harness.process import messages
 from benchpy.harness.process.crash_record import CrashRecord
+from benchpy.harness.process.libraries import loaded_libraries
 from benchpy.harness.process.loaded_files import LoadedFiles
 from benchpy.harness.process.messages import CaseRequest, Progress
 from benchpy.harness.timing.loop import TimingLoop
@@ -38,6 +40,7 @@ class Service:
         self._crash_record = CrashRecord(crash_record)
         self._crash_record.catch_faults()
         self._loaded_files = LoadedFiles()
+        self._drivers_run: set[str] = set()
         self._trial: Trial | None = None
         self._loop: TimingLoop | None = None
         net = NetService(backend, self._resources, self._crash_record.note)
@@ -72,7 +75,13 @@ class Service:
             if request.timed:
                 self._loop = trial.start_timing(COLD_CACHE.read(case.cold_cache), case.evidence)
 
-        return self._progress_after(begin, is_last=not request.timed)
+        driver = self._trial.checker.problem.driver
+        progress = self._progress_after(begin, is_last=not request.timed)
+        if driver in self._drivers_run or progress.verdict.status == SKIPPED:
+            return progress
+        # A back end may load its library only now. Looking takes longer than a small case does.
+        self._drivers_run.add(driver)
+        return replace(progress, libraries=loaded_libraries())
 
     def _take_samples(self, request: messages.TakeSamples) -> Progress:
         samples: list[float] = []
@@ -141,4 +150,4 @@ class Service:
             verdict = verdict.with_details(checker.dump(Path(self._case.dump)))
         if is_last or not verdict.can_be_timed:
             self._trial = self._loop = None
-        return Progress(verdict, must_restart=checker.has_lost_gpu or None)
+        return Progress(verdict, must_restart=checker.has_lost_gpu)

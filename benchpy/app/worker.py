@@ -1,6 +1,8 @@
 """The process in which kernels run. It answers one JSON line with another.
 
-python -P -m benchpy.harness.worker BACKEND THREADS ISA CRASH_RECORD_FD
+python -P -m benchpy.app.worker BACKEND THREADS ISA CRASH_RECORD_FD
+
+With `native@PYTHON` another version of benchpy starts it, so this name must not change.
 """
 
 import ctypes
@@ -31,6 +33,7 @@ def main(name: str, threads: str, isa: str, crash_record: str) -> None:
     # These import numpy, which must come after the back end.
     from benchpy.app.service import Service
     from benchpy.harness.process import messages
+    from benchpy.harness.process.libraries import loaded_libraries
 
     def reply(message: object) -> None:
         sys.stdout.flush()
@@ -43,8 +46,8 @@ def main(name: str, threads: str, isa: str, crash_record: str) -> None:
     isas = instruction_sets.supported()
     isa, description, fixed_threads = isa or isas[0], backend.description, backend.fixed_threads
     service = Service(backend, fixed_threads or int(threads), isa, int(crash_record))
-    greeting = messages.Greeting(messages.PROTOCOL, isa, isas, description, True, fixed_threads)
-    reply(replace(greeting, declarations=backend.declarations))
+    greeting = messages.Greeting(messages.PROTOCOL, isa, isas, description, fixed_threads)
+    reply(replace(greeting, declarations=backend.declarations, libraries=loaded_libraries()))
     for line in requests:
         reply(service.answer(messages.read_request(line)))
 

@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from benchpy.backend_names import is_users_file
 from benchpy.errors import InputError, quoted, suggestion
 
 if TYPE_CHECKING:
@@ -16,11 +17,11 @@ BASELINE = "eval,"
 
 
 def load(name: str, isa: str) -> "Backend":
-    """Load `NAME`, `NAME@ARGUMENT` or `FILE.py`. `isa` is empty unless the user chose one."""
+    """Load `NAME`, `NAME@ARGUMENT` or a user's file. `isa` is empty unless the user chose one."""
     package, _, argument = name.partition("@")
     if package == BASELINE:
         package = "solution"
-    elif name.endswith(".py"):
+    elif is_users_file(name):
         package, argument = "user", name
     elif package == "torch":
         package = "torch_and_ops"

@@ -15,6 +15,7 @@ from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from types import CodeType, ModuleType
 
+from benchpy.backend_names import users_file
 from benchpy.backends import USER_MODULE
 from benchpy.backends.plain.file import DeclaredKernels
 from benchpy.backends.protocol import Backend, Context, Plan, no_gpu
@@ -26,9 +27,20 @@ from benchpy.numerics.expectation import Tensors
 from benchpy.tensors.dtypes import Array
 
 _STDLIB = Path(os.__file__).parent
+# A worker loads one back end.
+_argument: str | None = None
 
 
-def load(path: str, isa: str) -> Backend:
+def backend_argument() -> str | None:
+    """In the file of `--backend=FILE.py@TEXT`, that text. None if there is none."""
+    return _argument
+
+
+def load(name: str, isa: str) -> Backend:
+    global _argument
+    path, _argument = users_file(name)
+    if _argument == "":
+        raise InputError("no text follows the @")
     module = _import(Path(path))
     kernels = DeclaredKernels(module)
     prepare_other = getattr(module, "prepare", None) or partial(_bind_function, module, kernels)
@@ -39,7 +51,7 @@ def load(path: str, isa: str) -> Backend:
         return prepare_other(problem, inputs, context)
 
     find_gpu = getattr(module, "find_gpu", cuda.find_gpu if kernels.uses_torch else no_gpu)
-    return Backend(path, prepare, find_gpu, declarations=kernels.declarations)
+    return Backend(name, prepare, find_gpu, declarations=kernels.declarations)
 
 
 class _FixedTensors(dict[str, Array]):

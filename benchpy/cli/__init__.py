@@ -201,6 +201,7 @@ def gate(
     words: tuple[str, ...],
     budget: float,
     threshold: float,
+    known_failures: str,
     **reports: str,
 ) -> None:
     """Check two back ends, time them in turns, and fail on a regression.
@@ -216,6 +217,7 @@ def gate(
 
     for word in (each for each in (baseline, candidate) if each.startswith("-")):
         raise InputError(f"{word}: gate takes two back ends first, and a run's words after --")
+    words += (f"--known-failures={known_failures}",) * bool(known_failures)
     sys.exit(run_gate((baseline, candidate), words, threshold, budget, reports))
 
 
@@ -233,42 +235,44 @@ def gate(
 @click.option("--strict", is_flag=True, help="A skipped or mistrusted case fails.")
 @comparison_options
 def compare(
-    old: str, new: str, noise: float, force: bool, strict: bool, threshold: float, **reports: str
+    old: str,
+    new: str,
+    noise: float,
+    force: bool,
+    strict: bool,
+    threshold: float,
+    known_failures: str,
+    **reports: str,
 ) -> None:
     """Give the gate's verdicts for two stored reports.
 
-    Each is a --csv or --json report, or the output of benchdnn --mode=P.
+    Each is a --csv or --json report, or the output of benchdnn. Without times, their statuses are
+    compared.
 
     \b
     benchpy compare old.csv new.csv --markdown=summary.md
     """
     from benchpy.cli.regression import run_compare
 
-    sys.exit(run_compare((old, new), threshold, noise, force, strict, reports))
+    sys.exit(run_compare((old, new), threshold, noise, force, strict, known_failures, reports))
 
 
 @main.command()
 @click.argument("reports", nargs=-1, required=True)
-@click.option("--html", metavar="FILE", required=True, help="The page to write.")
-def report(reports: tuple[str, ...], html: str) -> None:
-    """Merge shards and runs into one page with plots.
+@click.option("--csv", metavar="FILE", help="Write all their rows.")
+@click.option("--json", metavar="FILE", help="Write the same rows as JSON Lines.")
+@click.option("--html", metavar="FILE", help="Write a page with plots.")
+def report(reports: tuple[str, ...], **outputs: str) -> None:
+    """Merge shards and runs. The exit status is 1 if one is incomplete or missing.
 
     \b
-    benchpy report shard1.csv shard2.csv --html=report.html
+    benchpy report shard1.csv shard2.csv --csv=all.csv --html=report.html
     """
-    from benchpy.reports.files import report_files
+    from benchpy.cli.merging import report
 
-    if not html:
-        raise InputError("--html needs the name of a file")
-    try:
-        from benchpy.reports.page import render
-    except ModuleNotFoundError as error:
-        raise InputError(
-            f"report needs {error.name}, of the plot extra: pip install matplotlib jinja2"
-        ) from error
-    page = render(reports)
-    with report_files({"html": html}, reports) as files:
-        files["html"].append(page)
+    for option in (name for name, path in outputs.items() if path == ""):
+        raise InputError(f"--{option} needs the name of a file")
+    sys.exit(report(reports, outputs))
 
 
 @main.command()

@@ -15,11 +15,12 @@ def evaluate(words: Sequence[str]) -> int:
     evaluation = Evaluation(words)
     tally = Tally(evaluation.targets, each_must_pass=False)
     columns = ("baseline_ms", "speedup")
-    recording = Recording(evaluation.options, evaluation.input_files, columns)
+    recording = Recording(evaluation.options, evaluation.input_files, evaluation, columns)
     with recording.opened(tally), showing(recording) as display:
-        for result in evaluation.results(display.begin):
-            recording.record([result], baseline_ms=result.baseline_ms, speedup=result.speedup)
-            display.add([result])
+        for results in evaluation.results(display.begin, recording.earlier_results):
+            results = recording.record(results, lambda r: {n: getattr(r, n) for n in columns})
+            if recording.is_new(results[0].case):
+                display.add(results)
     _, unsolved, strays = evaluation.matched
     if unsolved:
         click.echo(f"problems without a solution: {unsolved}")

@@ -24,16 +24,17 @@ _REASONS_SHOWN = 8
 def fuzz(words: Sequence[str], count: int, most_failures: int, mixed: bool | None) -> int:
     """Return the exit status."""
     fuzzer, skips, smallest = Fuzzer(words, mixed), Counter[str](), dict[str, Result]()
-    with Session(fuzzer.job) as session, showing(session) as display:
+    with Session(fuzzer.job, is_suite=False) as session, showing(session) as display:
         fuzzer.keep_to_declared(session.runner.users_greetings())
         for done, (drawn, results) in enumerate(_executed(fuzzer, session, count, skips), 1):
             results = [replace(r, case=replace(r.case, progress=done / count)) for r in results]
-            session.record(results)
+            results = session.record(results)
             display.add(results)
             for failure in (each for each in results if each.verdict.status == FAILED):
-                shrunk = _shrunk(fuzzer, session, drawn, failure)
-                smallest[shrunk.command] = shrunk
-            if done == count or session.tally.counts[FAILED] >= most_failures:
+                if not failure.is_known_failure:
+                    shrunk = _shrunk(fuzzer, session, drawn, failure)
+                    smallest[shrunk.command] = shrunk
+            if done == count or session.tally.unexpected(FAILED) >= most_failures:
                 break
     if not session.tally.counts.total():
         skips += fuzzer.declined

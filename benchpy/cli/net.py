@@ -28,7 +28,7 @@ _WORST_FIRST = (
 def net(words: Sequence[str]) -> int:
     """Return the exit status."""
     parsed = read_net(words)
-    with Session(parsed.job) as session:
+    with Session(parsed.job, is_suite=False) as session:
         with showing(session) as display:
             runs = new_runs(parsed, session.runner)
             try:
@@ -39,7 +39,7 @@ def net(words: Sequence[str]) -> int:
                     results = [
                         replace(each, given_words=_command(parsed, each)) for each in results
                     ]
-                    session.record(results)
+                    results = session.record(results)
                     display.add(results if results[0].case is parsed.cases[-1] else _quiet(results))
                 session.tally.ratios.clear()  # The closing table shows the ratios instead.
         steps = [_step(parsed, run) for run in runs]

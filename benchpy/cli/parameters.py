@@ -35,6 +35,12 @@ def seconds(text: str) -> float:
 def comparison_options(command: F) -> F:
     for name, help in reversed(_REPORTS.items()):
         command = click.option(f"--{name}", metavar="FILE", default="", help=help)(command)
+    command = click.option(
+        "--known-failures",
+        metavar="FILE",
+        default="",
+        help="A report, or REPRO lines, whose failures are no regressions.",
+    )(command)
     return click.option(
         "--threshold",
         type=percent,

@@ -16,10 +16,7 @@ def run_problems(words: Sequence[str]) -> int:
     """Return the exit status."""
     with Session(Job(words)) as session, showing(session) as display:
         for case in session.job.cases():
-            display.begin(case)
-            results = session.runner.run(case)
-            session.record(results)
-            display.add(results)
+            session.run(case, display)
     return exit_status(session)
 
 
@@ -31,6 +28,8 @@ def exit_status(session: Recording) -> int:
 
 @contextmanager
 def showing(session: Recording) -> Iterator[Display]:
+    if session.extent and (done := session.finished_cases):
+        click.echo(f"benchpy: keeping {done} finished cases of {session.extent.cases}", err=True)
     display: Display = TextDisplay()
     if sys.stdout.isatty() and not session.only_lists:
         from benchpy.reports.terminal import TerminalDisplay  # rich is slow to import.

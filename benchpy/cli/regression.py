@@ -28,10 +28,11 @@ def run_gate(
     paths = {
         option: path or job.options.reports.get(option, "") for option, path in reports.items()
     }
+    inputs = [*job.input_files(), job.options.known_failures]
     with ExitStack() as open_files, ExitStack() as checking:
         runner = checking.enter_context(gate.runner())
         # Opened last, so that a mistake elsewhere leaves existing reports as they are.
-        files = ComparisonFiles(open_files.enter_context(report_files(paths, job.input_files())))
+        files = ComparisonFiles(open_files.enter_context(report_files(paths, inputs)))
         try:
             for result in gate.check(runner):
                 _show_progress(f"checking: {result.case.progress:.0%}")
@@ -57,13 +58,14 @@ def run_compare(
     noise: float,
     force: bool,
     strict: bool,
+    known_failures: str,
     reports: Mapping[str, str],
 ) -> int:
     """Return the exit status."""
     from benchpy.regression.compare import compare  # pandas is slow to import.
 
-    found = compare(paths, threshold, noise, force, strict)
-    with report_files(reports, paths) as files:
+    found = compare(paths, threshold, noise, force, strict, known_failures)
+    with report_files(reports, [*paths, known_failures]) as files:
         ComparisonFiles(files).write(found)
     show(found)
     return found.conclusion()[0]

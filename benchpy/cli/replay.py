@@ -103,11 +103,10 @@ def _run(job: Job, entries: list[Entry], log: Workload, top: int | None) -> int:
     replayed = {text: Replayed(entry, {}) for text, entry in selected.items()}
     with Session(job, ("calls", "logged_ms")) as session, showing(session) as display:
         for case in job.cases():
-            display.begin(case)
-            (entry, times), results = replayed[str(case.problem)], session.runner.run(case)
-            session.record(results, calls=entry.calls, logged_ms=entry.logged_ms)
+            entry, times = replayed[str(case.problem)]
+            cells = {"calls": entry.calls, "logged_ms": entry.logged_ms}
+            results = session.run(case, display, lambda _, cells=cells: cells)
             session.tally.ratios.clear()  # These ratios are not weighted by the number of calls.
-            display.add(results)
             label = session.tally.label
             times |= {label(r.target): r.timing.minimum * entry.calls for r in results if r.timing}
     backends = list(map(session.tally.label, session.runner.targets))

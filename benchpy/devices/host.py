@@ -9,6 +9,7 @@ from itertools import repeat
 
 import numpy as np
 
+from benchpy.devices.bound_call import BoundCall
 from benchpy.devices.clock import perf_counter
 from benchpy.devices.device import GUARD_BYTES, Buffer, Placement
 from benchpy.kernels.isa import runtime
@@ -41,6 +42,10 @@ class Host:
         pass
 
     def time_calls(self, run: Callable[[], object], calls: int) -> float:
+        if isinstance(run, BoundCall):
+            start = perf_counter()
+            run.repeat(calls)
+            return perf_counter() - start
         turns = repeat(None, calls)
         start = perf_counter()
         for _ in turns:

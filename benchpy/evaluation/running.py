@@ -6,6 +6,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from functools import cached_property
+from itertools import chain, count, cycle
 from pathlib import Path
 from statistics import geometric_mean
 from tempfile import TemporaryDirectory
@@ -20,6 +22,7 @@ from benchpy.evaluation.matching import matched
 from benchpy.harness.runner import Runner
 from benchpy.results.result import PASSED, SKIPPED, Result, Target
 from benchpy.syntax.case import Case
+from benchpy.syntax.extent import Extent
 from benchpy.syntax.job import read_options
 
 _SPEEDUPS = (0, 1, 2)
@@ -62,22 +65,26 @@ class Evaluation:
     def input_files(self) -> list[str]:
         return [*self.matched.solutions, *self.solutions, *filter(None, [self._command.workloads])]
 
-    def results(self, begin: Callable[[Case], None]) -> Iterator[Result]:
-        done = number = 0
-        part, parts = self.options.shard
-        pattern = self._settings.selection.match
-        for file in self._files:
-            problems = self._command.problems(file)
-            for solution in self.matched.solutions[file.path]:
-                cases = []
-                for count, problem in enumerate(problems, 1):
-                    progress = (done + count / len(problems)) / len(self.solutions)
-                    case = Case(number, problem, self._settings, progress)
-                    if re.search(pattern, " ".join([*case.mode_words, *case.words, solution])):
-                        cases += [case] * (done % parts == part - 1)
-                        number += 1
-                done += 1
-                yield from self._run(solution, cases, begin)
+    @property
+    def start(self) -> int:
+        return self._settings.globals.start
+
+    def extent(self) -> Extent:
+        cases = ((shard, case) for shard, _, each in self._solution_cases() for case in each)
+        return Extent.of(replace(self.options, backend=tuple(self.solutions)), cases)
+
+    def results(
+        self, begin: Callable[[Case], None], earlier: Callable[[Case], list[Result]]
+    ) -> Iterator[list[Result]]:
+        """Those of each case. `earlier` gives the results of one that need not run again."""
+        for shard, solution, cases in self._solution_cases():
+            if shard != self.options.shard[0]:
+                continue
+            finished = list(filter(None, map(earlier, cases)))
+            waiting = [case for case in cases if not earlier(case)]
+            for results in chain(finished, self._run(solution, waiting, begin)):
+                self._outcomes[solution] += [(r.verdict.status, r.speedup) for r in results]
+                yield results
 
     def scores(self) -> Iterator[str]:
         """KernelBench's fast_p: the share of solutions that are right and over p times as fast."""
@@ -88,12 +95,32 @@ class Evaluation:
                 means.append(geometric_mean(speedups) if speedups else 0)
         total, is_timed = len(self._outcomes), self._settings.measurement.times
         for p in _SPEEDUPS[: None if is_timed else 1] if total else ():
-            count = sum(each > p or not p for each in means)
-            yield f"fast_{p}: {count / total:.3f} ({count} of {total})"
+            fast = sum(each > p or not p for each in means)
+            yield f"fast_{p}: {fast / total:.3f} ({fast} of {total})"
+
+    def _solution_cases(self) -> Iterator[tuple[int, str, list[Case]]]:
+        """Each solution that `--match` keeps, after its shard and before its cases."""
+        done, numbers, shards = 0, count(), cycle(range(1, self.options.shard[1] + 1))
+        pattern, repeats = self._settings.selection.match, self._settings.globals.repeats_per_prb
+        for path, problems in self._problems.items():
+            for solution in self.matched.solutions[path]:
+                cases = []
+                for place, problem in enumerate(problems, 1):
+                    progress = (done + place / len(problems)) / len(self.solutions)
+                    case = Case(0, problem, self._settings, progress)
+                    if re.search(pattern, " ".join([*case.mode_words, *case.words, solution])):
+                        cases += [replace(case, number=next(numbers)) for _ in range(repeats)]
+                done += 1
+                if cases:
+                    yield next(shards), solution, cases
+
+    @cached_property
+    def _problems(self) -> dict[str, list[ForeignProblem]]:
+        return {file.path: self._command.problems(file) for file in self._files}
 
     def _run(
         self, solution: str, cases: list[Case], begin: Callable[[Case], None]
-    ) -> Iterator[Result]:
+    ) -> Iterator[list[Result]]:
         engines = {self._settings.globals.engine}
         with ExitStack() as stack:
             names = [f"{BASELINE}@{stack.enter_context(_unpacked(solution))}"]
@@ -103,13 +130,11 @@ class Evaluation:
             if not all(map(runner.verdict_without_running, cases)):
                 runner = Runner(options, engines=engines)
             stack.enter_context(runner)
-            for case in cases * self._settings.globals.repeats_per_prb:
+            for case in cases:
                 begin(case)
                 results = runner.run(case)
-                for first in range(0, len(results), len(names)):
-                    found = self._result(solution, *results[first : first + len(names)])
-                    self._outcomes[solution].append((found.verdict.status, found.speedup))
-                    yield found
+                starts = range(0, len(results), len(names))
+                yield [self._result(solution, *results[n : n + len(names)]) for n in starts]
 
     def _result(self, solution: str, own: Result, baseline: Result | None = None) -> Result:
         problem, verdict, most = own.case.problem, own.verdict, self._command.most_elements
@@ -129,6 +154,7 @@ class Evaluation:
             own.elapsed_ms,
             own.device,
             baseline_ms=baseline.timing.minimum if baseline and baseline.timing else None,
+            libraries=own.libraries,
         )
 
 

@@ -12,6 +12,7 @@ from benchpy.grammar.values import (
     DATA_TYPE,
     LARGEST_INTEGER,
     OPTIONAL_DATA_TYPE,
+    STRIDES,
     TAG,
     Grammar,
     choice,
@@ -61,7 +62,10 @@ _POLICY_NAME = choice(
 _POLICY: Grammar[str] = Grammar(
     "POLICY", lambda text: str(integer().read(text)) if text.isdigit() else _POLICY_NAME.read(text)
 )
-_ARGUMENT = choice("src", "src1", "dst", "wei", aliases={"src0": "src"})
+_ARGUMENT = choice(
+    *("src", "src1", "src2", "dst", "wei", "attr_post_op_dw_wei", "attr_post_op_dw_dst"),
+    aliases={"src0": "src"},
+)
 _OPERAND: Fields = [(DATA_TYPE, None), (_POLICY, "common"), (TAG, "any")]
 _SIGNED = integer(-LARGEST_INTEGER - 1)
 
@@ -101,7 +105,7 @@ def _post_op(kind: str, texts: Sequence[str]) -> list[Entry]:
     elif kind == "select":
         return [_select(texts)]
     elif kind in _BINARY:
-        fields = _OPERAND
+        fields = [*_OPERAND, (STRIDES, ())] if texts[len(_OPERAND) :] else _OPERAND
     else:
         return _function(kind, texts)
     return [_entry(kind, texts, fields)]
@@ -128,6 +132,7 @@ def _function(kind: str, texts: Sequence[str]) -> list[Entry]:
 def _quantization(value: Grammar[Any], neutral: float, dtype: str) -> Callable[..., list[Entry]]:
     def read(argument: str, texts: Sequence[str]) -> list[Entry]:
         # In older versions a star meant that the value is passed at run time. Now all values are.
+        is_older = any(each.endswith("*") for each in texts)
         texts = [each.removesuffix("*") for each in texts]
         if not re.fullmatch("msrc(0|[1-9][0-9]{0,8})", argument):
             argument = _ARGUMENT.read(argument)
@@ -135,6 +140,10 @@ def _quantization(value: Grammar[Any], neutral: float, dtype: str) -> Callable[.
             # benchdnn prints this value even when it is the default.
             texts = [texts[0], *(texts[1:] or [str(neutral)])]
             return [_entry(argument, texts, [(_POLICY, None), (value, None), (DATA_TYPE, dtype)])]
+        if texts[1:] and re.fullmatch("[-+.0-9][-+.0-9eE]*", texts[1]):
+            if not is_older:
+                raise InputError(f"only common takes a value; benchpy draws those of {texts[0]}")
+            texts = texts[:1]  # That value only seeded the generated ones.
         groups = matching("AxB", "[0-9]+(x[0-9]+)*")
         return [_entry(argument, texts, [(_POLICY, None), (DATA_TYPE, dtype), (groups, "")])]
 

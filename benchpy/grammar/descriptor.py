@@ -8,6 +8,8 @@ from benchpy.errors import InputError, quoted, suggestion
 from benchpy.grammar.values import MOST_SOURCES, integer, real
 from benchpy.tensors.tags import LETTERS
 
+# As in oneDNN. A case with a size above LARGEST_INTEGER is skipped.
+_SIZE = integer(0, 2**63 - 1)
 _KEY = re.compile(r"[a-z]+", re.ASCII | re.IGNORECASE)
 _WHOLE = re.compile(r"([0-9]+)_?")
 _REAL = re.compile(r"((?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)_?")
@@ -23,7 +25,7 @@ def read_keyed(
     while position < len(word) and word[position] not in "nN":
         written = _KEY.match(word, position)
         key = written[0].lower() if written else ""
-        form, grammar = (_REAL, real()) if key in real_keys else (_WHOLE, integer())
+        form, grammar = (_REAL, real()) if key in real_keys else (_WHOLE, _SIZE)
         number = written and form.match(word, written.end())
         if not number:
             raise InputError(
@@ -32,9 +34,9 @@ def read_keyed(
         if key not in keys:
             hint = suggestion(key, keys) or f"; the keys are {' '.join(keys)}"
             raise InputError(f"unknown key {quoted(key)}{hint}")
-        if key in numbers:
-            raise InputError(f"key {key} is given twice")
-        numbers[key] = grammar.read(number[1])
+        value = grammar.read(number[1])
+        if numbers.setdefault(key, value) != value:
+            raise InputError(f"key {key} is given twice, as {numbers[key]} and as {value}")
         position = number.end()
     return numbers, word[position + 1 :]
 
@@ -46,7 +48,7 @@ def read_dimensions(word: str) -> tuple[tuple[int, ...], str]:
         raise InputError("a list of shapes was replaced by a word for each")
     if not form:
         raise InputError("expected sizes joined by x, such as 2x16x5x5, then perhaps _nNAME")
-    sizes = tuple(map(integer().read, form[1].lower().split("x")))
+    sizes = tuple(map(_SIZE.read, form[1].lower().split("x")))
     if len(sizes) > len(LETTERS):
         raise InputError(f"{len(sizes)} dimensions are more than the limit of {len(LETTERS)}")
     return sizes, form[2] or ""

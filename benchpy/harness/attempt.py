@@ -88,7 +88,10 @@ class Attempt:
             verdict, timing = judged(
                 self.case.problem, verdict, timing, self.target.threads, is_on_cpu
             )
-        return Result(self.case, self.target, verdict, timing, self.elapsed * 1000, device)
+        elapsed_ms, libraries = self.elapsed * 1000, self.worker.libraries
+        return Result(
+            self.case, self.target, verdict, timing, elapsed_ms, device, libraries=libraries
+        )
 
     def ask(self, request: Request[Progress], extra_seconds: float = 0) -> Progress:
         """A worker that crashes or hangs gives a failed verdict."""
@@ -102,6 +105,8 @@ class Attempt:
             reason = result.with_fill(str(error), error.data_set[0] if error.data_set else "")
             reply = Progress(Verdict(result.FAILED, reason, self.verdict.impl, details=error.fault))
             self.loss = error
+        if reply.libraries is not None:
+            self.worker.libraries = reply.libraries
         if reply.must_restart:
             self.worker.close()
         self.elapsed += perf_counter() - start

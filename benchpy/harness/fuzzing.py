@@ -8,6 +8,7 @@ from random import Random
 from time import monotonic
 from typing import NamedTuple
 
+from benchpy.backend_names import is_users_file
 from benchpy.backends.plain.declaration import Declaration
 from benchpy.backends.plain.support import Support
 from benchpy.drivers.base.fuzz_choices import FuzzChoices
@@ -55,7 +56,7 @@ class Fuzzer:
         self.declined = Counter[str]()
         self.job = self._first_job()
         if mixed is None:
-            self._mixed = not any(each.endswith(".py") for each in self.job.options.backend)
+            self._mixed = not any(map(is_users_file, self.job.options.backend))
 
     def keep_to_declared(self, greetings: Sequence[Greeting]) -> None:
         """Draw only what the users' files declare, if each of them does so for this driver."""

@@ -9,6 +9,7 @@ from tempfile import TemporaryFile
 from typing import Self
 from zlib import crc32
 
+from benchpy.backend_names import is_users_file
 from benchpy.devices import machine
 from benchpy.drivers.base.sizes import bytes_moved, memory_needed
 from benchpy.drivers.base.skipping import skip_reason
@@ -114,12 +115,15 @@ class Runner:
 
     def users_greetings(self) -> list[Greeting]:
         """One for each worker that has loaded a user's file."""
-        users = (each for each in self._workers if each.backend.endswith(".py") and each.is_running)
-        return [each.greeting() for each in users]
+        return [each.greeting() for each in self._users_workers()]
+
+    def libraries(self) -> list[str]:
+        """What each worker has loaded so far."""
+        return [each.libraries for each in self._workers]
 
     def is_stale(self) -> bool:
         """Whether a user's code has changed on disk since its worker loaded it."""
-        users = [each for each in self._workers if each.backend.endswith(".py") and each.is_running]
+        users = self._users_workers()
         try:
             return any(each.ask(CheckSources(), _USUAL_TIMEOUT).is_stale for each in users)
         except WorkerLost:  # A library that is overwritten crashes the process that has it mapped.
@@ -139,6 +143,9 @@ class Runner:
             )
             for worker, target in zip(self._workers, self.targets, strict=True)
         ]
+
+    def _users_workers(self) -> list[Worker]:
+        return [each for each in self._workers if is_users_file(each.backend) and each.is_running]
 
     def _target(self, worker: Worker) -> Target:
         chosen = RunOptions(
@@ -183,7 +190,7 @@ class Runner:
     def verdict_without_running(self, case: Case) -> Verdict | None:
         measurement, settings, _ = case.settings
         if case.number < settings.start:
-            return Verdict(result.SKIPPED, "Skip-start option hit")
+            return Verdict(result.SKIPPED, result.BEFORE_START)
         if measurement.mode == "L":
             return Verdict(result.LISTED)
         if reason := skip_reason(case.problem) or settings.skip_reason(measurement.times):
@@ -252,7 +259,7 @@ def _make_dump_folder(name: str) -> None:
 
 def _default_timeout(case: Case, worker: Worker) -> float:
     """A fixed time, plus that of a very slow kernel: 0.5 GFLOPS and 10 MB/s."""
-    may_compile = worker.backend.endswith((".py", ".json", "@compile"))
+    may_compile = is_users_file(worker.backend) or worker.backend.endswith((".json", "@compile"))
     fixed = _TIMEOUT_WITH_COMPILING if may_compile else _USUAL_TIMEOUT
     fixed += case.problem.reference_seconds()
     return fixed + case.problem.ops() / 0.5e9 + bytes_moved(case.problem) / 10e6

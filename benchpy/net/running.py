@@ -81,8 +81,6 @@ def _is_done(attempt: Attempt) -> bool:
 def _refusal(net: Net, step: Attempt, backends: int) -> Verdict | None:
     if net.job.only_lists:
         return Verdict(result.LISTED)
-    if not step.worker.greeting().runs_nets:
-        return Verdict(result.SKIPPED, "Unknown to this benchpy: net")
     # Every back end holds each tensor, and perhaps a reordered copy. One check runs at a time.
     held = sum(
         spec.padded_bytes

@@ -114,7 +114,8 @@ def of_post_ops(
         if kind in ("prelu", "select", *BINARY_ALGORITHMS):
             dtype, policy, tag = ("f32", *fields, tags.ANY) if kind == "prelu" else fields[:3]
             mask = _mask(policy, per_oc)
-            spec = TensorSpec(Role.INPUT, _shape(mask, dims), dtype, tag)
+            strides = fields[3] if kind in BINARY_ALGORITHMS and fields[3:] else ()
+            spec = TensorSpec(Role.INPUT, _shape(mask, dims), dtype, tag, strides)
             found[post_op_name(number)] = Operand(spec, mask % (1 << len(dims)), kind)
         if kind == "select":
             spec = TensorSpec(Role.INPUT, dims, "s8", tags.ANY)

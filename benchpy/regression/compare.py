@@ -7,8 +7,11 @@ import pandas as pd
 from benchpy.errors import InputError, quoted
 from benchpy.regression import statistics
 from benchpy.reports import stored
+from benchpy.reports.completeness import unfinished
+from benchpy.reports.known_failures import KnownFailures
 from benchpy.results import result as statuses
-from benchpy.results.outcome import ABSENT, INCONCLUSIVE, Comparison, Outcome, Side, by_status
+from benchpy.results.libraries import sameness_notes
+from benchpy.results.outcome import ABSENT, INCONCLUSIVE, SAME, Comparison, Outcome, Side, by_status
 
 _MACHINE = {"cpu": "CPU", "isa": "instruction set", "threads": "thread count"}
 _SEVERITY = {statuses.FAILED: 3, statuses.MISTRUSTED: 2, statuses.SKIPPED: -1, statuses.LISTED: -2}
@@ -16,10 +19,20 @@ _SIDES = ("_old", "_new")
 
 
 def compare(
-    paths: tuple[str, str], threshold: float, noise: float, force: bool, strict: bool
+    paths: tuple[str, str],
+    threshold: float,
+    noise: float,
+    force: bool,
+    strict: bool,
+    known_failures: str = "",
 ) -> Comparison:
     old, new = map(stored.read, paths)
-    notes = _machine_notes(old, new, force)
+    known = KnownFailures(known_failures, strict)
+    has_times = bool(old.time_min_ms.notna().any() or new.time_min_ms.notna().any())
+    notes = _machine_notes(old, new, force) if has_times else []
+    notes += sameness_notes(old.libraries, new.libraries)
+    old_gaps, new_gaps = (list(unfinished([each])) for each in zip(paths, (old, new), strict=True))
+    notes += dict.fromkeys(old_gaps + new_gaps)
     if old.is_benchdnn.any() != new.is_benchdnn.any():
         notes.append(stored.benchdnn_note(paths[0] if old.is_benchdnn.any() else paths[1]))
     settings = _settings(old, new)
@@ -29,14 +42,22 @@ def compare(
     if not (cases.order_old.notna() & cases.order_new.notna()).any():
         notes.append("the reports have no case in common")
     rows = cases.astype(object).where(cases.notna(), None).to_dict("records")
+    backends = set(new.backend) if "backend" in settings else set()
+    for row in rows:
+        row["is_known"] = known.has(row["problem"], backends - {row.get("backend")})
     outcomes = [_outcome(row, settings, threshold, noise, strict) for row in rows]
+    notes += [
+        f"{statuses.NOW_PASSES}: {outcome.label}"
+        for row, outcome in zip(rows, outcomes, strict=True)
+        if row["is_known"] and row["status_new"] == statuses.PASSED
+    ]
     method = f"stored reports, threshold {threshold * 100:g}%, noise {noise * 100:g}%"
     unproved = [
         path
         for path, report in zip(paths, (old, new), strict=True)
         if report.status.isin(statuses.UNPROVED).all()
     ]
-    return Comparison(*paths, method, outcomes, notes, unproved)
+    return Comparison(*paths, method, outcomes, notes, unproved, "; ".join(new_gaps), has_times)
 
 
 def _machine_notes(old: pd.DataFrame, new: pd.DataFrame, force: bool) -> list[str]:
@@ -87,7 +108,10 @@ def _outcome(
 ) -> Outcome:
     old_ms, new_ms = (row[f"time_min_ms{side}"] for side in _SIDES)
     old, new = (Side(row[f"status{side}"] or ABSENT, row[f"reason{side}"] or "") for side in _SIDES)
-    decided = by_status(old, new, strict)
+    decided = by_status(old, new, strict, row["is_known"])
+    if not decided and not (old_ms or new_ms):
+        is_proof_lost = old.status == statuses.PASSED != new.status
+        decided = (INCONCLUSIVE, new.described("candidate")) if is_proof_lost else (SAME, "")
     if not decided and not (old_ms and new_ms):
         decided = INCONCLUSIVE, f"the {'candidate' if old_ms else 'baseline'} was not timed"
     found = None

@@ -13,8 +13,10 @@ from benchpy.harness.runner import Runner
 from benchpy.harness.timing.budget import Budget
 from benchpy.regression import statistics
 from benchpy.reports import text
+from benchpy.reports.known_failures import KnownFailures
+from benchpy.results.libraries import sameness_notes
 from benchpy.results.outcome import INCONCLUSIVE, Comparison, Outcome, Side, by_status
-from benchpy.results.result import DISTURBED, PASSED, Result
+from benchpy.results.result import DISTURBED, NOW_PASSES, PASSED, Result
 from benchpy.results.row import unquoted
 from benchpy.syntax.case import Case
 from benchpy.syntax.job import Job
@@ -48,6 +50,9 @@ class Gate:
     ) -> None:
         if job.options.backend != RunOptions().backend:
             raise InputError("gate takes its two back ends before the --, and no --backend")
+        if job.options.resume:
+            raise InputError("--resume: a gate cannot be continued")
+        self._known = KnownFailures(job.options.known_failures, job.options.strict, job.options.ops)
         job.options = replace(job.options, backend=backends)
         self._job, self._threshold, self._budget = job, threshold, budget
         self._deadline = monotonic() + budget
@@ -105,6 +110,13 @@ class Gate:
             if all(each.results[side].verdict.status != PASSED for each in self._cases)
         ]
         found = Comparison(baseline, candidate, method, outcomes, unproved=unproved)
+        old, new = ([each.results[side] for each in self._cases] for side in (0, 1))
+        found.notes += sameness_notes((r.libraries for r in old), (r.libraries for r in new))
+        found.notes += [
+            f"{NOW_PASSES}: {each.case.key}"
+            for each in new
+            if each.verdict.status == PASSED and self._known.has(each.case.key)
+        ]
         if found.counts[INCONCLUSIVE]:
             found.notes.append(f"a --budget above {self._budget:g} seconds gives more rounds")
         rounds = [each.rounds for each in self._cases]
@@ -122,7 +134,8 @@ class Gate:
         baseline, candidate = (
             Side(each.verdict.status, "; ".join(text.causes(each))) for each in paired.results
         )
-        return by_status(baseline, candidate, self._job.options.strict)
+        is_known = self._known.has(paired.results[1].case.key)
+        return by_status(baseline, candidate, self._job.options.strict, is_known)
 
     def _outcome(self, paired: _PairedCase) -> Outcome:
         candidate = paired.results[1]

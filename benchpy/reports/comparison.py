@@ -2,7 +2,7 @@
 
 import html
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 from rich.console import Console
 from rich.text import Text
@@ -20,13 +20,14 @@ _LINE = "{:<12} {:>7} {:>15} {:>12} {:>12}  {}"
 _STYLES = {"failed": "bold red", "slower": "bold red", "inconclusive": "yellow", "faster": "green"}
 _MARKS = dict.fromkeys(verdicts.REGRESSIONS, junit.FAILURE)
 _MARKS |= {verdicts.INCONCLUSIVE: junit.ERROR, verdicts.SKIPPED: junit.SKIPPED}
+_MARKS[verdicts.KNOWN] = junit.SKIPPED
 # GitHub takes 65,536 characters in a comment.
 _LONGEST_MARKDOWN_TABLE = 60_000
 
 
 def show(found: Comparison) -> None:
     """Print the table, then the commands that reproduce the regressions, then the conclusion."""
-    lines = [Text(_title(found)), Text(_LINE.format(*_HEADINGS, "problem"), "bold")]
+    lines = [Text(_title(found, one_line)), Text(_LINE.format(*_HEADINGS, "problem"), "bold")]
     for each in found.outcomes:
         problem = one_line(f"{each.label} ({each.reason})" if each.reason else each.label)
         lines.append(Text(_LINE.format(*_figures(each), problem), _STYLES.get(each.verdict, "")))
@@ -58,14 +59,17 @@ class ComparisonFiles:
             )
 
 
-def _title(found: Comparison) -> str:
-    sides = f"{found.candidate} over {found.baseline}"
-    return one_line(f"Time of {sides} ({found.method}); {_DIRECTION}")
+def _title(found: Comparison, shown: Callable[[str], str]) -> str:
+    if not found.has_times:
+        return f"Statuses of {shown(found.candidate)} against {shown(found.baseline)}"
+    sides = f"{shown(found.candidate)} over {shown(found.baseline)}"
+    return f"Time of {sides} ({found.method}); {_DIRECTION}"
 
 
 def _totals(found: Comparison) -> str:
     counts, mean = found.counts, found.mean_ratio
-    totals = " ".join(f"{each}:{counts[each]}" for each in VERDICTS)
+    shown = (each for each in VERDICTS if each != verdicts.KNOWN or counts[each])
+    totals = " ".join(f"{each}:{counts[each]}" for each in shown)
     return f"cases:{counts.total()} {totals}" + (f" geomean:{mean:.3f}" if mean else "")
 
 
@@ -92,8 +96,7 @@ def _test_case(outcome: Outcome) -> junit.TestCase:
 
 def _markdown(found: Comparison) -> Iterator[str]:
     yield f"### benchpy {found.conclusion()[1]}\n"
-    sides = f"{_code(found.candidate)} over {_code(found.baseline)}"
-    yield f"Time of {sides} ({found.method}); {_DIRECTION}.\n"
+    yield f"{_title(found, _code)}.\n"
     yield f"{_totals(found)}\n"
     yield from (f"Note: {_code(each)}\n" for each in found.notes)
     yield f"| {' | '.join(_HEADINGS)} | problem | reason |"

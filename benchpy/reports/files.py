@@ -11,10 +11,10 @@ from benchpy.errors import InputError, quoted
 
 
 class ReportFile:
-    """An unbuffered output file. Its old contents stay until `clear` is called."""
+    """An unbuffered output file. Its old contents stay until the first `append`."""
 
     def __init__(self, option: str, path: str) -> None:
-        self.option, self._path = option, path
+        self.option, self.path, self._name = option, Path(path), path
         self._is_new = not os.path.lexists(path)
         self._size, self._tail = 0, b""
         with self._as_input_error():
@@ -46,18 +46,13 @@ class ReportFile:
         except OSError:  # Some network file systems have no locks.
             pass
 
-    def clear(self) -> None:
-        self._is_new = False
-        if self.is_regular:
-            with self._as_input_error():
-                os.ftruncate(self._descriptor, 0)
-
     def append(self, text: str, tail: str = "") -> None:
         """Append text in one write.
 
         `tail` is written after the text, and the next append overwrites it. Only regular files
         support a tail.
         """
+        self._is_new = False
         data, ending = (each.encode(errors="backslashreplace") for each in (text, tail))
         with self._as_input_error():
             try:
@@ -74,12 +69,12 @@ class ReportFile:
 
     def close(self) -> None:
         if self._is_new:
-            Path(self._path).unlink(missing_ok=True)
+            self.path.unlink(missing_ok=True)
         with self._as_input_error():
             os.close(self._descriptor)
 
     def error(self, cause: str) -> InputError:
-        return InputError(f"--{self.option}={quoted(self._path)}: {cause}")
+        return InputError(f"--{self.option}={quoted(self._name)}: {cause}")
 
     def _standard_stream(self) -> int | None:
         """Return the descriptor of stdout or stderr, if that is redirected to this file."""
@@ -108,9 +103,9 @@ class ReportFile:
 
 @contextmanager
 def report_files(
-    paths: Mapping[str, str], inputs: Iterable[str]
+    paths: Mapping[str, str], inputs: Iterable[str], empties: bool = True
 ) -> Iterator[dict[str, ReportFile]]:
-    """Open and empty a file for each option that has a path. Refuse to overwrite any `inputs`."""
+    """Open a file for each option that has a path. Refuse to overwrite any `inputs`."""
     files: dict[str, ReportFile] = {}
     taken = dict.fromkeys(inputs, "this file is an input")
     with ExitStack() as stack:
@@ -121,6 +116,6 @@ def report_files(
                 raise file.error(taken[path])
             file.lock()
             taken[paths[option]] = f"--{option} writes this file too"
-        for file in files.values():
-            file.clear()
+        for file in files.values() if empties else ():
+            file.append("")
         yield files

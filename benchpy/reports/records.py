@@ -12,23 +12,39 @@ from benchpy.reports.files import ReportFile
 # first. Text that starts with an apostrophe gets one too, so that it can be read back.
 _NEEDS_APOSTROPHE = ("=", "+", "-", "@", "\t", "\r", "'")
 
+RECORD_OPTIONS = ("csv", "json")
+
 Cell = str | int | float | None
 Record = Mapping[str, Cell]
+# The rows of each case, by its number.
+CaseRecords = Mapping[int, Sequence[Record]]
 
 
 class RecordFiles:
     """Writes the `--csv` and `--json` files, whichever were requested."""
 
-    def __init__(self, files: Mapping[str, ReportFile], columns: Sequence[str]) -> None:
-        self._csv, self._json = files.get("csv"), files.get("json")
-        if self._csv:
-            self._csv.append(_csv_lines([columns]))
+    def __init__(
+        self,
+        files: Mapping[str, ReportFile],
+        columns: Sequence[str],
+        kept: Mapping[str, Sequence[Record]] | None = None,
+    ) -> None:
+        """A file begins with its `kept` records. They replace its old contents in one write, and
+        as a rule with the same bytes, so a run that is killed just then loses nothing."""
+        self._files = {option: files[option] for option in RECORD_OPTIONS if option in files}
+        self._columns = columns
+        for option, file in self._files.items():
+            header = _csv_lines([columns]) if option == "csv" else ""
+            file.append(header + self._text(option, kept[option] if kept else ()))
 
     def add(self, records: Sequence[Record]) -> None:
-        if self._csv:
-            self._csv.append(_csv_lines(each.values() for each in records))
-        if self._json:
-            self._json.append("".join(map(_json_line, records)))
+        for option, file in self._files.items():
+            file.append(self._text(option, records))
+
+    def _text(self, option: str, records: Sequence[Record]) -> str:
+        if option == "csv":
+            return _csv_lines(map(each.get, self._columns) for each in records)
+        return "".join(_json_line({n: each.get(n) for n in self._columns}) for each in records)
 
 
 def without_apostrophe(cell: str) -> str:

@@ -1,14 +1,15 @@
 """The reports of a run: each case is on disk as soon as it is done."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from benchpy.reports import junit, text
 from benchpy.reports.files import ReportFile
-from benchpy.reports.records import Record, RecordFiles
+from benchpy.reports.records import CaseRecords, Record, RecordFiles
 from benchpy.results import result as statuses
 from benchpy.results.result import Result
-from benchpy.results.row import COLUMNS, Row
+from benchpy.results.row import COLUMNS, PLACE_COLUMNS, Row
 from benchpy.results.tally import Tally
+from benchpy.syntax.extent import Extent
 from benchpy.syntax.settings import RunOptions
 
 
@@ -19,22 +20,32 @@ class RunFiles:
         options: RunOptions,
         tally: Tally,
         own_columns: Sequence[str],
+        extent: Extent | None,
+        finished: Mapping[str, CaseRecords],
     ) -> None:
-        self._options, self._tally = options, tally
-        wanted = options.csv or options.json
+        """`finished` has what each file keeps of a stopped run. Each also gets the other's."""
+        self._options, self._tally, self._extent = options, tally, extent
+        self.finished = {case: rows for each in finished.values() for case, rows in each.items()}
+        cases = {option: {**self.finished, **own} for option, own in finished.items()}
+        kept = {k: [row for case in sorted(v) for row in v[case]] for k, v in cases.items()}
         # Programs may read columns by position, so later additions follow a command's own.
         split = COLUMNS.index("format") + 1
-        self._columns = [*COLUMNS[:split], *own_columns, *COLUMNS[split:]]
-        self._records = RecordFiles(files, self._columns) if wanted else None
+        columns = [*COLUMNS[:split], *own_columns, *COLUMNS[split:], *PLACE_COLUMNS]
+        self._records = RecordFiles(files, columns, kept) if options.csv or options.json else None
         self._junit = junit.JUnitReport(files["junit"]) if options.junit else None
 
-    def add_rows(self, rows: Iterable[Row], own_cells: Record) -> None:
+    def add_rows(self, rows: Iterable[Row]) -> None:
         if self._records:
-            empty = dict.fromkeys(self._columns)
-            self._records.add([{**empty, **vars(each), **own_cells} for each in rows])
+            self._records.add(list(map(vars, rows)))
 
-    def add(self, results: list[Result], own_cells: Record) -> None:
-        self.add_rows((Row.of(each, self._options) for each in results), own_cells)
+    def add(self, results: list[Result], own_cells: Callable[[Result], Record]) -> None:
+        """The results of one case."""
+        number = results[0].case.number
+        place = {**self._extent._asdict(), "case": number} if self._extent else {}
+        place |= {"case_rows": len(results)} if place else {}
+        if self._records and number not in self.finished:
+            rows = ((Row.of(each, self._options), own_cells(each)) for each in results)
+            self._records.add([{**vars(row), **cells, **place} for row, cells in rows])
         if self._junit:
             self._junit.add(map(self._test_case, results))
 
@@ -44,7 +55,9 @@ class RunFiles:
 
     def _test_case(self, result: Result) -> junit.TestCase:
         status, mark = result.verdict.status, ""
-        if status in statuses.rejected(self._options.strict):
+        if result.is_known_failure:
+            mark = junit.SKIPPED
+        elif status in statuses.rejected(self._options.strict):
             mark = junit.FAILURE
         elif status in (statuses.SKIPPED, statuses.LISTED):
             mark = junit.SKIPPED

@@ -54,7 +54,7 @@ class TerminalDisplay:
             settings = result.case.settings
             if settings.measurement.prints_perf and settings.globals.perf_template != "def":
                 self._print_lines([perf_line.perf_line(result)])
-        self._progress.update(self._task, completed=results[0].case.progress)
+            self._progress.update(self._task, completed=result.case.progress)
 
     def end(self, tally: Tally) -> None:
         self._progress.stop()
@@ -73,7 +73,7 @@ class TerminalDisplay:
             cause = "; ".join(text.causes(failure))
             self._print_lines([f"{failure.case.number}:FAILED ({cause})"], _STYLES[statuses.FAILED])
             self._print_lines([f"  {failure.command}"])
-        if (more := tally.counts[statuses.FAILED] - len(tally.failures)) > 0:
+        if (more := tally.unexpected(statuses.FAILED) - len(tally.failures)) > 0:
             self._print_lines([f"and {more} more failures above"])
 
     def _cells(self, result: Result, is_first: bool) -> dict[str, Text]:

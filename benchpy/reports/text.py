@@ -90,6 +90,9 @@ def summary(tally: Tally) -> Iterator[str]:
         f"mistrusted:{counts[statuses.MISTRUSTED]} unimplemented:0 invalid_arguments:0 "
         f"failed:{counts[statuses.FAILED]} listed:{counts[statuses.LISTED]}"
     )
+    if known := tally.known.total():
+        yield f"known failures: {known}"
+    yield from (f"{statuses.NOW_PASSES}: {each.repro}" for each in tally.now_passing)
     if tally.has_perf_lines:
         yield f"total perf: min(ms):{tally.minimum_ms:g} avg(ms):{tally.mean_ms:g}"
     total = tally.seconds

@@ -10,10 +10,11 @@ from benchpy.results import result as statuses
 from benchpy.results.row import FORMAT
 
 FAILED, SLOWER, INCONCLUSIVE, FASTER, SAME = "failed", "slower", "inconclusive", "faster", "same"
-FIXED, NEW, SKIPPED = "fixed", "new", "skipped"
+FIXED, NEW, SKIPPED, KNOWN = "fixed", "new", "skipped", "known"
 # The gravest first.
-VERDICTS = (FAILED, SLOWER, INCONCLUSIVE, FASTER, FIXED, NEW, SKIPPED, SAME)
+VERDICTS = (FAILED, SLOWER, INCONCLUSIVE, FASTER, FIXED, NEW, SKIPPED, SAME, KNOWN)
 REGRESSIONS = (FAILED, SLOWER)
+_UNCOMPARED = (SKIPPED, FIXED, NEW, KNOWN)
 
 REGRESSED, UNDECIDED = 1, 3
 
@@ -63,13 +64,18 @@ class Side(NamedTuple):
         return f"{who}: {self.status} ({self.reason})" if self.reason else f"{who}: {self.status}"
 
 
-def by_status(baseline: Side, candidate: Side, strict: bool) -> tuple[str, str] | None:
-    """The verdict and its reason, unless both sides ran correctly, so that their times decide."""
+def by_status(
+    baseline: Side, candidate: Side, strict: bool, is_known: bool
+) -> tuple[str, str] | None:
+    """The verdict and its reason, unless both sides ran correctly, so that their times decide.
+
+    `is_known` says that `--known-failures` lists the case.
+    """
     if candidate.status == ABSENT:
         return FAILED, "missing from the candidate"
     is_lost = candidate.status in _NOT_RUN and baseline.status not in _NOT_RUN
     if is_lost or candidate.has_failed or candidate.status in statuses.rejected(strict):
-        return FAILED, candidate.described("candidate")
+        return KNOWN if is_known else FAILED, candidate.described("candidate")
     if candidate.status in _NOT_RUN:
         return SKIPPED, candidate.reason
     if baseline.has_failed:
@@ -89,6 +95,9 @@ class Comparison:
     notes: list[str] = field(default_factory=list)
     # The sides on which no case passed.
     unproved: Sequence[str] = ()
+    # Why the candidate's report may lack cases, if it may.
+    gap: str = ""
+    has_times: bool = True
 
     @property
     def counts(self) -> Counter[str]:
@@ -104,11 +113,16 @@ class Comparison:
         counts = self.counts
         if counts.total() == counts[SKIPPED]:
             return REGRESSED, "no case was executed"
+        if self.gap:
+            return UNDECIDED, self.gap
+        if counts.total() == counts[SKIPPED] + counts[KNOWN]:
+            return 0, ""
         if self.candidate in self.unproved:
             return REGRESSED, f"{self.candidate} passed no case"
-        if counts.total() == counts[SKIPPED] + counts[FIXED] + counts[NEW]:
-            return UNDECIDED, "no case ran on both sides, so no time was compared"
-        if self.unproved:
+        if counts.total() == sum(counts[each] for each in _UNCOMPARED):
+            if self.has_times or not counts[FIXED]:
+                return UNDECIDED, "no case ran on both sides, so no time was compared"
+        elif self.unproved:
             return UNDECIDED, f"{self.baseline} passed no case"
         return 0, ""
 

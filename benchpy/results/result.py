@@ -19,6 +19,10 @@ NOT_ENOUGH_RAM, NOT_ENOUGH_GPU_MEMORY = "Not enough RAM", "Not enough GPU memory
 DISTURBED = "disturbed"
 # The start of the reason to mistrust a time.
 TOO_FAST = "faster than this machine can be"
+# The reason to skip the cases before `--start`.
+BEFORE_START = "Skip-start option hit"
+# The warnings of the cases that `--known-failures` lists.
+KNOWN_FAILURE, NOW_PASSES = "a known failure", "a known failure that now passes"
 
 
 def with_fill(reason: str, fill: str) -> str:
@@ -119,6 +123,11 @@ class Result:
     given_words: tuple[str, ...] = ()
     # In `eval`, the least time of the problem's reference.
     baseline_ms: float | None = None
+    libraries: str = ""
+
+    @property
+    def is_known_failure(self) -> bool:
+        return KNOWN_FAILURE in self.verdict.warnings
 
     @property
     def speedup(self) -> float | None:

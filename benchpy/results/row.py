@@ -10,6 +10,7 @@ from benchpy.drivers.base.sizes import bytes_moved
 from benchpy.drivers.base.skipping import explained
 from benchpy.grammar.options import option_text
 from benchpy.results.result import Result
+from benchpy.syntax.extent import Extent
 from benchpy.syntax.settings import RunOptions
 
 if TYPE_CHECKING:
@@ -53,6 +54,7 @@ class Row:
     format: int = FORMAT
     warning: str = ""
     resolution: float | None = None
+    libraries: str = ""
 
     @classmethod
     def of(cls, result: Result, options: RunOptions) -> Self:
@@ -88,6 +90,7 @@ class Row:
             repro=result.command,
             warning="; ".join(verdict.warnings),
             resolution=verdict.resolution,
+            libraries=result.libraries,
         )
 
     def __getitem__(self, column: str) -> Any:
@@ -96,6 +99,8 @@ class Row:
 
 COLUMNS = tuple(each.name for each in fields(Row))
 NUMBERS = tuple(each.name for each in fields(Row) if each.type is not str)
+# Only report files have these. They say where a row stands in its run, and so what is missing.
+PLACE_COLUMNS = (*Extent._fields, "case", "case_rows")
 
 
 def unquoted(name: str) -> str:

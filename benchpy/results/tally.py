@@ -31,6 +31,9 @@ class Tally:
         """Unless `each_must_pass` some case, it is enough that one back end does."""
         self._each_must_pass = each_must_pass
         self.counts: Counter[str] = Counter()
+        # Those of `counts` that --known-failures excuses, and the listed cases that have passed.
+        self.known: Counter[str] = Counter()
+        self.now_passing: list[Result] = []
         self.impls: Counter[str] = Counter()
         self.phases: dict[str, float] = defaultdict(float)
         self.failures: list[Result] = []
@@ -47,13 +50,16 @@ class Tally:
         for result in results:
             verdict, (measurement, self.settings, _) = result.verdict, result.case.settings
             self.counts[verdict.status] += 1
+            self.known[verdict.status] += result.is_known_failure
+            self.now_passing += [result] * (statuses.NOW_PASSES in verdict.warnings)
             self._statuses[result.target.backend].add(verdict.status)
             self.has_perf_lines |= measurement.prints_perf
             if verdict.impl:
                 self.impls[verdict.impl] += 1
             for phase, seconds in verdict.phases.items():
                 self.phases[phase] += seconds
-            if verdict.status == statuses.FAILED and len(self.failures) < MOST_FAILURES_KEPT:
+            is_new_failure = verdict.status == statuses.FAILED and not result.is_known_failure
+            if is_new_failure and len(self.failures) < MOST_FAILURES_KEPT:
                 self.failures.append(result)
             if result.timing:
                 self.minimum_ms += result.timing.minimum
@@ -71,9 +77,13 @@ class Tally:
         passes = (statuses.PASSED, statuses.EXECUTED, statuses.INITIALIZED)
         return sum(self.counts[status] for status in passes)
 
+    def unexpected(self, *kinds: str) -> int:
+        """How many results have one of these statuses, and are no known failures."""
+        return sum(self.counts[each] - self.known[each] for each in kinds)
+
     def failure_reason(self, strict: bool) -> str:
         """Why the run fails although no case did, if so."""
-        if strict and self.counts[statuses.SKIPPED] + self.counts[statuses.MISTRUSTED]:
+        if strict and self.unexpected(*statuses.UNPROVED):
             return "--strict: a case was skipped or mistrusted"
         if self.counts.total() == self.counts[statuses.SKIPPED]:
             return "no case was executed"

@@ -16,6 +16,8 @@ Drivers = dict[str, type[Problem]]
 LACKING_DRIVERS = ("brgemm", "graph", "self", "zeropad")
 LACKING = f"benchpy lacks this driver of benchdnn; it has {', '.join(DRIVERS)}"
 PLAIN_OPTIONS = ("batch", "reset", "help")
+# Without a value, these are true.
+BARE_OPTIONS = ("strict", "resume")
 _SHARED_RECORDS: tuple[Any, ...] = (RunOptions(), *Settings())
 # The options that belong to no driver.
 SHARED_OPTIONS = {name for each in _SHARED_RECORDS for name in options_of(each.__class__)}

@@ -9,7 +9,6 @@ from benchpy.drivers.base.problem import Problem, Shape
 from benchpy.errors import InputError
 from benchpy.grammar.attributes import Attributes
 from benchpy.grammar.options import SameAs, options_of
-from benchpy.tensors import tags
 
 # The values listed for each option that was given, by option name.
 Alternatives = Mapping[str, tuple[Any, ...]]
@@ -42,9 +41,9 @@ def expand(driver: type[Problem], shape: Shape, alternatives: Alternatives) -> I
 
 
 def validate(driver: type[Problem], shape: Shape, alternatives: Alternatives) -> None:
-    """Raise InputError if an option does not fit the tensors of this shape.
+    """Raise InputError if an option does not fit this shape.
 
-    Whether a tag fits does not depend on the other options, so each tag is tried only once.
+    A tag of another rank only skips its case, unless the driver cannot even list its tensors then.
     """
     dependent = {
         name: tuple(dict.fromkeys(values))
@@ -58,19 +57,22 @@ def validate(driver: type[Problem], shape: Shape, alternatives: Alternatives) ->
         for value in dict.fromkeys(alternatives[name]):
             (problem,) = expand(driver, shape, fitting | {name: (value,)})
             try:
-                for spec in problem.tensors().values():
-                    tags.expand(spec.tag, len(spec.shape))
+                problem.tensors()
             except InputError as error:
                 raise InputError(f"{options_of(driver)[name].word(value)}: {error}") from None
     if "strides" in alternatives:
-        _require_strides_or_tags(driver, shape, alternatives)
+        _require_strides_or_tags(driver, shape, {**alternatives, **fitting})
 
 
 def _require_strides_or_tags(
     driver: type[Problem], shape: Shape, alternatives: Alternatives
 ) -> None:
     related = {k: v for k, v in alternatives.items() if k.endswith(("tag", "strides", "mb"))}
-    default_tags = {name: spec.tag for name, spec in driver(shape=shape).tensors().items()}
+    related |= {k: v for k, v in alternatives.items() if k in driver.shape_dependent_options}
+    plain, *_ = expand(
+        driver, shape, {k: v for k, v in related.items() if k in driver.shape_dependent_options}
+    )
+    default_tags = {name: spec.tag for name, spec in plain.tensors().items()}
     for problem in expand(driver, shape, related):
         for name, spec in problem.tensors().items():
             if spec.strides and spec.layout and spec.tag != default_tags[name]:

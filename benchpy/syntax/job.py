@@ -4,11 +4,14 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from itertools import count
 
+from benchpy.backend_names import users_file
 from benchpy.drivers.base.problem import Problem
+from benchpy.drivers.base.skipping import why_layout_misfits
 from benchpy.errors import InputError, OpError, quoted, suggestion
 from benchpy.syntax.batch import BatchFiles
 from benchpy.syntax.case import Case, Settings
 from benchpy.syntax.drivers import SHARED_OPTIONS
+from benchpy.syntax.extent import Extent
 from benchpy.syntax.reader import Group, Reader
 from benchpy.syntax.settings import RunOptions
 
@@ -28,12 +31,15 @@ class Job:
         self.files = _NoFiles() if source else BatchFiles()
         self.only_lists = True
         self.engines: set[str] = set()
+        # The highest `--start`.
+        self.start = 0
         self._size = 0
         reader = Reader(self.files, mode)
         for group in reader.groups(arguments):
             self._size += group.size
             self.only_lists &= group.settings.measurement.mode == "L"
             self.engines.add(group.settings.globals.engine)
+            self.start = max(self.start, group.settings.globals.start)
             try:
                 if self._size > MOST_CASES:
                     raise InputError(f"the input expands past the limit of {MOST_CASES:,} cases")
@@ -49,9 +55,13 @@ class Job:
     def input_files(self) -> list[str]:
         return [
             *([self._source] if self._source else self.files.paths()),
-            *(each for each in self.options.backend if each.endswith(".py")),
+            *(part for each in self.options.backend for part in users_file(each) if part),
             *self.options.ops,
         ]
+
+    def extent(self) -> Extent:
+        parts = self.options.shard[1]
+        return Extent.of(self.options, ((c.number % parts + 1, c) for c in self.cases(False)))
 
     def groups(self) -> Iterator[Group]:
         return Reader(self.files, self._mode).groups(self._arguments)
@@ -86,6 +96,8 @@ def read_problem(words: Sequence[str], validates: bool = False) -> Problem:
     except InputError as error:
         raise InputError(re.sub("^argument [0-9]+: ", "", str(error))) from None
     (problem,) = group.problems()
+    if validates and (misfit := why_layout_misfits(problem)):
+        raise InputError(misfit)
     return problem
 
 

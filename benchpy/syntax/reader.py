@@ -17,6 +17,7 @@ from benchpy.syntax import legacy
 from benchpy.syntax.batch import BatchFile, BatchFiles, Word, bundled_names
 from benchpy.syntax.case import Settings
 from benchpy.syntax.drivers import (
+    BARE_OPTIONS,
     LACKING,
     LACKING_DRIVERS,
     PLAIN_OPTIONS,
@@ -139,7 +140,7 @@ class Reader:
             self._choose_driver(word, self._drivers[name])
         elif text == "--reset":
             self._reset()
-        elif name == "strict" and not equals:
+        elif name in BARE_OPTIONS and not equals:
             self._set(word, name, "true")
         else:
             self._set(word, name, value if equals else None)

@@ -63,7 +63,8 @@ class RunOptions:
     backend: tuple[str, ...] = option(
         _distinct_list(Grammar("NAME", str)),
         ("native",),
-        "native, native@PYTHON, onednn, onednn@PATH, torch or FILE.py. Several take turns.",
+        "native[@PYTHON], onednn[@PATH], torch[@compile], triton, onnxruntime, openvino or "
+        "FILE.py[@TEXT]. Several take turns.",
     )
     ops: tuple[str, ...] = option(
         _distinct_list(Grammar("FILE", str)), (), "Python files whose @benchpy.op become drivers."
@@ -93,6 +94,10 @@ class RunOptions:
         "Run the I-th of N disjoint parts.",
     )
     strict: bool = option(BOOLEAN, False, "A skipped or mistrusted case fails the run.")
+    known_failures: str = option(
+        Grammar("FILE", str), "", "A report, or REPRO lines, whose failures do not fail the run."
+    )
+    resume: bool = option(BOOLEAN, False, "Continue the run that left the --csv or --json file.")
     csv: str = option(Grammar("FILE", str), "", "Write one row per case and back end.")
     json: str = option(Grammar("FILE", str), "", "Write the same rows as JSON Lines.")
     junit: str = option(Grammar("FILE", str), "", "Write JUnit XML.")
@@ -157,6 +162,15 @@ class Globals:
     rtol: float = option(real(0), 0.0, "An output may also err by this share of its right value.")
     mem_check: bool = option(BOOLEAN, True, "Skip cases too large for the free memory.")
     check_ref_impl: bool = option(BOOLEAN, False, "Fail an implementation named ref.")
+    execution_mode: str = lacking_option(
+        choice("direct", "graph", "native_graph"), "direct", "records a GPU's calls as a graph"
+    )
+    memory_kind: str = lacking_option(
+        choice("usm", "buffer", "usm_device", "usm_shared"), "usm", "chooses a GPU's kind of memory"
+    )
+    stream_kind: str = lacking_option(
+        choice("def", "in_order", "out_of_order"), "def", "chooses the order of a GPU's stream"
+    )
     allow_enum_tags_only: bool = option(BOOLEAN, True, "Accepted; every tag is allowed.")
     fast_ref: bool = option(
         BOOLEAN,

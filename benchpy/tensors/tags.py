@@ -41,9 +41,17 @@ def resolve(tag: str, rank: int) -> tuple[str, Blocks]:
     return order, blocks
 
 
+def fits(tag: str, rank: int) -> bool:
+    order, _ = _split(tag)
+    return "x" in order or len(order) == rank
+
+
 def expand(tag: str, rank: int) -> str:
-    """Spell a tag in a-b-c form: nChw8c, or aBx8b at rank 4, is aBcd8b."""
-    if tag == ANY:
+    """Spell a tag in a-b-c form: nChw8c, or aBx8b at rank 4, is aBcd8b.
+
+    A tag of another rank stays as it is. Its case is skipped, but may still print it.
+    """
+    if tag == ANY or not fits(tag, rank):
         return tag
     order, blocks = resolve(tag, rank)
     return order + "".join(f"{size}{letter}" for size, letter in blocks)

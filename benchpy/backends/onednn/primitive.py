@@ -73,12 +73,15 @@ class Primitive:
         name = self._library.query("primitive_desc_query", "char *", self.desc, _QUERY_IMPL, 0)
         return self._library.text(name)
 
-    def plan(self, specs: dict[str, TensorSpec], context: Context, **extra: Array) -> Plan:
-        """Bind the problem's tensors to the first implementation that the user allows."""
+    def choose_impl(self, context: Context) -> None:
+        """Step to the first implementation that the user allows."""
         while not context.accepts(self.impl):
             if self._operation in _WITHOUT_NEXT_IMPL:
                 raise Unsupported("Skip-impl option hit")
             self._library.call("primitive_desc_next_impl", self.desc)
+
+    def plan(self, specs: dict[str, TensorSpec], context: Context, **extra: Array) -> Plan:
+        self.choose_impl(context)
         data = {name: self._place(context, name, spec) for name, spec in specs.items()}
         return Plan(self.impl, self.bind(context, data | extra), context.outputs)
 

@@ -37,6 +37,7 @@ class Graph:
         """`free_tag` is the layout of a tensor whose tag is `any`."""
         self.specs, self._values, self._free_tag = problem.tensors(), inputs, free_tag
         require(problem.is_forward, "a backward pass")
+        require(not getattr(problem, "grouped", ""), "--grouped")
         is_f32 = all(spec.dtype == "f32" for spec in self.specs.values())
         require(is_f32 or has_any_types, "a type other than f32")
         require(all(prod(spec.shape) for spec in self.specs.values()), "an empty tensor")

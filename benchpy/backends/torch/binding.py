@@ -54,22 +54,20 @@ class Binding:
         is_composite: bool = False,
         only_moves: bool = False,
         converts: bool = False,
+        unread: str = "",
     ) -> None:
         """Raise Unsupported unless PyTorch can run the problem.
 
         `is_composite`: the primitive takes more than one operator, so it must be f32 or relaxed.
         `only_moves`: it does no arithmetic, so it takes integers too. `converts`: its tensors may
-        have different types.
+        have different types. `unread` names an input that PyTorch has no use for.
         """
-        self._specs, self._context, self._steps = (
-            problem.tensors(),
-            context,
-            epilogue_steps(problem),
-        )
+        self._specs = {name: spec for name, spec in problem.tensors().items() if name != unread}
+        self._context, self._steps = context, epilogue_steps(problem)
         require(not problem.attributes.rounds_down, "does not round down")
         require(problem.attributes.scratchpad == "library", "allocates its own scratch memory")
         self._is_deterministic = problem.attributes.deterministic
-        types = {spec.dtype for spec in problem.own_tensors().values()}
+        types = {spec.dtype for name, spec in problem.own_tensors().items() if name != unread}
         every_type = {spec.dtype for spec in self._specs.values()}
         require(every_type <= set(COMMON_TYPES), "has few operators for 8-bit floats and 4 bits")
         require(converts or len(types) == 1, "takes one data type for all tensors")

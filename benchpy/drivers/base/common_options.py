@@ -37,7 +37,8 @@ def data_pass_option() -> str:
 
 def norm_pass_option() -> str:
     """Declare `--dir` for a normalization. BWD_DW adds the gradients of scale and shift."""
-    passes = choice("FWD_D", "FWD_I", "BWD_D", "BWD_DW", aliases={"fwd_b": "FWD_D"})
+    aliases = {"fwd_b": "FWD_D", "bwd_w": "BWD_DW", "bwd_wb": "BWD_DW"}
+    passes = choice("FWD_D", "FWD_I", "BWD_D", "BWD_DW", aliases=aliases)
     return option(passes, "FWD_D", "The pass.")
 
 

@@ -11,12 +11,15 @@ from benchpy.drivers.base.common_options import attribute_options
 from benchpy.drivers.base.fuzz_choices import FuzzChoices, Sample
 from benchpy.grammar.attributes import Attributes
 from benchpy.grammar.options import option_words
+from benchpy.grammar.values import LARGEST_INTEGER
 from benchpy.numerics.data_sets import DataSets
 from benchpy.numerics.epilogue import Step, post_op_steps
 from benchpy.numerics.expectation import CHUNK_ELEMENTS, Expectation, Tensors
 from benchpy.numerics.operands import Operand, Quantizable, of_post_ops, of_quantization
 from benchpy.tensors.dtypes import COMMON_TYPES, FLOAT8_TYPES
 from benchpy.tensors.spec import Role, TensorSpec
+
+TOO_LARGE = f"a size above {LARGEST_INTEGER:,}"
 
 
 class Shape(Hashable, Protocol):
@@ -121,6 +124,11 @@ class Problem(ABC):
     def unsupported_feature(self) -> str:
         """Name a valid feature of this problem that benchpy skips on every back end, if any."""
         return ""
+
+    def exceeded_limit(self) -> str:
+        """Name what is larger than benchpy's kernels and references take, if anything is."""
+        sizes = (size for spec in self._tensors.values() for size in spec.shape)
+        return TOO_LARGE if max(sizes, default=0) > LARGEST_INTEGER else ""
 
     def quantizable(self) -> dict[str, Quantizable]:
         """The tensors that take scales or zero points, by their names in `--attr-scales`."""

@@ -3,10 +3,13 @@
 from collections.abc import Mapping
 
 from benchpy.drivers.base.problem import Problem
+from benchpy.errors import InputError
 from benchpy.grammar.attributes import DYNAMIC_POLICIES
 from benchpy.grammar.options import lacking_feature
 from benchpy.numerics.operands import ANY_MASK, COMMON, quantization_entries
+from benchpy.tensors import tags
 from benchpy.tensors.dtypes import COMMON_TYPES, DATA_TYPES, is_integer, is_packed
+from benchpy.tensors.layout import Layout
 
 INVALID_CASE = "Invalid case"
 NO_SUCH_TYPE = "Data type not supported"
@@ -16,7 +19,9 @@ MOST_POST_OPS = 32
 
 def skip_reason(problem: Problem) -> str:
     """Return the reason for the status line, or an empty string if the problem can run."""
-    if problem.why_invalid():
+    if limit := problem.exceeded_limit():
+        return f"Case not supported: {limit}"
+    if why_layout_misfits(problem) or problem.why_invalid():
         return INVALID_CASE
     types = [spec.dtype for spec in problem.tensors().values()]
     types += [step.dtype for step in problem.post_ops if step.kind == "sum"]
@@ -36,8 +41,23 @@ def explained(reason: str, problem: Problem) -> str:
     """Add the cause to `Invalid case`, which a status line has to print bare."""
     if reason != INVALID_CASE:
         return reason
-    cause = problem.why_invalid() or why_attributes_are_invalid(problem)
+    cause = (
+        why_layout_misfits(problem) or problem.why_invalid() or why_attributes_are_invalid(problem)
+    )
     return f"{reason}: {cause}" if cause else reason
+
+
+def why_layout_misfits(problem: Problem) -> str:
+    """In oneDNN's own files, one tag may be in force for descriptors of several ranks."""
+    for name, spec in problem.tensors().items():
+        try:
+            if spec.strides:
+                Layout.from_strides(spec.strides, spec.shape)
+            elif spec.tag != tags.ANY:
+                tags.resolve(spec.tag, len(spec.shape))
+        except InputError as error:
+            return f"{name}: {error}"
+    return ""
 
 
 def first_that_holds(conditions: Mapping[str, object]) -> str:

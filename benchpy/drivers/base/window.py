@@ -6,10 +6,11 @@ from math import prod
 from typing import Self
 
 from benchpy.drivers.base.fuzz_choices import FuzzChoices
-from benchpy.drivers.base.problem import Problem
+from benchpy.drivers.base.problem import TOO_LARGE, Problem
 from benchpy.drivers.base.shapes import DEFAULT_BATCH, promotion
 from benchpy.errors import InputError
 from benchpy.grammar.descriptor import require_positive
+from benchpy.grammar.values import LARGEST_INTEGER
 from benchpy.reference.window import Axis, input_shape, kernel_shape, output_shape
 
 MOST_TAPS = 1 << 20
@@ -92,6 +93,13 @@ class WindowProblem(Problem):
 
     shape: WindowShape
 
+    def exceeded_limit(self) -> str:
+        if prod(self.kernel) > MOST_TAPS:
+            return f"a kernel of more than {MOST_TAPS:,} taps"
+        if max(map(max, self.shape.axes)) > LARGEST_INTEGER:
+            return TOO_LARGE
+        return super().exceeded_limit()
+
     @property
     def kernel(self) -> tuple[int, ...]:
         return kernel_shape(self.shape.axes)
@@ -164,16 +172,15 @@ def read_axes(
     letters = "".join(c for c in "dhw" if _is_mentioned(numbers, c))
     if not letters:
         raise InputError("no spatial axis; give at least iw and kw, or ih and kh")
-    axes = promotion(letters) * tuple(
+    return promotion(letters) * tuple(
         _deduce_reversed(numbers, c) if is_reversed else _deduce(numbers, c, may_drop_a_window)
         for c in letters
     )
-    if prod(kernel_shape(axes)) > MOST_TAPS:
-        raise InputError(f"the kernel has more taps than the limit of {MOST_TAPS:,}")
-    return axes
 
 
 def _valid_taps(axis: Axis) -> int:
+    if min(axis.output, axis.kernel) > MOST_TAPS or max(axis) > LARGEST_INTEGER:
+        return axis.output * axis.kernel  # The case is skipped, and counting would take too long.
     if axis.output < axis.kernel:
         return int(axis.tap_counts().sum())
     return sum(len(axis.reach(tap)[0]) for tap in range(axis.kernel))

@@ -9,7 +9,9 @@ from benchpy.drivers.base.fuzz_choices import FuzzChoices, Sample
 from benchpy.drivers.base.problem import Problem
 from benchpy.drivers.base.skipping import first_that_holds
 from benchpy.drivers.matmul import bounds, samples
+from benchpy.drivers.matmul.groups import GROUPED, ROWS, TERMS, Groups
 from benchpy.drivers.matmul.shape import MatmulShape
+from benchpy.errors import InputError
 from benchpy.grammar.attributes import Attributes
 from benchpy.grammar.options import lacking_option, option
 from benchpy.grammar.values import (
@@ -22,7 +24,7 @@ from benchpy.grammar.values import (
     per_tensor,
 )
 from benchpy.numerics.bounds import OPERAND_ERRORS
-from benchpy.numerics.contraction import Contraction, Factor
+from benchpy.numerics.contraction import GROUP_AXIS, Contraction, Factor
 from benchpy.numerics.data_sets import DataSets
 from benchpy.numerics.epilogue import Step
 from benchpy.numerics.expectation import Expectation, Tensors
@@ -44,7 +46,6 @@ _MASKS = Grammar("SRC:WEI", _read_masks, lambda masks: ":".join(map(str, masks))
 _ENCODINGS = matching(
     "SRC:WEI:DST", r"((csr|coo|packed)(\+[0-9.]+)?)?(:((csr|coo|packed)(\+[0-9.]+)?)?){0,2}"
 )
-_GROUPED = matching("DIM:COUNT:SIZES", r"([0-9]+:[0-9]+:[0-9]+(\+[0-9]+)*)?")
 
 
 class Matmul(Problem):
@@ -59,9 +60,11 @@ class Matmul(Problem):
         "128x768:768x3072",
         "--wtag=abc,acb --dt=f32,bf16 12x384x64:12x64x384",
         "--dt=f32:u4:f32 --attr-scales=wei:per_ocic:f16:128x1 1x4096:4096x4096",
+        "--grouped=0:4:8+0+20+4 32x512:4x512x256",
     )
     data_types = SUPPORTED_TYPES
     takes_post_ops = True
+    shape_dependent_options = ("grouped",)
 
     shape: MatmulShape
     dt: tuple[str, ...] = option(
@@ -69,7 +72,12 @@ class Matmul(Problem):
     )
     stag: str = tag_option("any", "the source")
     encoding: str = lacking_option(_ENCODINGS, "", "makes a tensor sparse")
-    grouped: str = lacking_option(_GROUPED, "", "gives each expert rows of its own")
+    grouped: str = option(
+        GROUPED,
+        "",
+        "A product for each expert. Axis 0 splits M, with weights of GxKxN. Axis 1 splits K, and "
+        "dst is GxMxN. balanced or decode may stand for the sizes.",
+    )
     wtag: str = tag_option("any", "the weights")
     dtag: str = tag_option("any", "the destination")
     tensor_strides: tuple[tuple[int, ...], ...] = option(
@@ -92,8 +100,24 @@ class Matmul(Problem):
     def sample(cls, choices: FuzzChoices) -> Sample:
         return samples.sample(choices)
 
+    @cached_property
+    def groups(self) -> Groups | None:
+        return Groups.of(self.grouped, self.shape) if self.grouped else None
+
+    @property
+    def dst_shape(self) -> tuple[int, ...]:
+        if self.groups and self.groups.axis == TERMS:
+            return (len(self.groups.sizes), *self.shape.dst)
+        return self.shape.dst
+
+    def require_fit(self) -> None:
+        if not self.groups and len(self.shape.weights) > len(self.shape.src):
+            raise InputError(
+                "the weights have more dimensions than src, which needs --grouped=0:.."
+            )
+
     def idle_options(self) -> tuple[str, ...]:
-        return ("bia_mask",) if self.bia_dt == "undef" else ()
+        return ("bia_mask",) if self.bia_dt == "undef" or self.grouped else ()
 
     def product_types(self) -> tuple[str, ...]:
         return self.factor_types
@@ -106,6 +130,8 @@ class Matmul(Problem):
     def sums_integers(self) -> bool:
         """Whether the products add up exactly in s32, and any scales apply to the finished sums."""
         scales = (("src_scales", -1), ("wei_scales", -2))
+        if self.groups and (self.groups.axis == TERMS or self._has_values_for_each_expert):
+            return False
         return all(is_integer(each) and each != "s32" for each in self.factor_types) and all(
             operand.spec.shape[depth_axis] == 1 and not self._has_groups(name)
             for name, depth_axis in scales
@@ -121,7 +147,7 @@ class Matmul(Problem):
         return {"src": src, "weights": weights, "dst": src & ~columns | weights & ~rows}
 
     def why_invalid(self) -> str:
-        if not any(self.runtime_dims_masks):
+        if self.grouped or not any(self.runtime_dims_masks):
             return ""
         hidden, specs, batch = self.hidden_dims, self.own_tensors(), len(self.shape.batch)
         src, weights = hidden["src"], hidden["weights"]
@@ -143,12 +169,14 @@ class Matmul(Problem):
 
     def unsupported_feature(self) -> str:
         operands = (n for n, each in self.operands.items() if each.spec.belongs_to == "dst")
-        return "groups of dst" if any(map(self._has_groups, operands)) else ""
+        if any(map(self._has_groups, operands)):
+            return "groups of dst"
+        return self._unsupported_with(self.groups) if self.groups else ""
 
     def own_tensors(self) -> dict[str, TensorSpec]:
-        shapes = {"src": self.shape.src, "weights": self.shape.weights, "dst": self.shape.dst}
+        shapes = {"src": self.shape.src, "weights": self.shape.weights, "dst": self.dst_shape}
         batch = [f"batch {n}" for n in range(len(self.shape.batch))]
-        axes = (*(["batch"] if len(batch) == 1 else batch), "row", "column")
+        outer = ["group"] if self.groups else ["batch"] if len(batch) == 1 else batch
         specs = {
             name: TensorSpec(
                 Role.INPUT,
@@ -157,15 +185,18 @@ class Matmul(Problem):
                 getattr(self, tag),
                 strides,
                 tag_option=tag,
-                axis_names=axes,
+                axis_names=(*outer, "row", "column")[-len(shape) :],
             )
             for (name, shape), dtype, tag, strides in zip(
                 shapes.items(), self.dt, ("stag", "wtag", "dtag"), self.tensor_strides, strict=True
             )
         }
         specs["weights"] = specs["weights"]._replace(kind=Kind.WEIGHTS)
+        sizes = [size if self.bia_mask >> n & 1 else 1 for n, size in enumerate(shapes["dst"])]
+        if self.groups:
+            specs["offsets"] = TensorSpec(Role.INPUT, (len(self.groups.sizes),), "s32")
+            sizes = [len(self.groups.sizes), self.shape.n]
         if self.bia_dt != "undef":
-            sizes = (size if self.bia_mask >> n & 1 else 1 for n, size in enumerate(shapes["dst"]))
             specs["bias"] = TensorSpec(Role.INPUT, tuple(sizes), self.bia_dt, kind=Kind.BIAS)
         return specs | {"dst": specs["dst"].as_output()}
 
@@ -190,18 +221,44 @@ class Matmul(Problem):
         narrow = sum(
             prod(spec.shape) for spec in self._tensors.values() if DATA_TYPES[spec.dtype].bits < 32
         )
+        if self.groups:  # The reference takes one group at a time.
+            inputs, shape = (
+                inputs + 3 * prod(shape.dst),
+                MatmulShape((shape.src, shape.weights[-2:])),
+            )
         return 8 * inputs + 4 * plans * narrow + bounds.working_bytes(shape)
 
     def perf_columns(self) -> dict[str, str]:
-        layouts = {name: getattr(self, name) for name in ("stag", "wtag", "dtag")}
-        rank = len(self.shape.dst)
-        return {"sdt": ":".join(self.dt)} | {n: tags.expand(t, rank) for n, t in layouts.items()}
+        specs = (self._tensors[name] for name in ("src", "weights", "dst"))
+        layouts = {each.tag_option: tags.expand(each.tag, len(each.shape)) for each in specs}
+        return {"sdt": ":".join(self.dt)} | layouts
 
     def data_sets(self) -> DataSets:
-        return bounds.data_sets(self._contraction(), self.operands, self._tensors)
+        sets = bounds.data_sets(self._contraction(), self.operands, self._tensors)
+        return self.groups.with_offsets(sets) if self.groups else sets
 
     def expect(self, inputs: Tensors, exact: bool) -> Iterator[Expectation]:
-        return bounds.expectations(self._contraction(), self.shape, self.operands, inputs, exact)
+        expectations = self.groups.expectations if self.groups else bounds.expectations
+        return expectations(self._contraction(), self.shape, self.operands, inputs, exact)
+
+    @property
+    def _has_values_for_each_expert(self) -> bool:
+        """An epilogue could not apply those, because dst has no dimension for the experts."""
+        return self.bia_dt != "undef" or "wei_scales" in self.operands
+
+    def _unsupported_with(self, groups: Groups) -> str:
+        factors = [x for x in self.operands.values() if x.spec.belongs_to in ("src", "weights")]
+        if groups.axis == ROWS:
+            is_cut = any(x.spec.belongs_to == "src" and x.block[0] > 1 for x in factors)
+        else:
+            is_cut = any(x.mask >> (x.spec.belongs_to == "src") & 1 for x in factors)
+        return first_that_holds(
+            {
+                f"the sizes {groups.unknown_word} of --grouped": groups.unknown_word,
+                "--grouped with --runtime_dims_masks": any(self.runtime_dims_masks),
+                "scales or zero points in blocks that --grouped would cut": is_cut,
+            }
+        )
 
     def _has_groups(self, name: str) -> bool:
         operand = self.operands[name]
@@ -212,7 +269,9 @@ class Matmul(Problem):
 
         def factor(name: str, axes: str, zero_points: str = "") -> Factor:
             given = zero_points if zero_points in self.operands else ""
-            return Factor(name, self._tensors[name], batch + axes, given)
+            spec = self._tensors[name]
+            group = GROUP_AXIS * (len(spec.shape) - 2) if self.groups else ""
+            return Factor(name, spec, group + batch + axes, given)
 
         has_bias = "bias" in self._tensors and not self.sums_integers
         return Contraction(
@@ -220,7 +279,7 @@ class Matmul(Problem):
             factor("weights", "kn", "wei_zero_points"),
             factor("dst", "mn"),
             reference.forward,
-            self.shape.k + 1,
+            (max(self.groups.sizes) if self.dst_shape != self.shape.dst else self.shape.k) + 1,
             bias=factor("bias", "mn") if has_bias else None,
             sums_integers=self.sums_integers,
             operand_error=OPERAND_ERRORS[self.fpmath],

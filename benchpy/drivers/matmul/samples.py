@@ -1,5 +1,7 @@
 """The problems that `benchpy fuzz --matmul` draws."""
 
+from itertools import pairwise
+
 from benchpy.drivers.base.fuzz_choices import FuzzChoices, Sample
 from benchpy.tensors import tags
 
@@ -50,6 +52,15 @@ def sample(choices: FuzzChoices) -> Sample:
     if choices.pick("select", (False,) * 9 + (True,)):
         options["attr_post_ops"] = choices.word("operand", "select:f32 relu+select:s8.per_tensor")
     src, weights = [m, k], [k, n]
+    if rank == 2 and choices.pick("experts", (False, False, False, True)):
+        axis, count = choices.pick("split axis", (0, 0, 1)), choices.size("groups", 6)
+        cuts = sorted(src[axis] * choices.pick(f"cut {n}", range(9)) // 8 for n in range(count - 1))
+        sizes = (str(stop - start) for start, stop in pairwise([0, *cuts, src[axis]]))
+        options["grouped"] = f"{axis}:{count}:{'+'.join(sizes)}"
+        weights[:0] = [] if axis else [count]
+        name = "dtag" if axis else "wtag"  # That tensor has a dimension more.
+        tag = str(options.get(name, "any"))
+        options[name] = {"ab": "abc", "ba": "acb"}.get(tag, tag)
     for dim in range(rank - 2):
         size, sides = choices.size(f"batch {dim}", 4), choices.word(f"sides {dim}", "sw sw s w")
         src.insert(0, size if "s" in sides else 1)

@@ -5,12 +5,15 @@ from typing import Self
 
 from benchpy.drivers.base.shapes import Operands
 from benchpy.errors import InputError
+from benchpy.grammar.descriptor import read_dimension_lists
 
 
 class MatmulShape(Operands):
     @classmethod
     def of(cls, descriptor: str) -> Self:
-        shape = cls.read(descriptor, "SRC", "WEIGHTS")
+        shapes, name = read_dimension_lists(descriptor)
+        is_grouped = list(map(len, shapes)) == [2, 3]
+        shape = cls(tuple(shapes), name) if is_grouped else cls.read(descriptor, "SRC", "WEIGHTS")
         if len(shape.src) < 2:
             raise InputError("a matrix has at least two dimensions, as in 8x16:16x32")
         if shape.k != shape.weights[-2]:

@@ -359,5 +359,5 @@ def _with_gaps(spec: TensorSpec) -> TensorSpec:
     if spec.tag == tags.ANY or (layout := Layout.from_tag(spec.tag, spec.shape)).is_blocked:
         return spec
     strides = [blocks[0].stride for blocks in layout.dim_blocks]
-    strides[tags.LETTERS.index(tags.expand(spec.tag, len(strides))[0])] += 1
+    strides[tags.LETTERS.index(tags.resolve(spec.tag, len(strides))[0][0].lower())] += 1
     return spec._replace(strides=tuple(strides))

@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from benchpy.backends import USER_MODULE
+from benchpy.harness.process.libraries import mapped_code
 
 # A user's file may compile these when it is imported.
 _SOURCE_SUFFIXES = (".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp")
@@ -28,10 +29,7 @@ def _loaded() -> Iterator[str]:
     for module in list(sys.modules.values()):
         if isinstance(path := getattr(module, "__dict__", {}).get("__file__"), str):
             yield path
-    for line in Path("/proc/self/maps").read_text(errors="surrogateescape").splitlines():
-        _, permissions, *_, path = line.split(maxsplit=5)
-        if "x" in permissions and path.startswith("/"):
-            yield path
+    yield from mapped_code()
     if users_file := getattr(sys.modules.get(USER_MODULE), "__file__", None):
         beside = Path(users_file).parent.iterdir()
         yield from (str(each) for each in beside if each.suffix in _SOURCE_SUFFIXES)

@@ -7,8 +7,11 @@ change must raise `PROTOCOL`.
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields, is_dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, Generic, TypeVar, get_args
+
+import msgspec
+import numpy as np
 
 from benchpy.results.result import Evidence, Verdict
 
@@ -27,30 +30,32 @@ class Greeting:
     isa: str = ""
     isas: list[str] = field(default_factory=list)
     description: str = ""
-    runs_nets: bool = False
     # The threads that its kernels will use, if the back end cannot use as many as were asked for.
     threads: int | None = None
     error: str | None = None
     # The fields of each `Declaration` in a user's file, by the name of its driver or op.
     declarations: Mapping[str, Sequence[Sequence[Any]]] = field(default_factory=dict)
+    # The shared libraries that it has loaded, as the column of that name lists them.
+    libraries: str = ""
 
 
-@dataclass(frozen=True)
-class Progress:
+class Progress(msgspec.Struct, frozen=True, omit_defaults=True):
     """How a case stands after a request."""
 
     verdict: Verdict
     # Milliseconds per call.
-    samples: list[float] = field(default_factory=list)
+    samples: list[float] = msgspec.field(default_factory=list)
     # For a pass of a net: whether it left values that later passes can work on, the problems that
     # it runs, and the least time that the reorders among them took.
     goes_on: bool = False
-    calls: list[str] = field(default_factory=list)
+    calls: list[str] = msgspec.field(default_factory=list)
     reorder_ms: float = 0.0
     # The pass that failed while the net's step was timed.
-    pass_: int | None = None
+    pass_: int | None = msgspec.field(default=None, name="pass")
     # Set if the worker can run no further case, because a fault has ended its use of the GPU.
-    must_restart: bool | None = None
+    must_restart: bool = False
+    # Set if it has looked again at which libraries are loaded.
+    libraries: str | None = None
 
 
 @dataclass(frozen=True)
@@ -208,35 +213,16 @@ class CheckSources(Request[Staleness]):
 
 
 def encoded(message: object) -> bytes:
+    """Python's json writes the text, because an error ratio may be infinite or NaN."""
     value = [message.method, message] if isinstance(message, Request) else message
-    return json.dumps(value, default=_fields_of).encode() + b"\n"
+    return json.dumps(msgspec.to_builtins(value, enc_hook=np.generic.item)).encode() + b"\n"
 
 
 def read_request(line: bytes) -> Request[Any]:
     method, arguments = json.loads(line)
-    return _built(Request.by_method[method], arguments)
+    return msgspec.convert(arguments, Request.by_method[method])
 
 
 def read_reply(kind: type[T], line: bytes) -> T:
-    """Raises ValueError or TypeError if the line is no such reply."""
-    return _built(kind, json.loads(line))
-
-
-def _fields_of(message: Any) -> dict[str, Any]:
-    """A field that is None is left out. A trailing _ only keeps a name from being a keyword."""
-    values = {each.name: getattr(message, each.name) for each in fields(message)}
-    return {name.removesuffix("_"): value for name, value in values.items() if value is not None}
-
-
-def _built(kind: type[T], given: dict[str, Any]) -> T:
-    """Fields that only a later benchpy knows are ignored."""
-    values = {}
-    for name, inner in _nested_types(kind).items():
-        if (key := name.removesuffix("_")) in given:
-            values[name] = given[key] if inner is None else _built(inner, given[key])
-    return kind(**values)
-
-
-def _nested_types(kind: Any) -> dict[str, Any]:
-    """For each field, its type if that is a dataclass too, and otherwise None."""
-    return {each.name: each.type if is_dataclass(each.type) else None for each in fields(kind)}
+    """Raises ValueError if the line is no such reply. Unknown fields are ignored."""
+    return msgspec.convert(json.loads(line), kind)

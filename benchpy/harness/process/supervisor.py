@@ -42,6 +42,8 @@ class Worker:
     def __init__(self, backend: str, threads: int, isa: str = "") -> None:
         self.backend, self.threads, self.isa = backend, threads, isa
         self.is_paused = False
+        # The shared libraries that it is known to have loaded.
+        self.libraries = ""
         self._process: subprocess.Popen[bytes] | None = None
         self._greeting: Greeting | None = None
 
@@ -54,7 +56,7 @@ class Worker:
         try:
             self._process = subprocess.Popen(
                 # -P: the current directory must not shadow the package.
-                [python, "-P", "-m", "benchpy.harness.worker", *arguments],
+                [python, "-P", "-m", "benchpy.app.worker", *arguments],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 bufsize=0,
@@ -86,7 +88,7 @@ class Worker:
                     f"--backend={self.backend}: its benchpy is too old or too new for this one"
                 )
                 raise InputError(greeting.error or mismatch)
-            self._greeting = greeting
+            self._greeting, self.libraries = greeting, self.libraries or greeting.libraries
         return self._greeting
 
     def ask(self, request: Request[T], timeout: float) -> T:
@@ -152,7 +154,7 @@ class Worker:
                 deadline = monotonic() + timeout - (time() - last_build_time())
             if monotonic() >= deadline:
                 raise self._lost(f"timed out after {timeout:.3g} s{hint}")
-        with suppress(ValueError, TypeError):
+        with suppress(ValueError):
             return messages.read_reply(kind, line)
         raise self._lost(f"it answered {quoted(line.decode(errors='replace').strip())}")
 

@@ -10,3 +10,12 @@ void record_faults(uint64_t *record);
 
 /* Removes a range of memory from every cache of every core. */
 void evict(const void *start, int64_t bytes);
+
+/* A function's address, and its arguments where the calling convention puts them. */
+typedef struct {
+    uintptr_t function;
+    double reals[8];    /* The vector registers. A float is the low half of one. */
+    uint64_t words[40]; /* The integer registers, and then the stack. */
+} BoundArguments;
+
+void call_repeatedly(const BoundArguments *call, int64_t calls);

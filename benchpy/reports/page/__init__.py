@@ -14,8 +14,9 @@ from benchpy.results.result import FAILED
 from benchpy.text import printable
 
 
-def render(paths: Sequence[str]) -> str:
-    rows = merging.merged(paths)
+def render(reports: Sequence[tuple[str, pd.DataFrame]], gaps_in_runs: Sequence[str] = ()) -> str:
+    """`reports` has each file's path and rows. The gaps say which runs are incomplete."""
+    paths, rows = [path for path, _ in reports], merging.merged(reports)
     timed, colours = merging.fastest(rows), plots.colours(rows.series.unique().tolist())
     ratios, gaps = merging.ratios(timed), merging.gaps(rows)
     foreign = [] if rows.is_benchdnn.all() else rows[rows.is_benchdnn].file.unique().tolist()
@@ -34,7 +35,7 @@ def render(paths: Sequence[str]) -> str:
         machines=merging.machines(rows),
         counts=rows.status.value_counts().to_dict(),
         failures=rows[rows.status == FAILED].to_dict("records"),
-        notes=[stored.benchdnn_note(paths[number]) for number in foreign],
+        notes=[*gaps_in_runs, *(stored.benchdnn_note(paths[number]) for number in foreign)],
         warned=rows[rows.warning != ""].to_dict("records"),
         speeds=speeds,
         means=merging.means(ratios),

@@ -7,16 +7,16 @@ from typing import Any
 
 import pandas as pd
 
-from benchpy.reports import figures, stored
+from benchpy.reports import figures
 from benchpy.results.result import FAILED, SKIPPED
 
 _SETTINGS: dict[str, Callable[[Any], str]] = {"threads": figures.threads, "isa": str, "cpu": str}
 
 
-def merged(paths: Sequence[str]) -> pd.DataFrame:
-    reports = (stored.read(path).assign(file=number) for number, path in enumerate(paths))
-    rows = pd.concat(reports, ignore_index=True)
-    names = rows.file.map(dict(enumerate(Path(each).name for each in paths)))
+def merged(reports: Sequence[tuple[str, pd.DataFrame]]) -> pd.DataFrame:
+    numbered = (rows.assign(file=number) for number, (_, rows) in enumerate(reports))
+    rows = pd.concat(numbered, ignore_index=True)
+    names = rows.file.map(dict(enumerate(Path(path).name for path, _ in reports)))
     series = rows.backend.where(rows.backend != "", names)
     for column, form in _SETTINGS.items():
         if len(set(rows[column]) - {""}) > 1:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from io import StringIO
 from math import inf, nan
 from typing import NamedTuple
@@ -10,16 +11,19 @@ from unicodedata import normalize
 import pandas as pd
 
 from benchpy.errors import InputError, quoted, suggestion
+from benchpy.reports.records import Cell, Record
 from benchpy.results.result import STATUSES
-from benchpy.results.row import FORMAT
+from benchpy.results.row import FORMAT, NUMBERS, PLACE_COLUMNS
 
 REQUIRED = ("problem", "status", "time_min_ms")
 TEXTS = (
     *("problem", "name", "backend", "impl", "status", "reason", "isa", "cpu", "repro"),
-    "warning",
+    *("warning", "libraries", "run"),
 )
-COUNTS = ("ops", "bytes", "threads", "format")
+COUNTS = ("ops", "bytes", "threads", "format", *PLACE_COLUMNS[1:])
 MEASURES = ("time_min_ms", "time_spread")
+# These are only copied when reports are merged, so they are not checked.
+OTHER_NUMBERS = {*NUMBERS, "calls", "logged_ms", "baseline_ms", "speedup"} - {*COUNTS, *MEASURES}
 
 # The range of plausible times: from a picosecond to about 30 years.
 _SHORTEST_MS, _LONGEST_MS = 1e-9, 1e12
@@ -49,7 +53,20 @@ def json_lines(text: str) -> Iterator[Line]:
 
 
 def frame_of(lines: Sequence[Line]) -> pd.DataFrame:
-    return pd.DataFrame(map(_checked, lines))
+    columns = list(dict.fromkeys([*TEXTS, *COUNTS, *MEASURES]))
+    return pd.DataFrame(map(_checked, lines), columns=columns)
+
+
+def record_of(line: Line) -> Record:
+    """All cells of a line that `frame_of` has accepted, with the numbers as numbers."""
+    return {name: _typed(name, text) for name, text in line.cells.items()}
+
+
+def _typed(column: str, text: str) -> Cell:
+    if column in OTHER_NUMBERS or column in COUNTS or column in MEASURES:
+        with suppress(ValueError):
+            return int(text) if text.isdecimal() else float(text) if text else None
+    return text
 
 
 def _checked(line: Line) -> dict[str, str | float]:

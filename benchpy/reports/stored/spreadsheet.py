@@ -3,11 +3,12 @@
 import csv
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from io import StringIO
 
 from benchpy.errors import InputError, quoted, suggestion
 from benchpy.reports.records import without_apostrophe
-from benchpy.reports.stored.cells import COUNTS, MEASURES, REQUIRED, TEXTS, Line
+from benchpy.reports.stored.cells import COUNTS, MEASURES, OTHER_NUMBERS, REQUIRED, TEXTS, Line
 
 _KNOWN_COLUMNS = (*TEXTS, *COUNTS, *MEASURES)
 _NEVER_EMPTY = ("problem", "status", "backend", "threads", "isa", "cpu", "repro", "format")
@@ -15,6 +16,10 @@ _HEADER = re.compile(r'(?:^|[\r\n]|([,;\t]))[ "]{0,9}problem[ "]{0,9}([,;\t]|$|[
 # A number with thousands separators. With only one, as in 1,234 or 1.234, it could also be a
 # fraction.
 _GROUPED = re.compile(r"[1-9][0-9]{0,2}([.,'\u2019 \xa0\u202f])[0-9]{3}(\1[0-9]{3})*")
+
+
+def recognises(text: str) -> bool:
+    return bool(_HEADER.search(text))
 
 
 def lines(text: str) -> Iterator[Line]:
@@ -32,6 +37,9 @@ def lines(text: str) -> Iterator[Line]:
             for name in COUNTS + MEASURES
             if name in row.cells
         }
+        for name in OTHER_NUMBERS & row.cells.keys() if marks != {"."} else ():
+            with suppress(InputError):
+                numbers[name] = _with_decimal_point(row, name, marks)
         yield Line(row.number, {**row.cells, **numbers})
 
 
@@ -51,9 +59,7 @@ def _rows(text: str, delimiter: str) -> Iterator[Line]:
                     hint = "is the file cut short?" if lacking else "is a comma in a cell unquoted?"
                     raise line.error(f"{len(cells)} cells under {len(header)} headings; {hint}")
                 named = zip(header, cells, strict=False)
-                yield line._replace(
-                    cells={k: without_apostrophe(v) for k, v in named if k in _KNOWN_COLUMNS}
-                )
+                yield line._replace(cells={k: without_apostrophe(v) for k, v in named if k})
     except csv.Error as error:
         raise Line(reader.line_num, {}).error(f"{error}; is the file cut short?") from error
     if not header:

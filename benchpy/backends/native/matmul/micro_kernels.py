@@ -7,6 +7,7 @@ from typing import NamedTuple
 from benchpy.backends.native.common.kernels import (
     CACHE_LINE_FLOATS,
     FLOAT_BYTES,
+    Fields,
     Kernels,
     balanced_size,
     ceil_div,
@@ -59,6 +60,12 @@ class Case(NamedTuple):
     b: Factor
     # FLOATS, BF16_PAIRS if the factors may be rounded to that, or the one for sums of integers.
     instruction: Instruction
+    # Set for the batches of a grouped product: the floats and the struct of each scratch array.
+    shared_scratch: dict[str, tuple[int, Fields]] | None = None
+
+    @property
+    def is_grouped(self) -> bool:
+        return self.shared_scratch is not None
 
     @property
     def kernels(self) -> Kernels:

@@ -25,8 +25,8 @@ _FEWEST_TASK_ROWS = 48
 _FEWEST_ROWS_TO_SEARCH = 12
 # A part of the depth has at least this many multiply-adds, and this many for each of its sums.
 _MIN_PART_WORK, _SHORTEST_PART = 1 << 17, 256
-# Where the data of b, and c, are among the fields of the BatchOffsets struct.
-B_OFFSET, C_OFFSET = 3, 6
+# Where the data of b, and the last three fields, are in the BatchOffsets struct.
+B_OFFSET, C_OFFSET, BIAS_OFFSET, OWN_ROWS = 3, 6, 7, 8
 
 
 class Tasks(NamedTuple):
@@ -78,7 +78,9 @@ def tasks_for(case: Case, method: Method, may_split_depth: bool = True) -> Tasks
     task_units = ceil_div(units, across)
     width, panels = (unit, task_units) if method.takes_panels else (unit * task_units, 1)
     tasks = Tasks(task_rows, width, panels, method.chunk, 1)
-    return _with_depth_parts(case, method, tasks) if may_split_depth else tasks
+    return (
+        _with_depth_parts(case, method, tasks) if may_split_depth and not case.is_grouped else tasks
+    )
 
 
 def _with_depth_parts(case: Case, method: Method, tasks: Tasks) -> Tasks:
@@ -117,7 +119,7 @@ def packed_type(case: Case, method: Method) -> str:
 
 def batch_offsets(columns: dict[int, Array]) -> Array:
     """The BatchOffsets structs, from the values of some of their fields, by position."""
-    table = np.zeros((max(each.size for each in columns.values()), C_OFFSET + 1), np.int64)
+    table = np.zeros((max(each.size for each in columns.values()), OWN_ROWS + 1), np.int64)
     for position, each in columns.items():
         table[:, position] = each.ravel()
     return table
@@ -152,7 +154,7 @@ def product_fields(
         fields["partials"] = scratch(case.context, count * FLOAT_BYTES)
     elif results.get("epilogue") and (tasks.chunk < sizes.depth or not method.takes_panels):
         fields["sums_pitch"] = pitch = _padded(tasks.width * tasks.panels)
-        fields["sums"] = per_thread(case.context, case.threads, tasks.rows * pitch)
+        fields["sums"] = _per_thread(case, "sums", tasks.rows * pitch)
     return fields
 
 
@@ -180,13 +182,13 @@ def _for_a(case: Case, method: Method, fields: Fields) -> Fields:
     a, instruction, found = case.a, method.instruction, Fields()
     rows, chunk = fields["task_rows"], fields["depth_chunk"]
     if method.loop == "GROUPED" or (method.loop == "STREAMED" and case.b.zero_points):
-        found["a_groups"] = per_thread(
-            case.context, case.threads, 2 * rows * (chunk // fields["group_size"])
+        found["a_groups"] = _per_thread(
+            case, "a_groups", 2 * rows * (chunk // fields["group_size"])
         )
     if method.loop == "GROUPED" or case.converts_a(instruction):
         # On its way, a row may be floats, and have a dword cleared after it.
         pitch = _padded(min(chunk, case.sizes.depth) + 1)
-        found |= {"a_rows": per_thread(case.context, case.threads, rows * pitch), "a_pitch": pitch}
+        found |= {"a_rows": _per_thread(case, "a_rows", rows * pitch), "a_pitch": pitch}
         found["a_type"] = case.kernels.type_of(instruction.data_type)
     if case.instruction.sums_integers:
         found["a_shift"], left = instruction.shift_and_zero_point(a.dtype, a.zero_point)
@@ -201,25 +203,33 @@ def _for_b(case: Case, method: Method, fields: Fields) -> Fields:
     width, strip = fields["panel_width"], fields["strip_panels"]
     terms = round_up(min(fields["depth_chunk"], case.sizes.depth), 8)
     if method.loop == "SWEPT":
-        return {"b_converted": per_thread(case.context, case.threads, fields["task_rows"] * width)}
+        return {"b_converted": _per_thread(case, "b_converted", fields["task_rows"] * width)}
     if not method.takes_panels:
         return found
     if b.has_groups or method.loop != "TILE":
         groups = fields["depth_chunk"] // fields["group_size"]
-        found["b_groups"] = per_thread(case.context, case.threads, 2 * groups * strip * width)
+        found["b_groups"] = _per_thread(case, "b_groups", 2 * groups * strip * width)
     if b.is_plain and method.per_dword > 1:
         found["arranged_step"] = step = _padded(terms * DATA_TYPES[b.dtype].bits // 32 * width)
-        found["b_arranged"] = per_thread(case.context, case.threads, strip * step)
+        found["b_arranged"] = _per_thread(case, "b_arranged", strip * step)
     is_ragged = b.is_plain and method.per_dword == 1 and case.sizes.columns % case.kernels.lanes
     if method.converts_b or is_ragged:
         found["converted_step"] = step = _padded(
             terms * width // (1 + (method.instruction is WORDS))
         )
         found |= {
-            "b_converted": per_thread(case.context, case.threads, strip * step),
+            "b_converted": _per_thread(case, "b_converted", strip * step),
             "converts_b": method.converts_b,
         }
     return found
+
+
+def _per_thread(case: Case, name: str, floats: int) -> Fields:
+    """The PerThread struct for a field. The batches of a grouped product share theirs."""
+    shared = {} if case.shared_scratch is None else case.shared_scratch
+    if name not in shared or shared[name][0] < floats:
+        shared[name] = floats, per_thread(case.context, case.threads, floats)
+    return shared[name][1]
 
 
 def _padded(floats: int) -> int:

@@ -78,7 +78,8 @@ typedef struct {
 
 typedef struct {
     FactorOffsets a, b;
-    int64_t c;
+    int64_t c, bias;
+    int64_t own_rows; /* if it has fewer than `rows`, or else 0. The depth is then in one part. */
 } BatchOffsets;
 
 /* c[part] = a * b[part], plus bias[part] and the old c if asked. The rows of c are contiguous.

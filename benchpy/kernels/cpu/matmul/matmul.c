@@ -242,14 +242,22 @@ static void run_task(const void *job, int64_t task, int thread) {
     Matmul advanced;
     int64_t blocks = block_count(matmul), depth_part = task / blocks % matmul->depth_parts;
     int64_t number = task / blocks / matmul->depth_parts, dst_offset = 0;
+    Block block = block_at(matmul, task % blocks);
     if (matmul->batch_offsets) {
+        const BatchOffsets *offsets = &matmul->batch_offsets[number];
+        if (offsets->own_rows)
+            block.rows = min(block.rows, offsets->own_rows - block.first_row);
+        if (block.rows <= 0)
+            return;
         advanced = *matmul;
-        advance(&advanced.a, matmul->batch_offsets[number].a, false);
-        advance(&advanced.b, matmul->batch_offsets[number].b, true);
-        dst_offset = matmul->batch_offsets[number].c;
+        advance(&advanced.a, offsets->a, false);
+        advance(&advanced.b, offsets->b, true);
+        if (advanced.bias)
+            advanced.bias += offsets->bias;
+        dst_offset = offsets->c;
         matmul = &advanced;
     }
-    Share share = whole_share(matmul, block_at(matmul, task % blocks), dst_offset, thread);
+    Share share = whole_share(matmul, block, dst_offset, thread);
     if (matmul->depth_parts > 1) {
         int64_t chunk = matmul->depth_chunk, chunks = ceil_div(matmul->depth, chunk);
         share.first_term = part_start(chunks, matmul->depth_parts, depth_part) * chunk;
