@@ -67,6 +67,8 @@ SETS = {
         )
     },
     "matmul decode": "--matmul decode",
+    "experts, f32": "--matmul --wtag=any,acb experts",
+    "experts, bf16": "--matmul --dt=bf16 --wtag=any,acb experts",
     "sdpa, forward": "--sdpa speed",
     "sdpa, backward": "--sdpa --dir=BWD_D speed",
     "softmax, forward": "--softmax --alg=SOFTMAX,LOGSOFTMAX speed",
@@ -110,7 +112,7 @@ SETS = {
 # counts as scalar code.
 _ALWAYS_TUNED = ["conv", "deconv", "ip", "rnn", "concat", "sum", "sdpa"]
 # The sets that start with these words race further peers, and count the fastest on each case.
-_MORE_PEERS = dict.fromkeys(("matmul f32", "sdpa", "bf16"), ",torch")
+_MORE_PEERS = dict.fromkeys(("matmul f32", "experts", "sdpa", "bf16"), ",torch")
 _MORE_PEERS |= {"peers": ",onnxruntime,openvino", "matmul int8": ",onnxruntime"}
 _CHARTED = "peers, conv auto"
 # Seconds. Where a CPU lacks bf16, a single call of a peer can take longer.

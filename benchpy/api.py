@@ -57,7 +57,7 @@ def run(args: Words) -> Results:
     rows: list[Row] = []
     with Session(Job(_words(args))) as session:
         for case in session.job.cases():
-            rows += (Row.of(result, session.job.options) for result in session.run(case))
+            rows += session.rows_of(session.run(case))
     return Results(session.is_ok, tuple(rows))
 
 

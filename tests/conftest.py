@@ -3,8 +3,6 @@ import os
 import outcomes
 from hypothesis import HealthCheck, settings
 
-collect_ignore = ["released"]  # test_released.py runs the example suites in there.
-
 # Tests run side by side, so idle threads must not spin.
 os.environ |= {"OMP_WAIT_POLICY": "passive", "OPENBLAS_NUM_THREADS": "1"}
 

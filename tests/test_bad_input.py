@@ -23,7 +23,7 @@ def assert_refused(run, *parts):
         ("--conv ic3ih8oc4kh3ic4", "argument 2", "key ic is given twice"),
         ("--conv ic3ih8kh3", "argument 2", "oc (the number of output channels) is missing"),
         ("--pool ic3ih8iw8kh3", "argument 2", "kw (the kernel size) is missing"),
-        ("--pool ic3ih99999999999kh3", "argument 2", "not a whole number from 0 to"),
+        ("--pool ic3ih99999999999999999999kh3", "argument 2", "not a whole number from 0 to"),
         (f"--pool {GOOD} --dri=FWD_D {GOOD}", "argument 3", "did you mean --dir?"),
         (f"--pool --alg=avg_pp {GOOD}", "--alg=avg_pp", "did you mean avg_p?"),
         (f"--pool --tag=nchw {GOOD}", "--tag=nchw", "has 4 dimensions, but the tensor has 3"),

@@ -173,7 +173,18 @@ def test_a_runs_own_three_outputs_agree(file, tmp_path):
     for other in others:
         pd.testing.assert_frame_equal(first, other, rtol=1e-5)
     record = json.loads((tmp_path / "a.jsonl").read_text().splitlines()[0])
-    assert list(record) == [*ROWS[0], "warning", "resolution"]
+    assert list(record) == [
+        *ROWS[0],
+        "warning",
+        "resolution",
+        "libraries",
+        "run",
+        "shard",
+        "shards",
+        "cases",
+        "case",
+        "case_rows",
+    ]
 
 
 def test_names_stay_text_in_every_output_of_a_comparison(tmp_path):

@@ -104,7 +104,7 @@ def test_the_page_labels_gaps_points_and_warnings(tmp_path):
         "lrn ic4,one,PASSED,2,100,900,1,x,\n"
         "lrn ic4,two,PASSED,3,100,900,1,x,\n"
     )
-    html = page.render([str(tmp_path / "a.csv")])
+    html = page.render([("a.csv", stored.read(str(tmp_path / "a.csv")))])
     speeds, _, roofline = re.findall("(?s)<svg.*?</svg>", html)
     assert ">FAILED<" in speeds
     assert all(each in roofline for each in (">lrn ic3<", ">lrn ic4<", ">peak: ", ">memory: "))

@@ -1,7 +1,7 @@
 """Older spellings of benchdnn: read where they have an exact meaning today, otherwise explained."""
 
 import pytest
-from support import listed
+from support import benchpy, listed
 
 from benchpy.errors import InputError
 
@@ -71,3 +71,32 @@ def test_any_other_names_what_replaced_it(older, replacement):
     with pytest.raises(InputError, match="replaced") as error:
         listed(older)
     assert replacement in str(error.value)
+
+
+# One of each kind of line in oneDNN's large files that is unusual, with how its reason starts.
+UNUSUAL_LINES = {
+    "--conv g1_ic32oc1_id192kd192": "Case not supported: a kernel of more than",
+    "--pool ic1iw4294967311kw4294967311": "Case not supported: a kernel of more than",
+    "--eltwise 4294967297": "Case not supported: a size above",
+    "--pool mb4ic17_iw60_ow31_kw3_sw2_pw1pw1": "",
+    "--matmul --grouped=0:4:8+8+8+8 32x64:4x64x32": "",
+    "--matmul --grouped=0:4:lopsided 32x64:4x64x32": "Case not supported: the sizes lopsided",
+    "--matmul --attr-post-ops=binary_add:f16:13:abcd:16512x16512x129x1 1x1x128x64:1x1x64x128": "",
+    "--conv --attr-scales=attr_post_op_dw_wei:per_oc --attr-post-ops=dw:k3s1p1 ic16ih8oc16kh1": (
+        "Case not supported: the fused depthwise"
+    ),
+    "--conv --stag=nhwc g128ic128iw16oc128ow16kw3sw1pw1": "Invalid case: src: tag nhwc has 4",
+    "--bnorm --dir=BWD_W ic16ih8": "",
+    "--conv --dt=u8:s8:u8 --attr-scales=wei:per_oc:0.5* ic16ih8oc16kh1": "",
+    "--lrn --execution-mode=direct --memory-kind=usm --stream-kind=def ic3": "",
+    "--lrn --execution-mode=graph ic3": "Case not supported: --execution-mode",
+}
+
+
+@pytest.mark.parametrize("mode", ["C", "F --perf-template=csv"])
+def test_a_valid_line_runs_or_is_skipped_and_its_file_goes_on(tmp_path, mode):
+    (tmp_path / "lines").write_text("\n".join(UNUSUAL_LINES))
+    run = benchpy(f"--mode={mode} {tmp_path}/lines")
+    assert run.status == 0, run.err
+    for row, reason in zip(run.rows, UNUSUAL_LINES.values(), strict=True):
+        assert row["reason"].startswith(reason) and (row["status"] == "SKIPPED") == bool(reason)

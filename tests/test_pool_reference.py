@@ -1,7 +1,7 @@
 """Pooling's reference works one axis at a time. It must agree with a visit of every window."""
 
+from cProfile import Profile
 from itertools import product
-from time import process_time
 
 import numpy as np
 import pytest
@@ -52,7 +52,7 @@ def test_it_agrees_on_ties_nan_and_empty_windows():
 
 
 @pytest.mark.parametrize("axes", [[Axis(10**6, 1, 10**6)], [Axis(400, 200, 201)] * 2])
-def test_large_windows_take_little_time(axes):
-    start = process_time()
-    by_axes(np.ones([a.input for a in axes]), np.ones([a.output for a in axes]), axes)
-    assert process_time() - start < 2
+def test_large_windows_take_no_call_for_each_tap(axes):
+    with Profile() as profile:
+        by_axes(np.ones([a.input for a in axes]), np.ones([a.output for a in axes]), axes)
+    assert sum(each.callcount for each in profile.getstats()) < 201**2

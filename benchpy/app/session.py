@@ -88,6 +88,9 @@ class Recording:
             self._files.add(results, own_cells)
         return results
 
+    def rows_of(self, results: list[Result]) -> list[Row]:
+        return self._files.rows_of(results)
+
     def is_new(self, case: Case) -> bool:
         return case.number not in self._files.finished
 

@@ -1,16 +1,20 @@
 """The reports of a run: each case is on disk as soon as it is done."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 
 from benchpy.reports import junit, text
 from benchpy.reports.files import ReportFile
 from benchpy.reports.records import CaseRecords, Record, RecordFiles
 from benchpy.results import result as statuses
 from benchpy.results.result import Result
-from benchpy.results.row import COLUMNS, PLACE_COLUMNS, Row
+from benchpy.results.row import COLUMNS, Row
 from benchpy.results.tally import Tally
 from benchpy.syntax.extent import Extent
 from benchpy.syntax.settings import RunOptions
+
+# So many of a command's own columns follow `format`. Any others come last.
+_EARLY_COLUMNS = 2
 
 
 class RunFiles:
@@ -28,9 +32,10 @@ class RunFiles:
         self.finished = {case: rows for each in finished.values() for case, rows in each.items()}
         cases = {option: {**self.finished, **own} for option, own in finished.items()}
         kept = {k: [row for case in sorted(v) for row in v[case]] for k, v in cases.items()}
-        # Programs may read columns by position, so later additions follow a command's own.
+        # Programs may read columns by position, so each addition follows all that were released.
         split = COLUMNS.index("format") + 1
-        columns = [*COLUMNS[:split], *own_columns, *COLUMNS[split:], *PLACE_COLUMNS]
+        columns = [*COLUMNS[:split], *own_columns[:_EARLY_COLUMNS], *COLUMNS[split:]]
+        columns += own_columns[_EARLY_COLUMNS:]
         self._records = RecordFiles(files, columns, kept) if options.csv or options.json else None
         self._junit = junit.JUnitReport(files["junit"]) if options.junit else None
 
@@ -38,14 +43,18 @@ class RunFiles:
         if self._records:
             self._records.add(list(map(vars, rows)))
 
+    def rows_of(self, results: list[Result]) -> list[Row]:
+        """For the results of one case."""
+        rows = [Row.of(each, self._options) for each in results]
+        if not self._extent:
+            return rows
+        place = {"case": results[0].case.number, "case_rows": len(rows), **self._extent._asdict()}
+        return [replace(each, **place) for each in rows]
+
     def add(self, results: list[Result], own_cells: Callable[[Result], Record]) -> None:
-        """The results of one case."""
-        number = results[0].case.number
-        place = {**self._extent._asdict(), "case": number} if self._extent else {}
-        place |= {"case_rows": len(results)} if place else {}
-        if self._records and number not in self.finished:
-            rows = ((Row.of(each, self._options), own_cells(each)) for each in results)
-            self._records.add([{**vars(row), **cells, **place} for row, cells in rows])
+        if self._records and results[0].case.number not in self.finished:
+            pairs = zip(self.rows_of(results), map(own_cells, results), strict=True)
+            self._records.add([{**vars(row), **cells} for row, cells in pairs])
         if self._junit:
             self._junit.add(map(self._test_case, results))
 

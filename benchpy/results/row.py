@@ -10,7 +10,6 @@ from benchpy.drivers.base.sizes import bytes_moved
 from benchpy.drivers.base.skipping import explained
 from benchpy.grammar.options import option_text
 from benchpy.results.result import Result
-from benchpy.syntax.extent import Extent
 from benchpy.syntax.settings import RunOptions
 
 if TYPE_CHECKING:
@@ -55,6 +54,13 @@ class Row:
     warning: str = ""
     resolution: float | None = None
     libraries: str = ""
+    # Where the row stands in its run. They are set if the run writes a report and can be continued.
+    run: str = ""
+    shard: int | None = None
+    shards: int | None = None
+    cases: int | None = None
+    case: int | None = None
+    case_rows: int | None = None
 
     @classmethod
     def of(cls, result: Result, options: RunOptions) -> Self:
@@ -99,8 +105,6 @@ class Row:
 
 COLUMNS = tuple(each.name for each in fields(Row))
 NUMBERS = tuple(each.name for each in fields(Row) if each.type is not str)
-# Only report files have these. They say where a row stands in its run, and so what is missing.
-PLACE_COLUMNS = (*Extent._fields, "case", "case_rows")
 
 
 def unquoted(name: str) -> str:

@@ -6,6 +6,7 @@ from itertools import product
 from typing import Any
 
 from benchpy.drivers.base.problem import Problem, Shape
+from benchpy.drivers.base.skipping import why_layout_misfits
 from benchpy.errors import InputError
 from benchpy.grammar.attributes import Attributes
 from benchpy.grammar.options import SameAs, options_of
@@ -40,10 +41,13 @@ def expand(driver: type[Problem], shape: Shape, alternatives: Alternatives) -> I
         yield problem
 
 
-def validate(driver: type[Problem], shape: Shape, alternatives: Alternatives) -> None:
+def validate(
+    driver: type[Problem], shape: Shape, alternatives: Alternatives, is_in_file: bool
+) -> None:
     """Raise InputError if an option does not fit this shape.
 
-    A tag of another rank only skips its case, unless the driver cannot even list its tensors then.
+    For a descriptor in a file, a tag of another rank only skips the case. Whether a tag fits does
+    not depend on the other options, so each tag is tried only once.
     """
     dependent = {
         name: tuple(dict.fromkeys(values))
@@ -57,7 +61,8 @@ def validate(driver: type[Problem], shape: Shape, alternatives: Alternatives) ->
         for value in dict.fromkeys(alternatives[name]):
             (problem,) = expand(driver, shape, fitting | {name: (value,)})
             try:
-                problem.tensors()
+                if (misfit := why_layout_misfits(problem)) and not is_in_file:
+                    raise InputError(misfit)
             except InputError as error:
                 raise InputError(f"{options_of(driver)[name].word(value)}: {error}") from None
     if "strides" in alternatives:

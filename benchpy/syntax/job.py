@@ -6,7 +6,6 @@ from itertools import count
 
 from benchpy.backend_names import users_file
 from benchpy.drivers.base.problem import Problem
-from benchpy.drivers.base.skipping import why_layout_misfits
 from benchpy.errors import InputError, OpError, quoted, suggestion
 from benchpy.syntax.batch import BatchFiles
 from benchpy.syntax.case import Case, Settings
@@ -96,8 +95,6 @@ def read_problem(words: Sequence[str], validates: bool = False) -> Problem:
     except InputError as error:
         raise InputError(re.sub("^argument [0-9]+: ", "", str(error))) from None
     (problem,) = group.problems()
-    if validates and (misfit := why_layout_misfits(problem)):
-        raise InputError(misfit)
     return problem
 
 

@@ -56,7 +56,7 @@ class Group(NamedTuple):
         return expand(self.driver, self.shape, self.alternatives)
 
     def validate(self) -> None:
-        validate(self.driver, self.shape, self.alternatives)
+        validate(self.driver, self.shape, self.alternatives, is_in_file=bool(self.word.file))
 
 
 class Reader:

@@ -96,7 +96,7 @@ class WindowProblem(Problem):
     def exceeded_limit(self) -> str:
         if prod(self.kernel) > MOST_TAPS:
             return f"a kernel of more than {MOST_TAPS:,} taps"
-        if max(map(max, self.shape.axes)) > LARGEST_INTEGER:
+        if max(map(max, self.shape.axes), default=0) > LARGEST_INTEGER:
             return TOO_LARGE
         return super().exceeded_limit()
 

@@ -13,14 +13,14 @@ import pandas as pd
 from benchpy.errors import InputError, quoted, suggestion
 from benchpy.reports.records import Cell, Record
 from benchpy.results.result import STATUSES
-from benchpy.results.row import FORMAT, NUMBERS, PLACE_COLUMNS
+from benchpy.results.row import FORMAT, NUMBERS
 
 REQUIRED = ("problem", "status", "time_min_ms")
 TEXTS = (
     *("problem", "name", "backend", "impl", "status", "reason", "isa", "cpu", "repro"),
     *("warning", "libraries", "run"),
 )
-COUNTS = ("ops", "bytes", "threads", "format", *PLACE_COLUMNS[1:])
+COUNTS = ("ops", "bytes", "threads", "format", "shard", "shards", "cases", "case", "case_rows")
 MEASURES = ("time_min_ms", "time_spread")
 # These are only copied when reports are merged, so they are not checked.
 OTHER_NUMBERS = {*NUMBERS, "calls", "logged_ms", "baseline_ms", "speedup"} - {*COUNTS, *MEASURES}
