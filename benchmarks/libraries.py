@@ -5,6 +5,7 @@ import shlex
 import shutil
 import subprocess
 from collections import Counter
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -46,10 +47,13 @@ def _verdicts(command: str, candidate: str, folder: str) -> dict[str, str]:
 
 def _overheads(library: Path) -> list[dict[str, str]]:
     """The kernel gets no rows, so all of its time is the call's."""
-    linear, data = ctypes.CDLL(library).linear, np.zeros(1, np.float32)
+    linear, data = ctypes.CDLL(str(library)).linear, np.zeros(1, np.float32)
     linear.argtypes = [ctypes.c_void_p] * 2 + [ctypes.c_int64] * 2 + [ctypes.c_float] * 2
     arguments = data.ctypes.data, data.ctypes.data, 0, 1, 2.0, 1.0
-    calls = {"bind": benchpy.bind(linear, *arguments), "ctypes": partial(linear, *arguments)}
+    calls: dict[str, Callable[[], object]] = {
+        "bind": benchpy.bind(linear, *arguments),
+        "ctypes": partial(linear, *arguments),
+    }
     seconds = {n: min(Host().time_calls(x, _CALLS) for _ in range(5)) for n, x in calls.items()}
     return [
         {"Figure": f"An empty call through {name}", "Value": f"{each / _CALLS * 1e9:.0f} ns"}

@@ -6,10 +6,12 @@ import re
 import subprocess
 import sys
 import tracemalloc
+from functools import partial
 
 import pytest
 from support import ROOT, assert_all_pass, benchpy, listed, some_quick
 
+from benchpy.devices.machine import last_cache_bytes
 from benchpy.errors import InputError
 from benchpy.replay.sources import read_workload
 
@@ -160,22 +162,37 @@ def test_operators_become_their_problems(name, tmp_path):
         result = result[0] if isinstance(result, tuple) else result
         result.backward(torch.ones_like(result))
     profile.export_chrome_trace(str(tmp_path / "trace.json"))
-    found = {each[2:] for each in read_workload(str(tmp_path / "trace.json")).entries}
+    trace = read_workload(str(tmp_path / "trace.json"))
+    assert [each for each in trace.approximate if "is left out" in each] == []
+    found = {each[2:] for each in trace.entries}
     assert set(listed(expected)) - found == set(), found
 
 
-@pytest.mark.parametrize("model", some_quick(["bert", "llama", "resnet"], 3))
+DRIVERS = {
+    "bert": {"matmul", "lnorm", "binary"},
+    "llama": {"matmul", "lnorm", "sdpa", "eltwise", "binary", "concat"},
+    "resnet": {"conv", "bnorm", "pool", "eltwise", "binary", "matmul"},
+}
+
+
+@pytest.mark.parametrize("model", some_quick(DRIVERS, 3))
 def test_models_are_covered_and_their_problems_pass(model, tmp_path):
     command = [sys.executable, ROOT / "examples" / "traces.py", model]
     subprocess.run(command, cwd=tmp_path, check=True, capture_output=True, timeout=300)
-    for step, least in (("inference", 90), ("training", 80)):
-        assert_all_pass(run := benchpy(f"replay {model}_{step}.json --mode=C", cwd=tmp_path))
-        assert float(re.match(r"covered:([\d.]+)%", run.out)[1]) >= least
+    for step in ("inference", "training"):
+        assert_all_pass(benchpy(f"replay {model}_{step}.json --mode=C", cwd=tmp_path))
+        trace = read_workload(str(tmp_path / f"{model}_{step}.json"))
+        # An operator that has a rule and yet no problem has the reason after its name.
+        refused = [each for each in trace.unused if " (" in each and "int64" not in each]
+        assert set(refused) <= {"aten::pow (its exponent is a tensor)"}
+        assert [each for each in trace.approximate if "is left out" in each] == []
+        assert {each.problem.driver for each in trace.entries.values()} >= DRIVERS[model]
 
 
 def test_nested_operators_count_once(tmp_path):
     assert list(read_workload(saved(tmp_path, NESTED)).account()) == [
         "covered:42.5% of the 4 ms in operators, problems:1; the trace spans 3 ms",
+        "exact:42.5% (2) approximate:0.0% (0) not covered:57.5% (2)",
         "not covered:50.0% (2 ms, calls:1): aten::sort",
         "not covered:7.5% (0.3 ms, calls:1): aten::linear",
     ]
@@ -186,6 +203,7 @@ def test_on_a_gpu_an_operators_time_is_that_of_its_kernels(tmp_path):
     kernels = [event("k", 9000, us, category="kernel", number=n) for n, us in launched.items()]
     assert list(read_workload(saved(tmp_path, NESTED + kernels)).account()) == [
         "covered:40.0% of the 0.1 ms on the GPU, problems:1; the trace spans 3 ms",
+        "exact:40.0% (2) approximate:0.0% (0) not covered:60.0% (2)",
         "not covered:50.0% (0.05 ms, calls:1): aten::sort",
         "not covered:10.0% (0.01 ms, calls:1): kernels launched outside any operator",
     ]
@@ -236,3 +254,134 @@ def test_a_long_trace_takes_less_memory_than_its_size(tmp_path):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert entry.calls == 30_000 and peak < (tmp_path / "trace.json").stat().st_size / 2
+
+
+def recorded(function, tmp_path):
+    with torch.profiler.profile(record_shapes=True) as profile:
+        function()
+    profile.export_chrome_trace(str(tmp_path / "trace.json"))
+    return read_workload(str(tmp_path / "trace.json"))
+
+
+HEADS = ones(1, 2, 5, 8)
+# A call, and the problem that is exactly it.
+EXACT = {
+    "--matmul --stag=abx --wtag=ba --dtag=abx"
+    " --attr-post-ops=linear:-1.5+add:f32:2+linear:2 5x8:8x5": lambda: torch.addmm(
+        ones(5), ROWS[0], ROWS[0].T, alpha=-3, beta=2
+    ),
+    "--rnn --alg=VANILLA_LSTM --with-projection=true t2mb5sic3slc8dhc6dic3": partial(
+        torch.nn.LSTM(8, 6, proj_size=3), ROWS
+    ),
+    "--reduction --sdt=bf16 2x5x8:2x1x8": partial(ROWS.bfloat16().sum, 1, dtype=torch.float32),
+    "--eltwise --alg=elu --alpha=1.6732632423543772"
+    " --attr-post-ops=linear:1.0507009873554805 2x5x8": partial(F.selu, ROWS),
+    "--eltwise --alg=clip --alpha=2 --beta=3.4e38 2x5x8": partial(F.threshold, ROWS, 2, 2),
+    "--binary --stag=abx:abx --attr-post-ops=add:f32:4 --alg=mul 2x5x8:2x5x8": partial(
+        torch.addcmul, ones(8), ROWS, ROWS
+    ),
+    "--binary --sdt=s32:s32 --stag=abx:abx --alg=div 8:8": partial(torch.div, *[ones(8).int()] * 2),
+    "--binary --stag=abx:abx 2x5x8:1x1x8": partial(torch.add, ones(8), ROWS),
+    "--binary --ddt=u8 --stag=abx:abx --alg=gt 2x5x8:1x1x8": partial(torch.lt, ones(8), ROWS),
+    "--matmul --stag=abx --wtag=abx --dtag=abx 5x8:8x3": partial(
+        torch.mm, ROWS[0], ones(8, 3), out=ones(5, 3)
+    ),
+}
+# A call, and a word of the note that it gets.
+APPROXIMATE = {
+    "rounding_mode": partial(torch.div, ROWS, ROWS, rounding_mode="floor"),
+    "below the threshold": partial(F.threshold, ROWS, 0, 5),
+    "divisor_override": partial(F.avg_pool2d, IMAGES, 3, divisor_override=2),
+    "decimals": partial(torch.round, ROWS, decimals=2),
+    "the scale": partial(F.scaled_dot_product_attention, HEADS, HEADS, HEADS, scale=1.0),
+    "positions": partial(F.interpolate, IMAGES, 20, mode="bilinear", align_corners=True),
+    "product is broadcast": partial(torch.addcmul, ROWS, ones(8), ones(8)),
+}
+
+
+@pytest.mark.parametrize("words", EXACT)
+def test_an_argument_that_a_driver_can_express_is_translated(words, tmp_path):
+    trace = recorded(EXACT[words], tmp_path)
+    assert ([each[2:] for each in trace.entries], trace.approximate) == (listed(words), {})
+
+
+@pytest.mark.parametrize("word", APPROXIMATE)
+def test_any_other_argument_gets_a_note(word, tmp_path):
+    (reason,) = recorded(APPROXIMATE[word], tmp_path).approximate
+    assert word in reason
+
+
+def test_an_argument_that_a_later_pytorch_adds_gets_a_note(tmp_path):
+    call = event("aten::relu", 0, 5, [[4], []])
+    call["args"] |= {"Input type": ["float", "Scalar"], "Concrete Inputs": ["", "7"]}
+    assert list(read_workload(saved(tmp_path, [call])).approximate) == [
+        "aten::relu: its argument 1 (7) is left out"
+    ]
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_dynamic_int8_layer_gets_its_width_from_its_result(tmp_path):
+    layers = torch.ao.quantization.quantize_dynamic(torch.nn.Sequential(torch.nn.Linear(8, 3)))
+    *_, product = recorded(partial(layers, ROWS), tmp_path).entries
+    assert product.startswith("--matmul --dt=u8:s8:f32 ") and product.endswith(" 10x8:8x3")
+    assert_all_pass(benchpy(f"replay {tmp_path}/trace.json --mode=C"))
+
+
+@pytest.mark.parametrize("launching_thread", [1, 77])
+def test_in_an_older_gpu_trace_a_kernel_has_the_id_of_its_launch(tmp_path, launching_thread):
+    events = [each for each in NESTED if each["tid"] == 1]
+    # The start of each launch, its id, and the kernel's time. The ids are also other operators'.
+    for start, number, time in ((500, 4, 30), (1500, 2, 60), (4000, 1, 10)):
+        launch = event("cudaLaunchKernel", start, 5, None, launching_thread, "cuda_runtime", number)
+        kernel = event("k", 9000, time, category="Kernel", number=number)
+        for each in (launch, kernel):
+            each["args"]["correlation"] = number
+        events += [launch, kernel]
+    first, _, sort, outside = read_workload(saved(tmp_path, events)).account()
+    assert first.startswith("covered:30.0% ") and sort.startswith("not covered:60.0% ")
+    assert outside.startswith("not covered:10.0% ") and "outside any operator" in outside
+
+
+def test_sizes_may_be_written_as_floats(tmp_path):
+    call = event("aten::mm", 0, 5, [[4.0, 8.0], [8.0, 2.0]])
+    assert next(iter(read_workload(saved(tmp_path, [call])).entries)).endswith(" 4x8:8x2")
+
+
+@pytest.mark.parametrize(
+    ("layers", "steps", "options", "state"),
+    [(8, 1, "", "cold"), (1, 8, "", "warm"), (8, 1, "--cold-cache=none", "as given")],
+)
+def test_weights_are_cold_if_a_step_reads_more_than_the_cache_holds(
+    tmp_path, layers, steps, options, state
+):
+    """Each layer's weights fill a quarter of the cache."""
+    columns = last_cache_bytes() // 4 // 4 // 1024
+    attention = [[1, 4, 1, 8], [1, 4, 64, 8], [1, 4, 64, 8]]
+    layer = [
+        ("aten::mm", [[1, 1024], [1024, columns]]),
+        ("aten::_scaled_dot_product_flash_attention_for_cpu", attention),
+        ("aten::relu", [[1, columns]]),
+    ]
+    calls = [("aten::embedding", [[99, 8], [1]]), *layer * layers] * steps
+    path = saved(tmp_path, [event(name, 9 * n, 5, dims) for n, (name, dims) in enumerate(calls)])
+    run = benchpy(f"replay {path} --emit={tmp_path}/emitted {options}")
+    (said,) = (line for line in run.out.splitlines() if line.startswith("caches: "))
+    assert state in said and f"# {said}\n" in (tmp_path / "emitted").read_text()
+    cold = [re.findall("--cold-cache=(\\w+)", each) for each in listed([tmp_path / "emitted"])]
+    assert cold == ([["wei"], ["all"], []] if state == "cold" else [[]] * 3)
+    assert benchpy(f"replay {path} --mode=L {options}").column("problem") == listed(
+        [tmp_path / "emitted"]
+    )
+
+
+def test_each_kind_of_operator_has_its_time_in_the_terminal_and_on_the_page(tmp_path):
+    calls = [*NESTED, event("aten::mm", 4000, 1000, [[2, 2], [2, 2]])]
+    run = benchpy(f"replay {saved(tmp_path, calls)} --json=a.jsonl --mode=S", cwd=tmp_path)
+    total = sum(float(row["time_min_ms"]) * int(row["calls"]) for row in run.rows)
+    (kind,) = (line.split() for line in run.out.splitlines() if line.endswith("  matmul"))
+    assert kind[:3] == ["3", "2.7000", "54.0%"] and float(kind[3]) == pytest.approx(total, abs=1e-4)
+    benchpy("report a.jsonl --html=a.html", report=False, cwd=tmp_path)
+    row = re.search("(?s)<tr><td>matmul</td>.*?</tr>", (tmp_path / "a.html").read_text())[0]
+    *recorded_cells, replayed = re.findall('"number">([^<]*)<', row)
+    assert recorded_cells == ["3", "54.0%", "2.700"]
+    assert float(replayed) == pytest.approx(total, rel=1e-3)

@@ -35,7 +35,9 @@ def load(argument: str, isa: str) -> Backend:
         raise InputError(f"{error}; run `pip install 'benchpy-dnn[onnxruntime]'`") from error
     library.disable_telemetry_events()
     library.set_default_logger_severity(_ERRORS_ONLY)
-    return Backend(f"ONNX Runtime {library.__version__}", partial(_prepare, library))
+    return Backend(
+        f"ONNX Runtime {library.__version__}", partial(_prepare, library), copies_weights=True
+    )
 
 
 def _prepare(library: Any, problem: Problem, inputs: Tensors, context: Context) -> Plan:

@@ -32,7 +32,9 @@ def load(argument: str, isa: str) -> Backend:
     except ImportError as error:
         raise InputError(f"{error}; run `pip install 'benchpy-dnn[openvino]'`") from error
     version = library.__version__.partition("-")[0]
-    return Backend(f"OpenVINO {version}", partial(_prepare, library, library.Core()))
+    return Backend(
+        f"OpenVINO {version}", partial(_prepare, library, library.Core()), copies_weights=True
+    )
 
 
 def precision_for(problem: Problem) -> str:

@@ -135,6 +135,8 @@ class Backend(NamedTuple):
     fixed_threads: int | None = None
     # What the functions under `@benchpy.kernel` declare, by the name of their driver or op.
     declarations: Mapping[str, Sequence[Sequence[Any]]] = {}
+    # Whether it copies weights whose layout is free into memory of its own.
+    copies_weights: bool = False
 
     @classmethod
     def of_package(cls, description: str, package: str, *first_arguments: object) -> Self:

@@ -10,11 +10,14 @@ from benchpy.cli.problems import exit_status, showing
 from benchpy.errors import InputError, quoted
 from benchpy.grammar.options import options_of
 from benchpy.grammar.values import integer
-from benchpy.replay.log import HOW_TO_RECORD, Log
-from benchpy.replay.ranking import Replayed, print_measured_ranking, print_ranking
+from benchpy.replay.caches import Caches
+from benchpy.replay.log import HOW_TO_RECORD
+from benchpy.replay.ranking import Ranking, Replayed
 from benchpy.replay.sources import read_workload
 from benchpy.replay.workload import Entry, Workload, ranked
 from benchpy.reports.files import report_files
+from benchpy.reports.records import Record
+from benchpy.results.result import Result
 from benchpy.syntax.job import Job
 from benchpy.syntax.overrides import name_of, overridden, split_command
 from benchpy.syntax.settings import Selection
@@ -36,14 +39,16 @@ def replay(
     log = read_workload(path, dict(map(_named_size, dims)))
     # Without times, the top problems are known only once all have been timed.
     entries = _with_overrides(log, overrides)[: top if log.has_times or emit is not None else None]
-    job = _job(entries, options, path)
+    given = {name_of(each): each.partition("=")[2] for each in options}
+    is_on_gpu = given.get("engine", "").lower().startswith("gpu")
+    caches = Caches.of(log, is_on_gpu, given.get("cold-cache", ""))
+    job, account = _job(entries, options, path, caches), [*log.account(), str(caches)]
     if emit is not None:
-        _emit(emit, _batch_file(log, _selected(job, entries).values()), path)
-    click.echo(printable("\n".join(log.account())), err=emit in ("-", "/dev/stdout"))
+        _emit(emit, _batch_file(log, account, _selected(job, entries).values(), caches), path)
+    click.echo(printable("\n".join(account)), err=emit in ("-", "/dev/stdout"))
     status = 0 if emit is not None else _run(job, entries, log, top)
-    if job.options.strict and log.unused:
-        what = "an exec line was not used" if isinstance(log, Log) else "some work has no problem"
-        click.echo(f"benchpy: --strict: {what}", err=True)
+    if job.options.strict and (cause := log.why_not_strict()):
+        click.echo(f"benchpy: --strict: {cause}", err=True)
         return 1
     return status
 
@@ -66,21 +71,31 @@ def _with_overrides(log: Workload, overrides: list[str]) -> list[Entry]:
     return ranked(entries)
 
 
-def _job(entries: list[Entry], options: list[str], path: str) -> Job:
+def _job(entries: list[Entry], options: list[str], path: str, caches: Caches) -> Job:
     # Each --DRIVER clears the filters, so they are repeated after it.
     filters = [each for each in options if name_of(each) in options_of(Selection)]
     words = [each for each in options if each not in filters]
-    for driver, *rest in (each.problem.words() for each in entries):
-        words += [driver, *filters, *rest]
+    for problem in (each.problem for each in entries):
+        driver, *rest = problem.words()
+        words += [driver, *caches.words(problem), *filters, *rest]
     return Job(words, source=path)
 
 
-def _batch_file(log: Workload, entries: Iterable[Entry]) -> Iterator[str]:
+def _batch_file(
+    log: Workload, account: list[str], entries: Iterable[Entry], caches: Caches
+) -> Iterator[str]:
     yield f"# {log.title}"
-    yield from (f"# {one_line(line)}" for line in log.account())
+    yield from (f"# {one_line(line)}" for line in account)
     for each in entries:
+        driver, *rest = each.problem.words()
         time = f" logged_ms:{each.logged_ms:g}" if log.has_times else ""
-        yield f"{each.problem}  # calls:{each.calls}{time}"
+        notes = f" approximate: {one_line(_notes(each))}" if each.notes else ""
+        words = " ".join([driver, *caches.words(each.problem), *rest])
+        yield f"{words}  # calls:{each.calls}{time}{notes}"
+
+
+def _notes(entry: Entry) -> str:
+    return "; ".join(sorted(entry.notes))
 
 
 def _emit(path: str, lines: Iterable[str], source: str) -> None:
@@ -101,17 +116,19 @@ def _selected(job: Job, entries: list[Entry]) -> dict[str, Entry]:
 def _run(job: Job, entries: list[Entry], log: Workload, top: int | None) -> int:
     selected = _selected(job, entries)
     replayed = {text: Replayed(entry, {}) for text, entry in selected.items()}
-    with Session(job, ("calls", "logged_ms")) as session, showing(session) as display:
+    columns = ("calls", "logged_ms", "share", "approximate")
+
+    def cells(result: Result) -> Record:
+        entry = selected[str(result.case.problem)]
+        share = log.share(entry.operators, entry.logged_ms)
+        return dict(zip(columns, (entry.calls, entry.logged_ms, share, _notes(entry)), strict=True))
+
+    with Session(job, columns) as session, showing(session) as display:
         for case in job.cases():
-            entry, times = replayed[str(case.problem)]
-            cells = {"calls": entry.calls, "logged_ms": entry.logged_ms}
-            results = session.run(case, display, lambda _, cells=cells: cells)
+            (entry, times), results = replayed[str(case.problem)], session.run(case, display, cells)
             session.tally.ratios.clear()  # These ratios are not weighted by the number of calls.
             label = session.tally.label
             times |= {label(r.target): r.timing.minimum * entry.calls for r in results if r.timing}
     backends = list(map(session.tally.label, session.runner.targets))
-    if log.has_times:
-        print_ranking(list(replayed.values()), backends, log)
-    else:
-        print_measured_ranking(list(replayed.values()), backends, top)
+    Ranking(list(replayed.values()), backends, log).print(top)
     return exit_status(session)

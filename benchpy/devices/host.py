@@ -12,6 +12,7 @@ import numpy as np
 from benchpy.devices.bound_call import BoundCall
 from benchpy.devices.clock import perf_counter
 from benchpy.devices.device import GUARD_BYTES, Buffer, Placement
+from benchpy.devices.machine import last_cache_bytes
 from benchpy.kernels.isa import runtime
 from benchpy.tensors.bits import POISON, address, is_poison
 from benchpy.tensors.dtypes import Array
@@ -78,6 +79,19 @@ class Host:
             byte_of_each_page.max()
 
         return flush
+
+
+def sweeping_flusher(flush: Callable[[], None], kept: Sequence[Buffer]) -> Callable[[], None]:
+    """For memory whose place is unknown: read enough to displace it, and then `kept` again."""
+    other_data = np.ones(2 * last_cache_bytes() // 8)
+
+    def sweep() -> None:
+        other_data.max()
+        for each in kept:
+            each.bytes.max(initial=0)
+        flush()
+
+    return sweep
 
 
 class HostBuffer:

@@ -19,6 +19,16 @@ def cpu_name() -> str:
     return found[1].strip() if found else platform.machine()
 
 
+@cache
+def cache_bytes(level: int, default: int) -> int:
+    size = Path(f"/sys/devices/system/cpu/cpu0/cache/index{level}/size")
+    return int(size.read_text().strip().removesuffix("K")) << 10 if size.exists() else default
+
+
+def last_cache_bytes() -> int:
+    return cache_bytes(3, 8 << 20)
+
+
 def default_threads() -> int:
     # OpenMP takes a list, with one count for each level of nesting.
     if text := os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip():

@@ -26,7 +26,7 @@ from benchpy.syntax.job import Job
 _MOST_MISSES = 2000
 _LONGEST_SHRINKING = 180.0
 _TYPE_OPTIONS = ("dt", "sdt", "ddt", "cfg")
-_EXTRA_OPTIONS = ("bia_dt", "scaling", "oflag", "attr_rounding_mode")
+_EXTRA_OPTIONS = ("bia_dt", "grouped", "scaling", "oflag", "attr_rounding_mode")
 
 
 class Drawn(NamedTuple):

@@ -6,6 +6,7 @@ import numpy as np
 
 from benchpy.backends.protocol import StridedPlan
 from benchpy.devices.device import Placement
+from benchpy.devices.host import sweeping_flusher
 from benchpy.drivers.base.inputs import data_sets, fixed_inputs
 from benchpy.drivers.base.outputs import place_of_relaxed
 from benchpy.drivers.base.traced import TracedProblem
@@ -225,7 +226,18 @@ class Trial:
                 "Case not supported: --cold-cache for a plan with GPU memory of its own"
             )
         buffers = {"all": context.buffers, "wei": context.weight_buffers}.get(cold_cache.mode, list)
-        return context.device.cache_flusher(buffers(), cold_cache.tlb_bytes)
+        evicted = buffers()
+        flush = context.device.cache_flusher(evicted, cold_cache.tlb_bytes)
+        weights = [each for each in self._problem.tensors().values() if each.kind is Kind.WEIGHTS]
+        is_free = any(not each.layout for each in weights) or not context.weight_buffers()
+        if not (
+            self.checker.backend.copies_weights
+            and weights
+            and is_free
+            and cold_cache.mode != "none"
+        ):
+            return flush
+        return sweeping_flusher(flush, [each for each in context.buffers() if each not in evicted])
 
     def _run_new_plan(self, placement: Placement) -> Tensors:
         specs = self._problem.tensors().values()

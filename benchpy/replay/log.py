@@ -1,16 +1,18 @@
 """Reads a whole log, collects its problems, and counts the exec lines that cannot be used."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
 from io import TextIOWrapper
+from math import gcd
 from textwrap import shorten
 from typing import BinaryIO, NamedTuple
 
 from benchpy.errors import InputError
 from benchpy.replay.lines import Call, exec_parts, read_call
 from benchpy.replay.problems import translate
-from benchpy.replay.workload import LONGEST_REASON, Entry, Workload
+from benchpy.replay.workload import LONGEST_REASON, Amount, Entry, Workload
 
 LONGEST_LINE = 16 << 20
 # Every damaged line could give a different reason, so the number of reasons is capped.
@@ -43,6 +45,8 @@ class Log(Workload):
     # For each reason why exec lines are unused, the number of the first such line.
     first_lines: dict[str, int] = field(default_factory=dict)
     has_nul: bool = False
+    # The lines that omit each combination of values.
+    _amounts: dict[tuple[str, ...], Amount] = field(default_factory=dict)
 
     def add_lines(self, lines: Iterable[str]) -> None:
         look_up = lru_cache(_CACHED_CALLS)(self._look_up)
@@ -59,36 +63,63 @@ class Log(Workload):
                 if not entry:
                     self._count_unused(reason, milliseconds or 0.0)
                     continue
+                assumptions += (_NO_TIME,) * (milliseconds is None)
+                if assumptions not in self._amounts:
+                    self._amounts[assumptions] = self.amount_for("", [], assumptions)
+                amount = self._amounts[assumptions]
+                amount.calls += 1
+                amount.ms += milliseconds or 0.0
                 entry.calls += 1
+                entry.operators += 1
                 entry.logged_ms += milliseconds or 0.0
-                if milliseconds is None:
-                    self.assumptions[_NO_TIME] += 1
-                for each in assumptions:
-                    self.assumptions[each] += 1
 
     def account(self) -> Iterator[str]:
-        used = sum(each.calls for each in self.entries.values())
+        used, unused = sum(each.calls for each in self.entries.values()), self.unused_counts()
         yield (
-            f"exec lines:{used + self.unused.total()} used:{used} "
-            f"unused:{self.unused.total()} problems:{len(self.entries)}"
+            f"exec lines:{used + unused.total()} used:{used} "
+            f"unused:{unused.total()} problems:{len(self.entries)}"
         )
-        for reason, count in self.unused.most_common():
-            time = f"{ms:g} ms, " if (ms := self.unused_ms[reason]) else ""
-            yield f"unused:{count} ({time}first on line {self.first_lines[reason]}): {reason}"
         yield from super().account()
+        for reason, count in unused.most_common():
+            time = f"{ms:g} ms, " if (ms := self.unused[reason].ms) else ""
+            yield f"unused:{count} ({time}first on line {self.first_lines[reason]}): {reason}"
+        for assumption, count in self.assumptions().most_common():
+            yield f"assumed for {count} of the calls: {assumption}"
         yield _ONLY_ONEDNN
+
+    def unused_counts(self) -> Counter[str]:
+        return Counter({reason: each.calls for reason, each in self.unused.items()})
+
+    def assumptions(self) -> Counter[str]:
+        """For each value that the log omits, the number of calls for which it was assumed."""
+        found = Counter[str]()
+        for assumptions, amount in self._amounts.items():
+            found.update(dict.fromkeys(assumptions, amount.calls))
+        return found
+
+    def why_not_strict(self) -> str:
+        """No log has the values that are assumed, so those are no reason."""
+        return "an exec line was not used" if self.unused else ""
+
+    def steps(self, weights_calls: Counter[object]) -> int:
+        """A log is of a whole program, which as a rule repeats its model."""
+        return gcd(*weights_calls.values())
 
     def _look_up(self, call: Call) -> _Lookup:
         try:
             problem, assumptions = translate(call)
         except InputError as error:
             return _Lookup(None, reason=shorten(str(error), LONGEST_REASON))
-        return _Lookup(self.entry_of(problem), assumptions)
+        entry = self.entry_of(problem)
+        entry.notes.update(assumptions)
+        return _Lookup(entry, assumptions)
 
     def _count_unused(self, reason: str, milliseconds: float = 0.0) -> None:
         if reason not in self.unused and len(self.unused) >= MOST_REASONS:
             reason = _OTHER_REASONS
-        self.count_unused(reason, milliseconds)
+        amount = self.unused.setdefault(reason, Amount())
+        amount.calls += 1
+        amount.ms += milliseconds
         self.first_lines.setdefault(reason, self.lines)
 
 
@@ -112,8 +143,9 @@ def _lines(file: BinaryIO) -> Iterator[str]:
 
 def _why_empty(log: Log) -> str:
     if log.unused:
-        reasons = (f"{count}: {reason}" for reason, count in log.unused.most_common(3))
-        return f"none of its {log.unused.total()} exec lines is usable ({'; '.join(reasons)})"
+        counts = log.unused_counts()
+        reasons = (f"{count}: {reason}" for reason, count in counts.most_common(3))
+        return f"none of its {counts.total()} exec lines is usable ({'; '.join(reasons)})"
     if log.has_nul:
         return "the log is binary, compressed or UTF-16, not UTF-8 text"
     return "it holds no exec line of oneDNN's"

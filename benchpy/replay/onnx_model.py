@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from textwrap import shorten
 from typing import BinaryIO
 
 import onnx
@@ -10,14 +9,15 @@ import onnx.inliner
 from google.protobuf.message import DecodeError
 
 from benchpy.errors import InputError
-from benchpy.replay.onnx_nodes import RULES, Node
+from benchpy.replay import onnx_elementwise, onnx_layers, onnx_quantized
+from benchpy.replay.onnx_graph import Graph
+from benchpy.replay.onnx_node import Node
 from benchpy.replay.onnx_shapes import Shapes
-from benchpy.replay.workload import LONGEST_REASON, Workload
+from benchpy.replay.workload import APPROXIMATE, Workload, by_size
 
 # Protobuf's own limit. Larger models keep their weights in other files.
 MOST_BYTES = 2 << 30
-# These only give a tensor another shape.
-_VIEWS = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity", "Dropout")
+RULES = onnx_layers.RULES | onnx_elementwise.RULES | onnx_quantized.RULES
 _HOW_TO_MAKE = "download it again, or write one with torch.onnx.export"
 
 
@@ -31,35 +31,57 @@ class Model(Workload):
     idle: int = 0
 
     def account(self) -> Iterator[str]:
-        used = sum(each.calls for each in self.entries.values())
+        exact, approximate, unused = (each.calls for each in self.totals().values())
         yield (
-            f"nodes:{used + self.idle + self.unused.total()} used:{used} "
-            f"constant or views:{self.idle} unused:{self.unused.total()} "
-            f"problems:{len(self.entries)}"
+            f"nodes:{exact + approximate + self.idle + unused} used:{exact + approximate} "
+            f"constant or views:{self.idle} unused:{unused} problems:{len(self.entries)}"
         )
-        for kind, count in self.unused.most_common():
-            yield f"unused:{count}: {kind}"
         yield from super().account()
+        for kind, amounts in (("unused", self.unused), (APPROXIMATE, self.approximate)):
+            yield from (f"{kind}:{each.calls}: {name}" for name, each in by_size(amounts))
+
+    def add(self, node: Node, count: int) -> None:
+        """It stands for `count` nodes of the file."""
+        try:
+            problems = node.problems(RULES[node.kind]) if node.kind in RULES else []
+        except InputError as error:
+            self.unused_for(f"{node.kind} ({error})").calls += count
+            return
+        entries = list(map(self.entry_of, problems))
+        for entry in entries:
+            entry.calls += 1
+            entry.operators += count / len(entries)
+        amount = (
+            self.amount_for(node.kind, entries, node.notes)
+            if entries
+            else self.unused_for(node.kind)
+        )
+        amount.calls += count
 
 
 def read_model(file: BinaryIO, size: int, dims: Mapping[str, int]) -> Model:
-    proto, model = _parsed(file, size), Model()
+    model = model_of(_parsed(file, size), dims)
+    if not model.entries:
+        kinds = ", ".join(kind for kind, _ in by_size(model.unused)[:3]) or "constant"
+        raise InputError(f"no node of the model becomes a problem; most are {kinds}")
+    return model
+
+
+def model_of(proto: onnx.ModelProto, dims: Mapping[str, int]) -> Model:
     try:
         shapes = Shapes(proto, dims)
+        graph = Graph(proto.graph, shapes)
+        work = graph.work()
     except InputError:
         raise
-    except (KeyError, TypeError, ValueError):
-        raise InputError(f"a tensor of the model is damaged; {_HOW_TO_MAKE}") from None
-    for each in proto.graph.node:
-        if shapes.visit(each) or each.op_type in _VIEWS:
-            model.idle += 1
-        elif each.domain not in ("", "ai.onnx") or each.op_type not in RULES:
-            model.count_unused(shorten(f"{each.domain}.{each.op_type}".lstrip("."), LONGEST_REASON))
-        else:
-            _add_node(model, Node(each, shapes))
-    if not model.entries:
-        kinds = ", ".join(kind for kind, _ in model.unused.most_common(3)) or "constant"
-        raise InputError(f"no node of the model becomes a problem; most are {kinds}")
+    except (LookupError, TypeError, ValueError):
+        raise InputError(f"a tensor or a node of the model is damaged; {_HOW_TO_MAKE}") from None
+    model = Model(idle=graph.idle)
+    for node, count in work:
+        model.add(Node(node, shapes), count)
+    for branch in graph.guesses:
+        note = f"its condition is not known, so only its larger branch, {branch}, counts"
+        model.amount_for("If", [], [note]).calls += 1
     return model
 
 
@@ -75,13 +97,3 @@ def _parsed(file: BinaryIO, size: int) -> onnx.ModelProto:
     if not proto.graph.node or not proto.opset_import:
         raise InputError(f"it holds no whole ONNX model; {_HOW_TO_MAKE}")
     return onnx.inliner.inline_local_functions(proto) if proto.functions else proto
-
-
-def _add_node(model: Model, node: Node) -> None:
-    try:
-        problem = node.problem()
-    except InputError as error:
-        model.count_unused(shorten(f"{node.kind} ({error})", LONGEST_REASON))
-        return
-    model.entry_of(problem).calls += 1
-    model.assumptions.update(set(node.assumptions))

@@ -22,25 +22,56 @@ from benchpy.tensors.dtypes import BY_NUMPY_NAME, SUPPORTED_TYPES, Array
 # Larger values are weights or data, which no shape depends on.
 _MOST_ELEMENTS = 1024
 _OWN_DOMAINS = ("", "ai.onnx")
+_KEEP_THEIR_SHAPE = (
+    *("Gelu", "LayerNormalization", "RotaryEmbedding", "GroupQueryAttention", "MultiHeadAttention"),
+)
+
+
+def kind_of(node: onnx.NodeProto) -> str:
+    return node.op_type if node.domain in _OWN_DOMAINS else f"{node.domain}.{node.op_type}"
 
 
 class Shapes:
     def __init__(self, model: onnx.ModelProto, dims: Mapping[str, int]) -> None:
-        """Raises InputError unless `dims` has exactly the symbolic sizes of the inputs."""
-        graph, self._model = model.graph, model
+        """Raises InputError unless `dims` has the symbolic sizes of the inputs.
+
+        It may also have the value of an input that is a single whole number or truth value.
+        """
+        graph, self._model, self._given = model.graph, model, dims
         self.opset = next((x.version for x in model.opset_import if x.domain in _OWN_DOMAINS), 1)
         self.values: dict[str, Array] = {}
         self._types: dict[str, onnx.TypeProto] = {}
-        self._constants = {each.name for each in graph.initializer}
+        self._constants: set[str] = set()
+        # What the file itself says, for the results of operators that ONNX does not define.
+        self._stated: dict[str, onnx.TypeProto] = {}
+        self.add_graph(graph)
+        inputs = [each for each in graph.input if each.name not in self._constants]
+        switches = {x.name: x for x in inputs if x.name in dims and _is_switch(x)}
+        _require_sizes(inputs, {name: size for name, size in dims.items() if name not in switches})
+        self._types |= {each.name: _with_sizes(each, dims) for each in inputs}
+        for name, each in switches.items():
+            dtype = helper.tensor_dtype_to_np_dtype(each.type.tensor_type.elem_type)
+            self.values[name] = np.full(self._dims(name) or (), dims[name]).astype(dtype)
+            self._constants.add(name)
+
+    def add_graph(self, graph: onnx.GraphProto) -> None:
+        """Take in the constants and the stated shapes of the model's graph, or of a branch."""
         for each in graph.initializer:
+            self._constants.add(each.name)
             self._types[each.name] = helper.make_tensor_type_proto(each.data_type, each.dims)
             if prod(each.dims) <= _MOST_ELEMENTS and each.data_location != each.EXTERNAL:
                 self.values[each.name] = numpy_helper.to_array(each)
-        inputs = [each for each in graph.input if each.name not in self._constants]
-        _require_sizes(inputs, dims)
-        self._types |= {each.name: _with_sizes(each, dims) for each in inputs}
-        # What the file itself says, for the results of operators that ONNX does not define.
-        self._stated = {x.name: _with_sizes(x, dims) for x in (*graph.value_info, *graph.output)}
+        stated = (*graph.value_info, *graph.output)
+        self._stated |= {each.name: _with_sizes(each, self._given) for each in stated}
+
+    def schema(self, node: onnx.NodeProto) -> onnx.defs.OpSchema | None:
+        with suppress(onnx.defs.SchemaError):
+            domain = node.domain.replace("ai.onnx", "")
+            return onnx.defs.get_schema(node.op_type, self.opset, domain)
+        return None
+
+    def is_boolean(self, name: str) -> bool:
+        return bool(self._types[name].tensor_type.elem_type == onnx.TensorProto.BOOL)
 
     def tensor(self, name: str) -> Tensor:
         if (dims := self._dims(name)) is None:
@@ -71,12 +102,34 @@ class Shapes:
         return False
 
     def _infer(self, node: onnx.NodeProto, inputs: list[str]) -> None:
-        schema = onnx.defs.get_schema(node.op_type, self.opset, node.domain.replace("ai.onnx", ""))
+        if not (schema := self.schema(node)):
+            self._infer_for_runtime(node)
+            return
         types = {name: self._types[name] for name in inputs}
         data = {n: numpy_helper.from_array(self.values[n]) for n in inputs if n in self.values}
         self._types |= onnx.shape_inference.infer_node_outputs(
             schema, node, types, data, opset_imports=list(self._model.opset_import)
         )
+
+    def _infer_for_runtime(self, node: onnx.NodeProto) -> None:
+        """ONNX Runtime's own operators keep the shape of their first input, but for its width."""
+        kind, given = node.op_type, {x.name: x.i for x in node.attribute}
+        if node.domain == "com.microsoft" and kind.endswith("uantizeLinear"):
+            same = helper.make_node(kind, node.input, node.output)
+            self._infer(same, list(filter(None, node.input)))
+            return
+        src, dtype = self.tensor(node.input[0]), self._types[node.input[0]].tensor_type.elem_type
+        *outer, width = src.dims
+        if kind == "MatMulNBits":
+            width = given["N"]
+        elif kind in ("DynamicQuantizeMatMul", "MatMulIntegerToFloat"):
+            width, dtype = self.tensor(node.input[1]).dims[-1], onnx.TensorProto.FLOAT
+        elif kind == "GroupQueryAttention" and not node.input[1]:
+            width = width // (given["num_heads"] + 2 * given["kv_num_heads"]) * given["num_heads"]
+        elif not kind.endswith(_KEEP_THEIR_SHAPE):
+            return
+        for name in node.output[::3]:  # A norm's fourth output is the sum that it normalizes.
+            self._types[name] = helper.make_tensor_type_proto(dtype, [*outer, width])
 
     def _evaluate(self, node: onnx.NodeProto, inputs: list[str]) -> None:
         sizes = (self._dims(name) for name in node.output)
@@ -104,6 +157,12 @@ class Shapes:
 
 def _is_fixed(dim: onnx.TensorShapeProto.Dimension) -> bool:
     return bool(dim.HasField("dim_value") and dim.dim_value >= 0)
+
+
+def _is_switch(value: onnx.ValueInfoProto) -> bool:
+    tensor, kinds = value.type.tensor_type, onnx.TensorProto
+    is_whole = tensor.elem_type in (kinds.BOOL, kinds.INT32, kinds.INT64)
+    return is_whole and all(each.dim_value == 1 for each in tensor.shape.dim)
 
 
 def _open_sizes(value: onnx.ValueInfoProto) -> dict[int, str]:

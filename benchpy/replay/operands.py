@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 
 from benchpy.errors import InputError
 from benchpy.tensors import tags
-from benchpy.tensors.dtypes import SUPPORTED_TYPES
+from benchpy.tensors.dtypes import DATA_TYPES, SUPPORTED_TYPES, is_integer
 from benchpy.tensors.layout import Layout
 
 Sizes = Sequence[int]
@@ -46,6 +46,11 @@ class Tensor(NamedTuple):
     def is_dense(self) -> bool:
         return not self.dims or Layout.blocked(self.dims, self.strides).matches_tag(self.tag)
 
+    def mask(self, rank: int) -> int:
+        """A bit for each dimension along which it varies, if it broadcasts to that rank."""
+        sizes = self.unexpanded().at_rank(rank).dims
+        return sum(1 << dim for dim, size in enumerate(sizes) if size > 1)
+
     def at_rank(self, rank: int) -> Self:
         """With leading 1s, as numpy broadcasts."""
         ones = rank - len(self.dims)
@@ -74,6 +79,27 @@ class Tensor(NamedTuple):
 
     def __str__(self) -> str:
         return "x".join(map(str, self.dims or (1,)))
+
+
+class Quantization(NamedTuple):
+    """A mask of the dimensions along which each varies, or None where a tensor has none."""
+
+    scales: int | None
+    zero_points: int | None = None
+    scales_type: str = "f32"
+    zero_points_type: str = "s32"
+    # The block that shares a value, as in 32x1.
+    groups: str = ""
+
+
+def promoted(first: str, second: str) -> str:
+    """The type of a result, as PyTorch and numpy choose it."""
+    floats = {each for each in (first, second) if not is_integer(each)}
+    if len(floats) == 2:
+        return "f32"
+    if {first, second} == {"s8", "u8"}:
+        return "s16"
+    return max(floats or {first, second}, key=lambda each: DATA_TYPES[each].bits)
 
 
 class Window(NamedTuple):

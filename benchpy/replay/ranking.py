@@ -1,9 +1,10 @@
-"""The closing table of a replay: logged and replayed time, weighted by the calls."""
+"""The closing tables of a replay: the time of each kind of operator, and of each problem."""
 
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Iterator
 from typing import NamedTuple
 
-from benchpy.replay.workload import Entry, Workload
+from benchpy.replay.workload import NOT_COVERED, Entry, Workload
 from benchpy.reports.table import milliseconds, print_table, ratios
 
 
@@ -13,70 +14,60 @@ class Replayed(NamedTuple):
     times: dict[str, float]
 
 
-def print_ranking(replayed: list[Replayed], backends: list[str], log: Workload) -> None:
-    backends = [name for name in backends if any(name in each.times for each in replayed)]
-    unused_ms = sum(log.unused_ms.values())
-    total_ms = unused_ms + sum(each.logged_ms for each in log.entries.values())
+class Ranking:
+    """A source with times ranks by those. Any other ranks by the first back end's."""
 
-    def logged(calls: int, time: float) -> list[str]:
-        return [str(calls), milliseconds(time), f"{time / total_ms:.1%}" if total_ms else "-"]
+    def __init__(self, replayed: list[Replayed], backends: list[str], workload: Workload) -> None:
+        self._workload, self._has_times = workload, workload.has_times
+        self._backends = [name for name in backends if any(name in x.times for x in replayed)]
+        self._replayed = sorted(replayed, key=lambda each: -self._size([each]))
 
-    def row(part: list[Replayed], title: str) -> list[str]:
-        calls, time = sum(e.calls for e, _ in part), sum(e.logged_ms for e, _ in part)
-        return [
-            *logged(calls, time),
-            *(milliseconds(x) if x else "-" for x in _sums(part, backends)),
-            title,
-        ]
+    def print(self, top: int | None) -> None:
+        kinds = defaultdict(list)
+        for each in self._replayed:
+            kinds[each.entry.problem.driver].append(each)
+        by_size = sorted(kinds.items(), key=lambda each: -self._size(each[1]))
+        self._print("kind", [self._row(part, kind) for kind, part in by_size])
+        rows = [self._row([x], _title(x.entry)) for x in self._replayed[:top]]
+        self._print("problem", [*rows, *self._totals()])
 
-    rows = [row([each], str(each.entry.problem).removeprefix("--")) for each in replayed]
-    rows += _totals(replayed, backends, row, blanks=3)
-    if log.unused:
-        rows.append(
-            [*logged(log.unused.total(), unused_ms), *["-"] * len(backends), log.unused_title]
-        )
-    print_table(
-        ["calls", "logged ms", "share", *(f"{name} ms" for name in backends), "problem"], rows
-    )
+    def _print(self, title: str, rows: list[list[str]]) -> None:
+        own = ["logged ms", "share"] if self._has_times else ["share of nodes"]
+        print_table(["calls", *own, *(f"{name} ms" for name in self._backends), title], rows)
 
+    def _size(self, part: list[Replayed]) -> float:
+        if self._has_times:
+            return sum(each.entry.logged_ms for each in part)
+        return sum(each.times.get(name, 0) for each in part for name in self._backends[:1])
 
-def print_measured_ranking(replayed: list[Replayed], backends: list[str], top: int | None) -> None:
-    """For a source without times: rank by those of the first back end, and show their shares."""
-    backends = [name for name in backends if any(name in each.times for each in replayed)]
-    first = backends[0] if backends else ""
-    ranking = sorted(replayed, key=lambda each: -each.times.get(first, 0))
-    total_ms = sum(each.times.get(first, 0) for each in ranking)
+    def _recorded(self, calls: int, operators: float, ms: float) -> list[str]:
+        share = f"{self._workload.share(operators, ms):.1%}"
+        return [str(calls), *[milliseconds(ms)] * self._has_times, share]
 
-    def row(part: list[Replayed], title: str) -> list[str]:
-        times = _sums(part, backends)
-        share = f"{times[0] / total_ms:.1%}" if times and times[0] else "-"
-        calls = sum(each.entry.calls for each in part)
-        return [str(calls), share, *(milliseconds(x) if x else "-" for x in times), title]
+    def _row(self, part: list[Replayed], title: str) -> list[str]:
+        entries = [each.entry for each in part]
+        calls, operators = sum(e.calls for e in entries), sum(e.operators for e in entries)
+        recorded = self._recorded(calls, operators, sum(e.logged_ms for e in entries))
+        return [*recorded, *(milliseconds(x) if x else "-" for x in self._sums(part)), title]
 
-    rows = [row([each], str(each.entry.problem).removeprefix("--")) for each in ranking[:top]]
-    rows += _totals(ranking, backends, row, blanks=2)
-    print_table(["calls", "share", *(f"{name} ms" for name in backends), "problem"], rows)
+    def _totals(self) -> Iterator[list[str]]:
+        backends = self._backends
+        yield self._row(self._replayed, "total")
+        timed_by_all = [each for each in self._replayed if len(each.times) == len(backends)]
+        if 0 < len(timed_by_all) < len(self._replayed):
+            title = f"total of the {len(timed_by_all)} that every back end timed"
+            yield self._row(timed_by_all, title)
+        if backends[1:]:
+            title = f"that over the total on {backends[0]} (above 1 is slower)"
+            yield [*[""] * (2 + self._has_times), *ratios(self._sums(timed_by_all)), title]
+        if (rest := self._workload.totals()[NOT_COVERED]).calls:
+            recorded = self._recorded(rest.calls, rest.calls, rest.ms)
+            yield [*recorded, *["-"] * len(backends), self._workload.unused_title]
 
-
-def _totals(
-    replayed: list[Replayed],
-    backends: list[str],
-    row: Callable[[list[Replayed], str], list[str]],
-    blanks: int,
-) -> list[list[str]]:
-    """`blanks` is the number of columns before those of the back ends."""
-    rows = [row(replayed, "total")]
-    timed_by_all = [each for each in replayed if len(each.times) == len(backends)]
-    if 0 < len(timed_by_all) < len(replayed):
-        rows.append(
-            row(timed_by_all, f"total of the {len(timed_by_all)} that every back end timed")
-        )
-    if backends[1:]:
-        title = f"that over the total on {backends[0]} (above 1 is slower)"
-        rows.append([*[""] * blanks, *ratios(_sums(timed_by_all, backends)), title])
-    return rows
+    def _sums(self, part: list[Replayed]) -> list[float | None]:
+        found = ([x.times[name] for x in part if name in x.times] for name in self._backends)
+        return [sum(times) if len(times) == len(part) else None for times in found]
 
 
-def _sums(part: list[Replayed], backends: list[str]) -> list[float | None]:
-    found = ([each.times[name] for each in part if name in each.times] for name in backends)
-    return [sum(times) if len(times) == len(part) else None for times in found]
+def _title(entry: Entry) -> str:
+    return str(entry.problem).removeprefix("--")

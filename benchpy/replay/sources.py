@@ -10,6 +10,7 @@ from typing import BinaryIO, cast
 
 from benchpy.errors import InputError, quoted
 from benchpy.replay import log, trace
+from benchpy.replay.trace_events import HOW_TO_RECORD
 from benchpy.replay.workload import Workload
 from benchpy.text import STANDARD_INPUT
 
@@ -19,7 +20,7 @@ _GZIP = b"\x1f\x8b"
 _TRACE = re.compile(rb'(\xef\xbb\xbf)?\s*\{.*"(traceEvents|schemaVersion)"\s*:', re.DOTALL)
 # A model starts with its version, as protobuf's field 1, and then the tag of a later field.
 _ONNX = re.compile(rb"\x08[\x03-\x1f][\x12\x1a\x22\x28\x32\x3a\x42]")
-_OTHER_SOURCES = f"replay also reads an ONNX file, or a PyTorch trace: {trace.HOW_TO_RECORD}"
+_OTHER_SOURCES = f"replay also reads an ONNX file, or a PyTorch trace: {HOW_TO_RECORD}"
 
 
 def read_workload(path: str, dims: Mapping[str, int] = {}) -> Workload:

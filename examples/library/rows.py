@@ -11,7 +11,7 @@ from typing import Any
 
 import benchpy
 
-library = ctypes.CDLL(Path(benchpy.backend_argument() or "old.so").resolve())
+library = ctypes.CDLL(str(Path(benchpy.backend_argument() or "old.so").resolve()))
 library.linear.argtypes = [ctypes.c_void_p] * 2 + [ctypes.c_int64] * 2 + [ctypes.c_float] * 2
 
 

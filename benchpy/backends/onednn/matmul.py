@@ -42,7 +42,12 @@ def _product_for_each_group(
     for group, rows in enumerate(groups.ranges):
         if rows.start == rows.stop:
             continue
-        parts = {"src": rows, "dst": rows, "weights": group, "bias": slice(group, group + 1)}
+        parts: dict[str, int | slice] = {
+            "src": rows,
+            "dst": rows,
+            "weights": group,
+            "bias": slice(group, group + 1),
+        }
         views = {name: values[parts[name]] for name, values in whole.items()}
         own = {
             name: specs[name]._replace(

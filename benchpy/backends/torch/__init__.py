@@ -25,5 +25,5 @@ def load(argument: str, isa: str) -> Backend:
     except (ImportError, OSError) as error:
         raise InputError(f"PyTorch was not found ({error}); run `pip install torch`") from error
     return Backend.of_package(f"PyTorch {torch.__version__}", __name__)._replace(
-        find_gpu=cuda.find_gpu
+        copies_weights=True, find_gpu=cuda.find_gpu
     )

@@ -273,13 +273,15 @@ class Matmul(Problem):
             group = GROUP_AXIS * (len(spec.shape) - 2) if self.groups else ""
             return Factor(name, spec, group + batch + axes, given)
 
+        splits_terms = self.groups and self.groups.axis == TERMS
+        terms = max(self.groups.sizes) if self.groups and splits_terms else self.shape.k
         has_bias = "bias" in self._tensors and not self.sums_integers
         return Contraction(
             factor("src", "mk", "src_zero_points"),
             factor("weights", "kn", "wei_zero_points"),
             factor("dst", "mn"),
             reference.forward,
-            (max(self.groups.sizes) if self.dst_shape != self.shape.dst else self.shape.k) + 1,
+            terms + 1,
             bias=factor("bias", "mn") if has_bias else None,
             sums_integers=self.sums_integers,
             operand_error=OPERAND_ERRORS[self.fpmath],

@@ -65,7 +65,7 @@ class Checker:
         self, backend: Backend, problem: Problem, resources: Resources, note: Note = lambda *_: None
     ) -> None:
         self.problem, self.resources = problem, resources
-        self._backend, self._note = backend, note
+        self.backend, self._note = backend, note
         self.status = result.EXECUTED
         self.precision = precision_of(problem, resources.atol, resources.rtol)._replace(
             on_gpu=resources.engine != "cpu"
@@ -91,7 +91,7 @@ class Checker:
 
     def fresh(self) -> "Checker":
         """Another checker for the same problem, whose steps leave this one's verdict alone."""
-        return Checker(self._backend, self.problem, self.resources, self._note)
+        return Checker(self.backend, self.problem, self.resources, self._note)
 
     def use(self, data: Data) -> None:
         """The following steps work on this data."""
@@ -122,7 +122,7 @@ class Checker:
         self._note(data_set, [])
         try:
             with self.phase("create_prim"):
-                plan = self._backend.prepare(
+                plan = self.backend.prepare(
                     self.problem, PlainInputs(context, list(inputs)), context
                 )
         finally:

@@ -220,7 +220,8 @@ def encoded(message: object) -> bytes:
 
 def read_request(line: bytes) -> Request[Any]:
     method, arguments = json.loads(line)
-    return msgspec.convert(arguments, Request.by_method[method])
+    request: Request[Any] = msgspec.convert(arguments, Request.by_method[method])
+    return request
 
 
 def read_reply(kind: type[T], line: bytes) -> T:

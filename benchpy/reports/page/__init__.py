@@ -22,6 +22,7 @@ def render(reports: Sequence[tuple[str, pd.DataFrame]], gaps_in_runs: Sequence[s
     foreign = [] if rows.is_benchdnn.all() else rows[rows.is_benchdnn].file.unique().tolist()
     environment = Environment(autoescape=True, undefined=StrictUndefined, finalize=_shown)
     environment.filters["figure"] = _figure
+    environment.filters["percent"] = lambda share: "" if pd.isna(share) else f"{share:.1%}"
     template = environment.from_string(files(__name__).joinpath("page.html").read_text("utf-8"))
     speeds = {
         driver: Markup(plots.speeds(cases, colours, gaps))
@@ -37,6 +38,8 @@ def render(reports: Sequence[tuple[str, pd.DataFrame]], gaps_in_runs: Sequence[s
         failures=rows[rows.status == FAILED].to_dict("records"),
         notes=[*gaps_in_runs, *(stored.benchdnn_note(paths[number]) for number in foreign)],
         warned=rows[rows.warning != ""].to_dict("records"),
+        kinds=merging.kinds(rows),
+        approximate=rows[rows.approximate != ""].drop_duplicates("problem").to_dict("records"),
         speeds=speeds,
         means=merging.means(ratios),
         ratios=Markup(plots.ratios(ratios, colours, gaps)) if len(ratios) else "",

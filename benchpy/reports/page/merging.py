@@ -1,6 +1,7 @@
 """Merges shards and runs into one table. A series is the rows that share a colour in a plot."""
 
 from collections.abc import Callable, Sequence
+from math import nan
 from pathlib import Path
 from statistics import geometric_mean
 from typing import Any
@@ -61,6 +62,31 @@ def means(ratios: pd.DataFrame) -> list[dict[str, Any]]:
             ["series", "baseline", "driver"], sort=False
         )
     ]
+
+
+def kinds(rows: pd.DataFrame) -> list[dict[str, Any]]:
+    """For the rows of a replay: each driver's calls and recorded time, and each series' time.
+
+    The last is their total. A series that did not time every problem of a kind has no time for it.
+    """
+    replayed = rows[rows.calls.notna()]
+    timed = fastest(replayed)
+
+    def summary(kind: str, part: pd.DataFrame) -> dict[str, Any]:
+        problems = part.drop_duplicates("problem")
+        own = timed[timed.problem.isin(problems.problem)]
+        totals = (own.time_min_ms * own.calls).groupby(own.series).agg(["sum", "count"])
+        times = totals["sum"].where(totals["count"] == len(problems))
+        return {
+            "kind": kind,
+            "calls": int(problems.calls.sum()),
+            "logged_ms": problems.logged_ms.sum() or nan,
+            "share": problems.share.sum(min_count=1),
+            "times": {each: times.get(each, nan) for each in replayed.series.unique()},
+        }
+
+    found = [summary(str(kind), part) for kind, part in replayed.groupby("driver", sort=False)]
+    return [*found, summary("total", replayed)] if found else []
 
 
 def machines(rows: pd.DataFrame) -> list[str]:

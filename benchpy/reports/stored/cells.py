@@ -18,12 +18,23 @@ from benchpy.results.row import FORMAT, NUMBERS
 REQUIRED = ("problem", "status", "time_min_ms")
 TEXTS = (
     *("problem", "name", "backend", "impl", "status", "reason", "isa", "cpu", "repro"),
-    *("warning", "libraries", "run"),
+    *("warning", "libraries", "run", "approximate"),
 )
-COUNTS = ("ops", "bytes", "threads", "format", "shard", "shards", "cases", "case", "case_rows")
-MEASURES = ("time_min_ms", "time_spread")
+COUNTS = (
+    "ops",
+    "bytes",
+    "threads",
+    "format",
+    "calls",
+    "shard",
+    "shards",
+    "cases",
+    "case",
+    "case_rows",
+)
+MEASURES = ("time_min_ms", "time_spread", "logged_ms", "share")
 # These are only copied when reports are merged, so they are not checked.
-OTHER_NUMBERS = {*NUMBERS, "calls", "logged_ms", "baseline_ms", "speedup"} - {*COUNTS, *MEASURES}
+OTHER_NUMBERS = {*NUMBERS, "baseline_ms", "speedup"} - {*COUNTS, *MEASURES}
 
 # The range of plausible times: from a picosecond to about 30 years.
 _SHORTEST_MS, _LONGEST_MS = 1e-9, 1e12

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from functools import cache, partial
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from benchpy.backends.protocol import Context
+from benchpy.devices.machine import cache_bytes, last_cache_bytes
 from benchpy.kernels.isa import load
 from benchpy.tensors.bits import address
 from benchpy.tensors.dtypes import Array
@@ -82,20 +82,14 @@ def kernels_at_most(isa: str, lanes: int) -> Kernels:
     return kernels_for("avx2" if is_too_wide else isa)
 
 
-@cache
-def _cache_bytes(level: int, default: int) -> int:
-    size = Path(f"/sys/devices/system/cpu/cpu0/cache/index{level}/size")
-    return int(size.read_text().strip().removesuffix("K")) << 10 if size.exists() else default
-
-
 def l2_floats() -> int:
     """How many floats one core's L2 cache holds."""
-    return min(_cache_bytes(2, 512 << 10), 2 << 20) // FLOAT_BYTES
+    return min(cache_bytes(2, 512 << 10), 2 << 20) // FLOAT_BYTES
 
 
 def outgrows_caches(nbytes: int) -> bool:
     """Whether so many bytes, read once in each call, start to come from memory."""
-    return nbytes > min(_cache_bytes(3, 8 << 20), _LARGEST_OWN_CACHE) * 3 // 4
+    return nbytes > min(last_cache_bytes(), _LARGEST_OWN_CACHE) * 3 // 4
 
 
 def gains_from_streaming(nbytes: int) -> bool:
@@ -103,7 +97,7 @@ def gains_from_streaming(nbytes: int) -> bool:
 
     A cache of our own still serves much of a call that is somewhat larger.
     """
-    size = _cache_bytes(3, 8 << 20)
+    size = last_cache_bytes()
     return nbytes > size * 3 // 2 if size <= _LARGEST_OWN_CACHE else outgrows_caches(nbytes)
 
 

@@ -29,7 +29,7 @@ class ExpertsPlanner(Planner):
     def plan(self) -> Plan:
         program, sizes = self.program, np.array(self.groups.sizes)
         instruction, dst, a = self.instruction(), self.destination(), self.source()
-        usual = self._sizes(median_low(sizes[sizes > 0].tolist() or [0]), 1)
+        usual = self._sizes_of(median_low(sizes[sizes > 0].tolist() or [0]), 1)
         case = Case(self.context, usual, a, self.weights(usual), instruction, shared_scratch={})
         # All groups' weights are packed for the usual group's micro-kernel.
         packed_for = None if case.b.is_plain else method_for(case)
@@ -38,7 +38,7 @@ class ExpertsPlanner(Planner):
         program.plain("offsets")
         calls, names = [], set()
         for members in self._batches():
-            batch = case._replace(sizes=self._sizes(int(sizes[members].max()), len(members)))
+            batch = case._replace(sizes=self._sizes_of(int(sizes[members].max()), len(members)))
             method = _with_same_packing(method_for(batch), packed_for, batch)
             steps = epilogue_steps(self.problem)
             results = results_in(program, method, "dst", dst, steps, self.rank - 1)
@@ -64,7 +64,7 @@ class ExpertsPlanner(Planner):
         """For an array with a first dimension of groups."""
         return np.arange(len(self.groups.sizes)) * strides(layout)[0] * (layout.shape[0] > 1)
 
-    def _sizes(self, size: int, batch: int) -> Sizes:
+    def _sizes_of(self, size: int, batch: int) -> Sizes:
         if self.groups.axis == ROWS:
             return Sizes(size, self.shape.n, self.shape.k, batch)
         return Sizes(self.shape.m, self.shape.n, size, batch)
