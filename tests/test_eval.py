@@ -247,3 +247,17 @@ def test_a_malformed_python_file_names_its_place(tmp_path, old, new, message):
     paths = write(tmp_path / "p.py", PROBLEM.replace(old, new)), write(tmp_path / "s.py", SOLUTION)
     with pytest.raises(InputError, match=message):
         Evaluation(list(map(str, paths)))
+
+
+def test_a_stopped_evaluation_goes_on(tmp_path):
+    examples = ROOT / "examples" / "eval"
+    for name in ("first.py", "second.py"):
+        (tmp_path / name).write_text((examples / "solution.py").read_text())
+    words = f"eval {examples}/problem.py first.py second.py --max-elements=500 --mode=C --csv=a.csv"
+    benchpy(words, report=False, cwd=tmp_path)
+    header, first, _ = (tmp_path / "a.csv").read_text().splitlines(True)
+    (tmp_path / "a.csv").write_text(header + first)
+    assert benchpy("report a.csv", report=False, cwd=tmp_path).status == 1
+    resumed = benchpy(f"{words} --resume", report=False, cwd=tmp_path)
+    assert "first.py" not in resumed.out and "fast_0: 1.000 (2 of 2)" in resumed.out
+    assert benchpy("report a.csv", report=False, cwd=tmp_path).status == 0

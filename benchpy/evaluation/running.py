@@ -1,8 +1,7 @@
 """Runs each solution in a worker of its own, in turns with its problem's reference."""
 
-import re
 import shutil
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -70,8 +69,11 @@ class Evaluation:
         return self._settings.globals.start
 
     def extent(self) -> Extent:
-        cases = ((shard, case) for shard, _, each in self._solution_cases() for case in each)
-        return Extent.of(replace(self.options, backend=tuple(self.solutions)), cases)
+        work, sizes = [], Counter[int]()
+        for shard, solution, cases in self._solution_cases():
+            work += [(solution, case.mode_words, case.key) for case in cases]
+            sizes[shard] += len(cases)
+        return Extent.of(self.options, work, sizes)
 
     def results(
         self, begin: Callable[[Case], None], earlier: Callable[[Case], list[Result]]
@@ -101,14 +103,14 @@ class Evaluation:
     def _solution_cases(self) -> Iterator[tuple[int, str, list[Case]]]:
         """Each solution that `--match` keeps, after its shard and before its cases."""
         done, numbers, shards = 0, count(), cycle(range(1, self.options.shard[1] + 1))
-        pattern, repeats = self._settings.selection.match, self._settings.globals.repeats_per_prb
+        repeats = self._settings.globals.repeats_per_prb
         for path, problems in self._problems.items():
             for solution in self.matched.solutions[path]:
                 cases = []
                 for place, problem in enumerate(problems, 1):
                     progress = (done + place / len(problems)) / len(self.solutions)
                     case = Case(0, problem, self._settings, progress)
-                    if re.search(pattern, " ".join([*case.mode_words, *case.words, solution])):
+                    if case.matches(solution):
                         cases += [replace(case, number=next(numbers)) for _ in range(repeats)]
                 done += 1
                 if cases:

@@ -59,7 +59,10 @@ class Shapes:
         for each in graph.initializer:
             self._constants.add(each.name)
             self._types[each.name] = helper.make_tensor_type_proto(each.data_type, each.dims)
-            if prod(each.dims) <= _MOST_ELEMENTS and each.data_location != each.EXTERNAL:
+            # A library takes another path if the zero points are all 0, so those are always read.
+            may_be_zero_points = len(each.dims) == 1 and each.data_type in (each.INT8, each.UINT8)
+            is_wanted = may_be_zero_points or prod(each.dims) <= _MOST_ELEMENTS
+            if is_wanted and each.data_location != each.EXTERNAL:
                 self.values[each.name] = numpy_helper.to_array(each)
         stated = (*graph.value_info, *graph.output)
         self._stated |= {each.name: _with_sizes(each, self._given) for each in stated}

@@ -38,6 +38,8 @@ class KnownFailures:
         ):
             warnings += [KNOWN_FAILURE] * (status in self._rejected)
             warnings += [NOW_PASSES] * (status == PASSED)
+        if warnings == result.verdict.warnings:
+            return result
         return replace(result, verdict=replace(result.verdict, warnings=warnings))
 
     def _read(self, path: str, ops: Sequence[str]) -> Iterator[tuple[str, str]]:

@@ -1,5 +1,6 @@
 """A case: a problem with the settings that were in force for it, and its REPRO text."""
 
+import re
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import NamedTuple
@@ -46,6 +47,13 @@ class Case:
     def mode_words(self) -> tuple[str, ...]:
         """The REPRO text before the driver. As in benchdnn, `--mode=C` is left out."""
         return tuple(word for word in _words(self.settings.measurement) if word != "--mode=C")
+
+    def matches(self, *more_words: str) -> bool:
+        """Whether `--match` keeps it."""
+        pattern = self.settings.selection.match
+        return not pattern or bool(
+            re.search(pattern, " ".join([*self.mode_words, *self.words, *more_words]))
+        )
 
     @property
     def key(self) -> str:

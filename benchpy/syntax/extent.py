@@ -1,11 +1,10 @@
 """Which run a report belongs to, and how many cases it has when it is complete."""
 
-from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from hashlib import blake2b
+from itertools import chain
 from typing import NamedTuple, Self
 
-from benchpy.syntax.case import Case
 from benchpy.syntax.settings import RunOptions
 
 
@@ -21,13 +20,12 @@ class Extent(NamedTuple):
     cases: int
 
     @classmethod
-    def of(cls, options: RunOptions, cases: Iterable[tuple[int, Case]]) -> Self:
-        """`cases` has those of all shards, each after the number of its shard."""
+    def of(cls, options: RunOptions, work: Iterable[object], sizes: Mapping[int, int]) -> Self:
+        """`work` describes the cases of all shards. `sizes` counts those of each that has any."""
         named = options.backend, options.ops, options.threads, options.isa, options.seed
-        digest = blake2b(ascii((*named, options.fills)).encode(), digest_size=6)
-        sizes = Counter[int]()
-        for shard, case in cases:
-            sizes[shard] += 1
-            digest.update(ascii((case.mode_words, case.key)).encode())
+        digest = blake2b(digest_size=6)
+        for each in chain(named, options.fills, work):
+            digest.update(ascii(each).encode())
+        shard = options.shard[0]
         # The letter keeps a spreadsheet from taking it for a number.
-        return cls(f"r{digest.hexdigest()}", options.shard[0], len(sizes), sizes[options.shard[0]])
+        return cls(f"r{digest.hexdigest()}", shard, len(sizes), sizes.get(shard, 0))

@@ -7,6 +7,7 @@ from itertools import count
 from benchpy.backend_names import users_file
 from benchpy.drivers.base.problem import Problem
 from benchpy.errors import InputError, OpError, quoted, suggestion
+from benchpy.grammar.options import option_words
 from benchpy.syntax.batch import BatchFiles
 from benchpy.syntax.case import Case, Settings
 from benchpy.syntax.drivers import SHARED_OPTIONS
@@ -59,8 +60,9 @@ class Job:
         ]
 
     def extent(self) -> Extent:
-        parts = self.options.shard[1]
-        return Extent.of(self.options, ((c.number % parts + 1, c) for c in self.cases(False)))
+        total, parts = sum(map(_count, self.groups())), self.options.shard[1]
+        sizes = {n + 1: len(range(n, total, parts)) for n in range(min(total, parts))}
+        return Extent.of(self.options, map(_description, self.groups()), sizes)
 
     def groups(self) -> Iterator[Group]:
         return Reader(self.files, self._mode).groups(self._arguments)
@@ -71,17 +73,30 @@ class Job:
         positions = count(1)
         number = 0
         for group in self.groups():
-            pattern = group.settings.selection.match
             for problem in group.problems():
                 for _ in range(group.settings.globals.repeats_per_prb):
                     case = Case(number, problem, group.settings, next(positions) / self._size)
-                    if pattern and not re.search(
-                        pattern, " ".join([*case.mode_words, *case.words])
-                    ):
+                    if not case.matches():
                         continue
                     if number % parts == part - 1:
                         yield case
                     number += 1
+
+
+def _count(group: Group) -> int:
+    """The cases that `--match` keeps. Expanding them takes long, and is seldom needed."""
+    if not group.settings.selection.match and group.driver.idle_options is Problem.idle_options:
+        return group.size
+    kept = sum(Case(0, problem, group.settings).matches() for problem in group.problems())
+    return kept * group.settings.globals.repeats_per_prb
+
+
+def _description(group: Group) -> object:
+    """All that decides which cases a group has, and how they run."""
+    measurement, settings, selection = group.settings
+    words = [*option_words(measurement), *option_words(settings)]
+    chosen = words, group.settings.impl_filter(), selection.match, settings.repeats_per_prb
+    return group.driver.driver, str(group.shape), sorted(group.alternatives.items()), chosen
 
 
 def read_problem(words: Sequence[str], validates: bool = False) -> Problem:
