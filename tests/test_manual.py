@@ -88,7 +88,7 @@ def test_commands_run(page, tmp_path):
         "from benchpy import backends\nprepare = backends.load('native', '').prepare"
     )
     if page.name == "regressions.md":
-        names = ("old.csv", "new.csv", "shard1.csv", "shard2.csv")
+        names = ("old.csv", "new.csv")
         copies = "; ".join(f"cp run.csv {each}" for each in names)
         shell(f"benchpy --csv=run.csv --pool --mb=1 alexnet; {copies}", tmp_path)
     for command in commands(page):

@@ -181,3 +181,8 @@ def test_plain_weights_pass_when_they_are_widened_in_each_call(isa):
         5x70:70x36 5x67:67x36 --ip --dt=u8:s8:f32 --wtag=abx mb3ic70oc35 mb3ic67oc35
     """
     assert_all_pass(benchpy(f"--mode=C --isa={isa} --fill=extreme {words}"))
+
+
+def test_no_fill_warns_about_a_mask_of_minus_infinity():
+    run = benchpy("--mode=C --fill=all --sdpa --mask=buffer 1x2x5x8:1x2x8x9:1x2x9x8")
+    assert (run.column("status"), run.err) == (["PASSED"], "")

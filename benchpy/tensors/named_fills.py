@@ -97,7 +97,7 @@ def coarse(rng: np.random.Generator, values: Array) -> Array:
     """Keep only a few round values, so that inputs and results are often exactly equal."""
     if _is_integer(values):
         return np.asarray(np.sign(values) * (values & 2), values.dtype)
-    step = 2.0 ** np.ceil(np.log2(largest(values) or 1)) / 2
+    step = 2.0 ** np.ceil(np.log2(largest(values[np.isfinite(values)]) or 1)) / 2
     return np.asarray(np.trunc(values.astype(np.float64) * 1.5 / step) * step).astype(values.dtype)
 
 
