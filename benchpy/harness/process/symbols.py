@@ -6,6 +6,17 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
+# Elf64_Sym, and STT_FUNC.
+_SYMBOL = np.dtype(
+    {
+        "names": ["name", "info", "other", "section", "value", "size"],
+        "formats": ["<u4", "u1", "u1", "<u2", "<u8", "<u8"],
+    }
+)
+_FUNCTION = 2
+
 
 class Place(NamedTuple):
     # The address that objdump and addr2line use for it.
@@ -38,9 +49,11 @@ def demangled(name: str) -> str:
 
 
 def _function_at(elf: Any, address: int) -> str:
-    tables = [*elf.iter_sections("SHT_SYMTAB")] or [*elf.iter_sections("SHT_DYNSYM")]
-    for symbol in (each for table in tables for each in table.iter_symbols()):
-        is_defined = symbol["st_info"]["type"] == "STT_FUNC" and symbol["st_shndx"] != "SHN_UNDEF"
-        if is_defined and 0 <= address - symbol["st_value"] < symbol["st_size"]:
-            return str(symbol.name)
+    """pyelftools would take 16 seconds to go through PyTorch's symbols, so numpy searches them."""
+    for table in (*elf.iter_sections("SHT_SYMTAB"), *elf.iter_sections("SHT_DYNSYM")):
+        symbols = np.frombuffer(table.data(), _SYMBOL)
+        is_function = (symbols["info"] & 0xF == _FUNCTION) & (symbols["section"] > 0)
+        covers = (symbols["value"] <= address) & (address < symbols["value"] + symbols["size"])
+        for index in np.flatnonzero(is_function & covers):
+            return str(table.get_symbol(int(index)).name)
     return ""
