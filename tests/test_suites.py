@@ -1,5 +1,6 @@
 """Long runs: continuing one, merging its shards, and the failures that are known."""
 
+import csv
 import json
 import os
 import random
@@ -91,6 +92,15 @@ def test_a_case_that_lacks_the_row_of_one_back_end_runs_again(run, tmp_path):
     assert "it has 1 of the 4 cases" in run("report a.csv").err
     run(f"--resume {words}")
     assert unmeasured(read_rows(tmp_path / "a.csv")) == unmeasured(whole)
+
+
+def test_a_report_that_a_spreadsheet_saved_is_continued_with_its_added_column(run, tmp_path):
+    run(f"--csv=a.csv {RUN}")
+    header, first, *_ = csv.reader((tmp_path / "a.csv").read_text().splitlines())
+    with (tmp_path / "a.csv").open("w", encoding="utf-8-sig", newline="") as file:
+        csv.writer(file, delimiter=";").writerows([[*header, "remark"], [*first, "seen"]])
+    assert "keeping 1 finished" in run(f"--csv=a.csv --resume {RUN}").err
+    assert [row["remark"] for row in read_rows(tmp_path / "a.csv")] == ["seen", "", "", ""]
 
 
 def test_resume_from_python_gives_all_rows(run, tmp_path, monkeypatch):

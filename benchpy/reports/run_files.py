@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
 
 from benchpy.reports import junit, text
 from benchpy.reports.files import ReportFile
@@ -36,6 +37,8 @@ class RunFiles:
         split = COLUMNS.index("format") + 1
         columns = [*COLUMNS[:split], *own_columns[:_EARLY_COLUMNS], *COLUMNS[split:]]
         columns += own_columns[_EARLY_COLUMNS:]
+        # A user may have added columns to a report that is continued.
+        columns = list(dict.fromkeys(chain(columns, *chain.from_iterable(kept.values()))))
         self._records = RecordFiles(files, columns, kept) if options.csv or options.json else None
         self._junit = junit.JUnitReport(files["junit"]) if options.junit else None
 
