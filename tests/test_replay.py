@@ -230,6 +230,7 @@ def test_what_onednn_logs_of_a_problem_replays_as_the_same_work(cap):
     """Names, values and in-place calls are not logged, so the text may differ; the tensors not."""
     batch = "\n".join(batch_text(f"--{driver}", 25, 3) for driver in DRIVERS)
     batch = re.sub("--gnorm (?!.*i[dhw][0-9]).*", "", batch)  # Without a spatial axis it crashes.
+    batch = re.sub(".* --grouped=.*", "", batch)  # The log has a product for each group.
     environment = os.environ | {"ONEDNN_VERBOSE": "1", "ONEDNN_MAX_CPU_ISA": cap}
     words = "--backend=onednn --mode=R --threads=2 --timeout=20 -"
     ran = benchpy(words, input=batch, env=environment)

@@ -58,6 +58,8 @@ def sample(choices: FuzzChoices) -> Sample:
         sizes = (str(stop - start) for start, stop in pairwise([0, *cuts, src[axis]]))
         options["grouped"] = f"{axis}:{count}:{'+'.join(sizes)}"
         weights[:0] = [] if axis else [count]
+        if axis:  # Most of these vary along K, which the groups would cut.
+            options |= {"attr_scales": "", "attr_zero_points": ""}
         name = "dtag" if axis else "wtag"  # That tensor has a dimension more.
         tag = str(options.get(name, "any"))
         options[name] = {"ab": "abc", "ba": "acb"}.get(tag, tag)
