@@ -249,6 +249,7 @@ def test_a_malformed_python_file_names_its_place(tmp_path, old, new, message):
         Evaluation(list(map(str, paths)))
 
 
+@pytest.mark.full
 def test_a_stopped_evaluation_goes_on(tmp_path):
     examples = ROOT / "examples" / "eval"
     for name in ("first.py", "second.py"):

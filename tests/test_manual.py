@@ -93,7 +93,7 @@ def test_commands_run(page, tmp_path):
         shell(f"benchpy --csv=run.csv --pool --mb=1 alexnet; {copies}", tmp_path)
     for command in commands(page):
         command = command.replace("benchpy gate", "benchpy gate --budget=2")
-        is_plain = re.fullmatch(r"benchpy --[^|]*", command)
+        is_plain = re.fullmatch(r"benchpy --[^|\n]*", command)
         status, output = shell(command + " --shard=1/5" * bool(is_plain), tmp_path)
         # Beside other tests, timings are too noisy for a gate always to decide.
         assert status in ((0, 3) if re.match("benchpy (gate|compare)", command) else (0,)), (

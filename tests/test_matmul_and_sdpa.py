@@ -62,7 +62,7 @@ def test_mistakes(words, cause):
         ("--attr-scales=wei:per_ocic:f32:48x1", "Invalid case: the groups 48x1 do not divide"),
         ("--attr-scales=wei:per_ocic:f32:0x1", "Invalid case: the groups 0x1"),
         ("--encoding=csr+0.9::", "Case not supported: --encoding"),
-        ("--grouped=0:2:1+3", "Case not supported: --grouped"),
+        ("--grouped=1:2:lopsided", "Case not supported: the sizes lopsided of --grouped"),
         ("--attr-dropout=0.5", "Case not supported: --attr-dropout"),
         ("--attr-rounding-mode=dst:stochastic", "Case not supported: stochastic rounding"),
         ("--attr-precomputed-reductions=src:per_tensor:s32:1x32", "Case not supported: --attr-pre"),

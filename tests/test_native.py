@@ -15,7 +15,6 @@ from support import (
     benchpy,
     listed,
     problems,
-    some_quick,
 )
 
 from benchpy.drivers import DRIVERS
@@ -54,7 +53,8 @@ def test_results_repeat_bit_for_bit():
     assert_recorded(benchpy(f"--mode=B --threads=7 {SMOKE}"), "smoke")
 
 
-@pytest.mark.parametrize("isa", some_quick(ISAS, 3))
+@pytest.mark.full
+@pytest.mark.parametrize("isa", ISAS)
 def test_generated_problems_pass_every_fill(isa):
     number = ISAS.index(isa)
     words = f"--mode=C --fill=all --isa={isa} --threads={(7, 1, 2)[number]} -"

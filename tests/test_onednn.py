@@ -15,6 +15,7 @@ from support import (
     needs_onednn,
     needs_suites,
     smoke_files,
+    some_quick,
 )
 
 from benchpy.drivers import DRIVERS
@@ -103,7 +104,7 @@ def assert_as_recorded(run, name, cap, by_number=False):
 
 @needs_onednn
 @pytest.mark.parametrize("cap", CAPS)
-@pytest.mark.parametrize("driver", DRIVERS)
+@pytest.mark.parametrize("driver", some_quick(DRIVERS, 2))
 def test_onednn_agrees_with_the_references(driver, cap):
     assert_as_recorded(onednn(f"--{driver} {OPTIONS[driver]} edge smoke", cap), driver, cap)
 

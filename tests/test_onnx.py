@@ -138,7 +138,8 @@ def keys(model):
     return [each[2:] for each in model.entries]
 
 
-@pytest.mark.parametrize("has_constants", [False, pytest.param(True, marks=pytest.mark.full)])
+@pytest.mark.full
+@pytest.mark.parametrize("has_constants", [False, True])
 def test_each_node_test_of_onnx_that_is_called_exact_gives_its_outputs(has_constants):
     import onnx_cases
 

@@ -27,6 +27,7 @@ def prepare(problem, inputs, context):
 """
 
 
+@pytest.mark.full
 def test_pytorch_agrees_with_the_references_or_says_how_it_differs():
     counts = dict.fromkeys(DRIVERS, 150) | {"reorder": 250}  # PyTorch skips most reorders.
     batch = "\n".join(batch_text(f"--{driver}", count, 0) for driver, count in counts.items())

@@ -9,7 +9,7 @@ import tracemalloc
 from functools import partial
 
 import pytest
-from support import ROOT, assert_all_pass, benchpy, listed, some_quick
+from support import ROOT, assert_all_pass, benchpy, listed
 
 from benchpy.devices.machine import last_cache_bytes
 from benchpy.errors import InputError
@@ -175,7 +175,8 @@ DRIVERS = {
 }
 
 
-@pytest.mark.parametrize("model", some_quick(DRIVERS, 3))
+@pytest.mark.full
+@pytest.mark.parametrize("model", DRIVERS)
 def test_models_are_covered_and_their_problems_pass(model, tmp_path):
     command = [sys.executable, ROOT / "examples" / "traces.py", model]
     subprocess.run(command, cwd=tmp_path, check=True, capture_output=True, timeout=300)

@@ -50,7 +50,7 @@ def demangled(name: str) -> str:
 
 def _function_at(elf: Any, address: int) -> str:
     """pyelftools would take 16 seconds to go through PyTorch's symbols, so numpy searches them."""
-    for table in (*elf.iter_sections("SHT_SYMTAB"), *elf.iter_sections("SHT_DYNSYM")):
+    for table in (*elf.iter_sections("SHT_DYNSYM"), *elf.iter_sections("SHT_SYMTAB")):
         symbols = np.frombuffer(table.data(), _SYMBOL)
         is_function = (symbols["info"] & 0xF == _FUNCTION) & (symbols["section"] > 0)
         covers = (symbols["value"] <= address) & (address < symbols["value"] + symbols["size"])
