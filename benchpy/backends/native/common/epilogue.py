@@ -56,7 +56,7 @@ def fields(
         "has_arithmetic": bool(steps),
         "rounds_down": problem.attributes.rounds_down,
         "channels": channels,
-        "table_size": channels + kernels.lanes,
+        "table_size": channels + kernels.tile_vectors * kernels.lanes,
     }
     if steps:
         result["tables"] = buffers.zeros(kernels.lib.EPILOGUE_TABLES * result["table_size"])

@@ -1,6 +1,5 @@
 """Plans conv.c for integers and pairs of bf16: the layouts that each multiply-add needs."""
 
-from dataclasses import replace
 from math import gcd, prod
 
 from benchpy.backends.native.common import epilogue
@@ -10,7 +9,7 @@ from benchpy.backends.native.common.kernels import (
     kernels_for,
     round_up,
 )
-from benchpy.backends.native.conv import bands, direct, winograd_integers
+from benchpy.backends.native.conv import bands, depthwise_bytes, direct, winograd_integers
 from benchpy.backends.native.conv.panels import ConvPanels
 from benchpy.backends.native.matmul import instructions
 from benchpy.backends.native.matmul.instructions import DWORD_BITS, Instruction
@@ -25,9 +24,11 @@ _FEWEST_ROWS_TO_PACK = 24
 
 
 def suits_bf16_pairs(problem: Weighted, context: Context) -> bool:
-    """An odd number of channels is padded, and a NaN in that padding would spread."""
     inputs, outputs = problem.group_channels
-    if problem.is_for_weights or inputs % 2 or 2 * outputs <= kernels_for(context.isa).lanes:
+    if problem.is_for_weights or 2 * outputs <= kernels_for(context.isa).lanes:
+        return False
+    # Only a single group's odd channel gets a partner that is sure to be zero, and not NaN.
+    if inputs % 2 and (problem.groups > 1 or inputs == 1):
         return False
     # Weights with a layout of their own have to be packed in each call.
     rows = problem.ops() // (2 * prod(problem.weights_shape))
@@ -46,11 +47,26 @@ def prepare(problem: Weighted, context: Context) -> Plan:
         if context.accepts(impl) and method.suits_weights(problem, context):
             if has_winograd and winograd_integers.is_faster(problem, method):
                 break
+            if lanewise and depthwise_bytes.supports(problem, context):
+                return depthwise_bytes.prepare(problem, context, method, impl)
+            lanewise = lanewise or _suits_lanes(problem, context, method)
             panels = (_LanewisePanels if lanewise else _IntegerPanels)(problem, context, method)
             return direct.plan(panels, impl)
     if has_winograd:
         return winograd_integers.prepare(problem, context)
     raise Unsupported("Skip-impl option hit")
+
+
+def _suits_lanes(problem: Weighted, context: Context, method: Instruction) -> bool:
+    """Whether narrow groups take no more multiply-adds lanewise than merged."""
+    kernels, (size, outputs) = kernels_for(context.isa), problem.group_channels
+    has_tile = method.products == "BYTE_DOTS" and kernels.tile_vectors == method.per_dword
+    if not has_tile or size != outputs or kernels.lanes % size or problem.groups == 1:
+        return False
+    vectors = round_up(ceil_div(problem.groups * size, kernels.lanes), method.per_dword)
+    merged = _merged_groups(problem, context, method)
+    dwords = problem.groups // merged * ceil_div(merged * size, method.per_dword)
+    return vectors * ceil_div(size, method.per_dword) <= dwords
 
 
 def _merged_groups(problem: Weighted, context: Context, method: Instruction) -> int:
@@ -122,6 +138,8 @@ class _IntegerPanels(ConvPanels):
         padded = self.in_channels * self.method.per_dword
         if padded == channels:
             return self.layout(name)
+        if not self.problem.sums_integers:
+            return self.program.layout(name, f"aBx{padded}b")
         mb, _, *spatial = shape = self.program.specs[name].shape
         wide = Layout.from_tag("axb", (mb, self.groups * padded, *spatial))
         groups = (DimBlock(self.groups, channels, padded),) if self.groups > 1 else ()
@@ -161,42 +179,45 @@ class _IntegerPanels(ConvPanels):
 
 
 class _LanewisePanels(_IntegerPanels):
-    """For depthwise convolution. The kernel treats the channels of one input load as a group."""
+    """For depthwise convolution and narrow groups. The kernel treats the channels of one input load
+    as a group."""
 
     def __init__(self, problem: Weighted, context: Context, method: Instruction) -> None:
         super().__init__(problem, context, method)
-        self.arrangement, channels = "LANEWISE", problem.groups
+        self.arrangement, self.group_size = "LANEWISE", problem.group_channels[0]
+        self.group_dwords = ceil_div(self.group_size, method.per_dword)
         self.width = self.out_channels = method.per_dword * self.kernels.lanes
         self.in_channels = self.width * 8 // DWORD_BITS
-        self.count = self.groups = ceil_div(channels, self.width)
-        self.size = prod(problem.kernel) * self.width
-        self.planes = self.groups if round_up(channels, self.width) > channels else 1
+        self.count = self.groups = ceil_div(problem.shape.ic, self.width)
+        self.size = prod(problem.kernel) * self.group_dwords * self.width
+        self.planes = self.groups if problem.shape.ic % self.width else 1
+
+    def operands(self, window: Fields) -> Fields:
+        return super().operands(window) | {"group_dwords": self.group_dwords}
 
     def layout(self, name: str) -> Layout:
-        is_whole = self.problem.groups % self.width == 0
+        is_whole = self.problem.shape.ic % self.width == 0
         return self.program.layout(name, "axb" if is_whole else f"aBx{self.width}b")
 
     def _data_layout(self) -> Layout:
         return self.layout(self.problem.data_names[0])
 
     def _weights_layout(self) -> Layout:
-        """Each tap has one vector for each position in a dword.
-
-        The vector for position p has the weights of the channels at p, and zeros elsewhere.
-        """
-        per_dword, lanes = self.method.per_dword, self.kernels.lanes
-        shape = self.problem.weights_shape
-        taps = Layout.from_tag("abx", (self.groups, 1, 1, *shape[3:], per_dword * self.width))
-        (block,), *others, _ = taps.dim_blocks
-        channels = (
-            block._replace(unit=self.width),
-            DimBlock(lanes, per_dword, per_dword),
-            DimBlock(per_dword, 1, self.width + 1),
+        """[block][tap][dword of the group][output's position][output's dword][input's position]"""
+        per_dword, size, shape = self.method.per_dword, self.group_size, self.problem.weights_shape
+        row, sharing = per_dword * self.width, max(1, per_dword // size)
+        whole = Layout.from_tag("abx", (self.groups, *shape[3:], self.group_dwords * row))
+        (block,), *taps, _ = whole.dim_blocks
+        groups = (
+            block._replace(unit=self.width // size),
+            DimBlock(self.width // size // sharing, sharing, size * sharing),
+            DimBlock(sharing, 1, size * (self.width + 1)),
         )
-        return replace(
-            taps,
-            shape=shape,
-            dim_blocks=(channels, *others),
-            least_size=taps.size,
-            zeroes_gaps=True,
-        )
+        in_dword = min(size, per_dword)
+        channels = [
+            (DimBlock(self.group_dwords, in_dword, per_dword), DimBlock(in_dword, 1, self.width)),
+            (DimBlock(self.group_dwords, in_dword, row), DimBlock(in_dword, 1, 1)),
+        ]
+        if self.problem.swaps_channels:
+            channels.reverse()
+        return Layout(shape, (groups, *channels, *taps), whole.size, zeroes_gaps=True)

@@ -14,6 +14,7 @@ from benchpy.backends.native.common.kernels import (
 from benchpy.backends.native.conv import bands
 from benchpy.backends.native.conv.panels import MIN_BOX_PIXELS, ConvPanels
 from benchpy.backends.native.matmul import instructions
+from benchpy.backends.native.matmul.instructions import BF16_PAIRS
 from benchpy.backends.protocol import Context, Plan
 from benchpy.drivers.base.weighted import Weighted
 
@@ -31,6 +32,8 @@ _SPILLING_COST = 1.3
 
 def prepare(problem: Weighted, context: Context) -> Plan:
     panels = ConvPanels(problem, context)
+    if _can_pair(panels) and panels.images % 2 == 0:
+        panels.images //= 2  # Each image of the second half is the partner of one of the first.
     return _pointwise(panels) if panels.is_pointwise else _any_window(panels)
 
 
@@ -40,6 +43,8 @@ def _any_window(panels: ConvPanels) -> Plan:
     axes = [each.tap_by_tap() for each in outer]
     axes.append(width.forward() if few_channels else width.tap_by_tap())
     floats = _MAX_PACKED_FLOATS if panels.in_channels <= _FEW_IN_CHANNELS else _PACKED_FLOATS
+    if _can_pair(panels):  # The products are faster, so loading the sums weighs more.
+        floats = max(floats, 2 * _PACKED_FLOATS)
     pixels = panels.images * prod(axis.out_size for axis in axes)
     # Boxes must be small enough to divide evenly among threads that share a panel.
     for_each_thread = ceil_div(pixels, 3 * ceil_div(panels.context.threads, panels.count) - 2)
@@ -49,9 +54,11 @@ def _any_window(panels: ConvPanels) -> Plan:
     box = window.box_of(panels.images, axes, min(fitting, max(for_each_thread, _PART_COST_PIXELS)))
     parts, task_panels = _split_sums(panels, window.box_count(panels.images, axes, box), prod(box))
     fields = _gradients(panels, axes, box, task_panels, parts, prod(box) * panels.width)
-    fields["src"] = panels.banded_input(fields["shape"]["window"])
+    fields["src"] = panels.banded_input(fields["shape"]["window"]) | {
+        "partner": _partner(panels, 0)
+    }
     # With few channels, a region may end in the middle of a row, and so in the middle of a pair.
-    fields["products"] = _products(panels, may_pair=not few_channels and box[-1] > 1)
+    fields["products"] = _products(panels, pairs_pixels=not few_channels and box[-1] > 1)
     return panels.plan("conv_weights_run", fields)
 
 
@@ -81,16 +88,30 @@ def _pointwise(panels: ConvPanels) -> Plan:
     packed = prod(box) * (task_panels * panels.width + round_up(rows, _POINTWISE_CHUNK))
     fields = _gradients(panels, axes, box, task_panels, parts, packed) | {"task_rows": rows}
     name = panels.problem.data_names[0]
-    fields["src"] = {"tensor": panels.program.source(name, panels.layout(name))}
+    fields["src"] = {
+        "tensor": panels.program.source(name, panels.layout(name)),
+        "partner": _partner(panels, 0),
+    }
     return panels.plan("pointwise_weights_run", fields | {"products": _products(panels)})
 
 
-def _products(panels: ConvPanels, may_pair: bool = True) -> int:
+def _can_pair(panels: ConvPanels) -> bool:
     # The kernels of a narrower build lack the instruction.
-    may_pair &= panels.kernels.isa == panels.context.isa
+    has_width = panels.kernels.isa == panels.context.isa
     a_type, b_type = panels.problem.product_types()
-    instruction = instructions.for_floats(panels.context, a_type, b_type, may_pair)
-    return int(getattr(panels.kernels.lib, instruction.products))
+    return instructions.for_floats(panels.context, a_type, b_type, has_width) is BF16_PAIRS
+
+
+def _products(panels: ConvPanels, pairs_pixels: bool = True) -> int:
+    pairs = _partner(panels, 0) or (pairs_pixels and _can_pair(panels))
+    return int(panels.kernels.lib.BF16_PAIRS if pairs else panels.kernels.lib.FLOATS)
+
+
+def _partner(panels: ConvPanels, operand: int) -> int:
+    """How far it is from a value of src (0) or diff_dst (1) to its partner; 0 if it has none."""
+    if panels.images == panels.problem.shape.mb:
+        return 0
+    return panels.layout(panels.problem.data_names[operand]).offset(0, panels.images)
 
 
 def _gradients(
@@ -107,6 +128,7 @@ def _gradients(
     return {
         "shape": panels.shape(axes, box, task_panels),
         "diff_dst": panels.program.source(diff_dst, panels.layout(diff_dst)),
+        "diff_dst_partner": _partner(panels, 1),
         "totals": panels.program.totals(diff_weights, parts),
         "packed": panels.program.floats(panels.context.threads * packed),
         "packed_size": packed,

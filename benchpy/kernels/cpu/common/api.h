@@ -101,7 +101,7 @@ typedef struct {
     int rounds_down;
     int64_t channels;
     Operand src_scales, wei_scales, bias, dst_scales, dst_zero_points;
-    float *tables; /* [EPILOGUE_TABLES][table_size]; each has one vector of padding */
+    float *tables; /* [EPILOGUE_TABLES][table_size]; each is padded by a register tile's width */
     int64_t table_size;
     /* A sum followed by a relu has a fast path, which these fields describe. Any other chain is
      * listed in `post_ops` instead. */

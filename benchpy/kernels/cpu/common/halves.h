@@ -74,7 +74,10 @@ INLINE Halves to_f16(Vec value) {
 }
 
 INLINE Vec from_bf16(Halves halves) {
-#if defined(USE_AVX2)
+#if defined(USE_AVX512)
+    return (Vec)_mm512_maskz_permutexvar_epi16(0xAAAAAAAA, (__m512i)(lane_numbers() << 16),
+                                               _mm512_castsi256_si512((__m256i)halves));
+#elif defined(USE_AVX2)
     /* From memory, the broadcast is part of the load, which leaves one instruction. */
     Ints bytes = lane_numbers() * 0x02020000 + 0x01008080;
     return (Vec)_mm256_shuffle_epi8(_mm256_broadcastsi128_si256((__m128i)halves), (__m256i)bytes);
@@ -90,8 +93,9 @@ INLINE Vec with_plain_nans(Vec value) { return if_equal(value, value, value, spl
 /* The CPU's own conversion would make a denormal zero. */
 INLINE bool cpu_converts(Vec first, Vec second) {
     enum { DENORMAL = 0x20 };
-    return __builtin_expect(has_bf16_instructions && !(_mm512_fpclass_ps_mask(first, DENORMAL) |
-                                                       _mm512_fpclass_ps_mask(second, DENORMAL)),
+    return __builtin_expect(has_bf16_instructions &&
+                                _kortestz_mask16_u8(_mm512_fpclass_ps_mask(first, DENORMAL),
+                                                    _mm512_fpclass_ps_mask(second, DENORMAL)),
                             1);
 }
 #endif

@@ -27,6 +27,32 @@ INLINE Vec load_widened(const float *from) {
 #endif
 }
 
+/* Loads a byte for each lane, to the position that `byte_place` names. The rest is zero, and with
+ * `no_byte_place` all of it. */
+#if defined(USE_AVX512) || defined(USE_AVX2)
+INLINE Bits no_byte_place(void) { return 0x80808080 + (Bits){0}; }
+
+INLINE Bits byte_place(int position) {
+    return no_byte_place() ^ ((Bits)lane_numbers() | 0x80) << 8 * position;
+}
+
+INLINE Bits load_bytes_to(const uint8_t *from, Bits place) {
+#if defined(USE_AVX512)
+    __m512i copies = _mm512_broadcast_i32x4(_mm_loadu_si128((const __m128i *)from));
+    return (Bits)_mm512_shuffle_epi8(copies, (__m512i)place);
+#else
+    __m256i copies = _mm256_broadcastq_epi64(_mm_loadl_epi64((const __m128i *)from));
+    return (Bits)_mm256_shuffle_epi8(copies, (__m256i)place);
+#endif
+}
+#else
+INLINE Bits no_byte_place(void) { return (Bits){0}; }
+INLINE Bits byte_place(int position) { return (1u << 8 * position) + (Bits){0}; }
+INLINE Bits load_bytes_to(const uint8_t *from, Bits place) {
+    return (Bits)load_bytes(from) * place;
+}
+#endif
+
 INLINE Vec add_integers(Vec a, Vec b) { return (Vec)((Bits)a + (Bits)b); }
 
 INLINE Vec add_word_products(Vec sum, Vec a, Vec b) {

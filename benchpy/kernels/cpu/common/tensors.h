@@ -156,6 +156,41 @@ INLINE void write_vector(Target target, int64_t at, Vec value, int lanes) {
     write_vectors(target, at, 1, lanes, &value);
 }
 
+/* These two are for work that treats all lanes alike, in the instance for `type`. With AVX-512,
+ * they keep two vectors of bf16 in the order that is the cheapest to widen. */
+INLINE void read_unordered(Type type, Source source, int64_t at, int count, int lanes,
+                           Vec *values) {
+#if defined(USE_AVX512)
+    if (type == TYPE_BF16 && count % 2 == 0) {
+        UNROLLED
+        for (int v = 0; v < count; v += 2) {
+            __m512i words = (__m512i)in_register(load(source_at(source, at + v * LANES).data));
+            values[v] = (Vec)_mm512_unpacklo_epi16(_mm512_setzero_si512(), words);
+            values[v + 1] = (Vec)_mm512_unpackhi_epi16(_mm512_setzero_si512(), words);
+        }
+        return;
+    }
+#endif
+    read_vectors(source, at, count, lanes, values);
+}
+
+INLINE void write_unordered(Type type, Target target, int64_t at, int count, int lanes,
+                            const Vec *values) {
+#if defined(USE_AVX512)
+    if (type == TYPE_BF16 && count % 2 == 0) {
+        Ints order = lane_numbers() / 4 * 2 + lane_numbers() % 2 + (lane_numbers() & 2) * 4;
+        UNROLLED
+        for (int v = 0; v < count; v += 2) {
+            float *to = target_at(target, at + v * LANES).data;
+            Vec both = permute((Vec)two_to_bf16(values[v], values[v + 1]), order);
+            streams_to(target, to) ? stream(to, both) : store(to, both);
+        }
+        return;
+    }
+#endif
+    write_vectors(target, at, count, lanes, values);
+}
+
 /* Prefetches `count` vectors from element `at` on. A type that is not a constant counts as 16 bits
  * for the number of cache lines. */
 INLINE void prefetch_vectors(const void *data, Type type, int64_t at, int count) {

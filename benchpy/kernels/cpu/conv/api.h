@@ -9,11 +9,13 @@
 /* ---- Direct convolution ---- */
 
 /* The tensor that the windows slide over. If `bands.data` is not NULL, each box's input is
- * converted there to `type`, which for integers adds `shift`; see bands.h. */
+ * converted there to `type`, which for integers adds `shift`; see bands.h. If `partner` is not 0,
+ * each value of bf16 instead shares its dword with the one that is so many elements further. */
 typedef struct {
     Source tensor;
     Type type;
     int shift;
+    int64_t partner;
     PerThread bands;
 } BandedInput;
 
@@ -38,6 +40,7 @@ typedef struct {
     ConvShape shape;
     ProductKind products;
     Arrangement arrangement;
+    int group_dwords;      /* for LANEWISE, how many the inputs of a group take */
     int64_t channel_chunk; /* input channels per sweep over a box */
     int is_memory_bound;   /* one tap, no padding and few channels */
     BandedInput in;
@@ -49,11 +52,14 @@ typedef struct {
     Epilogue epilogue;
 } Conv;
 
+/* BF16_PAIRS sums two pixels at once. If there are partners, the window has only the first half of
+ * the batch, and they are the same pixels of the second half. If not, they are adjacent ones. */
 typedef struct {
     ConvShape shape;
-    ProductKind products; /* FLOATS, or BF16_PAIRS of adjacent pixels */
+    ProductKind products; /* FLOATS or BF16_PAIRS */
     BandedInput src;      /* the pointwise kernel packs it instead */
     Source diff_dst;
+    int64_t diff_dst_partner;
     Totals totals;
     int64_t task_rows; /* input channels per task; pointwise only */
     float *packed;     /* [thread][packed_size] */
@@ -85,10 +91,34 @@ typedef struct {
     int64_t box_size;
 } Depthwise;
 
+/* Tap j of dst[o] reads src[o * stride - padding + j * gap]. */
+typedef struct {
+    int64_t src, dst, kernel, stride, padding, gap;
+} AxisGeometry;
+
+/* How many rows of a window share a dword, as bytes and as words. */
+enum { STACKED_BYTES = 3, STACKED_WORDS = 2, LARGEST_STACKED_WINDOW = 7 };
+
+/* The forward pass on bytes, with channels last and at least a vector of them. A task is one of
+ * `parts` ranges of lines, for some of the channels. */
+typedef struct {
+    int threads;
+    ProductKind products; /* BYTE_DOTS or WORDS */
+    int64_t images, channels, parts;
+    AxisGeometry height, width;
+    const uint8_t *in;
+    /* An exclusive or with `flip` gives a byte the sign that the products take. The zero point is
+     * a byte of that kind. */
+    int flip, zero_point;
+    const float *weights; /* [stack of rows][column][channel] */
+    Epilogue epilogue;
+} ByteDepthwise;
+
 void conv_run(const Conv *conv);
 void conv_weights_run(const ConvWeights *conv);
 void pointwise_weights_run(const ConvWeights *conv);
 void depthwise_run(const Depthwise *conv);
+void byte_depthwise_run(const ByteDepthwise *conv);
 
 /* ---- Winograd convolution ---- */
 

@@ -1,7 +1,6 @@
 #include "bands.h"
 
 #include "common/recode.h"
-#include "common/tensors.h"
 
 /* Within one plane of one image. */
 static int64_t flat_input(const Window *window, int64_t depth, int64_t row, int64_t column) {
@@ -28,7 +27,13 @@ int64_t largest_band(const Window *window) {
 static void convert(const BandedInput *in, int64_t first, int64_t dwords, float *to) {
     int64_t per_dword = 4 / type_bytes(in->type);
     Source from = source_at(in->tensor, first * per_dword);
-    if (in->type == TYPE_F32)
+    if (in->partner)
+        FOR_EACH_VECTOR(dwords, {
+            prefetch_source(from, i + STREAM_AHEAD, 1);
+            prefetch_source(from, i + STREAM_AHEAD + in->partner, 1);
+            store_partial(to + i, read_pairs(from, i, in->partner, lanes), lanes);
+        });
+    else if (in->type == TYPE_F32)
         convert_to_floats(from, dwords, to);
     else
         recode_rows(from, (ByteRows){1, dwords * per_dword, 0, 0}, in->shift,

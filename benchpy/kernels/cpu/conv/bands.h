@@ -3,6 +3,7 @@
 #pragma once
 
 #include "api.h"
+#include "common/tensors.h"
 #include "common/window.h"
 
 /* `data` has the pixels of one plane from `origin` on, and images are `image_step` pixels apart. */
@@ -26,6 +27,13 @@ INLINE Region in_band(const Region *region, const InputBand *band) {
     moved.in -= band->origin;
     moved.pixels[0].in_step = band->image_step;
     return moved;
+}
+
+/* Reads values of bf16 into the lower halves of dwords, and their partners into the upper ones. */
+INLINE Vec read_pairs(Source source, int64_t at, int64_t partner, int lanes) {
+    const uint16_t *first = (const uint16_t *)source.data + at;
+    return (Vec)(widened(load_halves(first, lanes)) |
+                 (Bits)from_bf16(load_halves(first + partner, lanes)));
 }
 
 /* Gives each dword of `to` two values of bf16, from the upper halves of `first` and of `second`.

@@ -33,7 +33,8 @@ typedef struct {
 } Sweep;
 
 static int64_t tap_size(const Conv *conv) {
-    return (conv->arrangement == LANEWISE ? 1 : conv->shape.in_channels) * conv->shape.panel_width;
+    int64_t dwords = conv->arrangement == LANEWISE ? conv->group_dwords : conv->shape.in_channels;
+    return dwords * conv->shape.panel_width;
 }
 
 /* Sets the tile's loops over taps and channels. Contiguous taps merge with the channels into one
@@ -225,6 +226,7 @@ static void convolve_region(const void *job, const Region *in_tensor) {
     }
     Tile tile = {.products = conv->products,
                  .arrangement = conv->arrangement,
+                 .group_dwords = conv->group_dwords,
                  .accumulates = sweep->first_channel > 0};
     set_loops(&tile, sweep, region);
     _Alignas(64) float compensation[MAX_PANELS][PANEL_FLOATS];
@@ -275,9 +277,6 @@ static void sweep_box(const Conv *conv, const Box *box, InputBand band, int thre
             conv->weights + (first_panel + p) * tap_count(&shape->window) * tap_size(conv);
         if (conv->arrangement == LANEWISE) /* The last block of channels may be partial. */
             channels.count = (int)min(channels.count, conv->epilogue.channels - channels.bias);
-        int64_t vectors =
-            ceil_div(conv->arrangement == LANEWISE ? shape->panel_width : channels.count, LANES);
-        sweep.writes_bytes &= vectors % 2 || channels.count == vectors * LANES;
         sweep.panels[p] = (Panel){
             .columns = channels.count,
             .a_shift = channels.in + first_channel,

@@ -1,5 +1,5 @@
 /* Depthwise convolution of floats, and convolution with groups narrower than a vector. The layout
- * is channels last or channel-blocked; see `Depthwise`. Integer depthwise convolution is in conv.c.
+ * is channels last or channel-blocked; see `Depthwise`.
  *
  * The work is memory bound, so a region is processed line by line while the next line is
  * prefetched. A step takes a few adjacent pixels of one vector of channels; with the common window

@@ -15,11 +15,15 @@
 
 typedef struct {
     Source src; /* the first channel wanted, in the first pixel */
-    int64_t pixel_size, channels;
+    int64_t partner, pixel_size, channels;
     float *packed;
 } Packing;
 
-INLINE void pack_as(Type type, Packing packing, const Region *region) {
+INLINE Vec read_src(bool has_partners, Source from, int64_t at, int64_t partner, int lanes) {
+    return has_partners ? read_pairs(from, at, partner, lanes) : read_vector(from, at, lanes);
+}
+
+INLINE void pack_as(Type type, bool has_partners, Packing packing, const Region *region) {
     packing.src.type = fixed_type(type, packing.src.type);
     int64_t pixels = trip_count(region->pixels, 4);
     int64_t ahead = 4 * region->pixels[3].in_step * packing.pixel_size;
@@ -30,20 +34,26 @@ INLINE void pack_as(Type type, Packing packing, const Region *region) {
         int64_t left = packing.channels;
         for (; left >= CHUNK; left -= CHUNK, from = source_at(from, CHUNK), to += pixels * CHUNK) {
             prefetch_source(from, ahead, CHUNK / LANES);
+            if (has_partners)
+                prefetch_source(from, ahead + packing.partner, CHUNK / LANES);
             UNROLLED
             for (int i = 0; i < CHUNK; i += LANES)
-                store(to + i, read_vector(from, i, LANES));
+                store(to + i, read_src(has_partners, from, i, packing.partner, LANES));
         }
         for (int i = 0; i < left; i += LANES) {
             prefetch_source(from, ahead + i, 1);
-            store(to + i, read_vector(from, i, (int)min(LANES, left - i)));
+            store(to + i,
+                  read_src(has_partners, from, i, packing.partner, (int)min(LANES, left - i)));
         }
     }
 }
 
 static void pack_src(const void *job, const Region *region) {
     const Packing *packing = job;
-    WITH_CONSTANT_TYPE(min(packing->src.type, ANY_TYPE), pack_as, *packing, region);
+    if (packing->partner)
+        pack_as(TYPE_BF16, true, *packing, region);
+    else
+        WITH_CONSTANT_TYPE(min(packing->src.type, ANY_TYPE), pack_as, false, *packing, region);
 }
 
 /* Turns each of some packed blocks from rows of floats into half as many rows of pairs. */
@@ -73,10 +83,11 @@ static void sum_box(const ConvWeights *conv, TaskRange range, const Box *box, bo
     }
     BandChannels group = channels_of_panels(shape, range.first_panel, range.first_panel + 1);
     int64_t first = group.plane * in_plane(&shape->window) * group.pixel_size + group.first;
-    Packing packing = {source_at(conv->src.tensor, first + range.first_row), in_pixel_size(shape),
-                       range.rows, packed_src};
+    Packing packing = {source_at(conv->src.tensor, first + range.first_row), conv->src.partner,
+                       in_pixel_size(shape), range.rows, packed_src};
     for_each_region(&shape->window, box, pack_src, &packing);
-    if (conv->products == BF16_PAIRS) {
+    bool halves_depth = pairs_neighbours(conv, conv->products);
+    if (halves_depth) {
         pair_rows(packed, range.panels, pixels, width);
         pair_rows(packed_src, ceil_div(range.rows, CHUNK), pixels, CHUNK);
     }
@@ -87,7 +98,7 @@ static void sum_box(const ConvWeights *conv, TaskRange range, const Box *box, bo
             /* The product covers whole panels, so that their padding is written too. */
             multiply_panel(
                 &(Product){.rows = min(CHUNK, range.rows - row),
-                           .depth = ceil_div(pixels, terms_per_dword(conv->products)),
+                           .depth = halves_depth ? ceil_div(pixels, 2) : pixels,
                            .products = conv->products,
                            .columns = (int)width,
                            .transposed = true,

@@ -7,9 +7,10 @@
  * Here a span is one tap with all the outputs for which it is valid. With few input channels, the
  * width axis has ordinary spans instead, and a tile's rows continue from one tap into the next.
  *
- * With BF16_PAIRS, a dword of either operand has one pixel and the next of its row. So the sum
- * takes every second pixel. The partner of a row's last pixel is zero in one operand or the other.
- * Zero times an infinity or a NaN is not zero, so a box that has one is summed as floats.
+ * With pairs of adjacent pixels, a dword of either operand has one pixel and the next of its row.
+ * So the sum takes every second pixel. What follows a row's last pixel is zero in one operand or
+ * the other. Zero times an infinity or a NaN is not zero, so a box that has one is summed as
+ * floats.
  *
  * A task is some panels over one part of the boxes. The parts are added up in a fixed order. */
 #include "conv_weights.h"
@@ -33,8 +34,8 @@ typedef struct {
     float *sums; /* of this panel */
 } Sweep;
 
-INLINE void pack_as(Type type, const ConvWeights *conv, const Box *box, Channels channels,
-                    float *packed, float *bias) {
+INLINE void pack_as(Type type, bool has_partners, const ConvWeights *conv, const Box *box,
+                    Channels channels, float *packed, float *bias) {
     const ConvShape *shape = &conv->shape;
     int64_t first = first_pixel(&shape->window, box), pixels = pixel_count(box);
     int64_t pixel_size = out_pixel_size(shape);
@@ -59,6 +60,14 @@ INLINE void pack_as(Type type, const ConvWeights *conv, const Box *box, Channels
             if (v * LANES >= shape->panel_width)
                 continue;
             prefetch_source(from, (pixel + 16) * pixel_size + v * LANES, 1);
+            if (has_partners) {
+                int64_t at = pixel * pixel_size + v * LANES, partner = conv->diff_dst_partner;
+                prefetch_source(from, at + 16 * pixel_size + partner, 1);
+                Bits pairs = lanes[v] ? (Bits)read_pairs(from, at, partner, lanes[v]) : (Bits){0};
+                store(packed + pixel * shape->panel_width + v * LANES, (Vec)pairs);
+                sums[v] += (Vec)(pairs << 16) + (Vec)(pairs & 0xFFFF0000);
+                continue;
+            }
             Vec values = lanes[v] || type == TYPE_F32
                              ? read_vector(from, pixel * pixel_size + v * LANES, lanes[v])
                              : splat(0);
@@ -77,8 +86,11 @@ INLINE void pack_as(Type type, const ConvWeights *conv, const Box *box, Channels
 
 void pack_diff_dst(const ConvWeights *conv, const Box *box, Channels channels, float *packed,
                    float *bias) {
-    WITH_CONSTANT_TYPE(min(conv->diff_dst.type, ANY_TYPE), pack_as, conv, box, channels, packed,
-                       bias);
+    if (conv->diff_dst_partner)
+        pack_as(TYPE_BF16, true, conv, box, channels, packed, bias);
+    else
+        WITH_CONSTANT_TYPE(min(conv->diff_dst.type, ANY_TYPE), pack_as, false, conv, box, channels,
+                           packed, bias);
 }
 
 static void sum_region(const void *job, const Region *in_tensor) {
@@ -96,7 +108,7 @@ static void sum_region(const void *job, const Region *in_tensor) {
         panel.b += region->corner[i] * packed_step;
         packed_step *= sweep->box->count[i];
     }
-    if (tile.products == BF16_PAIRS) {
+    if (pairs_neighbours(sweep->conv, tile.products)) {
         Loop row = tile.loops[3];
         tile.loops[3] = (Loop){ceil_div(row.count, 2), 2 * row.in_step, 2 * row.out_step};
     }
@@ -142,14 +154,14 @@ static void sum_box(const ConvWeights *conv, const Box *box, int64_t first_panel
     InputBand band = load_band(&conv->src, window, box, inputs, thread);
     Sweep sweep = {
         .conv = conv, .box = box, .band = &band, .products = conv->products, .packed = packed};
-    bool are_finite =
-        sweep.products == FLOATS || pair_pixels(&band, window, inputs, window->axes[2].in_step);
+    bool are_finite = !pairs_neighbours(conv, sweep.products) ||
+                      pair_pixels(&band, window, inputs, window->axes[2].in_step);
     for (int64_t panel = first_panel; panel < stop; panel++) {
         sweep.channels = panel_channels(shape, panel);
         sweep.sums = part_weights(&conv->totals, part) + panel * panel_size(shape);
         pack_diff_dst(conv, box, sweep.channels, packed,
                       conv->totals.bias ? part_bias(&conv->totals, part) : NULL);
-        if (sweep.products == BF16_PAIRS &&
+        if (pairs_neighbours(conv, sweep.products) &&
             !(are_finite && pair_diff_dst(box, shape->panel_width, packed))) {
             sweep.products = FLOATS;
             band = load_band(&conv->src, window, box, inputs, thread);

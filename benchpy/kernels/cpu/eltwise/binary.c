@@ -43,7 +43,9 @@ INLINE void combine_runs(Type type, PostOpKind kind, Binary job, Runs runs) {
     Vec constants[OUT][STEP_VECTORS];
     Vec first_scale = splat(job.scales[FIRST] ? *job.scales[FIRST] : 1);
     Vec second_scale = splat(job.scales[SECOND] ? *job.scales[SECOND] : 1);
+    const bool has_scales = job.scales[FIRST] || job.scales[SECOND];
     const int inputs = kind == POST_OP_SELECT ? 3 : 2;
+    const Type shared = kind == POST_OP_SELECT ? ANY_TYPE : type; /* A condition has its own. */
     for (int64_t run = 0; run < runs.count; run++) {
         Input in[OUT];
         UNROLLED
@@ -60,14 +62,20 @@ INLINE void combine_runs(Type type, PostOpKind kind, Binary job, Runs runs) {
                                                         ? in[t].values.type
                                                         : fixed_type(type, in[t].values.type)};
                 prefetch_source(source, (i + STREAM_AHEAD) * in[t].step, vectors);
-                read_vectors(source, i * in[t].step, vectors, lanes, values[t]);
+                read_unordered(shared, source, i * in[t].step, vectors, lanes, values[t]);
+            }
+            if (has_scales) {
+                EACH_VECTOR_OF_STEP {
+                    values[FIRST][v] *= first_scale;
+                    values[SECOND][v] *= second_scale;
+                }
             }
             EACH_VECTOR_OF_STEP {
-                Vec a = values[FIRST][v] * first_scale, b = values[SECOND][v] * second_scale;
+                Vec a = values[FIRST][v], b = values[SECOND][v];
                 results[v] = kind == POST_OP_SELECT ? if_equal(values[CONDITION][v], splat(0), b, a)
                                                     : apply_operator(kind, a, b);
             }
-            write_vectors(out, i, vectors, lanes, results);
+            write_unordered(shared, out, i, vectors, lanes, results);
         });
     }
 }

@@ -30,10 +30,10 @@ INLINE void apply(Function *function, bool is_derivative, Type type, Run run,
     for (int64_t i = 0; i < run.count; i += STEP_ELEMENTS) {
         Vec values[CHAINS], gradients[CHAINS];
         prefetch_source(run.in, i + STREAM_AHEAD, CHAINS);
-        read_vectors(run.in, i, CHAINS, LANES, values);
+        read_unordered(type, run.in, i, CHAINS, LANES, values);
         if (is_derivative) {
             prefetch_source(run.diff_dst, i + STREAM_AHEAD, CHAINS);
-            read_vectors(run.diff_dst, i, CHAINS, LANES, gradients);
+            read_unordered(type, run.diff_dst, i, CHAINS, LANES, gradients);
         }
         UNROLLED
         for (int v = 0; v < CHAINS; v++) {
@@ -41,7 +41,7 @@ INLINE void apply(Function *function, bool is_derivative, Type type, Run run,
             if (is_derivative)
                 values[v] *= gradients[v];
         }
-        write_vectors(run.out, i, CHAINS, LANES, values);
+        write_unordered(type, run.out, i, CHAINS, LANES, values);
     }
 }
 

@@ -35,8 +35,9 @@ typedef enum {
     /* The lanes are input channels, and are added up at the end. This suits very few output
      * channels. The weights end in [vector of input channels][panel_width][lane]. */
     DOTS,
-    /* For integer depthwise convolution: the input is a run of channels, 2 or 4 to a dword. The
-     * weights have one vector for each position in a dword, with zeros at the other positions. */
+    /* For integers in narrow groups: the input is a run of channels, 2 or 4 to a dword, and a lane
+     * has the outputs of its own dword. The weights have one vector for each of those outputs, and
+     * for each dword of a group, with zeros at the inputs of other groups. */
     LANEWISE
 } Arrangement;
 

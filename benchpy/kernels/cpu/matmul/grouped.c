@@ -81,7 +81,7 @@ INLINE void multiply(Variant variant, const Piece *piece, int64_t row, TileTotal
         Sums sums;
         start_sums(tile_size(variant.rows, TILE_VECTORS, PANEL_FLOATS), sums, NULL);
         for (int64_t left = groups.size; left > 0; left -= terms, a += steps, b += PANEL_FLOATS) {
-            prefetch_packed(b);
+            prefetch_packed(b, variant.rows);
             add_dwords(variant, sums, a, a_pitch, b, flip);
         }
         finish_group(variant, sums, &groups, row, g, offset, totals);

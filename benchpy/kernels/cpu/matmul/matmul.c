@@ -9,6 +9,7 @@
 #include "common/parallel.h"
 #include "common/partials.h"
 #include "packing.h"
+#include "tile_bytes.h"
 
 /* The sums of this many rows of a panel go through the epilogue together. */
 #define EPILOGUE_ROWS (4 * TILE_ROWS)
@@ -146,6 +147,9 @@ static void multiply_strip(const Share *share, Piece piece, int64_t part, Slice 
     bool is_last = share->finishes && slice.first_term + slice.terms == share->stop_term;
     bool prefetches = matmul->b.is_packed && matmul->kernel == TILE;
     Product *product = &piece.product;
+    bool rounds = is_last && !product->accumulates && matmul->kernel == TILE &&
+                  matmul->products == BF16_PAIRS && matmul->epilogue.dst &&
+                  stores_from_registers(&matmul->epilogue, BF16_PAIRS);
     piece.b_type = strip.type;
     product->b_pitch = strip.pitch;
     product->converts = is_last && matmul->converts_sums;
@@ -162,7 +166,12 @@ static void multiply_strip(const Share *share, Piece piece, int64_t part, Slice 
             product->next_b.first = product->b + STREAM_FLOATS;
         if (matmul->a_zero_points)
             start_from_zero_point(matmul, &piece, correction);
-        if (is_last && matmul->epilogue.dst)
+        if (rounds) {
+            product->rounded_pitch = matmul->c_row_step;
+            product->rounded = (uint16_t *)matmul->epilogue.dst + share->dst_offset +
+                               share->block.first_row * matmul->c_row_step + column;
+        }
+        if (is_last && matmul->epilogue.dst && !rounds)
             multiply_and_finish(share, piece, column);
         else
             micro_kernels[matmul->kernel](&piece);

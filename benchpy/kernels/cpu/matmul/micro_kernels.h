@@ -57,5 +57,14 @@ typedef void UnpackingTile(const Piece *piece, int64_t row, TileTotals totals);
 /* Runs all rows of a piece through its tiles, of which there is one for each height. */
 void run_unpacking_tiles(const Piece *piece, UnpackingTile *const tiles[UNPACKING_ROWS]);
 
-/* Packed panels follow one another, so this reaches into the next. */
-INLINE void prefetch_packed(const float *dwords) { prefetch_range(dwords, 512, PANEL_FLOATS); }
+/* Packed panels follow one another, so this reaches into the next. A low tile of wide vectors
+ * mostly waits for memory, and prefetches into L2 can run further ahead than those into L1. */
+INLINE void prefetch_packed(const float *dwords, int rows) {
+    UNROLLED
+    for (int i = 0; i < PANEL_FLOATS; i += CACHE_LINE_FLOATS) {
+        if (LANES == 16 && rows < UNPACKING_ROWS)
+            prefetch_l2(dwords, 2048 + i);
+        else
+            prefetch(dwords, 512 + i);
+    }
+}

@@ -26,7 +26,8 @@ typedef struct {
     const float *bias;     /* the initial sum of each column, or NULL */
     const float *row_bias; /* the initial sum of each row, or NULL; it overrides `bias` */
     float *c;
-    int64_t a_pitch, b_pitch, c_pitch;
+    uint16_t *rounded; /* for BF16_PAIRS: if not NULL, the sums go here as bf16, and not to c */
+    int64_t a_pitch, b_pitch, c_pitch, rounded_pitch;
     PrefetchRange next_a, next_b;
 } Product;
 

@@ -19,6 +19,7 @@ typedef struct {
 typedef struct {
     const float *a, *row_bias;
     float *c;
+    uint16_t *rounded;
     Prefetcher next_a, next_b;
 } Progress;
 
@@ -96,9 +97,15 @@ INLINE void multiply(int rows, int vectors, ProductKind products, bool transpose
         if (takes_turns(size))
             start_sums(size, sums + rows, NULL);
         const float *halves[] = {progress->a, progress->a + 3 * row_step}, *b = product->b;
+        bool rounds = products == BF16_PAIRS && progress->rounded;
         UNROLLED
-        for (int r = 0; r < rows; r++)
-            prefetch_range(progress->c, r * product->c_pitch, vectors * LANES);
+        for (int r = 0; r < rows; r++) {
+            if (rounds)
+                prefetch_range((const float *)(progress->rounded + r * product->rounded_pitch), 0,
+                               vectors * LANES / 2);
+            else
+                prefetch_range(progress->c, r * product->c_pitch, vectors * LANES);
+        }
         for (int64_t left = product->depth / UNROLL; left > 0; left--) {
             prefetch_next(&next_a, A_LINES);
             prefetch_next(&next_b, B_LINES);
@@ -110,6 +117,16 @@ INLINE void multiply(int rows, int vectors, ProductKind products, bool transpose
         for (int i = 0; i < rows * vectors * takes_turns(size); i++)
             sums[i / vectors][i % vectors] = add_sums(size, sums[i / vectors][i % vectors],
                                                       sums[rows + i / vectors][i % vectors]);
+        progress->a += rows * row_step;
+        if (rounds) {
+            uint16_t *to = progress->rounded;
+            int64_t to_pitch = product->rounded_pitch;
+            UNROLLED
+            for (int r = 0; r < rows; r++, to += to_pitch)
+                write_bf16_row(size, sums[r], to);
+            progress->rounded = to;
+            continue;
+        }
         float *c = progress->c;
         int64_t c_pitch = product->c_pitch;
         bool accumulates = product->accumulates;
@@ -120,7 +137,6 @@ INLINE void multiply(int rows, int vectors, ProductKind products, bool transpose
         UNROLLED
         for (int r = 0; r < rows; r++, c += c_pitch)
             write_row(size, sums[r], c, accumulates);
-        progress->a += rows * row_step;
         progress->c = c;
     }
     progress->next_a = next_a;
@@ -135,7 +151,10 @@ void multiply_narrow_panel(const Product *product);
 INLINE void multiply_rows(const Product *product, Instance *const *instances) {
     int64_t tiles = ceil_div(product->rows, TILE_ROWS);
     float per_round = 1 / (float)max(1, tiles * (product->depth / UNROLL));
-    Progress progress = {product->a, product->row_bias, product->c,
+    Progress progress = {product->a,
+                         product->row_bias,
+                         product->c,
+                         product->rounded,
                          prefetcher_for(product->next_a, product->a, per_round, A_LINES),
                          prefetcher_for(product->next_b, product->b, per_round, B_LINES)};
     for (int64_t left = product->rows; left > 0;) {

@@ -37,7 +37,7 @@ INLINE void multiply(Type type, int rows, const Piece *piece, int64_t row, TileT
         start_sums(tile_size(max(rows, 2), TILE_VECTORS, PANEL_FLOATS), sums, NULL);
         int64_t left = min(groups.size, depth);
         for (; left >= terms; left -= terms, a += terms, b += PANEL_FLOATS) {
-            prefetch_packed(b);
+            prefetch_packed(b, rows);
             load_dwords(b, dwords);
             UNROLLED
             for (int position = 0; position < terms; position++)

@@ -14,6 +14,7 @@ typedef struct {
     float *c[TILE_ROWS];
     ProductKind products;
     Arrangement arrangement;
+    int group_dwords; /* for LANEWISE */
     /* Adds to c; otherwise c is overwritten. */
     bool accumulates;
     /* If set, a tile of TILE_ROWS rows writes to its dst, at these offsets; see tile_bytes.h. */

@@ -30,29 +30,34 @@ INLINE void requantize(TileSize size, Sums sums, const Epilogue *epilogue, int64
 }
 
 INLINE void write_bytes_as(Type type, TileSize size, Sums sums, char *dst, const int64_t *offsets) {
+    int columns = (size.vectors - 1) * LANES + size.last_lanes;
     UNROLLED
     for (int r = 0; r < size.rows; r++) {
         char *to = dst + offsets[r];
         UNROLLED
-        for (int v = 0; v + 1 < size.vectors; v += 2)
-            store_saturated(type, to + v * LANES, (Ints)sums[r][v], (Ints)sums[r][v + 1]);
-        if (size.vectors % 2)
-            store_saturated_lanes(type, to + (size.vectors - 1) * LANES,
-                                  (Ints)sums[r][size.vectors - 1], size.last_lanes);
+        for (int v = 0; v < size.vectors; v += 2, to += 2 * LANES) {
+            int left = columns - v * LANES;
+            if (v + 1 < size.vectors && __builtin_expect(left >= 2 * LANES, 1)) {
+                store_saturated(type, to, (Ints)sums[r][v], (Ints)sums[r][v + 1]);
+                continue;
+            }
+            if (left > 0)
+                store_saturated_lanes(type, to, (Ints)sums[r][v], (int)min(LANES, left));
+            if (v + 1 < size.vectors && left > LANES)
+                store_saturated_lanes(type, to + LANES, (Ints)sums[r][v + 1], left - LANES);
+        }
     }
 }
 
 INLINE void write_bf16(TileSize size, Sums sums, uint16_t *dst, const int64_t *offsets) {
     UNROLLED
     for (int r = 0; r < size.rows; r++) {
-        UNROLLED
-        for (int v = 0; v < size.vectors; v++)
-            store_as(TYPE_BF16, dst + offsets[r] + v * LANES, sums[r][v],
-                     v + 1 < size.vectors ? LANES : size.last_lanes);
+        write_bf16_row(size, sums[r], dst + offsets[r]);
     }
 }
 
-/* Row r goes to `shift + offsets[r]` in dst. Only an odd vector at the end may be partial. */
+/* Row r goes to `shift + offsets[r]` in dst. A LANEWISE tile may lack several vectors at its end,
+ * and then `last_lanes` is not positive. */
 INLINE void write_bytes(TileSize size, Sums sums, const Epilogue *epilogue, int64_t channel,
                         int64_t shift, const int64_t *offsets) {
     if (size.products == BF16_PAIRS) {

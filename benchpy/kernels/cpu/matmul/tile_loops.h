@@ -1,6 +1,7 @@
 /* The loops of the register tile in tile.h. tile.c and tile_integers.c instantiate them. */
 #pragma once
 
+#include "common/tensors.h"
 #include "common/transpose.h"
 #include "tile.h"
 #include "tile_bytes.h"
@@ -29,6 +30,25 @@ INLINE void interleave(Vec *sums, int vectors, const float *initial) {
         sums[v] = initial ? add_integers(sums[v], load(initial + v * LANES)) : sums[v];
 }
 
+/* For groups of several dwords: each in turn is copied to all lanes of its group. */
+INLINE void add_group_products(TileSize size, Sums sums, const float *const *a, int64_t at,
+                               const float *b, int dwords) {
+    Ints source_lanes = lane_numbers() & -dwords;
+    for (; dwords > 0; dwords--, source_lanes += 1, b += size.vectors * LANES) {
+        Vec columns[TILE_VECTORS];
+        UNROLLED
+        for (int v = 0; v < size.vectors; v++)
+            columns[v] = load(b + v * LANES);
+        UNROLLED
+        for (int r = 0; r < size.rows; r++) {
+            Vec factor = permute(load(a[r] + at), source_lanes);
+            UNROLLED
+            for (int v = 0; v < size.vectors; v++)
+                sums[r][v] = add_product(size.products, sums[r][v], factor, columns[v]);
+        }
+    }
+}
+
 INLINE void multiply(int rows, int vectors, ProductKind products, Arrangement arrangement,
                      const Tile *tile, const Panel *panel) {
     bool dots = arrangement == DOTS, broadcasts = arrangement == BROADCAST;
@@ -44,11 +64,17 @@ INLINE void multiply(int rows, int vectors, ProductKind products, Arrangement ar
         a[r] = tile->a[r];
         if (products == FLOATS)
             prefetch_range(tile->c[r], panel->c_shift, dots ? 1 : vectors * LANES);
+        if (products == BF16_PAIRS && tile->bytes)
+            prefetch_vectors(tile->bytes->dst, TYPE_BF16, tile->offsets[r] + panel->c_shift,
+                             vectors);
+        else if (products == BF16_PAIRS)
+            prefetch_range(tile->c[r], panel->c_shift, vectors * LANES);
     }
 
     const Loop *loops = tile->loops, inner = loops[3];
     bool unrolls = TILE_VECTORS == 2 && rows > TILE_ROWS / 2 && broadcasts &&
                    inner.out_step == vectors * LANES;
+    int dwords = arrangement == LANEWISE && products == BYTE_DOTS ? tile->group_dwords : 1;
     for (int64_t i = 0; i < loops[0].count; i++) {
         for (int64_t j = 0; j < loops[1].count; j++) {
             int64_t a_start = panel->a_shift + i * loops[0].in_step + j * loops[1].in_step;
@@ -62,6 +88,8 @@ INLINE void multiply(int rows, int vectors, ProductKind products, Arrangement ar
                     for (int step = 0; step < UNROLL; step++, at = opaque_index(at + inner.in_step))
                         add_products(size, sums, a, at, b + step * vectors * LANES);
                 }
+                for (; dwords > 1 && left > 0; left--, at += inner.in_step, b += inner.out_step)
+                    add_group_products(size, sums, a, at, b, dwords);
                 for (; left > 0; left--, at += inner.in_step, b += inner.out_step)
                     add_products(size, sums, a, at, b);
                 a_start += loops[2].in_step;

@@ -115,6 +115,20 @@ INLINE void add_products(TileSize size, Sums sums, const float *const *a, int64_
     }
 }
 
+INLINE void write_bf16_row(TileSize size, const Vec *sums, uint16_t *c) {
+    UNROLLED
+    for (int v = 0; v < size.vectors; v += 2) {
+        if (v + 2 < size.vectors || (v + 2 == size.vectors && size.last_lanes == LANES)) {
+            store_two_as(TYPE_BF16, c + v * LANES, sums[v], sums[v + 1]);
+            continue;
+        }
+        if (v + 2 == size.vectors)
+            store_as(TYPE_BF16, c + v * LANES, sums[v], LANES);
+        store_as(TYPE_BF16, c + (size.vectors - 1) * LANES, sums[size.vectors - 1],
+                 size.last_lanes);
+    }
+}
+
 INLINE void write_row(TileSize size, const Vec *sums, float *c, bool accumulates) {
     UNROLLED
     for (int v = 0; v < size.vectors; v++) {

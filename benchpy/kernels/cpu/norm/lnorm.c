@@ -15,10 +15,10 @@
 #define LONGEST_SHORT_ROW 512
 
 /* Returns the sum of x - centre, or of its squares. */
-INLINE float sum_of_row(Source x, int64_t count, float centre, bool squares) {
+INLINE float sum_of_row(Type type, Source x, int64_t count, float centre, bool squares) {
     Vec sums[WAYS] = {0}, values[WAYS];
     FOR_EACH_STEP(count, WAYS, {
-        read_vectors(x, i, vectors, lanes, values);
+        read_unordered(type, x, i, vectors, lanes, values);
         EACH_VECTOR_OF_STEP {
             Vec d = first_lanes(values[v] - centre, lanes, 0);
             sums[v] += squares ? d * d : d;
@@ -33,15 +33,15 @@ typedef struct {
     float mean, inverse_deviation;
 } Statistics;
 
-INLINE Statistics statistics_of(const Lnorm *job, int64_t row, Source x) {
+INLINE Statistics statistics_of(Type type, const Lnorm *job, int64_t row, Source x) {
     float mean = 0, variance, count = (float)job->channels;
     if (job->has_statistics) {
         mean = job->is_centred ? job->mean[row] : 0;
         variance = job->variance[row];
     } else {
         if (job->is_centred)
-            mean = sum_of_row(x, job->channels, 0, false) / count;
-        variance = sum_of_row(x, job->channels, mean, true) / count;
+            mean = sum_of_row(type, x, job->channels, 0, false) / count;
+        variance = sum_of_row(type, x, job->channels, mean, true) / count;
         if (job->mean)
             job->mean[row] = mean;
         if (job->variance)
@@ -85,12 +85,12 @@ INLINE void write_normalized(const Lnorm *job, int64_t row, Statistics statistic
 }
 
 /* The sums of four rows, each in a lane. */
-INLINE Vec sums_of_rows(Source x, int64_t count, Vec centres, bool squares) {
+INLINE Vec sums_of_rows(Type type, Source x, int64_t count, Vec centres, bool squares) {
     Vec sums[SHORT_ROWS] = {0}, values[2];
     FOR_EACH_STEP(count, 2, {
         UNROLLED
         for (int r = 0; r < SHORT_ROWS; r++) {
-            read_vectors(x, r * count + i, vectors, lanes, values);
+            read_unordered(type, x, r * count + i, vectors, lanes, values);
             EACH_VECTOR_OF_STEP {
                 Vec d = first_lanes(values[v] - centres[r], lanes, 0);
                 sums[r] += squares ? d * d : d;
@@ -101,12 +101,12 @@ INLINE Vec sums_of_rows(Source x, int64_t count, Vec centres, bool squares) {
 }
 
 /* A short row mostly waits for its sums, its root and its divisions, so several share those. */
-INLINE void find_short_statistics(const Lnorm *job, int64_t row, Statistics *found) {
+INLINE void find_short_statistics(Type type, const Lnorm *job, int64_t row, Statistics *found) {
     Source x = source_at(job->src, row * job->channels);
     float count = (float)job->channels;
     Vec means =
-        job->is_centred ? sums_of_rows(x, job->channels, splat(0), false) / count : splat(0);
-    Vec variances = sums_of_rows(x, job->channels, means, true) / count;
+        job->is_centred ? sums_of_rows(type, x, job->channels, splat(0), false) / count : splat(0);
+    Vec variances = sums_of_rows(type, x, job->channels, means, true) / count;
     Vec inverses = 1 / square_root(variances + job->eps);
     if (job->mean)
         memcpy(job->mean + row, &means, SHORT_ROWS * sizeof(float));
@@ -117,26 +117,27 @@ INLINE void find_short_statistics(const Lnorm *job, int64_t row, Statistics *fou
         found[r] = (Statistics){means[r], inverses[r]};
 }
 
-INLINE void normalize_rows(const Lnorm *job, int64_t row, int64_t stop, Parameter scale,
+INLINE void normalize_rows(Type type, const Lnorm *job, int64_t row, int64_t stop, Parameter scale,
                            Parameter shift) {
     bool is_short = job->channels <= LONGEST_SHORT_ROW && !job->has_statistics;
     while (row < stop) {
         Statistics found[SHORT_ROWS];
         int rows = is_short && row + SHORT_ROWS <= stop ? SHORT_ROWS : 1;
         if (rows > 1)
-            find_short_statistics(job, row, found);
+            find_short_statistics(type, job, row, found);
         else
-            found[0] = statistics_of(job, row, source_at(job->src, row * job->channels));
+            found[0] = statistics_of(type, job, row, source_at(job->src, row * job->channels));
         for (int r = 0; r < rows; r++, row++)
             write_normalized(job, row, found[r], scale, shift);
     }
 }
 
 /* `sums` has this part's shares of diff_scale and of diff_shift, or is NULL. */
-INLINE void backpropagate_row(const Lnorm *job, int64_t row, Parameter scale, float *sums) {
+INLINE void backpropagate_row(Type type, const Lnorm *job, int64_t row, Parameter scale,
+                              float *sums) {
     int64_t count = job->channels;
     Source x = source_at(job->src, row * count), diff_dst = source_at(job->diff_dst, row * count);
-    Statistics statistics = statistics_of(job, row, x);
+    Statistics statistics = statistics_of(type, job, row, x);
     /* The sums of t = diff_dst * scale, and of t * normalized. */
     Vec totals[2][2] = {0}, values[2], gradients[2];
     if (sums || !job->has_constant_statistics)
@@ -188,8 +189,8 @@ INLINE void run_rows(Type type, Lnorm job, int64_t part) {
     if (sums)
         memset(sums, 0, 2 * (size_t)job.padded_channels * sizeof(float));
     for (; row < stop && job.diff_dst.data; row++)
-        backpropagate_row(&job, row, scale, sums);
-    normalize_rows(&job, row, stop, scale, shift);
+        backpropagate_row(type, &job, row, scale, sums);
+    normalize_rows(type, &job, row, stop, scale, shift);
     if (job.out.streams)
         end_streaming();
 }

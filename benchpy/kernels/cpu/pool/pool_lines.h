@@ -76,6 +76,11 @@ INLINE int lanes_of(Variant variant, const Work *work) {
     return variant.narrow ? (int)work->channels : LANES;
 }
 
+/* The lanes must keep their order if they have an argmax. */
+INLINE Type unordered_type(Variant variant) {
+    return variant.argmax_bytes ? ANY_TYPE : variant.type;
+}
+
 INLINE Vec load_input(Variant variant, const Work *work, Offsets at) {
     return read_vector(work->in, at.in, lanes_of(variant, work));
 }
@@ -95,9 +100,11 @@ INLINE void store_argmax(Variant variant, const Work *work, Offsets at, Ints arg
 INLINE void accumulate_tap(Variant variant, const Work *work, State *state, Offsets at,
                            Offsets slot_step, int32_t tap, bool is_first) {
     Vec inputs[MAX_SLOTS];
-    bool reads_together = variant.type == ANY_TYPE && variant.channel_slots > 1;
+    Type type = unordered_type(variant);
+    bool reads_together =
+        (variant.type == ANY_TYPE || type == TYPE_BF16) && variant.channel_slots > 1;
     if (reads_together)
-        read_vectors(work->in, at.in, slots(variant), LANES, inputs);
+        read_unordered(type, work->in, at.in, slots(variant), LANES, inputs);
     UNROLLED
     for (int s = 0; s < slots(variant); s++) {
         Offsets here = advanced(at, slot_step, s);
@@ -222,7 +229,8 @@ INLINE void pool_slots(Variant variant, const Work *work, const Work *in_memory,
         store_argmax(variant, work, here, state.argmax[s]);
     }
     if (variant.channel_slots > 1)
-        write_vectors(work->out, at.out, slots(variant), LANES, state.values);
+        write_unordered(unordered_type(variant), work->out, at.out, slots(variant), LANES,
+                        state.values);
     if (variant.pass == POOL_MAX &&
         __builtin_expect(any_nan(state.nan_probes[0] + state.nan_probes[1]), 0))
         for (int s = 0; s < slots(variant); s++)
