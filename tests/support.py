@@ -71,7 +71,15 @@ TYPED_EDGES = """
 """
 
 # Each line takes a path of the narrow types, or splits one sum among threads.
-TYPED_PATHS = """
+# Depthwise windows whose rows are stacked, and groups that lie within the lanes of a vector.
+NARROW_GROUPS = """
+    --conv --dt=u8:s8:u8,s8:s8:f32 --attr-zero-points=,src:common:3+wei:common:1,src:common:3
+    g21ic21ih5iw23oc21kh3kw3ph1pw1 g270ic270ih9oc270kh5sh2ph2 g16ic16ih7iw60oc16kh4kw7dh1ph5
+    g32ic64ih4oc64kh3ph1 g13ic52ih5oc52kh3ph1 g13ic104ih5oc104kh3sh2 g4ic64ih5oc64kh2
+    --dt=u8:s8:s8 --attr-zero-points= --attr-scales=wei:per_oc g13ic104ih5oc104kh3 ic8ih5oc27kh1
+"""
+TYPED_PATHS = f"""
+    {NARROW_GROUPS}
     --matmul --dt=f32,u8:s8:u8,s8:u8:s32,f32:u4:f32,f16,bf16 --wtag=any,ab,ba
     14x300:300x70 1x5000:5000x1 3x9000:9000x9
     --dt=s8:s4:f32,s8:u4:bf16,s8:s8:f32,f32:s4:f32,bf16:u8:bf16 --wtag=any,ba
@@ -81,8 +89,9 @@ TYPED_PATHS = """
     --rnn --cfg=bf16,f16 --prop=FWD_I,BWD_DW --alg=VANILLA_LSTM,LBR_GRU t3mb5sic18
     --sdpa --dt=f32,bf16,f16 --mask=none,causal_bottom_right
     1x4x1x32:1x1x32x900:1x1x900x32 1x1x20x32:1x1x32x900:1x1x900x24
-    --conv --dt=bf16,f16 --dir=FWD_B,BWD_D,BWD_WB ic16ih9oc33kh3ph1 ic17ih10oc32kh3sh2
+    --conv --reset --dt=bf16,f16 --dir=FWD_B,BWD_D,BWD_WB ic16ih9oc33kh3ph1 ic17ih10oc32kh3sh2
     g48ic48ih9oc48kh3ph1 --dt=bf16 --alg=wino --dir=FWD_B ic19ih14oc35kh3ph1
+    --alg=direct --dir=FWD_B,BWD_WB --mb=3,4 ic3ih12oc20kh5sh2 ic53ih5oc70kh1 g4ic56ih5oc48kh2
     --pool --dt=u8,s8 --dir=FWD_I --alg=max,avg_np,avg_p --tag=axb ic70ih9kh3sh2ph1
     --softmax --sdt=f32,bf16 --dir=FWD_D,BWD_D --alg=SOFTMAX,LOGSOFTMAX 1x70001
 """

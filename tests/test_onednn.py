@@ -83,22 +83,8 @@ def depends_on_the_cpu(row, under_avx2):
     return "avx2" not in ISAS and (outcome, under_avx2) == (PASSED, WRONG)
 
 
-def unrecorded_on_uneven_data(run, cap):
-    """The cases that fail only there. How its AVX-512 kernels fare on it has not been recorded."""
-    if cap != "ALL" or "avx512" not in ISAS:
-        return set()
-    notes = re.split(r"(?m)^\d+:[A-Z]+ .*__REPRO.*", run.out)
-    hints = "This data has outliers|takes every value|the first key has most|far below zero"
-    return {row["problem"] for row, x in zip(run.rows, notes, strict=False) if re.search(hints, x)}
-
-
 def assert_as_recorded(run, name, cap, by_number=False):
-    unrecorded = unrecorded_on_uneven_data(run, cap)
-
-    def on_this_cpu(row, under_avx2):
-        return row["problem"] in unrecorded or depends_on_the_cpu(row, under_avx2)
-
-    excuse = on_this_cpu if cap == "ALL" else None
+    excuse = depends_on_the_cpu if cap == "ALL" else None
     assert_recorded(run, f"onednn/{name}", by_number=by_number, may_fail=True, excuse=excuse)
 
 
@@ -117,8 +103,6 @@ def test_its_smoke_files_pass_but_for_its_tuned_kernels_own_faults(cap):
     run = onednn(smoke_files(), cap)
     assert_as_recorded(run, "suites", cap, by_number=True)
     failed = [row["problem"] for row in run.rows if row["status"] == "FAILED"]
-    unrecorded = unrecorded_on_uneven_data(run, cap)
-    failed = [each for each in failed if each not in unrecorded]
     # Reorders have no other implementation, and every one has the wrong gradient of RMS norm.
     tuned = (each for each in failed if not re.match(f"reorder|{RMS_GRADIENT}", each))
     plain = [f"--{each}".replace(" ", " --impl=ref ", 1) for each in tuned]

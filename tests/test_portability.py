@@ -13,6 +13,7 @@ from foreign import build_package, made_once
 from outcomes import assert_recorded
 from support import (
     EDGES,
+    NARROW_GROUPS,
     ROOT,
     SMOKE,
     TYPED_EDGES,
@@ -112,7 +113,7 @@ def test_neon_passes_under_qemu(arm_python, name, shard):
 
 
 def test_neons_winograd_and_integer_kernels_pass_under_qemu(arm_python):
-    words = f"{WINOGRAD} {INTEGERS} {GROUPED}"
+    words = f"{WINOGRAD} {INTEGERS} {GROUPED} {NARROW_GROUPS}"
     run = benchpy(f"--backend=native@{arm_python} {CHECK} --isa=neon {words}")
     assert_all_pass(run)
     assert {
