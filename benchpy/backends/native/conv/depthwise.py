@@ -23,6 +23,9 @@ _TASKS_PER_THREAD = 8
 # The default channel block is one cache line, so that a few rows of a plane fit in L1.
 _DEFAULT_BLOCK = 16
 _WIDE_BLOCK, _TINY_PLANE = 64, 200
+_WIDEST_BLOCK, _TINY_BATCH = 1024, 16
+# With so many blocks, the padding of the last matters little.
+_LEAST_BLOCKS = 16
 # The kernel widths and strides with instances of their own.
 _UNROLLED_WINDOWS = ((3, 1), (3, 2), (5, 1))
 
@@ -126,8 +129,11 @@ def _block(problem: Weighted, group_size: int) -> int:
             if layout.channel_block in (8, 16) and layout.channel_block >= group_size:
                 return layout.channel_block
     # A tiny plane is too little work for a region of its own.
-    is_tiny = prod(problem.shape.src[2:]) < _TINY_PLANE and problem.shape.ic % _WIDE_BLOCK == 0
-    if is_tiny:
+    pixels, channels = prod(problem.shape.src[2:]), problem.shape.ic
+    if pixels * problem.shape.mb < _TINY_BATCH and channels >= _LEAST_BLOCKS * _WIDEST_BLOCK:
+        return _WIDEST_BLOCK
+    wastes_little = channels % _WIDE_BLOCK == 0 or channels >= _LEAST_BLOCKS * _WIDE_BLOCK
+    if pixels < _TINY_PLANE and wastes_little:
         return _WIDE_BLOCK
     # With a stride, a transposed region writes every second pixel, and the CPU fetches cache lines
     # in pairs. A block of two lines wastes neither.

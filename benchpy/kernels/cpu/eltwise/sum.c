@@ -18,13 +18,13 @@ INLINE void sum_range(Type type, Sum job, int64_t task) {
             Source source = job.addends[s].source;
             source.type = fixed_type(type, source.type);
             prefetch_source(source, first + i + STREAM_AHEAD, vectors);
-            read_vectors(source, first + i, vectors, lanes, values);
+            read_unordered(type, source, first + i, vectors, lanes, values);
             EACH_VECTOR_OF_STEP
                 sums[v] += job.addends[s].scale * values[v];
         }
         if (!job.out.streams)
             prefetch_target(job.out, first + i + STREAM_AHEAD, vectors);
-        write_vectors(job.out, first + i, vectors, lanes, sums);
+        write_unordered(type, job.out, first + i, vectors, lanes, sums);
     });
     if (job.out.streams)
         end_streaming();

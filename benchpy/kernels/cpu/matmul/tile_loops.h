@@ -69,6 +69,8 @@ INLINE void multiply(int rows, int vectors, ProductKind products, Arrangement ar
                              vectors);
         else if (products == BF16_PAIRS)
             prefetch_range(tile->c[r], panel->c_shift, vectors * LANES);
+        else if (products != FLOATS && tile->bytes && tile->bytes->type == TYPE_F32)
+            prefetch_range(tile->bytes->dst, tile->offsets[r] + panel->c_shift, vectors * LANES);
     }
 
     const Loop *loops = tile->loops, inner = loops[3];

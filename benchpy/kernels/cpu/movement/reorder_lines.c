@@ -78,7 +78,10 @@ INLINE void convert_lines(Type type, char *base, const int64_t *targets, const f
             store_as(type, to, load_partial(from, (int)piece.length), (int)piece.length);
             continue;
         }
-        for (int64_t i = 0; i < last; i += LANES)
+        int64_t i = 0;
+        for (; i + LANES < last; i += 2 * LANES)
+            store_two_as(type, to + i * type_bytes(type), load(from + i), load(from + i + LANES));
+        if (i < last)
             store_whole_as(type, to + i * type_bytes(type), load(from + i));
         store_whole_as(type, to + last * type_bytes(type), load(from + last));
     }

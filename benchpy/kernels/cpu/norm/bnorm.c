@@ -17,20 +17,30 @@ static void estimate_means(const Group *group) {
         samples[i] = group->number * bnorm->group_step +
                      i * bnorm->runs / SAMPLES * bnorm->run_step +
                      i * pixels / SAMPLES * bnorm->block;
-    for (int64_t c = 0; c < group->channels; c++) {
-        float values[SAMPLES];
+    FOR_EACH_VECTOR(group->channels, {
+        Vec values[SAMPLES];
         UNROLLED
-        for (int i = 0; i < SAMPLES; i++)
-            values[i] = read_value(bnorm->src, samples[i] + c);
-        table(group, BNORM_MEAN)[c] = estimated_mean(values);
-    }
+        for (int s = 0; s < SAMPLES; s++)
+            values[s] = lanes > 1 ? read_vector(bnorm->src, samples[s] + i, lanes)
+                                  : splat(read_value(bnorm->src, samples[s] + i));
+        store(table(group, BNORM_MEAN) + i, first_lanes(estimated_mean(values), lanes, 0));
+    });
     repeat_over_period(group, BNORM_MEAN);
 }
 
 static void set_tables(const Group *group, const float *means, const float *variances) {
     const Bnorm *bnorm = group->bnorm;
     int64_t first = group->number * bnorm->block;
-    for (int64_t c = 0; c < group->channels; c++) {
+    int64_t c = 0;
+    for (; c + LANES <= group->channels; c += LANES) {
+        Vec inverse = 1 / square_root(load(variances + c) + bnorm->eps);
+        store(table(group, BNORM_MEAN) + c, load(means + c));
+        store(table(group, BNORM_SCALE) + c,
+              bnorm->scale ? load(bnorm->scale + first + c) * inverse : inverse);
+        store(table(group, BNORM_SHIFT) + c,
+              bnorm->shift ? load(bnorm->shift + first + c) : splat(0));
+    }
+    for (; c < group->channels; c++) {
         table(group, BNORM_MEAN)[c] = means[c];
         table(group, BNORM_SCALE)[c] =
             (bnorm->scale ? bnorm->scale[first + c] : 1) * inverse_deviation(bnorm, variances[c]);

@@ -11,10 +11,8 @@
  * standard deviations would cost the variance more than two bits. */
 #define MAX_SQUARED_ERROR 4
 
-INLINE float median_of_three(float a, float b, float c) {
-    float low = a < b ? a : b, high = a < b ? b : a;
-    high = c < high ? c : high;
-    return low < high ? high : low;
+INLINE Vec median_of_three(Vec a, Vec b, Vec c) {
+    return vec_max(vec_min(a, b), vec_min(c, vec_max(a, b)));
 }
 
 /* A median of medians. One outlier would move the samples' mean so far from the usual values that
@@ -22,15 +20,15 @@ INLINE float median_of_three(float a, float b, float c) {
  *
  * Data that reaches zero needs no estimate. It would turn all zeros into equal terms, which a sum
  * rounds the same way again and again. */
-INLINE float estimated_mean(const float x[SAMPLES]) {
-    int positives = 0, negatives = 0;
+INLINE Vec estimated_mean(const Vec x[SAMPLES]) {
+    Vec low = x[0], high = x[0];
     UNROLLED
-    for (int i = 0; i < SAMPLES; i++)
-        positives += x[i] > 0, negatives += x[i] < 0;
-    if (positives < SAMPLES && negatives < SAMPLES)
-        return 0;
-    return median_of_three(median_of_three(x[0], x[3], x[6]), median_of_three(x[1], x[4], x[7]),
-                           median_of_three(x[2], x[5], x[8]));
+    for (int i = 1; i < SAMPLES; i++)
+        low = vec_min(low, x[i]), high = vec_max(high, x[i]);
+    Vec median =
+        median_of_three(median_of_three(x[0], x[3], x[6]), median_of_three(x[1], x[4], x[7]),
+                        median_of_three(x[2], x[5], x[8]));
+    return if_greater(vec_max(low, -high), splat(0), median, splat(0));
 }
 
 typedef struct {

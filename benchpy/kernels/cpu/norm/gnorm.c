@@ -68,12 +68,12 @@ static void estimate_means(const Gnorm *gnorm, const Batch *batch) {
     const Bnorm *sweeps = &gnorm->sweeps;
     for (Place at = first_place(gnorm, batch); at.block < batch->count;) {
         int64_t first = (batch->first + at.block) * sweeps->group_step + at.lane;
-        float values[SAMPLES];
+        Vec values[SAMPLES];
         UNROLLED
         for (int i = 0; i < SAMPLES; i++)
-            values[i] = read_value(sweeps->src, first + i * sweeps->values_per_channel / SAMPLES *
-                                                            sweeps->block);
-        float estimate = estimated_mean(values);
+            values[i] = splat(read_value(sweeps->src, first + i * sweeps->values_per_channel /
+                                                                  SAMPLES * sweeps->block));
+        float estimate = estimated_mean(values)[0];
         for (int64_t c = 0; c < gnorm->group_channels; c++, at = next_place(sweeps, at))
             *entry(batch, at, BNORM_MEAN) = estimate;
     }

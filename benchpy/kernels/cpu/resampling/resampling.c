@@ -110,8 +110,9 @@ INLINE void mix_pixels(const float *in, Rows rows, Taps taps, int64_t channels, 
     int64_t c = 0;
     for (; c + PIXEL_VECTORS * LANES <= channels; c += PIXEL_VECTORS * LANES)
         mix_vectors(in + c, rows, taps, channels, target_at(out, c), PIXEL_VECTORS, LANES);
-    FOR_EACH_VECTOR(channels - c,
-                    mix_vectors(in + c + i, rows, taps, channels, target_at(out, c + i), 1, lanes));
+    FOR_EACH_STEP(
+        channels - c, 2,
+        mix_vectors(in + c + i, rows, taps, channels, target_at(out, c + i), vectors, lanes));
 }
 
 INLINE void mix_row(const Resampling *job, const float *in, Rows rows, int64_t channels,
