@@ -13,9 +13,9 @@ from benchpy.backends.native.common.kernels import (
     Fields,
     balanced_size,
     ceil_div,
-    gains_from_streaming,
     kernels_at_most,
     kernels_for,
+    outgrows_caches,
     round_up,
     scratch,
 )
@@ -277,7 +277,7 @@ def _bind(
     elements = prod(loop.trip_count for loop in loops)
     fields = {
         "threads": context.threads,
-        "streams": gains_from_streaming(elements * (source.data.itemsize + target.data.itemsize)),
+        "streams": outgrows_caches(elements * (source.data.itemsize + target.data.itemsize)),
         "in_type": getattr(kernels.lib, types[0]),
         "out_type": getattr(kernels.lib, types[1]),
         "along": along.fields(),

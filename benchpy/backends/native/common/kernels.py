@@ -88,17 +88,12 @@ def l2_floats() -> int:
 
 
 def outgrows_caches(nbytes: int) -> bool:
-    """Whether so many bytes, read once in each call, start to come from memory."""
-    return nbytes > min(last_cache_bytes(), _LARGEST_OWN_CACHE) * 3 // 4
+    """Whether so many bytes, moved once in each call, start to come from memory.
 
-
-def gains_from_streaming(nbytes: int) -> bool:
-    """Whether a call that moves so many bytes should write past the caches.
-
-    A cache of our own still serves much of a call that is somewhat larger.
+    From there on, outputs are written past the caches. On an idle machine that pays only later, but
+    where others share the cache, ordinary stores take up to twice as long.
     """
-    size = last_cache_bytes()
-    return nbytes > size * 3 // 2 if size <= _LARGEST_OWN_CACHE else outgrows_caches(nbytes)
+    return nbytes > min(last_cache_bytes(), _LARGEST_OWN_CACHE) * 3 // 4
 
 
 def scratch(context: Context, nbytes: int) -> Array:

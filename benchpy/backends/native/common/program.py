@@ -4,7 +4,7 @@ from functools import partial
 
 from benchpy.backends.native.common import epilogue
 from benchpy.backends.native.common.buffers import Buffers
-from benchpy.backends.native.common.kernels import Call, Fields, gains_from_streaming, kernels_for
+from benchpy.backends.native.common.kernels import Call, Fields, kernels_for, outgrows_caches
 from benchpy.backends.protocol import Plan
 from benchpy.drivers.base.sizes import bytes_moved
 from benchpy.tensors.dtypes import Array
@@ -45,7 +45,7 @@ class Program(Buffers):
         if name == "dst" and epilogue.is_needed(self.problem):
             return {"data": self._before_epilogue(layout), "type": type_of("f32")}
         # In place, the output is already in cache, so non-temporal stores gain nothing.
-        streams = gains_from_streaming(bytes_moved(self.problem)) and not spec.overwrites
+        streams = outgrows_caches(bytes_moved(self.problem)) and not spec.overwrites
         return {
             "data": self.buffer(name, layout, dirties_padding=dirties_padding),
             "type": type_of(spec.dtype),

@@ -8,9 +8,9 @@ from benchpy.backends.native.common.kernels import (
     CACHE_LINE_FLOATS,
     Fields,
     ceil_div,
-    gains_from_streaming,
     kernels_for,
     l2_floats,
+    outgrows_caches,
     round_up,
 )
 from benchpy.backends.native.conv import groups
@@ -107,7 +107,7 @@ class _WinogradPlanner:
         spec, layout = self.program.specs[name], self._layout(name)
         pitches = _pitches(layout)
         channels = spec.shape[1] // self.problem.groups
-        is_large = spec.role.is_written and gains_from_streaming(bytes_moved(self.problem))
+        is_large = spec.role.is_written and outgrows_caches(bytes_moved(self.problem))
         return {
             **({"data": epilogue["dst"]} if epilogue else self.program.source(name, layout)),
             "streams": is_large and not epilogue and channels % CACHE_LINE_FLOATS == 0,

@@ -8,8 +8,8 @@ import numpy as np
 from benchpy.backends.native.common.kernels import (
     FLOAT_BYTES,
     Call,
-    gains_from_streaming,
     kernels_for,
+    outgrows_caches,
     task_size,
 )
 from benchpy.backends.protocol import Context
@@ -46,7 +46,7 @@ def bind(runs: Sequence[Run], target: Array, context: Context) -> Call:
     is_long = all(run.length * size >= _SHORTEST_STREAMED_RUN for run in runs)
     fields = {
         "threads": context.threads,
-        "streams": gains_from_streaming(2 * target.nbytes) and (is_aligned or is_long),
+        "streams": outgrows_caches(2 * target.nbytes) and (is_aligned or is_long),
         "rows": target.nbytes // int(stops[-1]) if runs else 0,
         "task_bytes": task_size(target.nbytes // FLOAT_BYTES, context.threads) * FLOAT_BYTES,
         "run_count": len(runs),

@@ -8,6 +8,7 @@
 #include "common/parallel.h"
 #include "common/tensors.h"
 
+/* For types that are converted. From memory, f32 is faster one vector at a time. */
 #define STEP_VECTORS 4
 
 enum { FIRST, SECOND, CONDITION, OUT };
@@ -54,7 +55,7 @@ INLINE void combine_runs(Type type, PostOpKind kind, Binary job, Runs runs) {
                              constants[t]);
         Target out = target_at(job.out, runs.at[OUT] + run * across.steps[OUT]);
         out.type = fixed_type(type, out.type);
-        FOR_EACH_STEP(runs.length, STEP_VECTORS, {
+        FOR_EACH_STEP(runs.length, type == TYPE_F32 ? 1 : STEP_VECTORS, {
             Vec values[OUT][STEP_VECTORS], results[STEP_VECTORS];
             UNROLLED
             for (int t = 0; t < inputs; t++) {

@@ -179,7 +179,7 @@ INLINE void backpropagate_row(Type type, const Lnorm *job, int64_t row, Paramete
 }
 
 /* `job` is a copy that no store can alias. */
-INLINE void run_rows(Type type, Lnorm job, int64_t part) {
+INLINE void run_rows(Type type, bool is_backward, Lnorm job, int64_t part) {
     fix_types(type, &job.src, &job.diff_dst, &job.out);
     int64_t row = part_start(job.rows, job.parts, part),
             stop = part_start(job.rows, job.parts, part + 1);
@@ -188,17 +188,30 @@ INLINE void run_rows(Type type, Lnorm job, int64_t part) {
     Parameter scale = parameter_of(job.scale, &one), shift = parameter_of(job.shift, &zero);
     if (sums)
         memset(sums, 0, 2 * (size_t)job.padded_channels * sizeof(float));
-    for (; row < stop && job.diff_dst.data; row++)
+    for (; row < stop && is_backward; row++)
         backpropagate_row(type, &job, row, scale, sums);
-    normalize_rows(type, &job, row, stop, scale, shift);
+    if (!is_backward)
+        normalize_rows(type, &job, row, stop, scale, shift);
     if (job.out.streams)
         end_streaming();
 }
 
+/* Each is a separate function. In one huge function, GCC keeps stores that nothing reads. */
+#define DEFINE(type, is_backward)                                                                  \
+    static void type##_##is_backward(const Lnorm *job, int64_t part) {                             \
+        run_rows(type, is_backward, *job, part);                                                   \
+    }
+#define LIST(type, is_backward) [type][is_backward] = type##_##is_backward,
+EACH_INSTANCE_TYPE(DEFINE, 0)
+EACH_INSTANCE_TYPE(DEFINE, 1)
+static void (*const instances[INSTANCE_TYPES][2])(const Lnorm *, int64_t) = {
+    EACH_INSTANCE_TYPE(LIST, 0) EACH_INSTANCE_TYPE(LIST, 1)};
+
 static void run_part(const void *data, int64_t part, int thread) {
     (void)thread;
     const Lnorm *job = data;
-    WITH_CONSTANT_TYPE(instance_type(job->src, job->diff_dst, job->out), run_rows, *job, part);
+    instances[instance_type(job->src, job->diff_dst, job->out)][job->diff_dst.data != NULL](job,
+                                                                                            part);
 }
 
 static void add_up_parts(const Lnorm *job, const float *sums, float *total) {
