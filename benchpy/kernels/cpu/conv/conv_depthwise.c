@@ -90,7 +90,8 @@ INLINE void convolve_vector(Variant variant, const Work *work, Source in, Target
     int bias_lanes = (int)max(0, min(LANES, work->bias_channels - channel));
     Vec values[MAX_PIXELS],
         bias = bias_lanes ? load_partial(work->bias + channel, bias_lanes) : splat(0);
-    int64_t step = work->pixels[3].out_step;
+    /* Otherwise GCC keeps an address for each pixel, and lets those displace vectors. */
+    int64_t step = opaque_index(work->pixels[3].out_step + channel) - channel;
     Source old = {out.data, out.type};
     UNROLLED
     for (int p = 0; p < variant.pixels; p++) {

@@ -155,13 +155,13 @@ INLINE void reduce_along(ReductionKind kind, const Reduction *job, const Reducti
 }
 
 /* Combines `count` rows into the results, from the cursor's on. */
-INLINE void add_rows(ReductionKind kind, const Reduction *job, Cursor *row, int count, int64_t in,
-                     int64_t out, int64_t length, float *results) {
+INLINE void add_rows(ReductionKind kind, Type type, const Reduction *job, Cursor *row, int count,
+                     int64_t in, int64_t out, int64_t length, float *results) {
     int64_t at[WAYS];
     UNROLLED
     for (int r = 0; r < count; r++, advance(row))
         at[r] = in + row->in;
-    FOR_EACH_STEP(length, 2, {
+    FOR_EACH_STEP(length, type == TYPE_F32 ? 1 : 2, {
         Vec weights[2], sums[2], terms[2];
         if (kind == REDUCE_PRELU)
             read_vectors(source_of(job->weights), out + i, vectors, lanes, weights);
@@ -177,8 +177,8 @@ INLINE void add_rows(ReductionKind kind, const Reduction *job, Cursor *row, int 
     });
 }
 
-INLINE void reduce_across(ReductionKind kind, const Reduction *job, const Reduction *in_memory,
-                          Share share) {
+INLINE void reduce_across(ReductionKind kind, Type type, const Reduction *job,
+                          const Reduction *in_memory, Share share) {
     _Alignas(64) float results[MAX_REDUCED_PIECE];
     int64_t pieces = ceil_div(job->length, job->piece_size), number = share.first_tile % pieces;
     const Cursor first_row = cursor_at(job->reduced, job->reduced_count, share.first_term);
@@ -190,9 +190,9 @@ INLINE void reduce_across(ReductionKind kind, const Reduction *job, const Reduct
             store(results + i, splat(neutral(kind)));
         Cursor row = first_row;
         while (row.index + WAYS <= share.stop_term)
-            add_rows(kind, job, &row, WAYS, in, out, length, results);
+            add_rows(kind, type, job, &row, WAYS, in, out, length, results);
         while (row.index < share.stop_term)
-            add_rows(kind, job, &row, 1, in, out, length, results);
+            add_rows(kind, type, job, &row, 1, in, out, length, results);
         write_results(in_memory, share.part, out, results, length);
         if (++number == pieces) {
             number = 0;
@@ -207,7 +207,7 @@ INLINE void reduce(ReductionKind kind, Type type, const Reduction *in_memory, co
     if (job.is_along)
         reduce_along(kind, &job, in_memory, *share);
     else
-        reduce_across(kind, &job, in_memory, *share);
+        reduce_across(kind, type, &job, in_memory, *share);
 }
 
 typedef void Instance(const Reduction *job, const Share *share);
