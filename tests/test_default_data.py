@@ -53,3 +53,36 @@ def test_a_sample_of_the_mutants_is_caught(part):
     found = [mutation.judged(str(each), 4) for each in mutation.all_problems()[part::4]]
     survivors = [each for _, some in found for each in some]
     assert sum(count for count, _ in found) > 240 and len(survivors) <= 2, survivors
+
+
+ROUNDING_GRU = """
+import numpy as np
+from scipy.special import expit
+
+import benchpy
+
+
+@benchpy.kernel(cfg="bf16", alg="LBR_GRU")
+def rnn(src_layer, src_iter, weights_layer, weights_iter, bias):
+    x, h, states = src_layer.astype("f4"), src_iter[0, 0].astype("f4"), []
+    w, r, b = (each[0, 0].astype("f4") for each in (weights_layer, weights_iter, bias))
+    for step in x:
+        zx, zh = np.tensordot(step, w, 1) + b[:3], np.tensordot(h, r, 1)
+        update, reset = (expit(zx[:, gate] + zh[:, gate]) for gate in (0, 1))
+        new = np.tanh(zx[:, 2] + reset * (zh[:, 2] + b[3]))
+        states.append((update * h + (1 - update) * new).astype(src_layer.dtype))
+        h = states[-1].astype("f4").clip(-{limit}, {limit})
+    return dict(dst_layer=np.stack(states), dst_iter=states[-1][None, None])
+"""
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    ("limit", "steps", "status"), [("np.inf", 50, "PASSED"), (4, 12, "FAILED")]
+)
+def test_outliers_fail_a_gru_that_clamps_but_not_one_that_diverges(limit, steps, status, tmp_path):
+    (kernel := tmp_path / "gru.py").write_text(ROUNDING_GRU.format(limit=limit))
+    problem = f"--rnn --cfg=bf16 --alg=LBR_GRU l1t{steps}mb16sic512"
+    run = benchpy(f"--mode=C --backend={kernel} {problem}")
+    assert run.column("status") == [status]
+    assert ("This data has outliers" in run.out) == (status == "FAILED")

@@ -19,6 +19,9 @@ from benchpy.numerics.precision import Precision
 from benchpy.numerics.resolution import GROSS, typical_size
 from benchpy.tensors.dtypes import SUPPORTED_TYPES, Array, numpy_type
 
+# If one of eight runs is off by a whole value, the bound is 2.8 times that value.
+_DIVERGED = 2
+
 
 class TracedProblem(Problem):
     @abstractmethod
@@ -28,6 +31,10 @@ class TracedProblem(Problem):
     def blaming(self) -> AbstractContextManager[None]:
         """The reference runs within this, which may say where it has gone wrong."""
         return nullcontext()
+
+    def sequence_axis(self, output: str) -> int | None:
+        """The axis of an output that counts sequences, each of which feeds its errors back."""
+        return None
 
     def exact_results(self, inputs: Tensors) -> Tensors:
         """In float64, for inputs that may have been widened."""
@@ -47,6 +54,17 @@ class TracedProblem(Problem):
         one the kernel's `outputs` show."""
         specs, true, marked = self.tensors(), dict[str, Estimate](), dict[str, Estimate]()
 
+        diverged: set[int] = set()
+
+        def in_diverged_sequence(piece: Expectation) -> Array | bool:
+            """Where the runs of a sequence part ways, any of its gates may flip in a kernel, though
+            it does so in none of them. What one output shows of that holds for the later ones."""
+            if (axis := self.sequence_axis(piece.output)) is None:
+                return False
+            diverged.update(np.nonzero(_is_ill_posed(piece, _DIVERGED))[axis].tolist())
+            numbers = np.indices(piece.values.shape, sparse=True)[axis]
+            return np.isin(numbers, list(diverged))
+
         def validate(results: Mapping[str, Estimate]) -> None:
             for name, each in results.items():
                 if each.values.shape != specs[name].shape:
@@ -57,7 +75,7 @@ class TracedProblem(Problem):
                 values, reached = (as_real(x[piece.output].values) for x in (true, marked))
                 piece = under_nan_policy(piece, values, np.isnan(reached), data_set.spreads_nan)
             if data_set.may_be_ill_posed:
-                piece = piece.open_at(_is_ill_posed(piece))
+                piece = piece.open_at(_is_ill_posed(piece) | in_diverged_sequence(piece))
             if (dtype := specs[piece.output].dtype) in SUPPORTED_TYPES:  # The others round nothing.
                 piece = epilogue.stored(piece, dtype)
             return precision.loosened(piece)
@@ -82,7 +100,7 @@ class TracedProblem(Problem):
         }
 
 
-def _is_ill_posed(piece: Expectation) -> Array:
+def _is_ill_posed(piece: Expectation, share: float = GROSS) -> Array:
     """Where errors are as large as the values, a few runs do not tell how large they may get."""
     sizes = np.maximum(np.abs(piece.values), typical_size(piece.values))
-    return np.asarray(~np.isfinite(sizes) | (piece.bound > GROSS * sizes) & (sizes > 0))
+    return np.asarray(~np.isfinite(sizes) | (piece.bound > share * sizes) & (sizes > 0))

@@ -317,6 +317,11 @@ class Rnn(TracedProblem):
                 outputs[name] = levels if is_quantized else quantization.values(levels, shifts)
         return outputs
 
+    def sequence_axis(self, output: str) -> int | None:
+        """The gradients of the weights and of the bias add up all sequences."""
+        is_own = output.removeprefix("diff_").startswith(("src", "dst", "attention"))
+        return -2 if is_own else None
+
     def _storage(self) -> Storage:
         if quantization := self.quantization:
             return Storage(lambda h: quantization.values(quantization.levels(h)))
