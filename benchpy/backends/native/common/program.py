@@ -45,7 +45,9 @@ class Program(Buffers):
         if name == "dst" and epilogue.is_needed(self.problem):
             return {"data": self._before_epilogue(layout), "type": type_of("f32")}
         # In place, the output is already in cache, so non-temporal stores gain nothing.
-        streams = outgrows_caches(bytes_moved(self.problem)) and not spec.overwrites
+        # Narrow outputs were measured to gain from them only at twice the size.
+        moved = bytes_moved(self.problem) // (1 if spec.dtype == "f32" else 2)
+        streams = outgrows_caches(moved) and not spec.overwrites
         return {
             "data": self.buffer(name, layout, dirties_padding=dirties_padding),
             "type": type_of(spec.dtype),
