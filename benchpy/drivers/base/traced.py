@@ -62,7 +62,7 @@ class TracedProblem(Problem):
             if (axis := self.sequence_axis(piece.output)) is None:
                 return False
             diverged.update(np.nonzero(_is_ill_posed(piece, _DIVERGED))[axis].tolist())
-            numbers = np.indices(piece.values.shape, sparse=True)[axis]
+            numbers: Array = np.indices(piece.values.shape, sparse=True)[axis]
             return np.isin(numbers, list(diverged))
 
         def validate(results: Mapping[str, Estimate]) -> None:
