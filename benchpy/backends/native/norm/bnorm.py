@@ -12,7 +12,9 @@ def prepare(problem: Bnorm, _: Tensors, context: Context) -> Plan:
     kernels, program, shape = kernels_for(context.isa), Program(problem, context), problem.shape
     tag, block = sweeps.working_layout(problem, kernels.lanes)
     groups = ceil_div(shape.ic, block)
-    fields = sweeps.fields(program, problem, groups, runs=1 if groups == 1 else shape.mb)
+    fields = sweeps.fields(
+        program, problem, groups, runs=1 if groups == 1 or tag == "axb" else shape.mb
+    )
     fields["relu"] = problem.has_relu
     fields["src_add"] = program.source("src_add", layout := program.layout("src", tag))
     fields["diff_src_add"] = program.target("diff_src_add", layout, may_stream=False)

@@ -24,10 +24,12 @@ _DOUBLE_BYTES = 8
 # In vectors.
 _SHORT_RUN = 64
 _MAX_TASK_GROUPS = 64
+# With few pixels, the work for each channel is much of the whole, so the threads share that too.
+_SLICE_CHANNELS, _MOST_SLICED_PIXELS = 512, 256
 
 
 def working_layout(problem: Bnorm | Gnorm, lanes: int) -> tuple[str, int]:
-    """The tag that the kernel works in, and how many channels are innermost in it."""
+    """The tag that the kernel works in, and how many adjacent channels make a group."""
     layout = problem.tensors()["src"].layout
     assert layout
     if block := layout.channel_block:
@@ -39,7 +41,9 @@ def working_layout(problem: Bnorm | Gnorm, lanes: int) -> tuple[str, int]:
         and 2 * prod(layout.shape[2:]) > lanes
     ):
         return "abx", 1
-    return "axb", problem.shape.ic
+    mb, channels, *spatial = problem.shape.dims
+    is_wide = channels >= 4 * _SLICE_CHANNELS and mb * prod(spatial) <= _MOST_SLICED_PIXELS
+    return "axb", _SLICE_CHANNELS if is_wide and isinstance(problem, Bnorm) else channels
 
 
 def fields(
@@ -58,7 +62,8 @@ def fields(
     period = lcm(block, kernels.lanes)
     period = block if period > min(_LONGEST_PERIOD, max(run_length, kernels.lanes)) else period
     width = strip if strip % period == 0 and period % kernels.lanes == 0 else period
-    chunk_rows = [64, 64] if width <= strip else [16, 32]
+    pixel_step = channels if tag == "axb" else block
+    chunk_rows = 64 if width <= strip else 32 if width <= 4 * strip else 16
     units, unit_floats = groups // unit_groups, max(1, unit_groups * runs * run_length)
     parts = _parts(units, unit_floats, period, context.threads)
     parts = max(2, ceil_div(parts, unit_groups)) if parts > 1 else 1
@@ -68,8 +73,10 @@ def fields(
         share = ceil_div(units, context.threads * _TASKS_PER_THREAD)
         task_units = max(task_units, min(l2_floats() // 4 // unit_floats, share))
         ahead = groups * run_length
+    elif pixel_step > block:
+        ahead = 2 * strip
     elif width > strip:
-        ahead = max(ahead, chunk_rows[1] * width)
+        ahead = max(ahead, chunk_rows * width)
     task_groups = unit_groups * min(task_units, ceil_div(_MAX_TASK_GROUPS, unit_groups))
     task_groups = task_groups if parts == 1 else groups
     slots = task_groups * (context.threads if parts == 1 else 1)
@@ -83,13 +90,15 @@ def fields(
         "channels": channels,
         "values_per_channel": runs * run_length // block,
         "groups": groups,
-        "group_step": run_length,
+        "group_step": block if pixel_step > block else run_length,
         "block": block,
         "runs": runs,
         "run_step": groups * run_length,
         "run_length": run_length,
         "width": width,
         "period": period,
+        "pixel_step": pixel_step,
+        "row_step": width // block * pixel_step,
         "chunk_rows": chunk_rows,
         "ahead": ahead,
         "has_short_runs": has_short_runs,

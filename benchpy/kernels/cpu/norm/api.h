@@ -57,7 +57,10 @@ void lrn_planes_run(const LrnPlanes *lrn);
 /* A group is `block` channels that are innermost in memory: 1 for abx, all of them for axb. Its
  * data is `runs` contiguous runs, each with layout [pixel][block]. A run is processed in rows of
  * `width` floats. Per-channel values are repeated into tables of `period` floats, so that they load
- * as vectors. The period divides the width. */
+ * as vectors. The period divides the width.
+ *
+ * Many channels of few pixels in axb are cut into slices instead. Each is a group of one run, whose
+ * rows are pixels and are not adjacent. The last slice may be narrower. */
 typedef struct {
     int threads;
     int relu, given_statistics;
@@ -66,8 +69,9 @@ typedef struct {
     int64_t groups, group_step, block;
     int64_t runs, run_step, run_length;
     int64_t width, period;
-    int64_t chunk_rows[2]; /* rows per chunk: [0] when writing, [1] when summing */
-    int64_t ahead;         /* the prefetch distance */
+    int64_t pixel_step, row_step; /* the block and the width, except in slices */
+    int64_t chunk_rows;
+    int64_t ahead; /* the prefetch distance */
     /* Each group is split into `parts` tasks. With one part, a task instead takes `task_groups`
      * whole groups, and uses its thread's slots of `tables` and `sums`. */
     int64_t parts, task_groups;

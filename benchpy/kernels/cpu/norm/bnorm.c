@@ -9,20 +9,21 @@
 #include "common/parallel.h"
 #include "common/simd.h"
 
-static void estimate_means(const Group *group) {
+INLINE void estimate_means(Type type, const Group *group) {
     const Bnorm *bnorm = group->bnorm;
+    Source src = {bnorm->src.data, fixed_type(type, bnorm->src.type)};
     int64_t samples[SAMPLES];
     int64_t pixels = bnorm->run_length / bnorm->block;
     for (int i = 0; i < SAMPLES; i++)
         samples[i] = group->number * bnorm->group_step +
                      i * bnorm->runs / SAMPLES * bnorm->run_step +
-                     i * pixels / SAMPLES * bnorm->block;
+                     i * pixels / SAMPLES * bnorm->pixel_step;
     FOR_EACH_VECTOR(group->channels, {
         Vec values[SAMPLES];
         UNROLLED
         for (int s = 0; s < SAMPLES; s++)
-            values[s] = lanes > 1 ? read_vector(bnorm->src, samples[s] + i, lanes)
-                                  : splat(read_value(bnorm->src, samples[s] + i));
+            values[s] = lanes > 1 ? read_vector(src, samples[s] + i, lanes)
+                                  : splat(read_value(src, samples[s] + i));
         store(table(group, BNORM_MEAN) + i, first_lanes(estimated_mean(values), lanes, 0));
     });
     repeat_over_period(group, BNORM_MEAN);
@@ -94,9 +95,10 @@ static void finish_gradients(const Group *group) {
 }
 
 static void find_statistics(Batch *batch) {
+    Type type = instance_type(batch->bnorm->src, (Source){0}, (Target){0});
     for (int64_t i = 0; i < batch->count; i++) {
         Group group = group_of(batch, i);
-        estimate_means(&group);
+        WITH_CONSTANT_TYPE(type, estimate_means, &group);
     }
     bool is_precise = false;
     for (int attempt = 0; attempt < 2 && !is_precise; attempt++) {

@@ -9,12 +9,12 @@
 #define VECTORS (REGISTERS / 8)
 #define STRIP (VECTORS * LANES)
 
-/* A patch is `runs` runs. Each has `rows` rows of STRIP columns, and then a row of `last_columns`.
- * The rows are few, so that their sums are precise in f32. */
+/* Part of a strip: `columns` columns of `rows` rows. The rows are few, so that their sums are
+ * precise in f32. */
 typedef struct {
-    int64_t start, column;
-    int64_t runs, run_step, rows, row_step;
-    int last_columns;
+    int64_t start, column, rows;
+    int columns;
+    int64_t next, next_step; /* what the first row prefetches, and how that moves with each */
 } Patch;
 
 /* The compile-time parameters of one instance. With ANY_TYPE, `relu` is not a constant. */
@@ -46,10 +46,10 @@ INLINE bool is_summing(Sweep sweep) { return sweep == SUM_DEVIATIONS || sweep ==
 
 /* Visits `vectors` adjacent vectors, which belong to the columns `column_step` apart. */
 INLINE void visit(Variant variant, const Bnorm *bnorm, Column *columns, int column_step, int64_t at,
-                  int vectors, int lanes) {
+                  int64_t next, int vectors, int lanes) {
     bool is_backward = variant.sweep == SUM_GRADIENTS || variant.sweep == BACKPROPAGATE;
     Vec d[VECTORS], g[VECTORS], results[VECTORS];
-    prefetch_source(bnorm->src, at + bnorm->ahead, vectors);
+    prefetch_source(bnorm->src, next, vectors);
     read_vectors(bnorm->src, at, vectors, lanes, d);
     /* The backward pass repeats the forward arithmetic, to find where the relu clipped. */
     EACH_VECTOR_OF_STEP {
@@ -63,7 +63,7 @@ INLINE void visit(Variant variant, const Bnorm *bnorm, Column *columns, int colu
             results[v] += g[v];
     }
     if (is_backward) {
-        prefetch_source(bnorm->diff_dst, at + bnorm->ahead, vectors);
+        prefetch_source(bnorm->diff_dst, next, vectors);
         read_vectors(bnorm->diff_dst, at, vectors, lanes, g);
     }
     if (variant.relu) {
@@ -96,41 +96,69 @@ INLINE void add_sums(double *sums, int64_t table_size, const Column *column) {
     add_to_doubles(sums + table_size, column->second_sum);
 }
 
-INLINE void sweep_patch(Variant variant, const Bnorm *bnorm, Patch patch, const float *tables,
-                        double *sums) {
+INLINE void sweep_patch(Variant variant, const Bnorm *bnorm, Patch patch, bool is_whole,
+                        const float *tables, double *sums) {
     Column columns[VECTORS] = {0};
-    int last_lanes[VECTORS];
+    int lanes[VECTORS];
     int64_t table_offsets[VECTORS];
+    /* A period that is shorter than the width is a power of two. */
+    int64_t mask = bnorm->period < bnorm->width ? bnorm->period - 1 : -1;
     UNROLLED
     for (int v = 0; v < VECTORS; v++) {
-        last_lanes[v] = (int)max(0, min(LANES, patch.last_columns - v * LANES));
-        table_offsets[v] = patch.rows || last_lanes[v] ? patch.column + v * LANES : 0;
-        while (table_offsets[v] >= bnorm->period)
-            table_offsets[v] -= bnorm->period;
+        lanes[v] = is_whole ? LANES : (int)max(0, min(LANES, patch.columns - v * LANES));
+        table_offsets[v] = lanes[v] ? (patch.column + v * LANES) & mask : 0;
         UNROLLED
         for (int t = 0; t < BNORM_TABLES; t++)
             columns[v].table[t] = load(tables + t * bnorm->table_size + table_offsets[v]);
     }
-    for (int64_t run = 0; run < patch.runs; run++) {
-        int64_t at = patch.start + run * patch.run_step;
-        for (int64_t row = 0; row < patch.rows; row++, at += patch.row_step)
-            visit(variant, bnorm, columns, 1, at, VECTORS, LANES);
+    int64_t at = patch.start, next = patch.next;
+    for (int64_t row = 0; row < patch.rows; row++, at += bnorm->row_step, next += patch.next_step) {
+        if (is_whole)
+            visit(variant, bnorm, columns, 1, at, next, VECTORS, LANES);
         UNROLLED
         for (int v = 0; v < VECTORS; v++)
-            if (last_lanes[v])
-                visit(variant, bnorm, &columns[v], 0, at + v * LANES, 1, last_lanes[v]);
+            if (!is_whole && lanes[v])
+                visit(variant, bnorm, &columns[v], 0, at + v * LANES, next + v * LANES, 1,
+                      lanes[v]);
     }
     UNROLLED
     for (int v = 0; v < VECTORS; v++) {
-        if (is_summing(variant.sweep) && (patch.rows || last_lanes[v]))
+        if (is_summing(variant.sweep) && lanes[v])
             add_sums(sums + table_offsets[v], bnorm->table_size, &columns[v]);
     }
 }
 
-INLINE void sweep_any(Type type, Sweep sweep, const Bnorm *in_memory, const Patch *patch,
-                      const float *tables, double *sums) {
+INLINE bool has_slices(const Bnorm *bnorm) { return bnorm->row_step > bnorm->width; }
+
+/* Where rows are adjacent, a chunk prefetches the next one in memory order. Strip by strip, it
+ * would come more slowly. */
+INLINE Patch patch_at(const Bnorm *bnorm, int64_t start, int64_t rows, int64_t column,
+                      int columns) {
+    int64_t next = start + bnorm->ahead + (has_slices(bnorm) ? column : column * rows);
+    return (Patch){start + column, column, rows,
+                   columns,        next,   has_slices(bnorm) ? bnorm->row_step : columns};
+}
+
+/* Sweeps rows of any width in chunks of a few, one strip of columns at a time. */
+INLINE void sweep_chunks(Variant variant, const Bnorm *bnorm, int64_t start, int64_t rows,
+                         int64_t columns, const float *tables, double *sums) {
+    int64_t chunk = bnorm->chunk_rows;
+    for (int64_t row = 0; row < rows; row += chunk, start += chunk * bnorm->row_step) {
+        int64_t count = min(chunk, rows - row), column = 0;
+        for (; column + STRIP <= columns; column += STRIP)
+            sweep_patch(variant, bnorm, patch_at(bnorm, start, count, column, STRIP), true, tables,
+                        sums);
+        if (column < columns)
+            sweep_patch(variant, bnorm,
+                        patch_at(bnorm, start, count, column, (int)(columns - column)), false,
+                        tables, sums);
+    }
+}
+
+INLINE void sweep_any(Type type, Sweep sweep, const Bnorm *in_memory, int64_t start, int64_t rows,
+                      int64_t columns, const float *tables, double *sums) {
     Bnorm bnorm = *in_memory; /* No store can alias this copy. */
-    FOR_ITS_VARIANT(sweep_patch, &bnorm, *patch, tables, sums);
+    FOR_ITS_VARIANT(sweep_chunks, &bnorm, start, rows, columns, tables, sums);
 }
 
 typedef struct {
@@ -144,42 +172,30 @@ typedef struct {
     EACH_INSTANCE_TYPE(X, SUM_DEVIATIONS)                                                          \
     EACH_INSTANCE_TYPE(X, NORMALIZE)                                                               \
     EACH_INSTANCE_TYPE(X, SUM_GRADIENTS) EACH_INSTANCE_TYPE(X, BACKPROPAGATE)
-#define DEFINE_PATCH(type, sweep)                                                                  \
-    static void patch_##sweep##_##type(const SweepArgs *args, const Patch *patch) {                \
-        sweep_any(type, sweep, args->bnorm, patch, args->tables, args->sums);                      \
+#define DEFINE_ROWS(type, sweep)                                                                   \
+    static void rows_##sweep##_##type(const SweepArgs *args, int64_t start, int64_t rows,          \
+                                      int64_t columns) {                                           \
+        sweep_any(type, sweep, args->bnorm, start, rows, columns, args->tables, args->sums);       \
     }
-#define LIST_PATCH(type, sweep) [sweep][type] = patch_##sweep##_##type,
-EACH_SWEEP(DEFINE_PATCH)
+#define LIST_ROWS(type, sweep) [sweep][type] = rows_##sweep##_##type,
+EACH_SWEEP(DEFINE_ROWS)
 
 INLINE Type type_of(const Bnorm *bnorm) {
     return instance_type(bnorm->src, bnorm->diff_dst, bnorm->out);
 }
 
-static void run_patch(const SweepArgs *args, Patch patch) {
-    static void (*const instances[][INSTANCE_TYPES])(const SweepArgs *,
-                                                     const Patch *) = {EACH_SWEEP(LIST_PATCH)};
-    instances[args->sweep][type_of(args->bnorm)](args, &patch);
-}
-
-/* Sweeps rows of any width, one strip of columns at a time. */
 static void sweep_rows(const SweepArgs *args, int64_t start, int64_t rows, int64_t columns) {
-    int64_t width = args->bnorm->width, chunk = args->bnorm->chunk_rows[is_summing(args->sweep)];
-    for (int64_t row = 0; row < rows; row += chunk) {
-        for (int64_t column = 0; column < columns; column += STRIP) {
-            Patch patch = {start + row * width + column, column, 1, 0,
-                           min(chunk, rows - row),       width,  0};
-            if (column + STRIP > columns)
-                patch =
-                    (Patch){patch.start, column, patch.rows, width, 0, 0, (int)(columns - column)};
-            run_patch(args, patch);
-        }
-    }
+    static void (*const instances[][INSTANCE_TYPES])(const SweepArgs *, int64_t, int64_t,
+                                                     int64_t) = {EACH_SWEEP(LIST_ROWS)};
+    if (rows && columns)
+        instances[args->sweep][type_of(args->bnorm)](args, start, rows, columns);
 }
 
 void sweep_part(const Bnorm *bnorm, Sweep sweep, int64_t group, int64_t part, const float *tables,
                 double *sums) {
     SweepArgs args = {bnorm, sweep, tables, sums};
     int64_t width = bnorm->width, rows = bnorm->run_length / width;
+    int64_t columns = has_slices(bnorm) ? min(width, bnorm->channels - group * width) : width;
     if (is_summing(sweep))
         memset(sums, 0, 2 * (size_t)bnorm->table_size * sizeof(double));
     /* The parts split the runs, or the rows of each run if there are more rows than runs. */
@@ -189,8 +205,8 @@ void sweep_part(const Bnorm *bnorm, Sweep sweep, int64_t group, int64_t part, co
             stop = part_start(count, bnorm->parts, part + 1);
     for (int64_t run = splits_runs ? first : 0; run < (splits_runs ? stop : bnorm->runs); run++) {
         int64_t start = group * bnorm->group_step + run * bnorm->run_step;
-        sweep_rows(&args, start + (splits_runs ? 0 : first * width),
-                   splits_runs ? rows : stop - first, width);
+        sweep_rows(&args, start + (splits_runs ? 0 : first * bnorm->row_step),
+                   splits_runs ? rows : stop - first, columns);
         if (splits_runs || part == bnorm->parts - 1)
             sweep_rows(&args, start + rows * width, 1, bnorm->run_length % width);
     }
@@ -209,7 +225,8 @@ INLINE void sweep_short_runs(Variant variant, const Bnorm *bnorm, int64_t first,
             for (int t = 0; t < BNORM_TABLES; t++)
                 column.table[t] = load(group_tables + t * LANES);
             FOR_EACH_STEP(bnorm->run_length, 2,
-                          visit(variant, bnorm, &column, 0, start + i, vectors, lanes));
+                          visit(variant, bnorm, &column, 0, start + i, start + i + bnorm->ahead,
+                                vectors, lanes));
             if (is_summing(variant.sweep))
                 add_sums(sums + 2 * group * LANES, LANES, &column);
         }
