@@ -82,6 +82,7 @@ TYPED_PATHS = f"""
     {NARROW_GROUPS}
     --matmul --dt=f32,u8:s8:u8,s8:u8:s32,f32:u4:f32,f16,bf16 --wtag=any,ab,ba
     14x300:300x70 1x5000:5000x1 3x9000:9000x9
+    --dt=f32,bf16,u8:s8:f32 --wtag=ab 2x1601:1601x270
     --dt=s8:s4:f32,s8:u4:bf16,s8:s8:f32,f32:s4:f32,bf16:u8:bf16 --wtag=any,ba
     --attr-scales=src:per_ocic:f32:1x32+wei:per_ocic:f16:64x1
     --attr-zero-points=,wei:per_ocic:s8:32x1 1x64:64x3 7x1088:1088x70
@@ -92,6 +93,8 @@ TYPED_PATHS = f"""
     --conv --reset --dt=bf16,f16 --dir=FWD_B,BWD_D,BWD_WB ic16ih9oc33kh3ph1 ic17ih10oc32kh3sh2
     g48ic48ih9oc48kh3ph1 --dt=bf16 --alg=wino --dir=FWD_B ic19ih14oc35kh3ph1
     --alg=direct --dir=FWD_B,BWD_WB --mb=3,4 ic3ih12oc20kh5sh2 ic53ih5oc70kh1 g4ic56ih5oc48kh2
+    --reset --dir=FWD_B --dt=bf16,u8:s8:u8,u8:s8:s8,s8:s8:f32 --attr-post-ops=,sum:0.5+relu,tanh
+    ic18ih7oc7kh1 g2ic16ih7oc150kh1 ic1ih9oc20kh3 g20ic80ih6oc80kh3
     --pool --dt=u8,s8 --dir=FWD_I --alg=max,avg_np,avg_p --tag=axb ic70ih9kh3sh2ph1
     --softmax --sdt=f32,bf16 --dir=FWD_D,BWD_D --alg=SOFTMAX,LOGSOFTMAX 1x70001
 """

@@ -74,8 +74,6 @@ def plan(panels: ConvPanels, impl: str) -> Plan:
         "shape": shape,
         "arrangement": getattr(panels.kernels.lib, panels.arrangement),
         "channel_chunk": chunk,
-        "is_memory_bound": is_product
-        and intensity < _MEMORY_BOUND_INTENSITY
-        and not (is_chunked or panels.has_dwords),
+        "is_memory_bound": is_product and intensity < _MEMORY_BOUND_INTENSITY and not is_chunked,
     }
     return panels.program.plan(impl, panels.kernels.bind("conv_run", fields))

@@ -10,7 +10,7 @@ from benchpy.backends.native.common.kernels import (
     round_up,
 )
 from benchpy.backends.native.conv import bands, depthwise_bytes, direct, winograd_integers
-from benchpy.backends.native.conv.panels import ConvPanels
+from benchpy.backends.native.conv.panels import ConvPanels, suits_dots
 from benchpy.backends.native.matmul import instructions
 from benchpy.backends.native.matmul.instructions import DWORD_BITS, Instruction
 from benchpy.backends.protocol import Context, Plan
@@ -24,11 +24,10 @@ _FEWEST_ROWS_TO_PACK = 24
 
 
 def suits_bf16_pairs(problem: Weighted, context: Context) -> bool:
-    inputs, outputs = problem.group_channels
-    if problem.is_for_weights or 2 * outputs <= kernels_for(context.isa).lanes:
+    if problem.is_for_weights or suits_dots(problem, kernels_for(context.isa).lanes):
         return False
     # Only a single group's odd channel gets a partner that is sure to be zero, and not NaN.
-    if inputs % 2 and (problem.groups > 1 or inputs == 1):
+    if problem.group_channels[0] % 2 and problem.groups > 1:
         return False
     # Weights with a layout of their own have to be packed in each call.
     rows = problem.ops() // (2 * prod(problem.weights_shape))

@@ -20,8 +20,15 @@ from benchpy.tensors.layout import Layout
 MIN_BOX_PIXELS = 96
 # The median ratio of real time to time at peak, on the layers that Winograd's costs were fitted to.
 _DATA_SLOWNESS, _WEIGHTS_SLOWNESS = 1.6, 2.0
-# With one vector in a row, a tile has too few sums to hide their latency.
+# With one vector in a row, a tile loads a value for each multiply-add.
 _NARROW_SLOWNESS = 1.4
+
+
+def suits_dots(problem: Weighted, lanes: int) -> bool:
+    """Very few output channels leave a vector mostly empty, so input channels fill it instead."""
+    inputs, outputs = problem.group_channels
+    is_long = inputs * prod(problem.kernel) >= 8 * lanes
+    return 2 * outputs <= lanes and inputs % lanes == 0 and is_long
 
 
 class ConvPanels:
@@ -41,13 +48,7 @@ class ConvPanels:
         self.in_channels = ceil_div(inputs, per_dword)
         self.planes = 1 if inputs % per_dword else groups.planes(problem, merged)
         kernels = kernels_for(context.isa)
-        # Very few output channels leave a vector mostly empty, so input channels fill it instead.
-        dots = (
-            not (problem.is_for_weights or per_dword > 1)
-            and 2 * self.out_channels <= kernels.lanes
-            and self.in_channels % kernels.lanes == 0
-            and self.in_channels * prod(problem.kernel) >= 8 * kernels.lanes
-        )
+        dots = not (problem.is_for_weights or per_dword > 1) and suits_dots(problem, kernels.lanes)
         self.arrangement = "DOTS" if dots else "BROADCAST"
         # A narrower build may lack the CPU's dot products.
         keeps_width = dots or per_dword > 1

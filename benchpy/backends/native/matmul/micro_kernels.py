@@ -259,9 +259,9 @@ def _swept(case: Case) -> Method | None:
         most = _MOST_SWEPT_ROWS_IN_CACHE
     elif b.bits < 32:
         most = _MOST_SWEPT_ROWS_OF_PAIRS if case.instruction is BF16_PAIRS else _MOST_SWEPT_ROWS
-    else:  # From the last level, a panel's short pieces of rows come fast enough.
+    else:  # From the last level, a panel's short pieces of rows come fast enough for more rows.
         is_far = outgrows_caches(depth * b.depth_step * FLOAT_BYTES)
-        most = _MOST_SWEPT_ROWS if is_far or case.has_conflicts else 0
+        most = _MOST_SWEPT_ROWS if is_far or case.has_conflicts else _MOST_SWEPT_ROWS // 2
     if rows > most:
         return None
     width = (_SWEPT_SUMS if rows > 2 else l2_floats() // 4) // max(1, rows)

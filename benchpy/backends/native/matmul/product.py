@@ -25,6 +25,8 @@ _FEWEST_TASK_ROWS = 48
 _FEWEST_ROWS_TO_SEARCH = 12
 # A part of the depth has at least this many multiply-adds, and this many for each of its sums.
 _MIN_PART_WORK, _SHORTEST_PART = 1 << 17, 256
+# In bytes. A sweep reads shorter pieces of b's rows more slowly than whole rows.
+_LONG_RUN = 4096
 # Where the data of b, and the last three fields, are in the BatchOffsets struct.
 B_OFFSET, C_OFFSET, BIAS_OFFSET, OWN_ROWS = 3, 6, 7, 8
 
@@ -46,6 +48,9 @@ class Tasks(NamedTuple):
 def tasks_for(case: Case, method: Method, may_split_depth: bool = True) -> Tasks:
     sizes, threads = case.sizes, case.threads
     rows, columns, _, batch, _ = sizes
+    may_split_depth &= not case.is_grouped
+    if may_split_depth and method.loop == "SWEPT" and (tasks := _with_long_runs(case, method)):
+        return tasks
     # A micro-kernel without panels takes its whole block as one, of whole cache lines.
     unit = method.width if method.takes_panels else min(method.width, CACHE_LINE_FLOATS)
     units, most = ceil_div(columns, unit), max(1, method.panels * method.width // unit)
@@ -78,9 +83,16 @@ def tasks_for(case: Case, method: Method, may_split_depth: bool = True) -> Tasks
     task_units = ceil_div(units, across)
     width, panels = (unit, task_units) if method.takes_panels else (unit * task_units, 1)
     tasks = Tasks(task_rows, width, panels, method.chunk, 1)
-    return (
-        _with_depth_parts(case, method, tasks) if may_split_depth and not case.is_grouped else tasks
-    )
+    return _with_depth_parts(case, method, tasks) if may_split_depth else tasks
+
+
+def _with_long_runs(case: Case, method: Method) -> Tasks | None:
+    """Threads share b's rows instead of its columns, if that keeps them all equally busy."""
+    rows, columns, *_ = case.sizes
+    across = max(ceil_div(columns, method.width), columns * case.b.bits // 8 // _LONG_RUN)
+    width = round_up(ceil_div(columns, across), CACHE_LINE_FLOATS)
+    tasks = _with_depth_parts(case, method, Tasks(max(1, rows), width, 1, method.chunk, 1))
+    return tasks if tasks.depth_parts > 1 and tasks.count(case.sizes) % case.threads == 0 else None
 
 
 def _with_depth_parts(case: Case, method: Method, tasks: Tasks) -> Tasks:

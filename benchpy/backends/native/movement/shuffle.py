@@ -19,15 +19,16 @@ from benchpy.backends.protocol import Context, Plan
 from benchpy.drivers.shuffle import Shuffle
 from benchpy.numerics.expectation import Tensors
 from benchpy.tensors import tags
-from benchpy.tensors.dtypes import Array
+from benchpy.tensors.dtypes import DATA_TYPES, Array
 from benchpy.tensors.layout import Layout
 
 # The PIXELS of shuffle.c.
 _STEP_PIXELS = 8
 # Shorter runs go to shuffle.c, which treats their elements as more channels.
 _SHORTEST_RUN = 8
-# Fewer channels do not repay what reorder.c spends on each transposition.
-_SMALLEST_MATRIX = 128
+# A smaller matrix does not repay what reorder.c spends on each transposition. Elements of 32 bits
+# need no conversion there, so for them half of this side is enough.
+_SMALLEST_MATRIX, _SHORTEST_SIDE = 192, 16
 
 
 def prepare(problem: Shuffle, _: Tensors, context: Context) -> Plan:
@@ -37,7 +38,9 @@ def prepare(problem: Shuffle, _: Tensors, context: Context) -> Plan:
         layout = Layout.from_tag(tags.plain_with_last([axis], len(dims)), dims)
     (outer, *blocks), length = layout.dim_blocks[axis], dims[axis]
     order, rows = _source_order(problem), _rows(problem)
-    is_large = length >= _SMALLEST_MATRIX and min(rows, length // rows) >= _SHORTEST_RUN
+    has_dwords = DATA_TYPES[program.specs[problem.data_names[0]].dtype].bits == 32
+    side = _SHORTEST_SIDE // 2 if has_dwords else _SHORTEST_SIDE
+    is_large = length >= _SMALLEST_MATRIX and min(rows, length // rows) >= side
     is_transposition = is_large and not blocks and outer.stride == 1
     if prod(dims) and (is_transposition or rows in (1, length)):
         return program.plan(f"{context.isa}:pieces", *_as_copy(program, problem, layout))

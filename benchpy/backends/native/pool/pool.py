@@ -201,7 +201,12 @@ class _ChannelsLast(_Kernel):
     def __init__(self, problem: Pool, context: Context, channels: int, name: str, tag: str) -> None:
         super().__init__(problem, context)
         self.channels, self.name, self.tag = channels, name, tag
-        self.kernels = kernels_at_most(context.isa, channels)
+        narrowest = kernels_at_most(context.isa, channels)
+        # Only AVX-512 has masks for part of a vector of a narrow type.
+        if set(problem.dt) == {"f32"} or (
+            channels == narrowest.lanes and problem.dt[0] not in ("s8", "u8")
+        ):
+            self.kernels = narrowest
         self.argmax_bytes = 0
         if self.keeps_argmax:
             self.argmax_bytes = 1 if prod(problem.kernel) <= 256 else 4

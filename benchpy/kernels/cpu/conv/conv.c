@@ -61,39 +61,47 @@ static void multiply_line(const Sweep *sweep, const Region *region, Loop line) {
     const ConvShape *shape = &sweep->conv->shape;
     int64_t in_pixel = in_pixel_size(shape);
     int64_t out_pixel = out_pixel_size(shape);
+    const Epilogue *epilogue = &sweep->conv->epilogue;
+    bool rounds = sweep->writes_bytes && epilogue->type == TYPE_BF16;
+    bool is_buffered = sweep->runs_epilogue && !sweep->writes_bytes;
     Product product = {.depth = sweep->channels,
+                       .products = sweep->conv->products,
                        .accumulates = sweep->first_channel > 0,
+                       .converts = sweep->writes_bytes,
                        .a_pitch = line.in_step * in_pixel,
                        .b_pitch = shape->panel_width,
-                       .c_pitch = line.out_step * out_pixel};
+                       .c_pitch = is_buffered ? PANEL_FLOATS : line.out_step * out_pixel,
+                       .rounded_pitch = line.out_step * out_pixel};
+    Target dst = sweep->runs_epilogue ? (Target){epilogue->dst, epilogue->type, false}
+                                      : target_of(sweep->out);
     bool reads_all = product.a_pitch == sweep->channels;
     bool writes_all = line.out_step == 1 && sweep->panel_count == panel_count(shape);
-    const Epilogue *epilogue = &sweep->conv->epilogue;
-    /* An output narrower than f32 moves too little memory to need prefetching. */
-    writes_all &= !sweep->runs_epilogue || type_bytes(epilogue->type) == sizeof(float);
-    float *const target = sweep->runs_epilogue && writes_all ? epilogue->dst : sweep->out;
+    /* An output of bytes moves too little memory to need prefetching. */
+    writes_all &= type_bytes(dst.type) > 1;
     _Alignas(64) float sums[LINE_ROWS][PANEL_FLOATS];
-    int64_t blocks = ceil_div(line.count, LINE_ROWS), row_step = product.c_pitch;
-    product.c_pitch = sweep->runs_epilogue ? PANEL_FLOATS : row_step;
+    int64_t blocks = ceil_div(line.count, LINE_ROWS), row_step = line.out_step * out_pixel;
     for (int64_t row = 0; row < line.count; row += product.rows, blocks--) {
         product.rows = blocks > 1 ? LINE_ROWS : line.count - row;
         const float *in = sweep->band.data + region->in * in_pixel + row * product.a_pitch;
         int64_t out = region->out * out_pixel + row * row_step;
         int64_t in_share = reads_all * product.rows * in_pixel / sweep->panel_count;
-        int64_t out_share = writes_all * product.rows * out_pixel / sweep->panel_count;
+        int64_t out_share =
+            product.rows * out_pixel * type_bytes(dst.type) / 4 / sweep->panel_count;
+        const float *next_out = target_at(dst, out + product.rows * out_pixel).data;
         for (int p = 0; p < sweep->panel_count; p++) {
             Panel panel = sweep->panels[p];
+            void *results = target_at(dst, out + panel.c_shift).data;
             product.columns = panel.columns;
             product.a = in + panel.a_shift;
             product.b = panel.b;
             product.bias = panel.bias;
-            product.c = sweep->runs_epilogue ? sums[0] : target + out + panel.c_shift;
+            product.c = is_buffered || rounds ? sums[0] : results;
+            product.rounded = rounds ? results : NULL;
             product.next_a = (PrefetchRange){in + product.rows * in_pixel + p * in_share, in_share};
             if (writes_all)
-                product.next_b = (PrefetchRange){
-                    target + out + product.rows * out_pixel + p * out_share, out_share};
+                product.next_b = (PrefetchRange){next_out + p * out_share, out_share};
             multiply_panel(&product);
-            if (!sweep->runs_epilogue)
+            if (!is_buffered)
                 continue;
             int64_t offsets[LINE_ROWS];
             for (int r = 0; r < product.rows; r++)
@@ -102,6 +110,15 @@ static void multiply_line(const Sweep *sweep, const Region *region, Loop line) {
                                                  sweep->panels[p].channel, panel.columns, 0});
         }
     }
+}
+
+/* A product has no zero points, and unlike a tile cannot scale or saturate its sums in registers.
+ */
+static bool suits_lines(const Sweep *sweep) {
+    const Conv *conv = sweep->conv;
+    bool prefers_tiles =
+        sweep->writes_bytes && (conv->epilogue.has_arithmetic || is_int8(conv->epilogue.type));
+    return conv->is_memory_bound && !conv->zero_points && !prefers_tiles;
 }
 
 /* Computes the zero-point compensation, -zero_point * (the sum of the region's weights). The
@@ -218,9 +235,9 @@ static void convolve_region(const void *job, const Region *in_tensor) {
     int64_t first_weight = region->tap * tap_size(conv);
 
     Region line = *region;
-    if (conv->is_memory_bound)
+    if (suits_lines(sweep))
         coalesce_loops(line.pixels, 4);
-    if (conv->is_memory_bound && trip_count(line.pixels, 3) == 1 && trip_count(region->taps, 3)) {
+    if (suits_lines(sweep) && trip_count(line.pixels, 3) == 1 && trip_count(region->taps, 3)) {
         multiply_line(sweep, region, line.pixels[3]);
         return;
     }

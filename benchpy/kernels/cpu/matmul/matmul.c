@@ -149,6 +149,7 @@ static void multiply_strip(const Share *share, Piece piece, int64_t part, Slice 
     Product *product = &piece.product;
     bool rounds = is_last && !product->accumulates && matmul->kernel == TILE &&
                   matmul->products == BF16_PAIRS && matmul->epilogue.dst &&
+                  !matmul->epilogue.has_arithmetic &&
                   stores_from_registers(&matmul->epilogue, BF16_PAIRS);
     piece.b_type = strip.type;
     product->b_pitch = strip.pitch;

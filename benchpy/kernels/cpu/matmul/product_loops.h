@@ -37,14 +37,9 @@ INLINE void prefetch_next(Prefetcher *prefetcher, int lines) {
     prefetcher->address += prefetcher->step;
 }
 
-/* A low tile has too few sums to hide their latency, so it takes turns between two sets. */
-INLINE bool takes_turns(TileSize size) {
-    return size.rows * size.vectors <= 4 && 2 * size.rows <= TILE_ROWS;
-}
-
 /* Runs `steps` steps of the depth loop. The six rows of a are addressed from two pointers, three
  * rows each, so only those two have to advance. */
-INLINE void multiply_steps(TileSize size, bool transposed, int steps, Sums sums,
+INLINE void multiply_steps(TileSize size, bool transposed, int steps, Sums sums, Sums odd_sums,
                            const float **halves, int64_t a_pitch, const float **b,
                            int64_t b_pitch) {
     UNROLLED
@@ -53,7 +48,7 @@ INLINE void multiply_steps(TileSize size, bool transposed, int steps, Sums sums,
         UNROLLED
         for (int r = 0; r < size.rows; r++)
             a[r] = transposed ? halves[0] + r : halves[r / 3] + r % 3 * a_pitch + k;
-        add_products(size, sums + (k % 2 && takes_turns(size) ? size.rows : 0), a, 0, *b);
+        add_products(size, k % 2 && takes_turns(size) ? odd_sums : sums, a, 0, *b);
         *b = opaque(*b + b_pitch);
         if (transposed)
             halves[0] = opaque(halves[0] + a_pitch);
@@ -83,7 +78,7 @@ INLINE void multiply(int rows, int vectors, ProductKind products, bool transpose
     int64_t pitch = product->a_pitch, b_pitch = product->b_pitch, row_step = transposed ? 1 : pitch;
     Prefetcher next_a = progress->next_a, next_b = progress->next_b;
     for (; tiles > 0; tiles--) {
-        Sums sums;
+        Sums sums, odd_sums;
         start_sums(size, sums, product->bias);
         if (!has_integer_sums(products) && progress->row_bias) {
             UNROLLED
@@ -94,8 +89,7 @@ INLINE void multiply(int rows, int vectors, ProductKind products, bool transpose
             }
             progress->row_bias += rows;
         }
-        if (takes_turns(size))
-            start_sums(size, sums + rows, NULL);
+        start_sums(size, odd_sums, NULL);
         const float *halves[] = {progress->a, progress->a + 3 * row_step}, *b = product->b;
         bool rounds = products == BF16_PAIRS && progress->rounded;
         UNROLLED
@@ -109,14 +103,11 @@ INLINE void multiply(int rows, int vectors, ProductKind products, bool transpose
         for (int64_t left = product->depth / UNROLL; left > 0; left--) {
             prefetch_next(&next_a, A_LINES);
             prefetch_next(&next_b, B_LINES);
-            multiply_steps(size, transposed, UNROLL, sums, halves, pitch, &b, b_pitch);
+            multiply_steps(size, transposed, UNROLL, sums, odd_sums, halves, pitch, &b, b_pitch);
         }
         for (int64_t left = product->depth % UNROLL; left > 0; left--)
-            multiply_steps(size, transposed, 1, sums, halves, pitch, &b, b_pitch);
-        UNROLLED
-        for (int i = 0; i < rows * vectors * takes_turns(size); i++)
-            sums[i / vectors][i % vectors] = add_sums(size, sums[i / vectors][i % vectors],
-                                                      sums[rows + i / vectors][i % vectors]);
+            multiply_steps(size, transposed, 1, sums, odd_sums, halves, pitch, &b, b_pitch);
+        add_odd_sums(size, sums, odd_sums);
         progress->a += rows * row_step;
         if (rounds) {
             uint16_t *to = progress->rounded;

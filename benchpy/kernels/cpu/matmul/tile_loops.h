@@ -56,8 +56,9 @@ INLINE void multiply(int rows, int vectors, ProductKind products, Arrangement ar
     bool is_whole = dots || (products != FLOATS && products != BF16_PAIRS);
     int last_lanes = is_whole ? LANES : panel->columns - (vectors - 1) * LANES;
     TileSize size = {rows, vectors, last_lanes, arrangement, products};
-    Sums sums;
+    Sums sums, odd_sums;
     start_sums(size, sums, broadcasts ? panel->bias : NULL);
+    start_sums(size, odd_sums, NULL);
     const float *a[TILE_ROWS];
     UNROLLED
     for (int r = 0; r < rows; r++) {
@@ -71,6 +72,8 @@ INLINE void multiply(int rows, int vectors, ProductKind products, Arrangement ar
             prefetch_range(tile->c[r], panel->c_shift, vectors * LANES);
         else if (products != FLOATS && tile->bytes && tile->bytes->type == TYPE_F32)
             prefetch_range(tile->bytes->dst, tile->offsets[r] + panel->c_shift, vectors * LANES);
+        else if (products != FLOATS && tile->bytes && tile->bytes->adds_dst)
+            prefetch_bytes(tile->bytes->dst, tile->offsets[r] + panel->c_shift);
     }
 
     const Loop *loops = tile->loops, inner = loops[3];
@@ -88,7 +91,14 @@ INLINE void multiply(int rows, int vectors, ProductKind products, Arrangement ar
                 for (; unrolls && left >= UNROLL; left -= UNROLL, b += UNROLL * vectors * LANES) {
                     UNROLLED
                     for (int step = 0; step < UNROLL; step++, at = opaque_index(at + inner.in_step))
-                        add_products(size, sums, a, at, b + step * vectors * LANES);
+                        add_products(size, takes_turns(size) && step % 2 ? odd_sums : sums, a, at,
+                                     b + step * vectors * LANES);
+                }
+                for (; takes_turns(size) && left >= 2; left -= 2, b += 2 * inner.out_step) {
+                    add_products(size, sums, a, at, b);
+                    at = opaque_index(at + inner.in_step);
+                    add_products(size, odd_sums, a, at, b + inner.out_step);
+                    at = opaque_index(at + inner.in_step);
                 }
                 for (; dwords > 1 && left > 0; left--, at += inner.in_step, b += inner.out_step)
                     add_group_products(size, sums, a, at, b, dwords);
@@ -99,6 +109,7 @@ INLINE void multiply(int rows, int vectors, ProductKind products, Arrangement ar
             }
         }
     }
+    add_odd_sums(size, sums, odd_sums);
     UNROLLED
     for (int r = 0; r < rows && arrangement == LANEWISE; r++)
         interleave(sums[r], vectors, panel->bias);

@@ -98,6 +98,19 @@ INLINE Vec add_sums(TileSize size, Vec a, Vec b) {
     return has_integer_sums(size.products) ? add_integers(a, b) : a + b;
 }
 
+/* A small tile has too few sums to hide their latency, so odd terms go to a second set. */
+INLINE bool takes_turns(TileSize size) {
+    return size.arrangement == BROADCAST && size.rows * size.vectors <= TILE_ROWS;
+}
+
+INLINE void add_odd_sums(TileSize size, Sums sums, Sums odd_sums) {
+    UNROLLED
+    for (int i = 0; i < size.rows * size.vectors * takes_turns(size); i++) {
+        int r = i / size.vectors, v = i % size.vectors;
+        sums[r][v] = add_sums(size, sums[r][v], odd_sums[r][v]);
+    }
+}
+
 INLINE void add_products(TileSize size, Sums sums, const float *const *a, int64_t at,
                          const float *b) {
     Vec columns[TILE_VECTORS];
