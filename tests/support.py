@@ -82,7 +82,7 @@ TYPED_PATHS = f"""
     {NARROW_GROUPS}
     --matmul --dt=f32,u8:s8:u8,s8:u8:s32,f32:u4:f32,f16,bf16 --wtag=any,ab,ba
     14x300:300x70 1x5000:5000x1 3x9000:9000x9
-    --dt=f32,bf16,u8:s8:f32 --wtag=ab 2x1601:1601x270
+    --dt=f32,bf16,u8:s8:f32 --wtag=ab 2x1601:1601x270 --wtag=any,ba 5x3:3x2100
     --dt=s8:s4:f32,s8:u4:bf16,s8:s8:f32,f32:s4:f32,bf16:u8:bf16 --wtag=any,ba
     --attr-scales=src:per_ocic:f32:1x32+wei:per_ocic:f16:64x1
     --attr-zero-points=,wei:per_ocic:s8:32x1 1x64:64x3 7x1088:1088x70
@@ -97,6 +97,7 @@ TYPED_PATHS = f"""
     ic18ih7oc7kh1 g2ic16ih7oc150kh1 ic1ih9oc20kh3 g20ic80ih6oc80kh3
     --pool --dt=u8,s8 --dir=FWD_I --alg=max,avg_np,avg_p --tag=axb ic70ih9kh3sh2ph1
     --softmax --sdt=f32,bf16 --dir=FWD_D,BWD_D --alg=SOFTMAX,LOGSOFTMAX 1x70001
+    --lnorm --dt=f32,bf16,bf16:s8 --flags=CH,GC,CM 37x2 41x3 19x7
 """
 
 needs_onednn = pytest.mark.skipif(

@@ -112,7 +112,9 @@ class _IpPlanner:
         """The narrower factor gives the rows, unless the weights' layout decides."""
         layout = self.program.specs["diff_weights"].layout
         diff_dst, src = self._rows("diff_dst", "ab").T, self._rows("src", self.order).T
-        swaps = layout.matches_tag(self.swapped) if layout else self.inputs < self.outputs
+        swaps = self.inputs < self.outputs
+        if layout and layout.matches_tag(self.swapped) != layout.matches_tag(self.order):
+            swaps = layout.matches_tag(self.swapped)
         return (self.swapped, src, diff_dst) if swaps else (self.order, diff_dst, src)
 
     def _weights(self) -> Array:

@@ -43,6 +43,8 @@ _SHORT_CHUNK = 128
 _STRIP_BITS, _WIDE_STRIP = 1024, 256
 # A block of a that is converted takes 3/8 of L2, with so many rows, and serves so many columns.
 _CONVERTED_ROWS, _COLUMNS_PER_CONVERSION = 192, 1024
+# A panel this small takes less time than setting up its task, so a task takes so many columns.
+_TINY_ROWS, _TINY_DEPTH, _TINY_PANELS_COLUMNS = 48, 16, 2048
 # The block of a micro-kernel that unpacks b in registers. Its scales stay in L1.
 _UNPACKING_ROWS, _UNPACKING_CHUNK = 64, 512
 # The most terms that a dword holds.
@@ -312,6 +314,8 @@ def _tile(case: Case) -> Method:
             l2_floats() * 3 // 8 // min(most_rows, max(1, rows)) * instruction.per_dword,
         )
         panels = max(strip, _COLUMNS_PER_CONVERSION // width)
+    if rows <= _TINY_ROWS and depth <= _TINY_DEPTH * instruction.per_dword:
+        panels = strip = _TINY_PANELS_COLUMNS // width
     method = Method(
         name, "TILE", instruction, width, chunk, most_rows, panels, strip, 0, per_dword, converts
     )

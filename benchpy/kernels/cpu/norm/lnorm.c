@@ -117,6 +117,44 @@ INLINE void find_short_statistics(Type type, const Lnorm *job, int64_t row, Stat
         found[r] = (Statistics){means[r], inverses[r]};
 }
 
+/* Gives each lane the sum of its row, which starts at lane `firsts`. */
+INLINE Vec sums_within(Vec values, Ints firsts, int channels) {
+    Vec sums = permute(values, firsts);
+    for (int c = 1; c < channels; c++)
+        sums += permute(values, (firsts + c) & (LANES - 1));
+    return sums;
+}
+
+/* For rows so short that a vector holds several. */
+INLINE void normalize_tiny_rows(const Lnorm *job, int64_t row, int64_t stop, Parameter scale,
+                                Parameter shift) {
+    int channels = (int)job->channels, most_rows = LANES / channels;
+    Ints own_rows = lane_numbers() / channels, firsts = own_rows * channels;
+    Ints starts = lane_numbers() * channels & (LANES - 1);
+    Vec factors = permute(load_parameter(scale, 0, channels), lane_numbers() - firsts);
+    Vec addends = permute(load_parameter(shift, 0, channels), lane_numbers() - firsts);
+    for (; row < stop; row += most_rows) {
+        int rows = (int)min(most_rows, stop - row);
+        Vec x = read_vector(job->src, row * channels, rows * channels), variances;
+        if (job->has_statistics) {
+            if (job->is_centred)
+                x -= permute(load_partial(job->mean + row, rows), own_rows);
+            variances = permute(load_partial(job->variance + row, rows), own_rows);
+        } else {
+            Vec means =
+                job->is_centred ? sums_within(x, firsts, channels) / (float)channels : splat(0);
+            x -= means;
+            variances = sums_within(x * x, firsts, channels) / (float)channels;
+            if (job->mean)
+                store_partial(job->mean + row, permute(means, starts), rows);
+            if (job->variance)
+                store_partial(job->variance + row, permute(variances, starts), rows);
+        }
+        x = x / square_root(variances + job->eps) * factors + addends;
+        write_vector(job->out, row * channels, x, rows * channels);
+    }
+}
+
 INLINE void normalize_rows(Type type, const Lnorm *job, int64_t row, int64_t stop, Parameter scale,
                            Parameter shift) {
     bool is_short = job->channels <= LONGEST_SHORT_ROW && !job->has_statistics;
@@ -190,7 +228,9 @@ INLINE void run_rows(Type type, bool is_backward, Lnorm job, int64_t part) {
         memset(sums, 0, 2 * (size_t)job.padded_channels * sizeof(float));
     for (; row < stop && is_backward; row++)
         backpropagate_row(type, &job, row, scale, sums);
-    if (!is_backward)
+    if (!is_backward && 0 < job.channels && 2 * job.channels <= LANES)
+        normalize_tiny_rows(&job, row, stop, scale, shift);
+    else if (!is_backward)
         normalize_rows(type, &job, row, stop, scale, shift);
     if (job.out.streams)
         end_streaming();
