@@ -13,7 +13,8 @@
 
 /* The sums of this many rows of a panel go through the epilogue together. */
 #define EPILOGUE_ROWS (4 * TILE_ROWS)
-/* A single tile of rows waits for b, and prefetches it this far ahead. */
+/* A single tile of rows waits for b, and prefetches it this far ahead. In f32 that gains nothing
+ * from memory, and loses a tenth from the cache. */
 #define STREAM_FLOATS 1024
 
 static int64_t task_columns(const Matmul *matmul) {
@@ -164,7 +165,8 @@ static void multiply_strip(const Share *share, Piece piece, int64_t part, Slice 
         if (prefetches)
             product->next_b = next_chunk(share, part, slice, column);
         if (prefetches && share->block.rows <= TILE_ROWS && strip.type == matmul->b.type)
-            product->next_b.first = product->b + STREAM_FLOATS;
+            product->next_b = (PrefetchRange){product->b + STREAM_FLOATS,
+                                              strip.type == TYPE_F32 ? 0 : product->next_b.count};
         if (matmul->a_zero_points)
             start_from_zero_point(matmul, &piece, correction);
         if (rounds) {
