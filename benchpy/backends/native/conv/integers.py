@@ -10,7 +10,7 @@ from benchpy.backends.native.common.kernels import (
     round_up,
 )
 from benchpy.backends.native.conv import bands, depthwise_bytes, direct, winograd_integers
-from benchpy.backends.native.conv.panels import ConvPanels, suits_dots
+from benchpy.backends.native.conv.panels import ConvPanels, sums_across_lanes
 from benchpy.backends.native.matmul import instructions
 from benchpy.backends.native.matmul.instructions import DWORD_BITS, Instruction
 from benchpy.backends.protocol import Context, Plan
@@ -24,7 +24,7 @@ _FEWEST_ROWS_TO_PACK = 24
 
 
 def suits_bf16_pairs(problem: Weighted, context: Context) -> bool:
-    if problem.is_for_weights or suits_dots(problem, kernels_for(context.isa).lanes):
+    if problem.is_for_weights or sums_across_lanes(problem, kernels_for(context.isa).lanes):
         return False
     # Only a single group's odd channel gets a partner that is sure to be zero, and not NaN.
     if problem.group_channels[0] % 2 and problem.groups > 1:

@@ -24,7 +24,7 @@ _DATA_SLOWNESS, _WEIGHTS_SLOWNESS = 1.6, 2.0
 _NARROW_SLOWNESS = 1.4
 
 
-def suits_dots(problem: Weighted, lanes: int) -> bool:
+def sums_across_lanes(problem: Weighted, lanes: int) -> bool:
     """Very few output channels leave a vector mostly empty, so input channels fill it instead."""
     inputs, outputs = problem.group_channels
     is_long = inputs * prod(problem.kernel) >= 8 * lanes
@@ -48,7 +48,9 @@ class ConvPanels:
         self.in_channels = ceil_div(inputs, per_dword)
         self.planes = 1 if inputs % per_dword else groups.planes(problem, merged)
         kernels = kernels_for(context.isa)
-        dots = not (problem.is_for_weights or per_dword > 1) and suits_dots(problem, kernels.lanes)
+        dots = not (problem.is_for_weights or per_dword > 1) and sums_across_lanes(
+            problem, kernels.lanes
+        )
         self.arrangement = "DOTS" if dots else "BROADCAST"
         # A narrower build may lack the CPU's dot products.
         keeps_width = dots or per_dword > 1

@@ -63,6 +63,7 @@ def fields(
     period = block if period > min(_LONGEST_PERIOD, max(run_length, kernels.lanes)) else period
     width = strip if strip % period == 0 and period % kernels.lanes == 0 else period
     pixel_step = channels if tag == "axb" else block
+    is_sliced = pixel_step > block
     chunk_rows = 64 if width <= strip else 32 if width <= 4 * strip else 16
     units, unit_floats = groups // unit_groups, max(1, unit_groups * runs * run_length)
     parts = _parts(units, unit_floats, period, context.threads)
@@ -73,7 +74,7 @@ def fields(
         share = ceil_div(units, context.threads * _TASKS_PER_THREAD)
         task_units = max(task_units, min(l2_floats() // 4 // unit_floats, share))
         ahead = groups * run_length
-    elif pixel_step > block:
+    elif is_sliced:
         ahead = 2 * strip
     elif width > strip:
         ahead = max(ahead, chunk_rows * width)
@@ -90,7 +91,7 @@ def fields(
         "channels": channels,
         "values_per_channel": runs * run_length // block,
         "groups": groups,
-        "group_step": block if pixel_step > block else run_length,
+        "group_step": block if is_sliced else run_length,
         "block": block,
         "runs": runs,
         "run_step": groups * run_length,

@@ -60,7 +60,7 @@ static void set_loops(Tile *tile, const Sweep *sweep, const Region *region) {
 static void multiply_line(const Sweep *sweep, const Region *region, Loop line) {
     const ConvShape *shape = &sweep->conv->shape;
     int64_t in_pixel = in_pixel_size(shape);
-    int64_t out_pixel = out_pixel_size(shape);
+    int64_t out_pixel = out_pixel_size(shape), row_step = line.out_step * out_pixel;
     const Epilogue *epilogue = &sweep->conv->epilogue;
     bool rounds = sweep->writes_bytes && epilogue->type == TYPE_BF16;
     bool is_buffered = sweep->runs_epilogue && !sweep->writes_bytes;
@@ -70,8 +70,8 @@ static void multiply_line(const Sweep *sweep, const Region *region, Loop line) {
                        .converts = sweep->writes_bytes,
                        .a_pitch = line.in_step * in_pixel,
                        .b_pitch = shape->panel_width,
-                       .c_pitch = is_buffered ? PANEL_FLOATS : line.out_step * out_pixel,
-                       .rounded_pitch = line.out_step * out_pixel};
+                       .c_pitch = is_buffered ? PANEL_FLOATS : row_step,
+                       .rounded_pitch = row_step};
     Target dst = sweep->runs_epilogue ? (Target){epilogue->dst, epilogue->type, false}
                                       : target_of(sweep->out);
     bool reads_all = product.a_pitch == sweep->channels;
@@ -79,7 +79,7 @@ static void multiply_line(const Sweep *sweep, const Region *region, Loop line) {
     /* An output of bytes moves too little memory to need prefetching. */
     writes_all &= type_bytes(dst.type) > 1;
     _Alignas(64) float sums[LINE_ROWS][PANEL_FLOATS];
-    int64_t blocks = ceil_div(line.count, LINE_ROWS), row_step = line.out_step * out_pixel;
+    int64_t blocks = ceil_div(line.count, LINE_ROWS);
     for (int64_t row = 0; row < line.count; row += product.rows, blocks--) {
         product.rows = blocks > 1 ? LINE_ROWS : line.count - row;
         const float *in = sweep->band.data + region->in * in_pixel + row * product.a_pitch;
@@ -234,12 +234,13 @@ static void convolve_region(const void *job, const Region *in_tensor) {
     int64_t out_pixel = out_pixel_size(shape);
     int64_t first_weight = region->tap * tap_size(conv);
 
-    Region line = *region;
-    if (suits_lines(sweep))
+    if (suits_lines(sweep) && trip_count(region->taps, 3)) {
+        Region line = *region;
         coalesce_loops(line.pixels, 4);
-    if (suits_lines(sweep) && trip_count(line.pixels, 3) == 1 && trip_count(region->taps, 3)) {
-        multiply_line(sweep, region, line.pixels[3]);
-        return;
+        if (trip_count(line.pixels, 3) == 1) {
+            multiply_line(sweep, region, line.pixels[3]);
+            return;
+        }
     }
     Tile tile = {.products = conv->products,
                  .arrangement = conv->arrangement,
