@@ -20,14 +20,15 @@ from benchpy.tensors.dtypes import FLOATS
 # A box's edges are computed after its interior. At this size their inputs are still in L2.
 _BOX_FLOATS = 1 << 15
 _TASKS_PER_THREAD = 8
-# The default channel block is one cache line, so that a few rows of a plane fit in L1.
+# The default channel block is one cache line of f32, so that a few rows of a plane fit in L1.
 _DEFAULT_BLOCK = 16
 _WIDE_BLOCK, _TINY_PLANE = 64, 200
 _WIDEST_BLOCK, _TINY_BATCH = 1024, 16
 # With so many blocks, the padding of the last matters little.
 _LEAST_BLOCKS = 16
-# The kernel widths and strides with instances of their own.
-_UNROLLED_WINDOWS = ((3, 1), (3, 2), (5, 1))
+# The kernel widths and strides with instances of their own. Groups have only the first two, and the
+# weights' gradient the first three.
+_UNROLLED_WINDOWS = ((3, 1), (3, 2), (5, 1), (7, 1))
 
 
 def supports(problem: Weighted, context: Context) -> bool:
@@ -48,7 +49,7 @@ def prepare(problem: Weighted, context: Context) -> Plan:
     blocks, images = ceil_div(all_channels, channels), problem.shape.mb
     geometry = window.geometry(problem)
     axes = [each.backward() if problem.is_transposed else each.forward() for each in geometry]
-    whole_lines = _as_one_span(geometry[-1], problem.is_transposed, size)
+    whole_lines = _as_one_span(problem, geometry[-1])
     if whole_lines:
         axes[-1] = axes[-1]._replace(spans=[whole_lines])
     pixels, tasks = images * prod(a.out_size for a in axes), context.threads * _TASKS_PER_THREAD
@@ -101,12 +102,14 @@ def prepare(problem: Weighted, context: Context) -> Plan:
     return program.plan(f"{kernels.isa}:{name}", kernels.bind("depthwise_run", fields))
 
 
-def _as_one_span(width: window.Geometry, transposed: bool, group_size: int) -> window.Span | None:
+def _as_one_span(problem: Weighted, width: window.Geometry) -> window.Span | None:
     """One span for the whole width, if the kernel can skip this window's padding itself.
 
     Otherwise the columns at the edges become separate regions, which are slow.
     """
-    is_unrolled = (width.kernel, width.stride) in _UNROLLED_WINDOWS[: 3 if group_size == 1 else 2]
+    transposed = problem.is_transposed
+    windows = 2 if problem.group_channels[0] > 1 else 3 if problem.is_for_weights else 4
+    is_unrolled = (width.kernel, width.stride) in _UNROLLED_WINDOWS[:windows]
     if not is_unrolled or width.gap > 1 or (transposed and width.stride > 1):
         return None
     inputs, outputs, left, tap = width.src, width.dst, width.padding, 0
@@ -136,8 +139,9 @@ def _block(problem: Weighted, group_size: int) -> int:
     if pixels < _TINY_PLANE and wastes_little:
         return _WIDE_BLOCK
     # With a stride, a transposed region writes every second pixel, and the CPU fetches cache lines
-    # in pairs. A block of two lines wastes neither.
+    # in pairs. A block of two lines wastes neither. In 16 bits, that block is one line.
     skips_pixels = problem.is_transposed and problem.strides[-1] > 1
-    if skips_pixels and problem.shape.ic % (2 * _DEFAULT_BLOCK) == 0:
+    is_narrow = specs[problem.data_names[0]].dtype != "f32" and not problem.is_for_weights
+    if (skips_pixels or is_narrow) and channels % (2 * _DEFAULT_BLOCK) == 0:
         return 2 * _DEFAULT_BLOCK
     return _DEFAULT_BLOCK

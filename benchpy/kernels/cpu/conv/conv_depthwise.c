@@ -2,13 +2,12 @@
  * is channels last or channel-blocked; see `Depthwise`.
  *
  * The work is memory bound, so a region is processed line by line while the next line is
- * prefetched. A step takes a few adjacent pixels of one vector of channels; with the common window
- * sizes, those pixels share their loads. Whole vectors of bf16 and f16 are converted in
+ * prefetched. A step takes a few adjacent pixels of one or two vectors of channels; with the common
+ * window sizes, those pixels share their loads. Whole vectors of bf16 and f16 are converted in
  * registers. Other tensors of other types than f32 go through scratch memory, a box at a time.
  *
- * The weight gradient uses the same loops, but holds
- * diff_dst in registers and accumulates into the taps. With groups, each input channel in turn is
- * broadcast to the lanes of its group. */
+ * The weight gradient uses the same loops, but holds diff_dst in registers and accumulates into the
+ * taps. With groups, each input channel in turn is broadcast to the lanes of its group. */
 #include "bands.h"
 #include "common/epilogue.h"
 #include "common/parallel.h"
@@ -16,14 +15,15 @@
 #include "common/tensors.h"
 
 #define MAX_PIXELS 7
-#define MAX_COLUMNS 5
+#define MAX_COLUMNS 7
+#define MAX_VECTORS (REGISTERS / 16)
 
 /* The compile-time parameters of one instance. */
 typedef struct {
     Type type; /* of both tensors: f32, bf16 or f16 */
     DepthwisePass pass;
     bool grouped;
-    int pixels;
+    int pixels, vectors; /* of a step; only DEPTHWISE_DATA takes several vectors */
     int columns, stride; /* of the window; 0 in the generic instance, which takes any window */
 } Variant;
 
@@ -40,65 +40,63 @@ typedef struct {
     float sum_scale;
 } Work;
 
-/* Accumulates one row of taps. `values` are the sums for DEPTHWISE_DATA, and diff_dst for
+/* What a step holds for each of its pixels: the sums for DEPTHWISE_DATA, and diff_dst for
  * DEPTHWISE_WEIGHTS. */
-INLINE void accumulate_row(Variant variant, const Work *work, Vec *values, Source in,
+typedef Vec Values[MAX_PIXELS][MAX_VECTORS];
+
+/* Accumulates one row of taps. */
+INLINE void accumulate_row(Variant variant, const Work *work, Values values, Source in,
                            float *weights, int lanes, Ints source_lanes, bool prefetches) {
     Loop taps = work->taps[2];
-    Vec columns[MAX_COLUMNS];
+    Vec columns[MAX_COLUMNS][MAX_VECTORS];
     int count = variant.columns ? variant.columns : 1,
         stride = variant.columns ? variant.stride : 1;
-    int inputs = (variant.pixels - 1) * stride + count;
+    int inputs = (variant.pixels - 1) * stride + count, vectors = variant.vectors;
     int64_t step = variant.columns ? taps.in_step : work->pixels[3].in_step;
     for (int64_t left = variant.columns ? 1 : taps.count; left > 0; left--) {
         UNROLLED
-        for (int k = 0; k < count; k++)
-            columns[k] =
-                variant.pass == DEPTHWISE_DATA ? load(weights + k * taps.out_step) : splat(0);
+        for (int k = 0; k < count; k++) {
+            EACH_VECTOR_OF_STEP
+                columns[k][v] = variant.pass == DEPTHWISE_DATA
+                                    ? load(weights + k * taps.out_step + v * LANES)
+                                    : splat(0);
+        }
         Source from = in;
         UNROLLED
         for (int i = 0; i < inputs; i++, from.data = opaque(source_at(from, step).data)) {
             bool is_padding =
                 (i < count / 2 && i < work->first) || (i >= inputs - count / 2 && i >= work->stop);
-            Vec input = is_padding ? splat(0) : read_vector(from, 0, lanes);
+            Vec input[MAX_VECTORS] = {0};
+            if (!is_padding)
+                read_vectors(from, 0, vectors, lanes, input);
             if (variant.grouped)
-                input = permute(input, source_lanes);
+                *input = permute(*input, source_lanes);
             if (prefetches)
-                prefetch_source(from, work->pixels[2].in_step, 1);
+                prefetch_source(from, work->pixels[2].in_step, vectors);
             UNROLLED
             for (int k = 0; k < count; k++) {
                 int p = (i - k) / stride;
                 if (i < k || (i - k) % stride || p >= variant.pixels)
                     continue;
-                if (variant.pass == DEPTHWISE_DATA)
-                    values[p] = accumulate(values[p], input, columns[k]);
-                else
-                    columns[k] = accumulate(columns[k], input, values[p]);
+                EACH_VECTOR_OF_STEP {
+                    if (variant.pass == DEPTHWISE_DATA)
+                        values[p][v] = accumulate(values[p][v], input[v], columns[k][v]);
+                    else
+                        columns[k][v] = accumulate(columns[k][v], input[v], values[p][v]);
+                }
             }
         }
         UNROLLED
         for (int k = 0; k < count; k++)
             if (variant.pass == DEPTHWISE_WEIGHTS)
-                store(weights + k * taps.out_step, load(weights + k * taps.out_step) + columns[k]);
+                store(weights + k * taps.out_step, load(weights + k * taps.out_step) + *columns[k]);
         in = source_at(in, taps.in_step);
         weights += taps.out_step;
     }
 }
 
-INLINE void convolve_vector(Variant variant, const Work *work, Source in, Target out,
-                            int64_t channel, int lanes) {
-    int bias_lanes = (int)max(0, min(LANES, work->bias_channels - channel));
-    Vec values[MAX_PIXELS],
-        bias = bias_lanes ? load_partial(work->bias + channel, bias_lanes) : splat(0);
-    /* Otherwise GCC keeps an address for each pixel, and lets those displace vectors. */
-    int64_t step = opaque_index(work->pixels[3].out_step + channel) - channel;
-    Source old = {out.data, out.type};
-    UNROLLED
-    for (int p = 0; p < variant.pixels; p++) {
-        prefetch_target(out, channel + p * step + work->pixels[2].out_step, 1);
-        values[p] =
-            variant.pass == DEPTHWISE_DATA ? bias : read_vector(old, channel + p * step, lanes);
-    }
+INLINE void accumulate_window(Variant variant, const Work *work, Values values, Source in,
+                              int64_t channel, int lanes) {
     const Loop *taps = work->taps;
     /* The next line reuses some input rows of this one. Only the last `stride` rows prefetch, for
      * the rows that it adds. */
@@ -118,25 +116,65 @@ INLINE void convolve_vector(Variant variant, const Work *work, Source in, Target
             }
         }
     }
-    if (variant.pass == DEPTHWISE_DATA && work->adds_dst) {
+}
+
+/* Applies the sum and the relu to pixels that are `step` apart, and writes them. */
+INLINE void write_sums(Variant variant, const Work *work, Values sums, Target out, int64_t step,
+                       int lanes) {
+    int vectors = variant.vectors;
+    if (work->adds_dst) {
         UNROLLED
-        for (int p = 0; p < variant.pixels; p++)
-            values[p] += work->sum_scale * read_vector(old, channel + p * step, lanes);
+        for (int p = 0; p < variant.pixels; p++) {
+            EACH_VECTOR_OF_STEP
+                sums[p][v] += work->sum_scale * read_vector((Source){out.data, out.type},
+                                                            p * step + v * LANES, lanes);
+        }
     }
-    if (variant.pass == DEPTHWISE_DATA && work->has_relu) {
+    if (work->has_relu) {
         UNROLLED
-        for (int p = 0; p < variant.pixels; p++)
-            values[p] = at_least(values[p], 0);
+        for (int p = 0; p < variant.pixels; p++) {
+            EACH_VECTOR_OF_STEP
+                sums[p][v] = at_least(sums[p][v], 0);
+        }
     }
     UNROLLED
-    for (int p = 0; p < variant.pixels; p++) {
-        if (variant.pass == DEPTHWISE_DATA)
-            write_vector(out, channel + p * step, values[p], lanes);
-        else if (p > 0)
-            values[0] += values[p];
+    for (int p = 0; p < variant.pixels; p++)
+        write_vectors(out, p * step, vectors, lanes, sums[p]);
+}
+
+INLINE int bias_lanes(const Work *work, int64_t channel) {
+    return (int)max(0, min(LANES, work->bias_channels - channel));
+}
+
+INLINE void convolve_vectors(Variant variant, int vectors, const Work *work, Source in, Target out,
+                             int64_t channel, int lanes) {
+    variant.vectors = vectors;
+    Values values;
+    Vec bias[MAX_VECTORS];
+    EACH_VECTOR_OF_STEP {
+        int count = bias_lanes(work, channel + v * LANES);
+        bias[v] = count ? load_partial(work->bias + channel + v * LANES, count) : splat(0);
     }
-    if (variant.pass == DEPTHWISE_WEIGHTS && bias_lanes)
-        store_partial(work->bias + channel, bias + values[0], bias_lanes);
+    /* Otherwise GCC keeps an address for each pixel, and lets those displace vectors. */
+    int64_t step = opaque_index(work->pixels[3].out_step + channel) - channel;
+    out = target_at(out, channel);
+    UNROLLED
+    for (int p = 0; p < variant.pixels; p++) {
+        prefetch_target(out, p * step + work->pixels[2].out_step, vectors);
+        EACH_VECTOR_OF_STEP
+            values[p][v] = variant.pass == DEPTHWISE_DATA
+                               ? bias[v]
+                               : read_vector((Source){out.data, out.type}, p * step, lanes);
+    }
+    accumulate_window(variant, work, values, in, channel, lanes);
+    if (variant.pass == DEPTHWISE_DATA) {
+        write_sums(variant, work, values, out, step, lanes);
+    } else if (bias_lanes(work, channel)) {
+        UNROLLED
+        for (int p = 1; p < variant.pixels; p++)
+            *values[0] += *values[p];
+        store_partial(work->bias + channel, *bias + *values[0], bias_lanes(work, channel));
+    }
 }
 
 /* Processes the line from pixel `done` on, in whole steps of `pixels`. Returns where it stopped. */
@@ -145,16 +183,21 @@ INLINE int64_t convolve_steps(Variant variant, int pixels, const Work *whole, So
     Work step = *whole, *work = &step;
     Loop line = work->pixels[3];
     variant.pixels = pixels;
+    /* Two vectors of 16 bits fill a cache line, and are rounded together. */
+    bool pairs_vectors =
+        MAX_VECTORS == 2 && is_half(variant.type) && variant.pass == DEPTHWISE_DATA;
     for (; done + variant.pixels <= line.count; done += variant.pixels) {
         Source from = source_at(in, done * line.in_step);
         Target to = target_at(out, done * line.out_step);
         step.first = whole->first - done * variant.stride;
         step.stop = whole->stop - done * variant.stride;
         int64_t c = 0;
+        for (; pairs_vectors && c + 2 * LANES <= work->channels; c += 2 * LANES)
+            convolve_vectors(variant, MAX_VECTORS, work, from, to, c, LANES);
         for (; c + LANES <= work->channels; c += LANES)
-            convolve_vector(variant, work, from, to, c, LANES);
+            convolve_vectors(variant, 1, work, from, to, c, LANES);
         if (variant.type == TYPE_F32 && c < work->channels)
-            convolve_vector(variant, work, from, to, c, (int)(work->channels - c));
+            convolve_vectors(variant, 1, work, from, to, c, (int)(work->channels - c));
     }
     return done;
 }
@@ -181,7 +224,8 @@ typedef void Instance(const Work *work);
 #define EACH_DEPTHWISE(X, type)                                                                    \
     EACH_WINDOW(X, type, DEPTHWISE_DATA, 0) X(type, DEPTHWISE_DATA, 0, 5, 1)                       \
     EACH_WINDOW(X, type, DEPTHWISE_WEIGHTS, 0) X(type, DEPTHWISE_WEIGHTS, 0, 5, 1)                 \
-    X(type, DEPTHWISE_DATA, 0, 1, 1) X(type, DEPTHWISE_DATA, 0, 2, 1)
+    X(type, DEPTHWISE_DATA, 0, 1, 1) X(type, DEPTHWISE_DATA, 0, 2, 1)                              \
+    X(type, DEPTHWISE_DATA, 0, 7, 1)
 #define EACH_VARIANT(X)                                                                            \
     EACH_DEPTHWISE(X, TYPE_F32) EACH_DEPTHWISE(X, TYPE_BF16) EACH_DEPTHWISE(X, TYPE_F16)           \
     EACH_WINDOW(X, TYPE_F32, DEPTHWISE_DATA, 1) EACH_WINDOW(X, TYPE_F32, DEPTHWISE_WEIGHTS, 1)
@@ -189,7 +233,7 @@ typedef void Instance(const Work *work);
 
 #define DEFINE(type, pass, grouped, columns, stride)                                               \
     static void type##_##pass##_##grouped##_##columns##_##stride(const Work *work) {               \
-        convolve_lines((Variant){type, pass, grouped, 0, columns, stride}, *work);                 \
+        convolve_lines((Variant){type, pass, grouped, 0, 0, columns, stride}, *work);              \
     }
 #define LIST(type, pass, grouped, columns, stride)                                                 \
     [type][pass][grouped][columns][stride] = type##_##pass##_##grouped##_##columns##_##stride,
