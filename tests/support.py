@@ -78,7 +78,29 @@ NARROW_GROUPS = """
     g32ic64ih4oc64kh3ph1 g13ic52ih5oc52kh3ph1 g13ic104ih5oc104kh3sh2 g4ic64ih5oc64kh2
     --dt=u8:s8:s8 --attr-zero-points= --attr-scales=wei:per_oc g13ic104ih5oc104kh3 ic8ih5oc27kh1
 """
+# Paths for few channels, pixels, columns or terms.
+SMALL_SIDES = """
+    --reset --conv --dt=f32,bf16,f16 --dir=FWD_B,BWD_D --stag=any,axb
+    g64ic64ih9iw17oc64kh7kw7ph3pw3 g48ic48ih2iw2oc48kh7kw7ph3pw3 g32ic32ih8iw12oc32kh7kw7ph1pw2
+    --reset --conv --dt=bf16 --dir=FWD_I --attr-post-ops=sum:0.5+relu --stag=axb --dtag=axb
+    g80ic80ih5iw19oc80kh3kw3ph1pw1 g32ic32ih19oc32kh3sh2ph1
+    --reset --conv --dt=bf16,u8:s8:u8,s8:s8:f32 --attr-post-ops=,sum+relu
+    mb3ic3ih5iw47oc24kh3kw3ph1pw1 mb1ic16ih7iw61oc2kh1kw1sh2sw2 mb1ic1iw600oc8kw3
+    --reset --matmul --dt=f32,bf16,f16,u8:s8:f32,s8:s8:s8 --wtag=any,ab,ba 37x1:1x1 1030x2:2x1
+    999x21:21x1 --wtag=any 3x35x17:3x17x1
+    --reset --matmul --dt=bf16,s8:s8:s8,u8:s8:bf16 1031x1:1x5 100x79:79x3 7x9000:9000x2
+    --reset --pool --dir=FWD_I --dt=s8,u8 --alg=max,avg_np,avg_p --tag=axb,aBx16b ic3ih9kh3sh2ph1
+    ic24ih11kh7sh2ph3 ic63ih4kh2
+    --reset --gnorm --dir=FWD_D,BWD_DW --dt=f32,bf16 --flags=CH --tag=abx,axb,aBx16b
+    mb3g2100ic2100ih3 mb5g37ic37ih6 mb1g3ic3ih200
+    --reset --resampling --dir=FWD_I,BWD_D --sdt=bf16 --ddt=bf16 --tag=abx,axb,aBx16b ic41ih3oh14
+    ic9ih7iw5oh3ow11 ic2id2ih3iw4od3oh5ow3 --dir=FWD_I --sdt=s8 --ddt=s8 ic70ih4oh9
+    --reset --reorder --sdt=f32,s32,s8 --ddt=f32,s32,bf16 --stag=abx,axb,aBx16b --dtag=aBx8b,aBx16b
+    3x1x5x7 2x3x9x31 2x20x1x1
+    --reset
+"""
 TYPED_PATHS = f"""
+    {SMALL_SIDES}
     {NARROW_GROUPS}
     --matmul --dt=f32,u8:s8:u8,s8:u8:s32,f32:u4:f32,f16,bf16 --wtag=any,ab,ba
     14x300:300x70 1x5000:5000x1 3x9000:9000x9

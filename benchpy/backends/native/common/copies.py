@@ -114,8 +114,22 @@ def copy(
     if arithmetic == PLAIN and _converts_first(source, target, whole):
         converted = scratch_tensor(source.layout, context, target.data.dtype)
         return copy(source, converted, context) + copy(converted, target, context)
+    if arithmetic == PLAIN and whole and (padding := _channel_padding(source, target)):
+        *full, partial = whole
+        calls = [_bind(nest, tensors, context, PLAIN) for nest in full]
+        return [*calls, _bind(partial, tensors, context, PLAIN, padding)]
     calls = [_bind(nest, tensors, context, arithmetic) for nest in whole]
     return calls + clear_padding(target, context)
+
+
+def _channel_padding(source: Tensor, target: Tensor) -> int:
+    """The padding of the target's last block of channels, if one nest copies that block."""
+    shape, block = target.layout.shape, len(target.layout.shape) > 1 and target.layout.channel_block
+    if not 0 < block <= _SHORT_SIDE or (
+        source.layout.is_blocked and source.layout.channel_block != block
+    ):
+        return 0
+    return -shape[1] % block
 
 
 def _converts_first(source: Tensor, target: Tensor, whole: list[Nest]) -> bool:
@@ -248,15 +262,24 @@ def _sides(free: list[Loop]) -> tuple[_PieceSide, _PieceSide, bool]:
 
 
 def _bind(
-    nest: Nest, tensors: Sequence[Tensor | None], context: Context, arithmetic: Arithmetic
+    nest: Nest,
+    tensors: Sequence[Tensor | None],
+    context: Context,
+    arithmetic: Arithmetic,
+    padding: int = 0,
 ) -> Call:
+    """With `padding`, a line is the channels of a partial block, and so many zeros follow it."""
+
     def with_absent(values: tuple[int, ...]) -> tuple[int, ...]:
         given = iter(values)
         return tuple(next(given) if each else 0 for each in tensors)
 
     loops = [Loop(trip_count, with_absent(steps)) for trip_count, steps in nest.loops]
     free = coalesced(sorted(loops, key=lambda loop: loop.steps[_OUT]))
-    starts, per_dword = with_absent(nest.starts), _per_dword(free, tensors, arithmetic)
+    if padding and not (free and free[0].steps[_OUT] == 1):
+        free.insert(0, Loop(1, with_absent((1, 1))))
+    starts = with_absent(nest.starts)
+    per_dword = 1 if padding else _per_dword(free, tensors, arithmetic)
     if per_dword > 1:
         free = [Loop(free[0].trip_count // per_dword, free[0].steps)] + [
             Loop(count, tuple(each // per_dword for each in steps)) for count, steps in free[1:]
@@ -264,11 +287,10 @@ def _bind(
         free = coalesced([each for each in free if each.trip_count > 1])
     along, across, transposes = _sides(free)
     free.sort(key=lambda loop: min(loop.steps[_IN] or loop.steps[_OUT], loop.steps[_OUT]))
-    kernels = kernels_at_most(
-        context.isa, min(along.size, across.size) if transposes else along.size
-    )
     source, target = tensors[_IN] or tensors[_OUT], tensors[_OUT]
     assert source and target
+    length, size = along.size + padding, per_dword * min(source.data.itemsize, target.data.itemsize)
+    kernels = kernels_at_most(context.isa, min(length, across.size) if transposes else length, size)
     types = [_TYPE_NAMES[each.data.dtype.name] for each in (source, target)]
     if per_dword > 1 or (
         types == ["TYPE_S32"] * 2 and not arithmetic.operands and not arithmetic.sum
@@ -284,7 +306,8 @@ def _bind(
         "across": across.fields(),
         "loop_count": len(free),
         "loops": np.array([(trip_count, *steps) for trip_count, steps in free], np.int64),
-        "task_pieces": ceil_div(_TASK_ELEMENTS, along.size * across.size),
+        "task_pieces": ceil_div(_TASK_ELEMENTS, length * across.size),
+        "padding": padding,
         "across_first": transposes,
         "data": [
             each and _from_element(each.data, start)

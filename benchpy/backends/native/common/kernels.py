@@ -76,10 +76,14 @@ class Kernels:
 kernels_for = cache(Kernels)
 
 
-def kernels_at_most(isa: str, lanes: int) -> Kernels:
-    """The kernels for data that is `lanes` wide: AVX2 if half of an AVX-512 vector would idle."""
-    is_too_wide = isa == "avx512" and 2 * lanes <= kernels_for(isa).lanes
-    return kernels_for("avx2" if is_too_wide else isa)
+def kernels_at_most(isa: str, lanes: int, element_bytes: int = FLOAT_BYTES) -> Kernels:
+    """The kernels for data that is `lanes` wide: AVX2 if half of an AVX-512 vector would idle.
+
+    But AVX2 has no masks for narrow types, so it gets those only as a whole vector of halves.
+    """
+    half = kernels_for(isa).lanes // 2
+    fits = lanes <= half if element_bytes == FLOAT_BYTES else (lanes, element_bytes) == (half, 2)
+    return kernels_for("avx2" if isa == "avx512" and fits else isa)
 
 
 def l2_floats() -> int:

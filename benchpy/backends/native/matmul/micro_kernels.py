@@ -22,8 +22,8 @@ from benchpy.backends.native.matmul.factors import Factor, Sizes
 from benchpy.backends.native.matmul.instructions import BF16_PAIRS, FLOATS, WORDS, Instruction
 from benchpy.backends.protocol import Context
 
-# Waking a thread costs about as much as this many multiply-adds.
-_MIN_THREAD_WORK = 1 << 15
+# Waking a thread, and even the shortest row, cost about as much as this many multiply-adds.
+_MIN_THREAD_WORK, _LEAST_ROW_WORK = 1 << 15, 64
 # The chunk in use and the next one stay in L2, beside the rows of a.
 _CHUNKS_IN_L2 = 4
 # The most rows of a for which each way of reading b is the fastest.
@@ -33,6 +33,8 @@ _MOST_WIDENED_ROWS = 48
 _FEWEST_SWEPT_COLUMNS, _MOST_DOTTED_COLUMNS = 256, 4
 # A dot product of fewer terms spends most of its time adding up the lanes.
 _SHORTEST_DOT, _LONG_DOT = 64, 4096
+# Short rows of a are converted in blocks of this size.
+_DOTTED_TERMS = 1 << 14
 # A sweep's block of c stays in L1.
 _SWEPT_SUMS = 1 << 13
 # An outer product's block of b fills half of a 32 KiB L1.
@@ -76,7 +78,7 @@ class Case(NamedTuple):
     @property
     def threads(self) -> int:
         rows, columns, depth, batch, parts = self.sizes
-        work = max(rows, 4) * depth * columns * parts * batch
+        work = max(rows, 4) * max(depth * columns, _LEAST_ROW_WORK) * parts * batch
         return threads_for(work, _MIN_THREAD_WORK, self.context.threads)
 
     @property
@@ -162,7 +164,12 @@ def suits_dots(sizes: Sizes) -> bool:
     """Whether b is so narrow that it pays to have its columns contiguous."""
     is_thin = sizes.rows <= _MOST_SWEPT_ROWS and sizes.depth >= _LONG_DOT
     most = _MOST_DOTTED_COLUMNS * (3 if is_thin else 1)
-    return sizes.columns <= most and sizes.depth >= _SHORTEST_DOT and sizes.parts == 1
+    return sizes.columns <= most and _repays_adding_lanes(sizes) and sizes.parts == 1
+
+
+def _repays_adding_lanes(sizes: Sizes) -> bool:
+    """With one column, four rows share that work, so even a short sum repays it."""
+    return sizes.depth >= _SHORTEST_DOT or (sizes.columns == 1 and sizes.rows > _MOST_DOTTED_ROWS)
 
 
 def _in_groups(case: Case, method: Method, group: int, largest: int = 0) -> Method:
@@ -221,7 +228,7 @@ def _dotted(case: Case) -> Method | None:
         is_cramped = case.kernels.tile_vectors < 4 and case.b.bits != 16
         most = _MOST_DOTTED_ROWS // 3 if is_cramped else _MOST_DOTTED_ROWS
         has_few = rows <= most or columns <= _MOST_DOTTED_COLUMNS
-        suits = case.b.has_contiguous_lines and has_few and depth >= _SHORTEST_DOT
+        suits = case.b.has_contiguous_lines and has_few and _repays_adding_lanes(case.sizes)
     else:
         suits = suits_dots(case.sizes)
     if instruction.sums_integers:
@@ -235,7 +242,8 @@ def _dotted(case: Case) -> Method | None:
         return None
     width, chunk, rows = panel_width(case.kernels, columns, case.context.threads), depth, 1024
     if case.converts_a(instruction):  # Many columns share the conversion.
-        width, rows = round_up(columns, _MOST_DOTTED_COLUMNS), _MOST_DOTTED_ROWS
+        width = round_up(columns, _MOST_DOTTED_COLUMNS)
+        rows = max(_MOST_DOTTED_ROWS, _DOTTED_TERMS // max(depth, _SHORTEST_DOT))
         chunk = l2_floats() // 2 // min(rows, max(1, case.sizes.rows)) * instruction.per_dword
     return _in_groups(case, Method(name, "DOTTED", instruction, width, chunk, rows), 0)
 

@@ -164,10 +164,21 @@ def product_fields(
     if tasks.depth_parts > 1:
         count = tasks.depth_parts * sizes.batch * sizes.rows * sizes.parts * sizes.columns
         fields["partials"] = scratch(case.context, count * FLOAT_BYTES)
+    elif _is_flat(case, results, tasks):
+        sums = _per_thread(case, "sums", tasks.rows * sizes.columns)
+        fields |= {"is_flat": True, "sums": sums, "sums_pitch": sizes.columns}
     elif results.get("epilogue") and (tasks.chunk < sizes.depth or not method.takes_panels):
         fields["sums_pitch"] = pitch = _padded(tasks.width * tasks.panels)
         fields["sums"] = _per_thread(case, "sums", tasks.rows * pitch)
     return fields
+
+
+def _is_flat(case: Case, results: Fields, tasks: Tasks) -> bool:
+    """Whether rows of less than half a vector only have to be converted, which suits no row alone."""
+    columns, epilogue = case.sizes.columns, results.get("epilogue")
+    is_narrow = 2 * columns <= case.kernels.lanes and columns <= tasks.width
+    is_dense = results["c_row_step"] == columns
+    return bool(epilogue and not epilogue["has_arithmetic"] and is_narrow and is_dense)
 
 
 def bind(case: Case, method: Method, results: Fields) -> Call:

@@ -1,4 +1,4 @@
-"""Plans gnorm.c."""
+"""Plans gnorm.c, or bnorm.c if each channel is a group."""
 
 from math import lcm
 
@@ -18,7 +18,9 @@ def prepare(problem: Gnorm, _: Tensors, context: Context) -> Plan:
         return program.plan_of_nothing(impl)
     block, group_channels = sweeps.working_layout(problem, kernels.lanes)[1], shape.ic // shape.g
     blocks = ceil_div(shape.ic, block)
-    unit_blocks = blocks if shape.ic % block else lcm(block, group_channels) // block
+    unit_blocks = (
+        blocks if shape.ic % block and group_channels > 1 else lcm(block, group_channels) // block
+    )
     fields = sweeps.fields(program, problem, shape.mb * blocks, 1, unit_blocks)
     if fields["mean"] is None:
         fields |= {name: program.floats(shape.mb * shape.g) for name in ("mean", "variance")}
@@ -27,5 +29,7 @@ def prepare(problem: Gnorm, _: Tensors, context: Context) -> Plan:
         if (total := program.data(name)) is not None:
             fields[name] = program.floats(shape.mb * shape.ic)
             sums.append(column_sums(program, {"data": fields[name]}, shape.mb, total))
-    gnorm = {"sweeps": fields, "blocks": blocks, "group_channels": group_channels}
+    if group_channels == 1:
+        return program.plan(impl, kernels.bind("bnorm_run", fields), *sums)
+    gnorm = {"sweeps": fields, "group_channels": group_channels}
     return program.plan(impl, kernels.bind("gnorm_run", gnorm), *sums)

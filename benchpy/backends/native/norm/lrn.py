@@ -52,14 +52,16 @@ def prepare(problem: Lrn, _: Tensors, context: Context) -> Plan:
     tag = f"aBx{block}b" if block else "abx" if layout.matches_tag("abx") else "axb"
     block = block or (1 if tag == "abx" else channels)
     blocks, pixels, radius = ceil_div(channels, block), prod(spatial), parameters.reach
+    # Across channels, the forward pass needs only one buffer.
+    room = _TILE_FLOATS * (1 if problem.alg == "WITHIN" or problem.dir == "BWD_D" else 2)
     if problem.alg == "WITHIN":
-        tiling = _tile_axes(mb * blocks, spatial or [1], block, radius, kernels.lanes)
+        tiling = _tile_axes(mb * blocks, spatial or [1], block, radius, kernels.lanes, room)
     elif tag == "abx":
-        tiling = _tile_axes(mb, [channels], pixels, radius, kernels.lanes)
+        tiling = _tile_axes(mb, [channels], pixels, radius, kernels.lanes, room)
     elif blocks == 1:
-        tiling = _tile_axes(mb * pixels, [block], 1, radius, kernels.lanes)
+        tiling = _tile_axes(mb * pixels, [block], 1, radius, kernels.lanes, room)
     else:
-        tiling = _tile_blocks(mb, blocks, pixels, block, radius, kernels.lanes)
+        tiling = _tile_blocks(mb, blocks, pixels, block, radius, kernels.lanes, room)
     margin = round_up(sum(radius * step for radius, step in tiling.axes), kernels.lanes)
     buffers = context.threads * kernels.lib.LRN_BUFFERS
     program = Program(problem, context)
@@ -85,10 +87,12 @@ def prepare(problem: Lrn, _: Tensors, context: Context) -> Plan:
     return program.plan(f"{kernels.isa}:sheets", kernels.bind("lrn_run", fields))
 
 
-def _tile_axes(images: int, sizes: list[int], inner: int, radius: int, lanes: int) -> _LrnTiling:
+def _tile_axes(
+    images: int, sizes: list[int], inner: int, radius: int, lanes: int, room: int
+) -> _LrnTiling:
     """Tile data that has layout [image][the window's axes][inner]."""
     radii = [min(radius, size - 1) for size in sizes]
-    run = max(_SHORTEST_RUN, _TILE_FLOATS // prod(sizes))
+    run = max(_SHORTEST_RUN, room // prod(sizes))
     if inner <= run:
         # The last axis and all inside it are one run of vectors.
         *outer, last = zip(sizes, radii, strict=True)
@@ -106,19 +110,19 @@ def _tile_axes(images: int, sizes: list[int], inner: int, radius: int, lanes: in
         loops.insert(0, _TileLoop(size, size, step, pitch))
         axes.insert(0, (each_radius, pitch))
         step, pitch = step * size, pitch * (size + each_radius)
-    count = balanced_size(images, _TILE_FLOATS // pitch)
+    count = balanced_size(images, room // pitch)
     return _LrnTiling(
         [_TileLoop(images, count, step, pitch), *loops], last_lanes, axes, count * pitch
     )
 
 
 def _tile_blocks(
-    mb: int, blocks: int, pixels: int, block: int, radius: int, lanes: int
+    mb: int, blocks: int, pixels: int, block: int, radius: int, lanes: int, room: int
 ) -> _LrnTiling:
     """Tile a window across blocked channels. In scratch, a pixel's blocks are adjacent."""
     radius = min(radius, blocks * block - 1)
     pitch = round_up(blocks * block + radius, lanes)
-    count = balanced_size(pixels, max(_SHORTEST_RUN // block, _TILE_FLOATS // pitch))
+    count = balanced_size(pixels, max(_SHORTEST_RUN // block, room // pitch))
     loops = [
         _TileLoop(mb, 1, blocks * pixels * block, 0),
         _TileLoop(blocks, blocks, pixels * block, block),

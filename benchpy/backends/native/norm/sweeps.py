@@ -42,8 +42,10 @@ def working_layout(problem: Bnorm | Gnorm, lanes: int) -> tuple[str, int]:
     ):
         return "abx", 1
     mb, channels, *spatial = problem.shape.dims
-    is_wide = channels >= 4 * _SLICE_CHANNELS and mb * prod(spatial) <= _MOST_SLICED_PIXELS
-    return "axb", _SLICE_CHANNELS if is_wide and isinstance(problem, Bnorm) else channels
+    pixels = prod(spatial) * (mb if isinstance(problem, Bnorm) else 1)
+    is_wide = channels >= 4 * _SLICE_CHANNELS and pixels <= _MOST_SLICED_PIXELS
+    has_groups = isinstance(problem, Gnorm) and problem.shape.g < channels
+    return "axb", _SLICE_CHANNELS if is_wide and not has_groups else channels
 
 
 def fields(
@@ -93,6 +95,7 @@ def fields(
         "groups": groups,
         "group_step": block if is_sliced else run_length,
         "block": block,
+        "blocks": ceil_div(channels, block),
         "runs": runs,
         "run_step": groups * run_length,
         "run_length": run_length,

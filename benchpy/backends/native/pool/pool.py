@@ -27,7 +27,7 @@ from benchpy.backends.protocol import Context, Plan
 from benchpy.drivers.base.sizes import bytes_moved
 from benchpy.drivers.pool import Pool
 from benchpy.numerics.expectation import Tensors
-from benchpy.tensors.dtypes import Array
+from benchpy.tensors.dtypes import DATA_TYPES, Array
 from benchpy.tensors.layout import Layout
 
 _TASKS_PER_THREAD = 8
@@ -201,12 +201,8 @@ class _ChannelsLast(_Kernel):
     def __init__(self, problem: Pool, context: Context, channels: int, name: str, tag: str) -> None:
         super().__init__(problem, context)
         self.channels, self.name, self.tag = channels, name, tag
-        narrowest = kernels_at_most(context.isa, channels)
-        # Only AVX-512 has masks for part of a vector of a narrow type.
-        if set(problem.dt) == {"f32"} or (
-            channels == narrowest.lanes and problem.dt[0] not in ("s8", "u8")
-        ):
-            self.kernels = narrowest
+        size = min(DATA_TYPES[each].nbytes(1) for each in problem.dt)
+        self.kernels = kernels_at_most(context.isa, channels, size)
         self.argmax_bytes = 0
         if self.keeps_argmax:
             self.argmax_bytes = 1 if prod(problem.kernel) <= 256 else 4
@@ -230,10 +226,12 @@ class _ChannelsLast(_Kernel):
         return self.kernels.bind(function, fields)
 
     def _suits_bytes(self, source: Fields, target: Fields) -> bool:
+        """Only AVX-512 can load part of a dword quickly."""
+        is_wide = self.channels >= FLOAT_BYTES * self.kernels.lanes
         return (
             self.problem.dt[0] in ("s8", "u8")
             and source["type"] == target["type"]
-            and self.channels >= FLOAT_BYTES * self.kernels.lanes
+            and (self.kernels.isa == "avx512" or self.channels % FLOAT_BYTES == 0 or is_wide)
             and prod(self.problem.kernel) <= self.kernels.lib.MAX_BYTE_TAPS
         )
 

@@ -20,6 +20,11 @@ from benchpy.drivers.resampling import Resampling
 from benchpy.numerics.expectation import Tensors
 from benchpy.tensors.dtypes import Array
 
+# Setting up a row of fewer vectors takes longer than shuffling it.
+_SHORT_ROW, _MOST_JOINED_ROWS = 2, 64
+# For each axis, the number of inputs and of outputs.
+_Sizes = list[tuple[int, int]]
+
 
 class _Terms(NamedTuple):
     """A sparse matrix: for each term its output, input and weight. They are sorted by output."""
@@ -38,12 +43,19 @@ def prepare(problem: Resampling, _: Tensors, context: Context) -> Plan:
     if problem.dir == "BWD_D":
         axes, terms = [each[::-1] for each in axes], list(map(_transposed, terms))
     is_narrow = 2 * channels <= kernels.lanes
+    is_nearest = problem.alg != "linear"
+    has_short_rows = max(axes[2]) * channels < _SHORT_ROW * kernels.lanes
+    if is_narrow and is_nearest and has_short_rows and max(axes[1]) <= _MOST_JOINED_ROWS:
+        axes, terms = _with_rows_joined(axes, terms)
     planes = shape.mb * ceil_div(shape.ic, channels)
     rows = planes * prod(out_size for _, out_size in axes[:2])
     work = planes * channels * max(prod(shape.inputs), prod(shape.outputs))
     row_floats = round_up(max(axes[2]) * channels, CACHE_LINE_FLOATS)
     batch = kernels.lib.RESAMPLING_BATCH
     task_rows = max(1, rows * task_size(work, context.threads) // max(1, work))
+    data = program.source(source, program.layout(source, tag))
+    out = program.target(target, program.layout(target, tag))
+    is_copy = is_nearest and problem.dir != "BWD_D" and data["type"] == out["type"]
     fields = {
         "threads": context.threads,
         "planes": planes,
@@ -51,8 +63,9 @@ def prepare(problem: Resampling, _: Tensors, context: Context) -> Plan:
         "task_rows": round_up(task_rows, batch) if is_narrow else task_rows,
         "axes": [_interpolation(*both) for both in zip(terms, axes, strict=True)],
         "shuffles": _shuffles(terms[2], axes[2], channels, context) if is_narrow else {},
-        "in": program.source(source, program.layout(source, tag)),
-        "out": program.target(target, program.layout(target, tag)),
+        "copies": is_copy and not is_narrow,
+        "in": data,
+        "out": out,
         "scratch": program.floats(
             context.threads * batch * kernels.lib.RESAMPLING_ROWS * row_floats
         ),
@@ -88,6 +101,21 @@ def _terms(in_size: int, out_size: int, is_linear: bool) -> _Terms:
 def _transposed(terms: _Terms) -> _Terms:
     order = np.argsort(terms.inputs, kind="stable")
     return _Terms(terms.inputs[order], terms.outputs[order], terms.weights[order])
+
+
+def _with_rows_joined(axes: _Sizes, terms: list[_Terms]) -> tuple[_Sizes, list[_Terms]]:
+    """Make each slice one long row. Only shuffles can take its terms, which are not consecutive."""
+    (depth, height, width), (slices, rows, columns) = axes, terms
+    joined = _Terms(
+        np.add.outer(rows.outputs * width[1], columns.outputs).ravel(),
+        np.add.outer(rows.inputs * width[0], columns.inputs).ravel(),
+        np.multiply.outer(rows.weights, columns.weights).ravel(),
+    )
+    order = np.argsort(joined.outputs, kind="stable")
+    return (
+        [(1, 1), depth, (height[0] * width[0], height[1] * width[1])],
+        [_terms(1, 1, False), slices, _Terms(*(each[order] for each in joined))],
+    )
 
 
 def _interpolation(terms: _Terms, sizes: tuple[int, int]) -> Fields:

@@ -21,11 +21,35 @@ INLINE int type_bytes(Type type) {
 Vec load_rare(Type type, const void *from);
 void store_rare(Type type, void *to, Vec value);
 
-/* Copies `count` bytes, which must be from 1 to the size of a vector. */
+/* These three move `count` bytes, from 1 to the size of a vector, and touch no other memory. The
+ * load zeroes the rest. */
+INLINE Vec load_partial_bytes(const void *from, int count) {
+    if (__builtin_constant_p(count) && count == sizeof(Vec))
+        return load(from);
+#if defined(USE_AVX512)
+    return (Vec)_mm512_maskz_loadu_epi8(~0ull >> (64 - count), from);
+#else
+    if (count % 4 == 0)
+        return load_partial(from, count / 4);
+    Vec staged = splat(0);
+    memcpy(&staged, from, (size_t)count);
+    return staged;
+#endif
+}
+
+INLINE void store_partial_bytes(void *to, Vec bytes, int count) {
+#if defined(USE_AVX512)
+    if (!__builtin_constant_p(count) || count < (int)sizeof(Vec)) {
+        _mm512_mask_storeu_epi8(to, ~0ull >> (64 - count), (__m512i)bytes);
+        return;
+    }
+#endif
+    memcpy(to, &bytes, (size_t)count);
+}
+
 INLINE void copy_bytes(void *to, const void *from, int count) {
 #if defined(USE_AVX512)
-    __mmask64 mask = ~0ull >> (64 - count);
-    _mm512_mask_storeu_epi8(to, mask, _mm512_maskz_loadu_epi8(mask, from));
+    store_partial_bytes(to, load_partial_bytes(from, count), count);
 #else
     memcpy(to, from, (size_t)count);
 #endif
@@ -295,6 +319,6 @@ INLINE void store_as(Type type, void *to, Vec value, int lanes) {
     } else {
         Vec staged = splat(0);
         store_whole_as(type, &staged, value);
-        copy_bytes(to, &staged, lanes * type_bytes(type));
+        store_partial_bytes(to, staged, lanes * type_bytes(type));
     }
 }

@@ -21,10 +21,9 @@ INLINE void recode(bool widens, uint16_t flip, uint16_t offset, const uint8_t *f
         recode_vector(widens, flip, offset, from + i, to + i * size);
     if (i == count)
         return;
-    uint8_t last[sizeof(Vec)] = {0};
-    copy_bytes(last, from + i, (int)(count - i));
-    recode_vector(widens, flip, offset, last, last);
-    copy_bytes(to + i * size, last, (int)((count - i) * size));
+    Vec last = load_partial_bytes(from + i, (int)(count - i));
+    recode_vector(widens, flip, offset, (uint8_t *)&last, (uint8_t *)&last);
+    store_partial_bytes(to + i * size, last, (int)((count - i) * size));
 }
 
 INLINE void recode_each(bool widens, uint16_t flip, uint16_t offset, const uint8_t *from,

@@ -57,6 +57,13 @@ INLINE void next_pixel(Cursor *cursor, const Loop *pixels) {
     }
 }
 
+/* Moves along the innermost loop, which must have that many more pixels. */
+INLINE void skip_in_line(Cursor *cursor, Loop line, int64_t pixels) {
+    cursor->in += pixels * line.in_step;
+    cursor->out += pixels * line.out_step;
+    cursor->index[3] += pixels;
+}
+
 /* A box is split along one axis and spans all axes inside that one, so its pixels within one plane
  * are consecutive. */
 INLINE int64_t first_pixel(const Window *window, const Box *box) {

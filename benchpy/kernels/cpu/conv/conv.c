@@ -209,13 +209,22 @@ static int64_t multiply_into_bytes(const Sweep *sweep, const Region *region, Til
     tile.offsets = offsets;
     Cursor cursor = *at;
     const Loop pixels[] = {region->pixels[0], region->pixels[1], region->pixels[2],
-                           region->pixels[3]};
+                           region->pixels[3]},
+               line = pixels[3];
+    bool repeats = sweep->panel_count == 1 && conv->arrangement == BROADCAST &&
+                   panels->columns <= MAX_REPEATED_VECTORS * LANES;
+    tile.repeats =
+        (Loop){1, TILE_ROWS * line.in_step * in_pixel, TILE_ROWS * line.out_step * out_pixel};
     int64_t left = trip_count(pixels, 4);
-    for (; next_tile_rows(left) == TILE_ROWS; left -= TILE_ROWS) {
+    for (; next_tile_rows(left) == TILE_ROWS; left -= tile.repeats.count * TILE_ROWS) {
+        if (repeats)
+            tile.repeats.count = max(1, (line.count - cursor.index[3]) / TILE_ROWS);
         UNROLLED
         for (int r = 0; r < TILE_ROWS; r++) {
             tile.a[r] = sweep->band.data + cursor.in * in_pixel;
             offsets[r] = cursor.out * out_pixel;
+            if (r == TILE_ROWS - 1)
+                skip_in_line(&cursor, line, (tile.repeats.count - 1) * TILE_ROWS);
             next_pixel(&cursor, pixels);
         }
         for (int p = 0; p < sweep->panel_count; p++)

@@ -37,7 +37,7 @@ INLINE Corner next_corner(const IntegerWinograd *conv, Corner at) {
 INLINE Words load_words(const uint8_t *from, int count, uint16_t flip, uint16_t offset) {
     Vec staged = splat(0);
     if (count < WORD_LANES)
-        copy_bytes(&staged, from, count);
+        staged = load_partial_bytes(from, count);
     return ((Words)load_widened(count < WORD_LANES ? (const float *)&staged : (const float *)from) ^
             flip) -
            offset;

@@ -125,6 +125,8 @@ typedef struct {
 
     PerThread sums; /* [task_rows][column of the task], for an epilogue after several chunks */
     int64_t sums_pitch;
+    int is_flat; /* a task's rows are adjacent there and in dst, and the epilogue takes them as one
+                  */
     float *partials; /* [depth part][batch][row][column], if there are several */
 } Matmul;
 

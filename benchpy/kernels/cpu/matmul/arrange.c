@@ -14,7 +14,7 @@ INLINE Bits load_codes(int bits, const char *row, int64_t column, int lanes) {
     if (lanes == LANES)
         memcpy(&bytes, row + column / 2, LANES / 2);
     else
-        copy_bytes(&bytes, row + column / 2, (lanes + 1) / 2);
+        bytes = load_partial_bytes(row + column / 2, (lanes + 1) / 2);
     return (Bits)permute(bytes, lane_numbers() / 8) >> (Bits)(lane_numbers() % 8 * 4) & 15;
 }
 
@@ -99,10 +99,7 @@ INLINE void transpose_dwords(const char *from, int64_t pitch, int columns, int b
     Vec square[LANES];
     UNROLLED
     for (int c = 0; c < LANES; c++, from = (const char *)opaque((const float *)from)) {
-        Vec padded = splat(0);
-        if (bytes < (int)sizeof(Vec))
-            copy_bytes(&padded, from, bytes);
-        square[c] = bytes < (int)sizeof(Vec) ? padded : load((const float *)from);
+        square[c] = load_partial_bytes(from, bytes);
         prefetch_bytes_l2(from, LANES * pitch);
         from += c + 1 < columns ? pitch : 0;
     }

@@ -22,9 +22,9 @@ INLINE int terms_per_vector(Variant variant) { return LANES * terms_per_dword(va
 INLINE Vec load_terms(Variant variant, const char *from, int terms) {
     if (variant.products == FLOATS)
         return load_as(variant.b_type, from, terms);
-    Vec staged = splat(0);
+    Vec staged;
     if (terms < terms_per_vector(variant)) {
-        copy_bytes(&staged, from, terms * type_bytes(variant.b_type));
+        staged = load_partial_bytes(from, terms * type_bytes(variant.b_type));
         from = (const char *)&staged;
     }
     if (variant.products != WORDS)
@@ -109,6 +109,10 @@ INLINE void multiply_column(Variant variant, const Product *product, int64_t row
     Vec total = add_across_as(are_integers, sums, DOT_COLUMNS);
     if (product->bias)
         total += *product->bias;
+    if (rows == DOT_COLUMNS && product->c_pitch == 1 && !product->accumulates) {
+        memcpy(product->c + row, &total, DOT_COLUMNS * sizeof(float));
+        return;
+    }
     for (int r = 0; r < rows; r++) {
         float *c = product->c + (row + r) * product->c_pitch;
         Vec one = permute(total, splat_int(r));
@@ -120,8 +124,9 @@ INLINE void multiply_column(Variant variant, const Product *product, int64_t row
 
 INLINE void multiply_all(Variant variant, const Product *product) {
     if (product->columns == 1) {
-        for (int64_t row = 0; row < product->rows; row += DOT_COLUMNS)
-            multiply_column(variant, product, row);
+        const Product copy = *product; /* No store can alias it. */
+        for (int64_t row = 0; row < copy.rows; row += DOT_COLUMNS)
+            multiply_column(variant, &copy, row);
         return;
     }
     for (int column = 0; column < product->columns; column += DOT_COLUMNS) {

@@ -146,11 +146,11 @@ static void multiply_strip(const Share *share, Piece piece, int64_t part, Slice 
     _Alignas(64) float correction[PANEL_FLOATS];
     Strip strip = pack_b(matmul, part, slice, share->thread, &piece.groups);
     bool is_last = share->finishes && slice.first_term + slice.terms == share->stop_term;
+    bool runs_epilogue = is_last && matmul->epilogue.dst && !matmul->is_flat;
     bool prefetches = matmul->b.is_packed && matmul->kernel == TILE;
     Product *product = &piece.product;
-    bool rounds = is_last && !product->accumulates && matmul->kernel == TILE &&
-                  matmul->products == BF16_PAIRS && matmul->epilogue.dst &&
-                  !matmul->epilogue.has_arithmetic &&
+    bool rounds = runs_epilogue && !product->accumulates && matmul->kernel == TILE &&
+                  matmul->products == BF16_PAIRS && !matmul->epilogue.has_arithmetic &&
                   stores_from_registers(&matmul->epilogue, BF16_PAIRS);
     piece.b_type = strip.type;
     product->b_pitch = strip.pitch;
@@ -174,7 +174,7 @@ static void multiply_strip(const Share *share, Piece piece, int64_t part, Slice 
             product->rounded = (uint16_t *)matmul->epilogue.dst + share->dst_offset +
                                share->block.first_row * matmul->c_row_step + column;
         }
-        if (is_last && matmul->epilogue.dst && !rounds)
+        if (runs_epilogue && !rounds)
             multiply_and_finish(share, piece, column);
         else
             micro_kernels[matmul->kernel](&piece);
@@ -209,6 +209,11 @@ static void multiply_share(const Share *share) {
                     (Slice){block.first_column + c, min(strip, block.columns - c), k, terms});
         k += terms;
     } while (k < share->stop_term);
+    int64_t count = block.rows * block.columns;
+    if (matmul->is_flat)
+        apply_epilogue_strided(&matmul->epilogue, share->sums,
+                               share->dst_offset + block.first_row * block.columns, 1, count, 0,
+                               count);
 }
 
 /* All of a block's depth. */

@@ -35,6 +35,19 @@ INLINE void apply_values(const GroupedValues *values, bool are_scales, int64_t l
     }
 }
 
+/* Copies rows in whole vectors, so that zeros fill the last dword. `step` counts bytes. */
+static void copy_rows(const char *from, int64_t step, int64_t rows, int64_t bytes, float *to,
+                      int64_t pitch) {
+    int64_t whole = (bytes - 1) / (int64_t)sizeof(Vec) * (int64_t)sizeof(Vec);
+    for (; rows > 0 && bytes > 0; rows--, from += step, to += pitch) {
+        for (int64_t i = 0; i < whole; i += sizeof(Vec)) {
+            prefetch_bytes(from, 4 * step + i);
+            store(to + i / 4, load((const float *)(from + i)));
+        }
+        store(to + whole / 4, load_partial_bytes(from + whole, (int)(bytes - whole)));
+    }
+}
+
 static void convert_rows(const Matmul *matmul, Slice slice, Source a, float *to) {
     const Factor *factor = &matmul->a;
     int64_t pitch = matmul->a_pitch, bytes = slice.terms * type_bytes(matmul->a_type);
@@ -46,6 +59,10 @@ static void convert_rows(const Matmul *matmul, Slice slice, Source a, float *to)
         recode_rows(a, rows, matmul->a_shift, (Target){to, matmul->a_type, false});
         return;
     }
+    if (is_plain && a.type == matmul->a_type && !matmul->a_shift) {
+        copy_rows(a.data, factor->line_step * type_bytes(a.type), slice.lines, bytes, to, pitch);
+        return;
+    }
     if (is_transposed)
         transpose((Matrix){(void *)a.data, factor->depth_step, NULL, a.type}, matrix_of(to, pitch),
                   slice.terms, slice.lines, false);
@@ -55,9 +72,7 @@ static void convert_rows(const Matmul *matmul, Slice slice, Source a, float *to)
         for (int64_t i = 0; !is_transposed && i < slice.terms * type_bytes(a.type);
              i += CACHE_LINE_BYTES)
             prefetch_bytes(row.data, 4 * factor->line_step * type_bytes(a.type) + i);
-        if (is_plain && a.type == target.type && !matmul->a_shift) {
-            memcpy(to, row.data, (size_t)bytes);
-        } else if (is_plain && a.type == TYPE_F32 && !matmul->a_shift) {
+        if (is_plain && a.type == TYPE_F32 && !matmul->a_shift) {
             convert_from_floats(row.data, slice.terms, target);
         } else {
             if (!is_transposed)

@@ -24,11 +24,9 @@ static void search_range(const void *job, int64_t task, int thread) {
     int64_t count = chunk_length(search->weights->count, TASK_BYTES, task);
     SignedBytes are_large = {0};
     for (int64_t i = 0; i < count; i += sizeof(Vec)) {
-        SignedBytes weights = {0};
-        if (count - i >= (int64_t)sizeof weights)
-            memcpy(&weights, from + i, sizeof weights);
-        else
-            copy_bytes(&weights, from + i, (int)(count - i));
+        SignedBytes weights = (SignedBytes)(count - i >= (int64_t)sizeof(Vec)
+                                                ? load((const float *)(from + i))
+                                                : load_partial_bytes(from + i, (int)(count - i)));
         are_large |= (weights > LARGEST_PAIRED_WEIGHT) | (weights < -LARGEST_PAIRED_WEIGHT);
     }
     if (any_nan((Vec)((Ints)are_large != 0)))

@@ -4,6 +4,8 @@
 
 #include "tile_sums.h"
 
+#define MAX_REPEATED_VECTORS 2
+
 typedef struct {
     /* The sum over k, as four nested loops: `in_step` moves a, and `out_step` moves b. The
      * innermost has at least one iteration. */
@@ -20,6 +22,9 @@ typedef struct {
     /* If set, a tile of TILE_ROWS rows writes to its dst, at these offsets; see tile_bytes.h. */
     const Epilogue *bytes;
     const int64_t *offsets;
+    /* Such a tile, of up to MAX_REPEATED_VECTORS, can repeat along a line of pixels. That saves
+     * setting up each, which for a short sum takes as long as the sum. */
+    Loop repeats;
 } Tile;
 
 /* The columns that one call covers. */

@@ -31,10 +31,22 @@ int has_products(ProductKind products) {
 #endif
 }
 
+INLINE void multiply_repeatedly(int rows, int vectors, ProductKind products,
+                                Arrangement arrangement, const Tile *restrict tile,
+                                const Panel *first) {
+    Panel panel = *first;
+    int64_t left = rows == TILE_ROWS && vectors <= MAX_REPEATED_VECTORS ? tile->repeats.count : 1;
+    do {
+        multiply(rows, vectors, products, arrangement, tile, &panel);
+        panel.a_shift += tile->repeats.in_step;
+        panel.c_shift += tile->repeats.out_step;
+    } while (--left > 0);
+}
+
 #define DEFINE_ONE(products, arrangement, rows, vectors)                                           \
     static void products##_##arrangement##_##rows##x##vectors(const Tile *tile,                    \
                                                               const Panel *panel) {                \
-        multiply(rows, vectors, products, arrangement, tile, panel);                               \
+        multiply_repeatedly(rows, vectors, products, arrangement, tile, panel);                    \
     }
 #define LIST_ONE(products, arrangement, rows, vectors)                                             \
     [products][arrangement == LANEWISE ? 0 : vectors][rows - 1] =                                  \

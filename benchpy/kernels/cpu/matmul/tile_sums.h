@@ -98,9 +98,11 @@ INLINE Vec add_sums(TileSize size, Vec a, Vec b) {
     return has_integer_sums(size.products) ? add_integers(a, b) : a + b;
 }
 
-/* A small tile has too few sums to hide their latency, so odd terms go to a second set. */
+/* A small tile has too few sums to hide their latency, so odd terms go to a second set. Pairs of
+ * bf16 have the longest. */
 INLINE bool takes_turns(TileSize size) {
-    return size.arrangement == BROADCAST && size.rows * size.vectors <= TILE_ROWS;
+    int most = size.products == BF16_PAIRS && REGISTERS == 32 ? 2 * TILE_ROWS : TILE_ROWS;
+    return size.arrangement == BROADCAST && size.rows * size.vectors <= most;
 }
 
 INLINE void add_odd_sums(TileSize size, Sums sums, Sums odd_sums) {

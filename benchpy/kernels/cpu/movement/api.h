@@ -32,6 +32,9 @@ typedef struct {
     int loop_count;
     const CopyLoop *loops;
     int64_t task_pieces;
+    /* Zeros that follow each line in the output. Lines must then be contiguous there, and have no
+     * arithmetic. */
+    int64_t padding;
     int across_first;         /* consecutive pieces advance on `across`, not on `along` */
     void *data[COPY_TENSORS]; /* NULL if absent; without an input, zeros are written */
     int adds_dst, rounds_down;

@@ -20,8 +20,8 @@ static bool transpose_piece(const Reorder *reorder, const Piece *piece, Matrix l
     else
         widen(reorder, piece->starts[COPY_IN], along->offsets[COPY_IN], piece->length, NULL,
               piece->lines, widened, in.pitch);
-    bool is_direct =
-        reorder->out_type == TYPE_F32 && along->pitch[COPY_OUT] == 1 && !has_arithmetic(reorder);
+    bool is_direct = reorder->out_type == TYPE_F32 && along->pitch[COPY_OUT] == 1 &&
+                     !has_arithmetic(reorder) && !reorder->padding;
     if (is_direct)
         lines = (Matrix){(float *)reorder->data[COPY_OUT] + piece->starts[COPY_OUT],
                          across->pitch[COPY_OUT], across->offsets[COPY_OUT], TYPE_F32};

@@ -2,7 +2,7 @@
  * vectors; others gather or scatter element by element. */
 #include "reorder_lines.h"
 
-#include "common/convert.h"
+#include "common/tensors.h"
 
 INLINE char *element(const Reorder *reorder, int tensor, Type type, int64_t offset) {
     return (char *)reorder->data[tensor] + offset * type_bytes(type);
@@ -67,12 +67,21 @@ INLINE Vec requantize(const Reorder *reorder, const Piece *piece, Type type, Vec
 }
 
 /* For contiguous lines without arithmetic, which may be as short as one block of channels. A line's
- * last vector overlaps the one before it. */
+ * last vector overlaps the one before it, unless there is padding. */
 INLINE void convert_lines(Type type, char *base, const int64_t *targets, const float *floats,
-                          const int64_t *sources, int64_t pitch, Piece piece) {
+                          const int64_t *sources, int64_t pitch, Piece piece, int64_t padding) {
     for (int64_t line = 0; line < piece.lines; line++) {
         const float *from = floats + (sources ? sources[line] : line * pitch);
         char *to = base + targets[line] * type_bytes(type);
+        if (padding) {
+            prefetch(from, STREAM_AHEAD); /* Masked loads do not start the CPU's own. */
+            FOR_EACH_VECTOR(piece.length + padding, {
+                int given = (int)min(lanes, piece.length - i);
+                store_as(type, to + i * type_bytes(type),
+                         given > 0 ? load_partial(from + i, given) : splat(0), lanes);
+            });
+            continue;
+        }
         int64_t last = piece.length - LANES;
         if (last < 0) {
             store_as(type, to, load_partial(from, (int)piece.length), (int)piece.length);
@@ -90,10 +99,11 @@ INLINE void convert_lines(Type type, char *base, const int64_t *targets, const f
 INLINE void narrow_as(Type type, const Reorder *restrict reorder, const Piece *restrict piece,
                       const float *floats, const int64_t *lines, int64_t pitch) {
     bool computes = has_arithmetic(reorder), is_dense = reorder->along.pitch[COPY_OUT] == 1;
-    bool streams = type == TYPE_F32 && reorder->streams;
+    bool streams = type == TYPE_F32 && reorder->streams && !reorder->padding;
     if (!computes && is_dense && !streams) {
         convert_lines(type, element(reorder, COPY_OUT, type, piece->starts[COPY_OUT]),
-                      reorder->across.offsets[COPY_OUT], floats, lines, pitch, *piece);
+                      reorder->across.offsets[COPY_OUT], floats, lines, pitch, *piece,
+                      reorder->padding);
         return;
     }
     for (int64_t line = 0; line < piece->lines; line++) {

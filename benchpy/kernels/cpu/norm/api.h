@@ -60,13 +60,17 @@ void lrn_planes_run(const LrnPlanes *lrn);
  * as vectors. The period divides the width.
  *
  * Many channels of few pixels in axb are cut into slices instead. Each is a group of one run, whose
- * rows are pixels and are not adjacent. The last slice may be narrower. */
+ * rows are pixels and are not adjacent. The last slice may be narrower.
+ *
+ * The channels make `blocks` groups. If there are more groups than that, each image has its own,
+ * and its own row of `mean`, `variance`, `diff_scale` and `diff_shift`. That is instance
+ * normalization. */
 typedef struct {
     int threads;
     int relu, given_statistics;
     float eps;
     int64_t channels, values_per_channel;
-    int64_t groups, group_step, block;
+    int64_t groups, group_step, block, blocks;
     int64_t runs, run_step, run_length;
     int64_t width, period;
     int64_t pixel_step, row_step; /* the block and the width, except in slices */
@@ -94,13 +98,12 @@ void bnorm_run(const Bnorm *bnorm);
 
 /* ---- Group normalization ---- */
 
-/* It uses the sweeps of batch normalization, in which each image has `blocks` groups of one run. To
+/* It uses the sweeps of batch normalization, in which each image has groups of its own. To
  * avoid confusion, those are called blocks here. A unit is the fewest blocks of an image that hold
- * whole groups. `sweeps.task_groups` counts the blocks of a task, which are whole units. Its
- * `diff_scale` and `diff_shift` have a row for each image. */
+ * whole groups. `sweeps.task_groups` counts the blocks of a task, which are whole units. */
 typedef struct {
     Bnorm sweeps;
-    int64_t blocks, group_channels;
+    int64_t group_channels;
 } Gnorm;
 
 void gnorm_run(const Gnorm *gnorm);

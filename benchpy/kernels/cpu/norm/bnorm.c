@@ -1,5 +1,5 @@
-/* Batch normalization in layout abx, axb or channel-blocked; see `Bnorm`. It takes two sweeps
- * over the data: one sums, and one writes.
+/* Batch and instance normalization in layout abx, axb or channel-blocked; see `Bnorm`. It takes two
+ * sweeps over the data: one sums, and one writes.
  *
  * The first sums the deviations from an estimate of the mean, and their squares. That gives both
  * mean and variance without cancellation. If there are enough groups, one thread takes a group
@@ -15,7 +15,7 @@ INLINE void estimate_means(Type type, const Group *group) {
     int64_t samples[SAMPLES];
     int64_t pixels = bnorm->run_length / bnorm->block;
     for (int i = 0; i < SAMPLES; i++)
-        samples[i] = group->number * bnorm->group_step +
+        samples[i] = group_start(bnorm, group->number) +
                      i * bnorm->runs / SAMPLES * bnorm->run_step +
                      i * pixels / SAMPLES * bnorm->pixel_step;
     FOR_EACH_VECTOR(group->channels, {
@@ -31,8 +31,7 @@ INLINE void estimate_means(Type type, const Group *group) {
 
 static void set_tables(const Group *group, const float *means, const float *variances) {
     const Bnorm *bnorm = group->bnorm;
-    int64_t first = group->number * bnorm->block;
-    int64_t c = 0;
+    int64_t first = group->first_channel, c = 0;
     for (; c + LANES <= group->channels; c += LANES) {
         Vec inverse = 1 / square_root(load(variances + c) + bnorm->eps);
         store(table(group, BNORM_MEAN) + c, load(means + c));
@@ -56,8 +55,8 @@ static void set_tables(const Group *group, const float *means, const float *vari
  * means found here as the estimates. */
 static bool finish_statistics(const Group *group) {
     const Bnorm *bnorm = group->bnorm;
-    float *means = bnorm->mean + group->number * bnorm->block;
-    float *variances = bnorm->variance + group->number * bnorm->block;
+    float *means = bnorm->mean + group->first_statistic;
+    float *variances = bnorm->variance + group->first_statistic;
     double inverse_count = 1.0 / (double)bnorm->values_per_channel;
     bool is_precise = true;
     reduce_sums(group);
@@ -75,7 +74,7 @@ static bool finish_statistics(const Group *group) {
 
 static void finish_gradients(const Group *group) {
     const Bnorm *bnorm = group->bnorm;
-    int64_t first = group->number * bnorm->block;
+    int64_t first = group->first_statistic;
     double inverse_count = bnorm->given_statistics ? 0 : 1.0 / (double)bnorm->values_per_channel;
     reduce_sums(group);
     for (int64_t c = 0; c < group->channels; c++) {
@@ -118,7 +117,7 @@ static void run_batch(Batch batch) {
     } else {
         for (int64_t i = 0; i < batch.count; i++) {
             Group group = group_of(&batch, i);
-            int64_t first = group.number * bnorm->block;
+            int64_t first = group.first_statistic;
             set_tables(&group, bnorm->mean + first, bnorm->variance + first);
         }
     }

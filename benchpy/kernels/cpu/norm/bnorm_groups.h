@@ -33,13 +33,19 @@ INLINE Vec estimated_mean(const Vec x[SAMPLES]) {
 
 typedef struct {
     const Bnorm *bnorm;
-    int64_t number, channels;
+    int64_t number, channels, first_channel, first_statistic;
     float *tables;
     double *sums;
 } Group;
 
 INLINE Group group_at(const Bnorm *bnorm, int64_t number, int64_t slot) {
-    return (Group){bnorm, number, min(bnorm->block, bnorm->channels - number * bnorm->block),
+    int64_t image = number < bnorm->blocks ? 0 : number / bnorm->blocks;
+    int64_t first = (number - image * bnorm->blocks) * bnorm->block;
+    return (Group){bnorm,
+                   number,
+                   min(bnorm->block, bnorm->channels - first),
+                   first,
+                   image * bnorm->channels + first,
                    bnorm->tables + slot * BNORM_TABLES * bnorm->table_size,
                    bnorm->sums + slot * bnorm->parts * 2 * bnorm->table_size};
 }

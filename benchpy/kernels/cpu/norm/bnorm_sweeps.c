@@ -128,8 +128,6 @@ INLINE void sweep_patch(Variant variant, const Bnorm *bnorm, Patch patch, bool i
     }
 }
 
-INLINE bool has_slices(const Bnorm *bnorm) { return bnorm->row_step > bnorm->width; }
-
 /* Where rows are adjacent, a chunk prefetches the next one in memory order. Strip by strip, it
  * would come more slowly. */
 INLINE Patch patch_at(const Bnorm *bnorm, int64_t start, int64_t rows, int64_t column,
@@ -195,7 +193,8 @@ void sweep_part(const Bnorm *bnorm, Sweep sweep, int64_t group, int64_t part, co
                 double *sums) {
     SweepArgs args = {bnorm, sweep, tables, sums};
     int64_t width = bnorm->width, rows = bnorm->run_length / width;
-    int64_t columns = has_slices(bnorm) ? min(width, bnorm->channels - group * width) : width;
+    int64_t columns =
+        has_slices(bnorm) ? min(width, bnorm->channels - group % bnorm->blocks * width) : width;
     if (is_summing(sweep))
         memset(sums, 0, 2 * (size_t)bnorm->table_size * sizeof(double));
     /* The parts split the runs, or the rows of each run if there are more rows than runs. */
@@ -204,7 +203,7 @@ void sweep_part(const Bnorm *bnorm, Sweep sweep, int64_t group, int64_t part, co
     int64_t first = part_start(count, bnorm->parts, part),
             stop = part_start(count, bnorm->parts, part + 1);
     for (int64_t run = splits_runs ? first : 0; run < (splits_runs ? stop : bnorm->runs); run++) {
-        int64_t start = group * bnorm->group_step + run * bnorm->run_step;
+        int64_t start = group_start(bnorm, group) + run * bnorm->run_step;
         sweep_rows(&args, start + (splits_runs ? 0 : first * bnorm->row_step),
                    splits_runs ? rows : stop - first, columns);
         if (splits_runs || part == bnorm->parts - 1)

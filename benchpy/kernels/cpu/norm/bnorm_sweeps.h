@@ -12,6 +12,15 @@ typedef enum {
     BACKPROPAGATE,  /* g * scale - (x - mean) * slope - intercept */
 } Sweep;
 
+INLINE bool has_slices(const Bnorm *bnorm) { return bnorm->row_step > bnorm->width; }
+
+INLINE int64_t group_start(const Bnorm *bnorm, int64_t group) {
+    if (!has_slices(bnorm))
+        return group * bnorm->group_step;
+    return group / bnorm->blocks * bnorm->values_per_channel * bnorm->channels +
+           group % bnorm->blocks * bnorm->group_step;
+}
+
 /* Sweeps one part of one group. The two summing sweeps overwrite `sums`. */
 void sweep_part(const Bnorm *bnorm, Sweep sweep, int64_t group, int64_t part, const float *tables,
                 double *sums);

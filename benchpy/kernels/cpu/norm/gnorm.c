@@ -14,8 +14,8 @@ typedef struct {
 } Place;
 
 INLINE Place first_place(const Gnorm *gnorm, const Batch *batch) {
-    return (Place){batch->first / gnorm->blocks, batch->first % gnorm->blocks * gnorm->sweeps.block,
-                   0, 0};
+    return (Place){batch->first / gnorm->sweeps.blocks,
+                   batch->first % gnorm->sweeps.blocks * gnorm->sweeps.block, 0, 0};
 }
 
 INLINE Place next_place(const Bnorm *sweeps, Place at) {
@@ -42,11 +42,8 @@ INLINE int64_t statistic_at(const Gnorm *gnorm, Place at) {
 
 static void repeat_tables(const Gnorm *gnorm, const Batch *batch, int first, int last) {
     const Bnorm *sweeps = &gnorm->sweeps;
-    int64_t channel = first_place(gnorm, batch).channel;
     for (int64_t i = 0; i < batch->count; i++) {
         Group group = group_of(batch, i);
-        group.channels = min(sweeps->block, sweeps->channels - channel);
-        channel = channel + sweeps->block < sweeps->channels ? channel + sweeps->block : 0;
         for (int which = first; which <= last; which++)
             if (sweeps->block == 1)
                 store(table(&group, which), splat(*table(&group, which)));

@@ -140,9 +140,16 @@ INLINE void visit_run(Variant variant, const Tile *restrict tile, int chains, in
     UNROLLED
     for (int i = 0; i < chains; i++)
         results[i] = compute(variant, tile, at + i * LANES, in_buffer + i * step, LANES);
+    bool writes_together = variant.stage == NORMALIZE || variant.stage == GRADIENT_SUM;
+    Vec values[LINE_CHAINS];
     UNROLLED
-    for (int i = 0; i < chains; i++)
-        store_results(variant, tile, results[i], at + i * LANES, in_buffer + i * step, LANES);
+    for (int i = 0; i < chains; i++) {
+        values[i] = results[i].value;
+        if (!writes_together)
+            store_results(variant, tile, results[i], at + i * LANES, in_buffer + i * step, LANES);
+    }
+    if (writes_together)
+        write_vectors(tile->out, at, chains, LANES, values);
 }
 
 INLINE void visit_line(Variant variant, const Tile *restrict tile, int64_t at, int64_t in_buffer) {
@@ -161,12 +168,25 @@ INLINE void visit_line(Variant variant, const Tile *restrict tile, int64_t at, i
     }
 }
 
+INLINE void visit_each_line(Variant variant, const Tile *tile, int64_t at, int64_t in_buffer) {
+    for (int64_t i = 0; i < tile->counts[LOOPS - 2]; i++)
+        visit_line(variant, tile, at + i * tile->lines.step,
+                   in_buffer + i * tile->lines.scratch_step);
+}
+
 INLINE void visit_lines(Variant variant, const Tile *shared, int64_t at, int64_t in_buffer) {
     Tile tile = *shared; /* A copy that no store can alias stays in registers. */
     fix_types(variant.type, &tile.src, &tile.diff_dst, &tile.out);
-    for (int64_t i = 0; i < tile.counts[LOOPS - 2]; i++)
-        visit_line(variant, &tile, at + i * tile.lines.step,
-                   in_buffer + i * tile.lines.scratch_step);
+    /* With a constant window, its loads share one pointer. This one is the usual. */
+    bool is_usual = (is_half(variant.type) || variant.radius == 2) && variant.stage != SQUARE &&
+                    tile.last_axis.radius == 2 && tile.last_axis.step == 1;
+    if (is_usual) {
+        variant.radius = 2;
+        tile.last_axis.step = 1;
+        visit_each_line(variant, &tile, at, in_buffer);
+    } else {
+        visit_each_line(variant, &tile, at, in_buffer);
+    }
 }
 
 /* Each instance is a separate function, which keeps register allocation simple. */
@@ -264,9 +284,12 @@ static int64_t locate(const Lrn *lrn, int64_t number, int64_t *counts, int *last
     int64_t start = 0;
     for (int i = LOOPS - 1; i >= 0; i--) {
         TileLoop loop = lrn->loops[i];
-        int64_t tiles = ceil_div(loop.size, loop.tile_size),
-                first = number % tiles * loop.tile_size;
-        number /= tiles;
+        int64_t first = 0;
+        if (loop.tile_size < loop.size) {
+            int64_t tiles = ceil_div(loop.size, loop.tile_size);
+            first = number % tiles * loop.tile_size;
+            number /= tiles;
+        }
         start += first * loop.step;
         counts[i] = min(loop.tile_size, loop.size - first);
         if (i == LOOPS - 1)

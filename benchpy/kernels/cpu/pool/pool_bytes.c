@@ -1,6 +1,6 @@
 /* Forward pooling of s8 or u8 with channels last, for inference. A vector holds four times as many
- * channels as one of floats, and a pixel must have at least that many. A partial last vector is
- * moved back to overlap the one before it.
+ * channels as one of floats. A partial last vector is moved back to overlap the one before it, so
+ * masks are needed only if a pixel has fewer channels than that.
  *
  * Flipping the top bit of an s8 makes it a u8 in the same order. The sums of a window, of at most
  * MAX_BYTE_TAPS values, then fit 16 bits. */
@@ -47,7 +47,8 @@ INLINE Words averages(Words sums, bool is_signed, int32_t offset, float scale) {
                      : (Words)((Bits)low | (Bits)high << 16);
 }
 
-INLINE void pool_vectors(Variant variant, int slots, const Taps *taps, const uint8_t *in,
+/* `bytes` is BYTES, unless there is a single slot. */
+INLINE void pool_vectors(Variant variant, int slots, int bytes, const Taps *taps, const uint8_t *in,
                          uint8_t *out, float scale, int64_t ahead) {
     /* For an average: the sums of whole words, which wrap around, and those of their high bytes. */
     Words values[MAX_SLOTS], highs[MAX_SLOTS] = {0}, input;
@@ -60,7 +61,7 @@ INLINE void pool_vectors(Variant variant, int slots, const Taps *taps, const uin
         for (int s = 0; s < slots; s++) {
             if (s * BYTES % CACHE_LINE_BYTES == 0)
                 prefetch_bytes(in, *tap + s * BYTES + ahead);
-            memcpy(&input, in + *tap + s * BYTES, BYTES);
+            input = (Words)load_partial_bytes(in + *tap + s * BYTES, bytes);
             if (variant.is_max) {
                 values[s] = larger_bytes(variant.is_signed, values[s], input);
             } else {
@@ -76,7 +77,7 @@ INLINE void pool_vectors(Variant variant, int slots, const Taps *taps, const uin
         if (!variant.is_max)
             values[s] = averages(values[s] - (highs[s] << 8), variant.is_signed, offset, scale) |
                         averages(highs[s], variant.is_signed, offset, scale) << 8;
-        memcpy(out + s * BYTES, &values[s], BYTES);
+        store_partial_bytes(out + s * BYTES, (Vec)values[s], bytes);
     }
 }
 
@@ -100,18 +101,22 @@ INLINE void pool_pixels(Variant variant, const Visit *visit, const Region *regio
         const uint8_t *in = src + at.in * channels;
         uint8_t *out = dst + at.out * channels;
         float scale = variant.is_max ? 0 : scales[at.out - first_scale];
+        if (channels < BYTES) {
+            pool_vectors(variant, 1, (int)channels, taps, in, out, scale, ahead);
+            continue;
+        }
         int64_t c = 0;
         for (; c + MAX_SLOTS * BYTES <= channels; c += MAX_SLOTS * BYTES)
-            pool_vectors(variant, MAX_SLOTS, taps, in + c, out + c, scale, ahead);
+            pool_vectors(variant, MAX_SLOTS, BYTES, taps, in + c, out + c, scale, ahead);
         if (c + 3 * BYTES == channels) {
-            pool_vectors(variant, 3, taps, in + c, out + c, scale, ahead);
+            pool_vectors(variant, 3, BYTES, taps, in + c, out + c, scale, ahead);
             continue;
         }
         for (; c + 2 * BYTES <= channels; c += 2 * BYTES)
-            pool_vectors(variant, 2, taps, in + c, out + c, scale, ahead);
+            pool_vectors(variant, 2, BYTES, taps, in + c, out + c, scale, ahead);
         for (; c < channels; c += BYTES) {
             int64_t first = min(c, channels - BYTES);
-            pool_vectors(variant, 1, taps, in + first, out + first, scale, ahead);
+            pool_vectors(variant, 1, BYTES, taps, in + first, out + first, scale, ahead);
         }
     }
 }

@@ -29,6 +29,7 @@ typedef struct {
     int64_t planes, channels, task_rows;
     Interpolation axes[3];
     Shuffles shuffles;
+    int copies; /* each output pixel is a copy of one input pixel, in the same type */
     Source in;
     Target out;
     float *scratch; /* [thread][RESAMPLING_BATCH][RESAMPLING_ROWS][row_floats] */

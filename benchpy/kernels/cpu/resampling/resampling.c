@@ -2,7 +2,8 @@
  *
  * The input rows that it needs are first mixed into one, which is plain vector arithmetic. That row
  * is then resampled along its width: with whole vectors of channels if a pixel has enough, and
- * otherwise with shuffles that Python has worked out. No loop gathers single elements. */
+ * otherwise with shuffles that Python has worked out. No loop gathers single elements. Wide pixels
+ * that are only copied keep their bits, and are never converted. */
 #include "api.h"
 #include "common/parallel.h"
 #include "common/tensors.h"
@@ -131,8 +132,8 @@ INLINE void mix_row(const Resampling *job, const float *in, Rows rows, int64_t c
 }
 
 INLINE void resample_wide_pixels(const Resampling *job, const float *in, Rows rows, Target out) {
-    if (out.type == TYPE_F32 && job->channels == LANES) /* As in a blocked layout. */
-        mix_row(job, in, rows, LANES, (Target){out.data, TYPE_F32, out.streams});
+    if (job->channels == LANES) /* As in a blocked layout. */
+        mix_row(job, in, rows, LANES, out);
     else
         mix_row(job, in, rows, job->channels, out);
 }
@@ -201,6 +202,35 @@ static void resample_rows(const Resampling *job, const float *const *in, Target 
     WITH_CONSTANT_TYPE(min(out.type, ANY_TYPE), resample_as, job, in, out, rows);
 }
 
+INLINE void copy_pixels(const Interpolation *width, const char *in, char *out, int64_t bytes,
+                        bool streams) {
+    const int64_t size = sizeof(Vec), whole = bytes / size * size, *firsts = width->firsts;
+    for (int64_t left = width->out_size; left > 0; left--, out += bytes) {
+        const char *pixel = in + *firsts++ * bytes;
+        for (int64_t i = 0; i < whole; i += size)
+            write_vector((Target){out + i, TYPE_F32, streams}, 0, load((const float *)(pixel + i)),
+                         LANES);
+        if (bytes == size / 2)
+            memcpy(out, pixel, size / 2);
+        else if (whole < bytes)
+            copy_bytes(out + whole, pixel + whole, (int)(bytes - whole));
+    }
+}
+
+static void copy_row(const Resampling *job, int64_t plane, int64_t d, int64_t h, Target out) {
+    const Interpolation *axes = job->axes;
+    int64_t slice = plane * axes[DEPTH].in_size + axes[DEPTH].firsts[d];
+    int64_t row = slice * axes[HEIGHT].in_size + axes[HEIGHT].firsts[h];
+    const char *in = source_at(job->in, row * axes[WIDTH].in_size * job->channels).data;
+    int64_t bytes = job->channels * type_bytes(out.type);
+    if (bytes == sizeof(Vec) / 2) /* These two are the usual blocks. */
+        copy_pixels(&axes[WIDTH], in, out.data, sizeof(Vec) / 2, false);
+    else if (bytes == sizeof(Vec))
+        copy_pixels(&axes[WIDTH], in, out.data, sizeof(Vec), out.streams);
+    else
+        copy_pixels(&axes[WIDTH], in, out.data, bytes, out.streams && bytes % sizeof(Vec) == 0);
+}
+
 static void run_task(const void *data, int64_t task, int thread) {
     const Resampling copy = *(const Resampling *)data, *job = &copy; /* No store can alias it. */
     float *scratch = job->scratch + thread * RESAMPLING_BATCH * RESAMPLING_ROWS * job->row_floats;
@@ -218,8 +248,10 @@ static void run_task(const void *data, int64_t task, int thread) {
         for (int r = 0; r < rows; r++) {
             float *own = scratch + r * RESAMPLING_ROWS * job->row_floats;
             Taps above = taps_of(&job->axes[HEIGHT], h);
-            is_done = reads_in_place && above.count == 2;
-            if (is_done)
+            is_done = job->copies || (reads_in_place && above.count == 2);
+            if (job->copies)
+                copy_row(data, plane, d, h, out);
+            else if (is_done)
                 resample_two_rows(data, plane, above, out);
             else
                 in[r] = mixed_row(job, plane, taps_of(&job->axes[DEPTH], d), above, own);
