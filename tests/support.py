@@ -97,6 +97,10 @@ SMALL_SIDES = """
     ic9ih7iw5oh3ow11 ic2id2ih3iw4od3oh5ow3 --dir=FWD_I --sdt=s8 --ddt=s8 ic70ih4oh9
     --reset --reorder --sdt=f32,s32,s8 --ddt=f32,s32,bf16 --stag=abx,axb,aBx16b --dtag=aBx8b,aBx16b
     3x1x5x7 2x3x9x31 2x20x1x1
+    --reset --gnorm --dir=FWD_D,BWD_DW --flags=,CH --tag=axb,aBx16b mb2g2ic90ih2 mb2g1ic1247ih1
+    --reset --matmul --dt=f32,bf16,u8:s8:f32 --wtag=ab 4x50000:50000x61 9x70001:70001x46
+    --reset --prelu --dir=BWD_DW --sdt=bf16:bf16,bf16:f32 5x2100:5x2100 5x70:5x1
+    --reset --resampling --alg=linear --sdt=f16 --ddt=f16 --tag=axb,aBx16b ic83ih6oh3 ic16ih3oh7
     --reset
 """
 TYPED_PATHS = f"""

@@ -1,7 +1,6 @@
-"""Plans reorder.c: copies between layouts and types, cut into pieces that fit L1."""
+"""Plans reorder.c: copies between layouts and types."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 from math import prod
 from typing import NamedTuple
 
@@ -10,15 +9,13 @@ import numpy as np
 from benchpy.backends.native.common.kernels import (
     FLOAT_BYTES,
     Call,
-    Fields,
-    balanced_size,
     ceil_div,
     kernels_at_most,
     kernels_for,
     outgrows_caches,
-    round_up,
     scratch,
 )
+from benchpy.backends.native.common.pieces import IN, OUT, SHORT_SIDE, sides
 from benchpy.backends.protocol import Context, PackedTensor, Tensor
 from benchpy.tensors.dtypes import DATA_TYPES, SUPPORTED_TYPES, Array, exact_type, is_packed
 from benchpy.tensors.layout import DimBlock, Layout
@@ -26,14 +23,8 @@ from benchpy.tensors.nests import Loop, Nest, coalesced, nests, share_loops
 
 # In the order of movement/api.h, where they follow the input and the output.
 _OPERANDS = ("src_scales", "src_zero_points", "dst_scales", "dst_zero_points")
-_TENSORS = 2 + len(_OPERANDS)
-_IN, _OUT = 0, 1
 _TYPE_NAMES = {DATA_TYPES[name].numpy_name: f"TYPE_{name.upper()}" for name in SUPPORTED_TYPES}
 
-_PIECE_ELEMENTS = 8192
-# The limit for the side of a transposed piece that is chosen first.
-_SHORT_SIDE = 128
-_WIDEST_VECTOR = 16
 _TASK_ELEMENTS = 1 << 15
 
 
@@ -125,7 +116,7 @@ def copy(
 def _channel_padding(source: Tensor, target: Tensor) -> int:
     """The padding of the target's last block of channels, if one nest copies that block."""
     shape, block = target.layout.shape, len(target.layout.shape) > 1 and target.layout.channel_block
-    if not 0 < block <= _SHORT_SIDE or (
+    if not 0 < block <= SHORT_SIDE or (
         source.layout.is_blocked and source.layout.channel_block != block
     ):
         return 0
@@ -136,7 +127,7 @@ def _converts_first(source: Tensor, target: Tensor, whole: list[Nest]) -> bool:
     """Whether the copy would convert lines of one dword. Two vectorised passes are faster."""
     if source.data.dtype == target.data.dtype or source.data.ndim > 1 or not whole:
         return False
-    loops = coalesced(sorted(whole[0].loops, key=lambda loop: loop.steps[_OUT]))
+    loops = coalesced(sorted(whole[0].loops, key=lambda loop: loop.steps[OUT]))
     count = FLOAT_BYTES // target.data.itemsize
     is_dense = source.layout.size == prod(source.layout.shape)
     return is_dense and len(loops) > 1 and count > 1 and loops[0] == Loop(count, (1, 1))
@@ -181,86 +172,6 @@ def _broadcast(operand: Array | Tensor | None, shape: tuple[int, ...]) -> Tensor
     return view_tensor(np.broadcast_to(operand, shape))
 
 
-@dataclass
-class _PieceSide:
-    """One side of a piece. It covers its loops (innermost first) completely, except for the last,
-    of which it covers `split_size` iterations."""
-
-    loops: list[Loop] = field(default_factory=list)
-    split_size: int = 1
-
-    @property
-    def size(self) -> int:
-        return prod(loop.trip_count for loop in self.loops[:-1]) * self.split_size
-
-    @property
-    def is_split(self) -> bool:
-        return bool(self.loops) and self.split_size < self.loops[-1].trip_count
-
-    def take(self, loop: Loop, free: list[Loop], limit: int) -> None:
-        room = max(1, limit // self.size)
-        self.split_size = balanced_size(loop.trip_count, room)
-        if self.split_size < loop.trip_count and room >= _WIDEST_VECTOR:
-            self.split_size = min(
-                round_up(self.split_size, _WIDEST_VECTOR), room - room % _WIDEST_VECTOR
-            )
-        self.loops.append(free.pop(free.index(loop)))
-
-    def grow(self, tensor: int, free: list[Loop], limit: int, enough: int = 0) -> None:
-        """Move loops from `free` to this side, as long as they keep it contiguous in `tensor`."""
-        while not self.is_split and self.size < (enough or limit // 2 + 1):
-            loop = next((each for each in free if each.steps[tensor] == self.size), None)
-            if not loop:
-                return
-            self.take(loop, free, limit)
-
-    def fields(self) -> Fields:
-        *whole, split_loop = self.loops or [Loop(1, (0,) * _TENSORS)]
-        offsets = np.zeros((_TENSORS, 1), np.int64)
-        for trip_count, steps in (*whole, (self.split_size, split_loop.steps)):
-            moves = np.multiply.outer(steps, np.arange(trip_count))
-            offsets = (moves[:, :, None] + offsets[:, None, :]).reshape(_TENSORS, -1)
-        gaps = np.diff(offsets) if self.size > 1 else np.ones_like(offsets)
-        return {
-            "split_loop": split_loop,
-            "split_size": self.split_size,
-            "inner_size": self.size // self.split_size,
-            "offsets": list(offsets),
-            "pitch": np.where((gaps == gaps[:, :1]).all(axis=1), gaps[:, 0], -1).tolist(),
-        }
-
-
-def _sides(free: list[Loop]) -> tuple[_PieceSide, _PieceSide, bool]:
-    """Take a piece's loops out of `free`; also return whether the piece is transposed."""
-    along, across = _PieceSide(), _PieceSide()
-    transposes = len(free) > 1 and free[0].steps[_OUT] == 1 and free[0].steps[_IN] != 1
-    if transposes and any(loop.steps[_IN] == 1 for loop in free):
-        # Each side first gets enough for a vector, since both may want the same loop.
-        along.take(free[0], free, _SHORT_SIDE)
-        across.grow(_IN, free, _SHORT_SIDE, enough=2)
-        along.grow(_OUT, free, _SHORT_SIDE, enough=_WIDEST_VECTOR // 2)
-        free += across.loops
-        across = _PieceSide()
-        limit = _PIECE_ELEMENTS // round_up(along.size, _WIDEST_VECTOR)
-        across.grow(_IN, free, limit - limit % _WIDEST_VECTOR)
-        room = _PIECE_ELEMENTS // round_up(across.size, _WIDEST_VECTOR)
-        if along.is_split and not across.is_split:
-            free += along.loops
-            along = _PieceSide()
-        along.grow(_OUT, free, room)
-        return along, across, True
-    if free:
-        along.take(free[0], free, _PIECE_ELEMENTS)
-    limit = _PIECE_ELEMENTS // round_up(along.size, _WIDEST_VECTOR)
-    # With short lines, also take the input's innermost loop, to use its cache lines fully.
-    neighbour = min(free, key=lambda loop: loop.steps[_IN], default=None)
-    if neighbour and neighbour.steps[_IN] and neighbour.trip_count <= limit // 4:
-        across.take(neighbour, free, limit)
-    while free and not across.is_split and 2 * across.size <= limit:
-        across.take(free[0], free, limit)
-    return along, across, False
-
-
 def _bind(
     nest: Nest,
     tensors: Sequence[Tensor | None],
@@ -275,8 +186,8 @@ def _bind(
         return tuple(next(given) if each else 0 for each in tensors)
 
     loops = [Loop(trip_count, with_absent(steps)) for trip_count, steps in nest.loops]
-    free = coalesced(sorted(loops, key=lambda loop: loop.steps[_OUT]))
-    if padding and not (free and free[0].steps[_OUT] == 1):
+    free = coalesced(sorted(loops, key=lambda loop: loop.steps[OUT]))
+    if padding and not (free and free[0].steps[OUT] == 1):
         free.insert(0, Loop(1, with_absent((1, 1))))
     starts = with_absent(nest.starts)
     per_dword = 1 if padding else _per_dword(free, tensors, arithmetic)
@@ -285,10 +196,10 @@ def _bind(
             Loop(count, tuple(each // per_dword for each in steps)) for count, steps in free[1:]
         ]
         free = coalesced([each for each in free if each.trip_count > 1])
-    along, across, transposes = _sides(free)
-    free.sort(key=lambda loop: min(loop.steps[_IN] or loop.steps[_OUT], loop.steps[_OUT]))
-    source, target = tensors[_IN] or tensors[_OUT], tensors[_OUT]
+    source, target = tensors[IN] or tensors[OUT], tensors[OUT]
     assert source and target
+    along, across, transposes = sides(free, per_dword * source.data.itemsize)
+    free.sort(key=lambda loop: min(loop.steps[IN] or loop.steps[OUT], loop.steps[OUT]))
     length, size = along.size + padding, per_dword * min(source.data.itemsize, target.data.itemsize)
     kernels = kernels_at_most(context.isa, min(length, across.size) if transposes else length, size)
     types = [_TYPE_NAMES[each.data.dtype.name] for each in (source, target)]
@@ -323,7 +234,7 @@ def _bind(
 
 def _per_dword(loops: list[Loop], tensors: Sequence[Tensor | None], arithmetic: Arithmetic) -> int:
     """How many elements can be moved together as 32 bits, with no conversion; otherwise 1."""
-    source, target = tensors[_IN], tensors[_OUT]
+    source, target = tensors[IN], tensors[OUT]
     if not (source and target and loops) or source.data.dtype != target.data.dtype:
         return 1
     count, (first, *others) = FLOAT_BYTES // source.data.itemsize, loops

@@ -131,6 +131,8 @@ def _block(problem: Weighted, group_size: int) -> int:
                 return 0
             if layout.channel_block in (8, 16) and layout.channel_block >= group_size:
                 return layout.channel_block
+    if 2 * problem.shape.ic <= _DEFAULT_BLOCK:  # Most of a block would be padding.
+        return 0
     # A tiny plane is too little work for a region of its own.
     pixels, channels = prod(problem.shape.src[2:]), problem.shape.ic
     if pixels * problem.shape.mb < _TINY_BATCH and channels >= _LEAST_BLOCKS * _WIDEST_BLOCK:

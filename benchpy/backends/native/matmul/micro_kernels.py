@@ -101,6 +101,12 @@ class Case(NamedTuple):
         return self.sizes.depth * pitch * self.b.bits // 32 <= l2_floats() * 5 // 2
 
     @property
+    def waits_for_rows(self) -> bool:
+        """Whether reading a row-major b from memory takes longer than the arithmetic."""
+        is_short = self.sizes.rows <= _MOST_UNCOPIED_ROWS
+        return self.is_row_major and is_short and not self.b_is_cached
+
+    @property
     def has_conflicts(self) -> bool:
         """Rows that are a multiple of 4 KiB apart compete for a few sets of the cache."""
         return self.b.depth_step * self.b.bits % (8 * 4096) == 0
@@ -294,7 +300,7 @@ def _reads_floats_in_place(case: Case) -> bool:
 
 def _tile(case: Case) -> Method:
     (rows, columns, depth, *_), b, instruction = case.sizes, case.b, case.instruction
-    width = panel_width(case.kernels, columns, case.context.threads)
+    width = panel_width(case.kernels, columns, 1 if case.waits_for_rows else case.context.threads)
     if instruction is FLOATS:
         converts, per_dword = not _reads_floats_in_place(case), 32 // b.bits if b.bits <= 8 else 1
         name = "copied_panels" if converts else "panels"
@@ -309,7 +315,7 @@ def _tile(case: Case) -> Method:
         else 1
     )
     chunk, panels, most_rows = room // (strip * width) * instruction.per_dword, strip, 1024
-    if case.is_row_major and rows <= _MOST_UNCOPIED_ROWS and not case.b_is_cached:
+    if case.waits_for_rows:
         # Go along the rows of b, so that memory is read in long runs.
         chunk, panels = min(chunk, _SHORT_CHUNK), room // max(1, rows) // width
         if copies:

@@ -49,7 +49,8 @@ def tasks_for(case: Case, method: Method, may_split_depth: bool = True) -> Tasks
     sizes, threads = case.sizes, case.threads
     rows, columns, _, batch, _ = sizes
     may_split_depth &= not case.is_grouped
-    if may_split_depth and method.loop == "SWEPT" and (tasks := _with_long_runs(case, method)):
+    goes_along_rows = method.loop == "SWEPT" or (method.loop == "TILE" and case.waits_for_rows)
+    if may_split_depth and goes_along_rows and (tasks := _with_long_runs(case, method)):
         return tasks
     # A micro-kernel without panels takes its whole block as one, of whole cache lines.
     unit = method.width if method.takes_panels else min(method.width, CACHE_LINE_FLOATS)
@@ -89,9 +90,12 @@ def tasks_for(case: Case, method: Method, may_split_depth: bool = True) -> Tasks
 def _with_long_runs(case: Case, method: Method) -> Tasks | None:
     """Threads share b's rows instead of its columns, if that keeps them all equally busy."""
     rows, columns, *_ = case.sizes
-    across = max(ceil_div(columns, method.width), columns * case.b.bits // 8 // _LONG_RUN)
-    width = round_up(ceil_div(columns, across), CACHE_LINE_FLOATS)
-    tasks = _with_depth_parts(case, method, Tasks(max(1, rows), width, 1, method.chunk, 1))
+    most = method.width * max(1, method.panels)
+    across = max(ceil_div(columns, most), columns * case.b.bits // 8 // _LONG_RUN)
+    width, panels = round_up(ceil_div(columns, across), CACHE_LINE_FLOATS), 1
+    if method.takes_panels:
+        width, panels = method.width, ceil_div(width, method.width)
+    tasks = _with_depth_parts(case, method, Tasks(max(1, rows), width, panels, method.chunk, 1))
     return tasks if tasks.depth_parts > 1 and tasks.count(case.sizes) % case.threads == 0 else None
 
 
@@ -174,7 +178,7 @@ def product_fields(
 
 
 def _is_flat(case: Case, results: Fields, tasks: Tasks) -> bool:
-    """Whether rows of less than half a vector only have to be converted, which suits no row alone."""
+    """Whether rows are too short to go through the epilogue one by one, and need not."""
     columns, epilogue = case.sizes.columns, results.get("epilogue")
     is_narrow = 2 * columns <= case.kernels.lanes and columns <= tasks.width
     is_dense = results["c_row_step"] == columns

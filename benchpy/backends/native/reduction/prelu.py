@@ -21,7 +21,7 @@ def prepare(problem: Prelu, _: Tensors, context: Context) -> Plan:
         "src": program.source("src", layouts.src),
         "diff_dst": program.source("diff_dst", layouts.src),
         "diff_src": program.target("diff_src", layouts.src),
-        "weights": program.data("weights", layouts.out.tag),
+        "weights": program.source("weights", layouts.out),
         "out": program.target("diff_weights", layouts.out, may_stream=False),
     }
     return program.plan(impl, loops.bind(program, layouts, fields))

@@ -120,7 +120,7 @@ typedef struct {
      * panels are these many floats apart. */
     PerThread b_arranged, b_converted;
     int64_t arranged_step, converted_step;
-    int converts_b;     /* if not, only a strip that ends inside a vector is converted */
+    int converts_b;     /* if not, only the last rows of a strip that ends inside a vector are */
     PerThread b_groups; /* [scale, zero point][group][column of the strip] */
 
     PerThread sums; /* [task_rows][column of the task], for an epilogue after several chunks */

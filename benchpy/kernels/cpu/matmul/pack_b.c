@@ -181,8 +181,9 @@ Strip pack_b(const Matmul *matmul, int64_t part, Slice slice, int thread, Groups
             width, matmul->arranged_step, to);
         strip = (Strip){(const char *)to, b->type, width, 4 * matmul->arranged_step};
     }
-    if (matmul->kernel == TILE && matmul->b_converted.data &&
-        (matmul->converts_b || slice.lines % LANES)) {
+    /* The tile loads whole vectors, which must not run past the last row of b. */
+    bool overruns = slice.lines % LANES && slice.first_term + slice.terms + LANES > matmul->depth;
+    if (matmul->kernel == TILE && matmul->b_converted.data && (matmul->converts_b || overruns)) {
         float *to = own(matmul->b_converted, thread);
         convert_strip(matmul, slice, strip, matmul->b_groups.data ? groups : NULL, to);
         return (Strip){(const char *)to, TYPE_F32, width, 4 * matmul->converted_step};

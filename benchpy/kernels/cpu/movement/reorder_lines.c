@@ -66,22 +66,27 @@ INLINE Vec requantize(const Reorder *reorder, const Piece *piece, Type type, Vec
     return reorder->rounds_down ? rounded_down(type, value) : value;
 }
 
+/* `width` is the length of a line with its padding. */
+INLINE void pad_lines(Type type, char *base, const int64_t *targets, const float *floats,
+                      const int64_t *sources, int64_t pitch, Piece piece, int64_t width) {
+    FOR_EACH_VECTOR(width, {
+        int given = (int)max(0, min(lanes, piece.length - i));
+        for (int64_t line = 0; line < piece.lines; line++) {
+            const float *from = floats + (sources ? sources[line] : line * pitch) + (given ? i : 0);
+            prefetch(from, STREAM_AHEAD); /* Masked loads do not start the CPU's own. */
+            store_as(type, base + (targets[line] + i) * type_bytes(type), load_partial(from, given),
+                     lanes);
+        }
+    });
+}
+
 /* For contiguous lines without arithmetic, which may be as short as one block of channels. A line's
- * last vector overlaps the one before it, unless there is padding. */
+ * last vector overlaps the one before it. */
 INLINE void convert_lines(Type type, char *base, const int64_t *targets, const float *floats,
-                          const int64_t *sources, int64_t pitch, Piece piece, int64_t padding) {
+                          const int64_t *sources, int64_t pitch, Piece piece) {
     for (int64_t line = 0; line < piece.lines; line++) {
         const float *from = floats + (sources ? sources[line] : line * pitch);
         char *to = base + targets[line] * type_bytes(type);
-        if (padding) {
-            prefetch(from, STREAM_AHEAD); /* Masked loads do not start the CPU's own. */
-            FOR_EACH_VECTOR(piece.length + padding, {
-                int given = (int)min(lanes, piece.length - i);
-                store_as(type, to + i * type_bytes(type),
-                         given > 0 ? load_partial(from + i, given) : splat(0), lanes);
-            });
-            continue;
-        }
         int64_t last = piece.length - LANES;
         if (last < 0) {
             store_as(type, to, load_partial(from, (int)piece.length), (int)piece.length);
@@ -99,11 +104,16 @@ INLINE void convert_lines(Type type, char *base, const int64_t *targets, const f
 INLINE void narrow_as(Type type, const Reorder *restrict reorder, const Piece *restrict piece,
                       const float *floats, const int64_t *lines, int64_t pitch) {
     bool computes = has_arithmetic(reorder), is_dense = reorder->along.pitch[COPY_OUT] == 1;
-    bool streams = type == TYPE_F32 && reorder->streams && !reorder->padding;
+    bool streams = type == TYPE_F32 && reorder->streams;
+    if (reorder->padding) {
+        pad_lines(type, element(reorder, COPY_OUT, type, piece->starts[COPY_OUT]),
+                  reorder->across.offsets[COPY_OUT], floats, lines, pitch, *piece,
+                  piece->length + reorder->padding);
+        return;
+    }
     if (!computes && is_dense && !streams) {
         convert_lines(type, element(reorder, COPY_OUT, type, piece->starts[COPY_OUT]),
-                      reorder->across.offsets[COPY_OUT], floats, lines, pitch, *piece,
-                      reorder->padding);
+                      reorder->across.offsets[COPY_OUT], floats, lines, pitch, *piece);
         return;
     }
     for (int64_t line = 0; line < piece->lines; line++) {

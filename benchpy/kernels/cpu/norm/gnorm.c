@@ -18,21 +18,61 @@ INLINE Place first_place(const Gnorm *gnorm, const Batch *batch) {
                    batch->first % gnorm->sweeps.blocks * gnorm->sweeps.block, 0, 0};
 }
 
-INLINE Place next_place(const Bnorm *sweeps, Place at) {
-    if (at.channel + 1 == sweeps->channels)
+/* `count` channels further, which must not go beyond the end of the block. */
+INLINE Place place_after(const Bnorm *sweeps, Place at, int64_t count) {
+    if (at.channel + count == sweeps->channels)
         return (Place){at.image + 1, 0, at.block + 1, 0};
-    if (at.lane + 1 == sweeps->block)
-        return (Place){at.image, at.channel + 1, at.block + 1, 0};
-    return (Place){at.image, at.channel + 1, at.block, at.lane + 1};
+    if (at.lane + count == sweeps->block)
+        return (Place){at.image, at.channel + count, at.block + 1, 0};
+    return (Place){at.image, at.channel + count, at.block, at.lane + count};
 }
+
+/* Moves `at` through one group, and runs a statement for each `count` channels that share a
+ * block. */
+#define FOR_EACH_RUN(gnorm, at, ...)                                                               \
+    for (int64_t left = (gnorm)->group_channels, count; left > 0; left -= count) {                 \
+        count = min(left, (gnorm)->sweeps.block - (at).lane);                                      \
+        __VA_ARGS__;                                                                               \
+        at = place_after(&(gnorm)->sweeps, at, count);                                             \
+    }
 
 INLINE float *entry(const Batch *batch, Place at, int which) {
     Group group = group_of(batch, at.block);
     return table(&group, which) + at.lane;
 }
 
-INLINE double sum_at(const Batch *batch, Place at, int which) {
-    return group_of(batch, at.block).sums[which * batch->bnorm->table_size + at.lane];
+INLINE const double *sums_at(const Batch *batch, Place at, int which) {
+    return group_of(batch, at.block).sums + which * batch->bnorm->table_size + at.lane;
+}
+
+/* Sets entries to `factor` times the channels' values, or to `absent` if there are no values. */
+INLINE void set_entries(float *entries, int64_t count, const float *values, Place at, float factor,
+                        float absent) {
+    int64_t c = 0;
+    for (; c + LANES <= count; c += LANES)
+        store(entries + c, values ? factor * load(values + at.channel + c) : splat(absent));
+    for (; c < count; c++)
+        entries[c] = values ? factor * values[at.channel + c] : absent;
+}
+
+INLINE void fill(float *entries, int64_t count, float value) {
+    set_entries(entries, count, NULL, (Place){0}, 0, value);
+}
+
+INLINE double total_of(const double *sums, int64_t count) {
+    double total = 0;
+    int64_t c = 0;
+    if (count >= LANES) {
+        Doubles totals = {0};
+        for (; c + LANES / 2 <= count; c += LANES / 2)
+            totals += *(const Doubles *)(sums + c);
+        UNROLLED
+        for (int lane = 0; lane < LANES / 2; lane++)
+            total += totals[lane];
+    }
+    for (; c < count; c++)
+        total += sums[c];
+    return total;
 }
 
 /* The index of a group's statistics. */
@@ -71,8 +111,7 @@ static void estimate_means(const Gnorm *gnorm, const Batch *batch) {
             values[i] = splat(read_value(sweeps->src, first + i * sweeps->values_per_channel /
                                                                   SAMPLES * sweeps->block));
         float estimate = estimated_mean(values)[0];
-        for (int64_t c = 0; c < gnorm->group_channels; c++, at = next_place(sweeps, at))
-            *entry(batch, at, BNORM_MEAN) = estimate;
+        FOR_EACH_RUN(gnorm, at, fill(entry(batch, at, BNORM_MEAN), count, estimate));
     }
     repeat_tables(gnorm, batch, BNORM_MEAN, BNORM_MEAN);
 }
@@ -82,12 +121,11 @@ static void set_tables(const Gnorm *gnorm, const Batch *batch) {
     Place at = first_place(gnorm, batch);
     for (int64_t statistic = statistic_at(gnorm, at); at.block < batch->count; statistic++) {
         float inverse = inverse_deviation(sweeps, sweeps->variance[statistic]);
-        for (int64_t c = 0; c < gnorm->group_channels; c++, at = next_place(sweeps, at)) {
-            *entry(batch, at, BNORM_MEAN) = sweeps->mean[statistic];
-            *entry(batch, at, BNORM_SCALE) =
-                inverse * (sweeps->scale ? sweeps->scale[at.channel] : 1);
-            *entry(batch, at, BNORM_SHIFT) = sweeps->shift ? sweeps->shift[at.channel] : 0;
-        }
+        FOR_EACH_RUN(gnorm, at, {
+            fill(entry(batch, at, BNORM_MEAN), count, sweeps->mean[statistic]);
+            set_entries(entry(batch, at, BNORM_SCALE), count, sweeps->scale, at, inverse, inverse);
+            set_entries(entry(batch, at, BNORM_SHIFT), count, sweeps->shift, at, 1, 0);
+        });
     }
     repeat_tables(gnorm, batch, BNORM_MEAN, BNORM_SHIFT);
 }
@@ -100,10 +138,10 @@ static bool finish_statistics(const Gnorm *gnorm, const Batch *batch) {
     Place at = first_place(gnorm, batch);
     for (int64_t statistic = statistic_at(gnorm, at); at.block < batch->count; statistic++) {
         double estimate = *entry(batch, at, BNORM_MEAN), mean_error = 0, square = 0;
-        for (int64_t c = 0; c < gnorm->group_channels; c++, at = next_place(sweeps, at)) {
-            mean_error += sum_at(batch, at, 0) * inverse_count;
-            square += sum_at(batch, at, 1) * inverse_count;
-        }
+        FOR_EACH_RUN(gnorm, at, {
+            mean_error += total_of(sums_at(batch, at, 0), count) * inverse_count;
+            square += total_of(sums_at(batch, at, 1), count) * inverse_count;
+        });
         double variance = square - mean_error * mean_error;
         is_precise &= !(mean_error * mean_error > MAX_SQUARED_ERROR * variance);
         sweeps->mean[statistic] = (float)(estimate + mean_error);
@@ -115,14 +153,15 @@ static bool finish_statistics(const Gnorm *gnorm, const Batch *batch) {
 
 static void finish_gradients(const Gnorm *gnorm, const Batch *batch) {
     const Bnorm *sweeps = &gnorm->sweeps;
-    double count = (double)(sweeps->values_per_channel * gnorm->group_channels);
+    double values = (double)(sweeps->values_per_channel * gnorm->group_channels);
     Place at = first_place(gnorm, batch);
     for (int64_t statistic = statistic_at(gnorm, at); at.block < batch->count; statistic++) {
         double inverse = inverse_deviation(sweeps, sweeps->variance[statistic]);
         double slope = 0, intercept = 0;
         Place first = at;
-        for (int64_t c = 0; c < gnorm->group_channels; c++, at = next_place(sweeps, at)) {
-            double diff_shift = sum_at(batch, at, 0), diff_scale = sum_at(batch, at, 1) * inverse;
+        for (int64_t c = 0; c < gnorm->group_channels; c++, at = place_after(sweeps, at, 1)) {
+            double diff_shift = *sums_at(batch, at, 0);
+            double diff_scale = *sums_at(batch, at, 1) * inverse;
             if (sweeps->diff_scale)
                 sweeps->diff_scale[at.image * sweeps->channels + at.channel] = (float)diff_scale;
             if (sweeps->diff_shift)
@@ -133,10 +172,10 @@ static void finish_gradients(const Gnorm *gnorm, const Batch *batch) {
         if (sweeps->given_statistics)
             continue; /* These tables stay zero. */
         at = first;
-        for (int64_t c = 0; c < gnorm->group_channels; c++, at = next_place(sweeps, at)) {
-            *entry(batch, at, BNORM_SLOPE) = (float)(slope * (inverse / count));
-            *entry(batch, at, BNORM_INTERCEPT) = (float)(intercept * (1 / count));
-        }
+        FOR_EACH_RUN(gnorm, at, {
+            fill(entry(batch, at, BNORM_SLOPE), count, (float)(slope * (inverse / values)));
+            fill(entry(batch, at, BNORM_INTERCEPT), count, (float)(intercept * (1 / values)));
+        });
     }
     repeat_tables(gnorm, batch, BNORM_SLOPE, BNORM_INTERCEPT);
 }

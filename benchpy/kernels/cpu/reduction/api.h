@@ -41,7 +41,7 @@ typedef struct {
     /* For prelu. These two are laid out like src, and the weights like `out`. */
     Source diff_dst;
     Target diff_src;
-    const float *weights;
+    Source weights;
 } Reduction;
 
 void reduction_run(const Reduction *reduction);

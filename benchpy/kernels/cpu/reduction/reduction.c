@@ -123,7 +123,7 @@ INLINE void reduce_along(ReductionKind kind, const Reduction *job, const Reducti
         Vec weights[WAYS], results[WAYS], terms[WAYS];
         UNROLLED
         for (int w = 0; w < WAYS; w++) {
-            weights[w] = splat(kind == REDUCE_PRELU ? job->weights[tile.out] : 0);
+            weights[w] = splat(kind == REDUCE_PRELU ? read_value(job->weights, tile.out) : 0);
             results[w] = splat(neutral(kind));
         }
         Cursor row = first_row;
@@ -154,9 +154,9 @@ INLINE void reduce_along(ReductionKind kind, const Reduction *job, const Reducti
     write_results(in_memory, share.part, first_found, found, count);
 }
 
-/* Combines `count` rows into the results, from the cursor's on. */
+/* Combines `count` rows into the results, from the cursor's on. `slopes` are prelu's weights. */
 INLINE void add_rows(ReductionKind kind, Type type, const Reduction *job, Cursor *row, int count,
-                     int64_t in, int64_t out, int64_t length, float *results) {
+                     int64_t in, const float *slopes, int64_t length, float *results) {
     int64_t at[WAYS];
     UNROLLED
     for (int r = 0; r < count; r++, advance(row))
@@ -164,7 +164,7 @@ INLINE void add_rows(ReductionKind kind, Type type, const Reduction *job, Cursor
     FOR_EACH_STEP(length, type == TYPE_F32 ? 1 : 2, {
         Vec weights[2], sums[2], terms[2];
         if (kind == REDUCE_PRELU)
-            read_vectors(source_of(job->weights), out + i, vectors, lanes, weights);
+            read_vectors(source_of(slopes), i, vectors, lanes, weights);
         read_terms(kind, job, at[0] + i, vectors, lanes, weights, sums);
         UNROLLED
         for (int r = 1; r < count; r++) {
@@ -179,7 +179,7 @@ INLINE void add_rows(ReductionKind kind, Type type, const Reduction *job, Cursor
 
 INLINE void reduce_across(ReductionKind kind, Type type, const Reduction *job,
                           const Reduction *in_memory, Share share) {
-    _Alignas(64) float results[MAX_REDUCED_PIECE];
+    _Alignas(64) float results[MAX_REDUCED_PIECE], converted[MAX_REDUCED_PIECE];
     int64_t pieces = ceil_div(job->length, job->piece_size), number = share.first_tile % pieces;
     const Cursor first_row = cursor_at(job->reduced, job->reduced_count, share.first_term);
     Cursor run = cursor_at(job->kept, job->kept_count, share.first_tile / pieces);
@@ -188,11 +188,13 @@ INLINE void reduce_across(ReductionKind kind, Type type, const Reduction *job,
         int64_t length = chunk_length(job->length, job->piece_size, number);
         for (int64_t i = 0; i < length; i += LANES)
             store(results + i, splat(neutral(kind)));
+        const float *slopes =
+            kind == REDUCE_PRELU ? as_floats(job->weights, out, length, converted) : NULL;
         Cursor row = first_row;
         while (row.index + WAYS <= share.stop_term)
-            add_rows(kind, type, job, &row, WAYS, in, out, length, results);
+            add_rows(kind, type, job, &row, WAYS, in, slopes, length, results);
         while (row.index < share.stop_term)
-            add_rows(kind, type, job, &row, 1, in, out, length, results);
+            add_rows(kind, type, job, &row, 1, in, slopes, length, results);
         write_results(in_memory, share.part, out, results, length);
         if (++number == pieces) {
             number = 0;

@@ -91,33 +91,32 @@ typedef struct {
 } Rows;
 
 /* Mixes `vectors` of the channels of the pixels under the taps. */
-INLINE void mix_vectors(const float *in, Rows rows, Taps taps, int64_t channels, Target out,
-                        int vectors, int lanes) {
+INLINE void mix_vectors(Source in, Rows rows, Taps taps, int64_t channels, Target out, int vectors,
+                        int lanes) {
     Vec sums[PIXEL_VECTORS] = {0};
     for (int64_t t = 0; t < taps.count; t++) {
         UNROLLED
         for (int r = 0; r < rows.count; r++) {
-            const float *pixel = in + r * rows.step + (taps.first + t) * channels;
-            UNROLLED
-            for (int v = 0; v < vectors; v++)
-                sums[v] +=
-                    load_partial(pixel + v * LANES, lanes) * (rows.weights[r] * taps.weights[t]);
+            Vec values[PIXEL_VECTORS];
+            read_vectors(in, r * rows.step + (taps.first + t) * channels, vectors, lanes, values);
+            EACH_VECTOR_OF_STEP
+                sums[v] += values[v] * (rows.weights[r] * taps.weights[t]);
         }
     }
     write_vectors(out, 0, vectors, lanes, sums);
 }
 
-INLINE void mix_pixels(const float *in, Rows rows, Taps taps, int64_t channels, Target out) {
+INLINE void mix_pixels(Source in, Rows rows, Taps taps, int64_t channels, Target out) {
     int64_t c = 0;
     for (; c + PIXEL_VECTORS * LANES <= channels; c += PIXEL_VECTORS * LANES)
-        mix_vectors(in + c, rows, taps, channels, target_at(out, c), PIXEL_VECTORS, LANES);
-    FOR_EACH_STEP(
-        channels - c, 2,
-        mix_vectors(in + c + i, rows, taps, channels, target_at(out, c + i), vectors, lanes));
+        mix_vectors(source_at(in, c), rows, taps, channels, target_at(out, c), PIXEL_VECTORS,
+                    LANES);
+    FOR_EACH_STEP(channels - c, 2,
+                  mix_vectors(source_at(in, c + i), rows, taps, channels, target_at(out, c + i),
+                              vectors, lanes));
 }
 
-INLINE void mix_row(const Resampling *job, const float *in, Rows rows, int64_t channels,
-                    Target out) {
+INLINE void mix_row(const Resampling *job, Source in, Rows rows, int64_t channels, Target out) {
     const Interpolation width = job->axes[WIDTH];
     for (int64_t o = 0; o < width.out_size; o++, out = target_at(out, channels)) {
         Taps taps = taps_of(&width, o);
@@ -131,21 +130,26 @@ INLINE void mix_row(const Resampling *job, const float *in, Rows rows, int64_t c
     }
 }
 
-INLINE void resample_wide_pixels(const Resampling *job, const float *in, Rows rows, Target out) {
+INLINE void resample_wide_pixels(const Resampling *job, Source in, Rows rows, Target out) {
     if (job->channels == LANES) /* As in a blocked layout. */
         mix_row(job, in, rows, LANES, out);
     else
         mix_row(job, in, rows, job->channels, out);
 }
 
-/* Bilinear resampling reads its two rows of f32 where they lie. That saves a pass, in which no
- * store to the output would be under way. */
+INLINE void mix_two_rows(Type type, const Resampling *job, Source in, Rows rows, Target out) {
+    if (type != ANY_TYPE)
+        resample_wide_pixels(job, (Source){in.data, type}, rows,
+                             (Target){out.data, type, out.streams});
+}
+
+/* Bilinear resampling within one type of floats reads its two rows where they lie. That saves a
+ * pass, in which no store to the output would be under way. */
 static void resample_two_rows(const Resampling *job, int64_t plane, Taps height, Target out) {
     int64_t length = job->axes[WIDTH].in_size * job->channels;
-    int64_t at = (plane * job->axes[HEIGHT].in_size + height.first) * length;
-    resample_wide_pixels(job, (const float *)job->in.data + at,
-                         (Rows){2, length, {height.weights[0], height.weights[1]}},
-                         (Target){out.data, TYPE_F32, out.streams});
+    Source in = source_at(job->in, (plane * job->axes[HEIGHT].in_size + height.first) * length);
+    Rows rows = {2, length, {height.weights[0], height.weights[1]}};
+    WITH_CONSTANT_TYPE(out.type, mix_two_rows, job, in, rows, out);
 }
 
 /* Resamples several rows, which share the loads of the tables. `in_lanes` is LANES, unless a whole
@@ -195,7 +199,7 @@ INLINE void resample_as(Type type, const Resampling *job, const float *const *in
     if (job->shuffles.starts)
         shuffle_rows(job, in, out, rows);
     else
-        resample_wide_pixels(job, in[0], (Rows){1, 0, {1}}, out);
+        resample_wide_pixels(job, source_of(in[0]), (Rows){1, 0, {1}}, out);
 }
 
 static void resample_rows(const Resampling *job, const float *const *in, Target out, int rows) {
@@ -238,8 +242,8 @@ static void run_task(const void *data, int64_t task, int thread) {
     int64_t length = job->axes[WIDTH].out_size * job->channels, row = task * job->task_rows;
     int64_t stop = min(row + job->task_rows, job->planes * depth * height);
     int64_t h = row % height, d = row / height % depth, plane = row / height / depth;
-    bool reads_in_place = !job->shuffles.starts && job->in.type == TYPE_F32 &&
-                          job->out.type == TYPE_F32 && depth == 1 && job->axes[DEPTH].in_size == 1;
+    bool reads_in_place = !job->shuffles.starts && depth == 1 && job->axes[DEPTH].in_size == 1 &&
+                          instance_type(job->in, job->in, job->out) != ANY_TYPE;
     while (row < stop) {
         int rows = job->shuffles.starts ? (int)min(RESAMPLING_BATCH, stop - row) : 1;
         const float *in[RESAMPLING_BATCH];
