@@ -112,12 +112,18 @@ static void multiply_line(const Sweep *sweep, const Region *region, Loop line) {
     }
 }
 
+/* Whether whole tiles repeat along a line; see tile.h. */
+static bool repeats_tiles(const Sweep *sweep) {
+    return sweep->panel_count == 1 && sweep->conv->arrangement == BROADCAST &&
+           sweep->panels->columns <= MAX_REPEATED_VECTORS * LANES;
+}
+
 /* A product has no zero points, and unlike a tile cannot scale or saturate its sums in registers.
  */
 static bool suits_lines(const Sweep *sweep) {
     const Conv *conv = sweep->conv;
     bool prefers_tiles =
-        sweep->writes_bytes && (conv->epilogue.has_arithmetic || is_int8(conv->epilogue.type));
+        sweep->writes_bytes && (conv->epilogue.has_arithmetic || is_int8(conv->epilogue.type) || repeats_tiles(sweep));
     return conv->is_memory_bound && !conv->zero_points && !prefers_tiles;
 }
 
@@ -209,10 +215,9 @@ static int64_t multiply_into_bytes(const Sweep *sweep, const Region *region, Til
     tile.offsets = offsets;
     Cursor cursor = *at;
     const Loop pixels[] = {region->pixels[0], region->pixels[1], region->pixels[2],
-                           region->pixels[3]},
-               line = pixels[3];
-    bool repeats = sweep->panel_count == 1 && conv->arrangement == BROADCAST &&
-                   panels->columns <= MAX_REPEATED_VECTORS * LANES;
+                           region->pixels[3]};
+    const Loop line = pixels[3];
+    bool repeats = repeats_tiles(sweep) && trip_count(tile.loops, 2) == 1;
     tile.repeats =
         (Loop){1, TILE_ROWS * line.in_step * in_pixel, TILE_ROWS * line.out_step * out_pixel};
     int64_t left = trip_count(pixels, 4);
@@ -236,20 +241,17 @@ static int64_t multiply_into_bytes(const Sweep *sweep, const Region *region, Til
 
 static void convolve_region(const void *job, const Region *in_tensor) {
     const Sweep *sweep = job;
-    const Region moved = in_band(in_tensor, &sweep->band), *region = &moved;
+    Region moved = in_band(in_tensor, &sweep->band), *region = &moved;
     const Conv *conv = sweep->conv;
     const ConvShape *shape = &conv->shape;
     int64_t in_pixel = in_pixel_size(shape);
     int64_t out_pixel = out_pixel_size(shape);
     int64_t first_weight = region->tap * tap_size(conv);
 
-    if (suits_lines(sweep) && trip_count(region->taps, 3)) {
-        Region line = *region;
-        coalesce_loops(line.pixels, 4);
-        if (trip_count(line.pixels, 3) == 1) {
-            multiply_line(sweep, region, line.pixels[3]);
-            return;
-        }
+    coalesce_loops(region->pixels, 4);
+    if (suits_lines(sweep) && trip_count(region->taps, 3) && trip_count(region->pixels, 3) == 1) {
+        multiply_line(sweep, region, region->pixels[3]);
+        return;
     }
     Tile tile = {.products = conv->products,
                  .arrangement = conv->arrangement,

@@ -22,7 +22,7 @@ typedef struct {
     /* If set, a tile of TILE_ROWS rows writes to its dst, at these offsets; see tile_bytes.h. */
     const Epilogue *bytes;
     const int64_t *offsets;
-    /* Such a tile, of up to MAX_REPEATED_VECTORS, can repeat along a line of pixels. That saves
+    /* Such a tile, of up to MAX_REPEATED_VECTORS, can repeat along a line of pixels if its first two loops have one iteration. That saves
      * setting up each, which for a short sum takes as long as the sum. */
     Loop repeats;
 } Tile;

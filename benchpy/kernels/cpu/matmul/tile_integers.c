@@ -1,5 +1,6 @@
 /* The integer instances of the register tile in tile_loops.h. They have their own file so that they
  * compile in parallel with the f32 ones. */
+#include "common/window.h"
 #include "tile_loops.h"
 
 #if defined(__aarch64__)
@@ -31,16 +32,34 @@ int has_products(ProductKind products) {
 #endif
 }
 
+/* The last `depth` loops of the sum may have several iterations. The arguments are copies, which no
+ * store can alias, so the work that all the tiles share is done once. */
+INLINE void repeat(int vectors, ProductKind products, int depth, Tile tile, Panel panel) {
+    const Epilogue epilogue = *tile.bytes;
+    int64_t offsets[TILE_ROWS];
+    memcpy(offsets, tile.offsets, sizeof offsets);
+    tile.bytes = &epilogue;
+    tile.offsets = offsets;
+    UNROLLED
+    for (int i = 0; i < 4 - depth; i++)
+        tile.loops[i] = (Loop){1, 0, 0};
+    for (int64_t left = tile.repeats.count; left > 0; left--) {
+        multiply(TILE_ROWS, vectors, products, BROADCAST, &tile, &panel);
+        panel.a_shift += tile.repeats.in_step;
+        panel.c_shift += tile.repeats.out_step;
+    }
+}
+
 INLINE void multiply_repeatedly(int rows, int vectors, ProductKind products,
-                                Arrangement arrangement, const Tile *restrict tile,
-                                const Panel *first) {
-    Panel panel = *first;
-    int64_t left = rows == TILE_ROWS && vectors <= MAX_REPEATED_VECTORS ? tile->repeats.count : 1;
-    do {
-        multiply(rows, vectors, products, arrangement, tile, &panel);
-        panel.a_shift += tile->repeats.in_step;
-        panel.c_shift += tile->repeats.out_step;
-    } while (--left > 0);
+                                Arrangement arrangement, const Tile *tile, const Panel *panel) {
+    bool may_repeat =
+        rows == TILE_ROWS && vectors <= MAX_REPEATED_VECTORS && arrangement == BROADCAST;
+    if (!may_repeat || tile->repeats.count <= 1)
+        multiply(rows, vectors, products, arrangement, tile, panel);
+    else if (trip_count(tile->loops, 3) == 1)
+        repeat(vectors, products, 1, *tile, *panel);
+    else
+        repeat(vectors, products, 2, *tile, *panel);
 }
 
 #define DEFINE_ONE(products, arrangement, rows, vectors)                                           \
