@@ -62,16 +62,12 @@ static void multiply_line(const Sweep *sweep, const Region *region, Loop line) {
     int64_t in_pixel = in_pixel_size(shape);
     int64_t out_pixel = out_pixel_size(shape), row_step = line.out_step * out_pixel;
     const Epilogue *epilogue = &sweep->conv->epilogue;
-    bool rounds = sweep->writes_bytes && epilogue->type == TYPE_BF16;
-    bool is_buffered = sweep->runs_epilogue && !sweep->writes_bytes;
     Product product = {.depth = sweep->channels,
                        .products = sweep->conv->products,
                        .accumulates = sweep->first_channel > 0,
-                       .converts = sweep->writes_bytes,
                        .a_pitch = line.in_step * in_pixel,
                        .b_pitch = shape->panel_width,
-                       .c_pitch = is_buffered ? PANEL_FLOATS : row_step,
-                       .rounded_pitch = row_step};
+                       .c_pitch = sweep->runs_epilogue ? PANEL_FLOATS : row_step};
     Target dst = sweep->runs_epilogue ? (Target){epilogue->dst, epilogue->type, false}
                                       : target_of(sweep->out);
     bool reads_all = product.a_pitch == sweep->channels;
@@ -90,18 +86,16 @@ static void multiply_line(const Sweep *sweep, const Region *region, Loop line) {
         const float *next_out = target_at(dst, out + product.rows * out_pixel).data;
         for (int p = 0; p < sweep->panel_count; p++) {
             Panel panel = sweep->panels[p];
-            void *results = target_at(dst, out + panel.c_shift).data;
             product.columns = panel.columns;
             product.a = in + panel.a_shift;
             product.b = panel.b;
             product.bias = panel.bias;
-            product.c = is_buffered || rounds ? sums[0] : results;
-            product.rounded = rounds ? results : NULL;
+            product.c = sweep->runs_epilogue ? sums[0] : sweep->out + out + panel.c_shift;
             product.next_a = (PrefetchRange){in + product.rows * in_pixel + p * in_share, in_share};
             if (writes_all)
                 product.next_b = (PrefetchRange){next_out + p * out_share, out_share};
             multiply_panel(&product);
-            if (!is_buffered)
+            if (!sweep->runs_epilogue)
                 continue;
             int64_t offsets[LINE_ROWS];
             for (int r = 0; r < product.rows; r++)
@@ -112,19 +106,9 @@ static void multiply_line(const Sweep *sweep, const Region *region, Loop line) {
     }
 }
 
-/* Whether whole tiles repeat along a line; see tile.h. */
-static bool repeats_tiles(const Sweep *sweep) {
-    return sweep->panel_count == 1 && sweep->conv->arrangement == BROADCAST &&
-           sweep->panels->columns <= MAX_REPEATED_VECTORS * LANES;
-}
-
-/* A product has no zero points, and unlike a tile cannot scale or saturate its sums in registers.
- */
+/* A product has no zero points, and unlike a tile cannot write the final type from registers. */
 static bool suits_lines(const Sweep *sweep) {
-    const Conv *conv = sweep->conv;
-    bool prefers_tiles =
-        sweep->writes_bytes && (conv->epilogue.has_arithmetic || is_int8(conv->epilogue.type) || repeats_tiles(sweep));
-    return conv->is_memory_bound && !conv->zero_points && !prefers_tiles;
+    return sweep->conv->is_memory_bound && !sweep->conv->zero_points && !sweep->writes_bytes;
 }
 
 /* Computes the zero-point compensation, -zero_point * (the sum of the region's weights). The
@@ -199,6 +183,13 @@ static void panels_for_region(const Sweep *sweep, int64_t first_weight,
     }
 }
 
+/* How many tiles along a line go through one panel before the next; see tile.h. */
+static int64_t most_repeats(const Sweep *sweep, const Tile *tile) {
+    if (tile->arrangement != BROADCAST || trip_count(tile->loops, 2) != 1)
+        return 1;
+    return sweep->panel_count == 1 ? INT64_MAX : LINE_ROWS / TILE_ROWS;
+}
+
 /* Takes whole tiles of a region's pixels straight to dst. Returns how many pixels are left. */
 static int64_t multiply_into_bytes(const Sweep *sweep, const Region *region, Tile tile,
                                    const Panel *shifted, Cursor *at) {
@@ -217,13 +208,12 @@ static int64_t multiply_into_bytes(const Sweep *sweep, const Region *region, Til
     const Loop pixels[] = {region->pixels[0], region->pixels[1], region->pixels[2],
                            region->pixels[3]};
     const Loop line = pixels[3];
-    bool repeats = repeats_tiles(sweep) && trip_count(tile.loops, 2) == 1;
+    int64_t most = most_repeats(sweep, &tile);
     tile.repeats =
         (Loop){1, TILE_ROWS * line.in_step * in_pixel, TILE_ROWS * line.out_step * out_pixel};
     int64_t left = trip_count(pixels, 4);
     for (; next_tile_rows(left) == TILE_ROWS; left -= tile.repeats.count * TILE_ROWS) {
-        if (repeats)
-            tile.repeats.count = max(1, (line.count - cursor.index[3]) / TILE_ROWS);
+        tile.repeats.count = max(1, min(most, (line.count - cursor.index[3]) / TILE_ROWS));
         UNROLLED
         for (int r = 0; r < TILE_ROWS; r++) {
             tile.a[r] = sweep->band.data + cursor.in * in_pixel;

@@ -4,8 +4,6 @@
 
 #include "tile_sums.h"
 
-#define MAX_REPEATED_VECTORS 2
-
 typedef struct {
     /* The sum over k, as four nested loops: `in_step` moves a, and `out_step` moves b. The
      * innermost has at least one iteration. */
@@ -22,8 +20,8 @@ typedef struct {
     /* If set, a tile of TILE_ROWS rows writes to its dst, at these offsets; see tile_bytes.h. */
     const Epilogue *bytes;
     const int64_t *offsets;
-    /* Such a tile, of up to MAX_REPEATED_VECTORS, can repeat along a line of pixels if its first two loops have one iteration. That saves
-     * setting up each, which for a short sum takes as long as the sum. */
+    /* Such a tile can repeat along a line of pixels, if it is BROADCAST and its first two loops
+     * have one iteration. For a short sum, setting up each tile would take as long as the sum. */
     Loop repeats;
 } Tile;
 

@@ -52,9 +52,7 @@ INLINE void repeat(int vectors, ProductKind products, int depth, Tile tile, Pane
 
 INLINE void multiply_repeatedly(int rows, int vectors, ProductKind products,
                                 Arrangement arrangement, const Tile *tile, const Panel *panel) {
-    bool may_repeat =
-        rows == TILE_ROWS && vectors <= MAX_REPEATED_VECTORS && arrangement == BROADCAST;
-    if (!may_repeat || tile->repeats.count <= 1)
+    if (rows < TILE_ROWS || arrangement != BROADCAST || tile->repeats.count <= 1)
         multiply(rows, vectors, products, arrangement, tile, panel);
     else if (trip_count(tile->loops, 3) == 1)
         repeat(vectors, products, 1, *tile, *panel);
