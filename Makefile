@@ -45,8 +45,8 @@ bench: kernels $(DEV_INSTALLED)
 gpu-check: $(INSTALLED) $(DEV_INSTALLED)
 	$(BIN)/python -m benchmarks.gpu $(REPORT)
 
-# Another commit is built once, into .gate/COMMIT.
-gate: $(INSTALLED)
+# Another commit is built once, into .gate/COMMIT. Compiling on first use would spend the budget.
+gate: kernels
 	@commit=$$(git rev-parse --verify --quiet "$(BASE)^{commit}") || \
 		{ echo "BASE=$(BASE) is no commit" >&2; exit 2; }; \
 	$(MAKE) --silent .gate/$$commit/installed && \

@@ -31,7 +31,7 @@ INLINE void estimate_means(Type type, const Group *group) {
 
 static void set_tables(const Group *group, const float *means, const float *variances) {
     const Bnorm *bnorm = group->bnorm;
-    int64_t first = group->first_channel, c = 0;
+    int64_t first = first_channel(bnorm, group->number), c = 0;
     for (; c + LANES <= group->channels; c += LANES) {
         Vec inverse = 1 / square_root(load(variances + c) + bnorm->eps);
         store(table(group, BNORM_MEAN) + c, load(means + c));
@@ -55,8 +55,8 @@ static void set_tables(const Group *group, const float *means, const float *vari
  * means found here as the estimates. */
 static bool finish_statistics(const Group *group) {
     const Bnorm *bnorm = group->bnorm;
-    float *means = bnorm->mean + group->first_statistic;
-    float *variances = bnorm->variance + group->first_statistic;
+    float *means = bnorm->mean + first_statistic(bnorm, group->number);
+    float *variances = bnorm->variance + first_statistic(bnorm, group->number);
     double inverse_count = 1.0 / (double)bnorm->values_per_channel;
     bool is_precise = true;
     reduce_sums(group);
@@ -74,7 +74,7 @@ static bool finish_statistics(const Group *group) {
 
 static void finish_gradients(const Group *group) {
     const Bnorm *bnorm = group->bnorm;
-    int64_t first = group->first_statistic;
+    int64_t first = first_statistic(bnorm, group->number);
     double inverse_count = bnorm->given_statistics ? 0 : 1.0 / (double)bnorm->values_per_channel;
     reduce_sums(group);
     for (int64_t c = 0; c < group->channels; c++) {
@@ -117,7 +117,7 @@ static void run_batch(Batch batch) {
     } else {
         for (int64_t i = 0; i < batch.count; i++) {
             Group group = group_of(&batch, i);
-            int64_t first = group.first_statistic;
+            int64_t first = first_statistic(bnorm, group.number);
             set_tables(&group, bnorm->mean + first, bnorm->variance + first);
         }
     }

@@ -33,19 +33,22 @@ INLINE Vec estimated_mean(const Vec x[SAMPLES]) {
 
 typedef struct {
     const Bnorm *bnorm;
-    int64_t number, channels, first_channel, first_statistic;
+    int64_t number, channels;
     float *tables;
     double *sums;
 } Group;
 
+INLINE int64_t first_channel(const Bnorm *bnorm, int64_t group) {
+    return (group < bnorm->blocks ? group : group % bnorm->blocks) * bnorm->block;
+}
+
+INLINE int64_t first_statistic(const Bnorm *bnorm, int64_t group) {
+    return group / bnorm->blocks * bnorm->channels + first_channel(bnorm, group);
+}
+
 INLINE Group group_at(const Bnorm *bnorm, int64_t number, int64_t slot) {
-    int64_t image = number < bnorm->blocks ? 0 : number / bnorm->blocks;
-    int64_t first = (number - image * bnorm->blocks) * bnorm->block;
-    return (Group){bnorm,
-                   number,
-                   min(bnorm->block, bnorm->channels - first),
-                   first,
-                   image * bnorm->channels + first,
+    int64_t left = bnorm->block == 1 ? 1 : bnorm->channels - first_channel(bnorm, number);
+    return (Group){bnorm, number, min(bnorm->block, left),
                    bnorm->tables + slot * BNORM_TABLES * bnorm->table_size,
                    bnorm->sums + slot * bnorm->parts * 2 * bnorm->table_size};
 }

@@ -28,12 +28,18 @@ INLINE Place place_after(const Bnorm *sweeps, Place at, int64_t count) {
 }
 
 /* Moves `at` through one group, and runs a statement for each `count` channels that share a
- * block. */
+ * block. In abx that is one, which then is a constant. */
 #define FOR_EACH_RUN(gnorm, at, ...)                                                               \
-    for (int64_t left = (gnorm)->group_channels, count; left > 0; left -= count) {                 \
-        count = min(left, (gnorm)->sweeps.block - (at).lane);                                      \
-        __VA_ARGS__;                                                                               \
-        at = place_after(&(gnorm)->sweeps, at, count);                                             \
+    for (int64_t left = (gnorm)->group_channels, length; left > 0; left -= length) {               \
+        length = min(left, (gnorm)->sweeps.block - (at).lane);                                     \
+        if (length == 1) {                                                                         \
+            const int64_t count = 1;                                                               \
+            __VA_ARGS__;                                                                           \
+        } else {                                                                                   \
+            const int64_t count = length;                                                          \
+            __VA_ARGS__;                                                                           \
+        }                                                                                          \
+        at = place_after(&(gnorm)->sweeps, at, length);                                            \
     }
 
 INLINE float *entry(const Batch *batch, Place at, int which) {
