@@ -45,6 +45,8 @@ _SHORT_CHUNK = 128
 _STRIP_BITS, _WIDE_STRIP = 1024, 256
 # A block of a that is converted takes 3/8 of L2, with so many rows, and serves so many columns.
 _CONVERTED_ROWS, _COLUMNS_PER_CONVERSION = 192, 1024
+# If b is copied too, a large L2 takes more rows, down to this many dwords of each.
+_SHORTEST_CONVERTED = 256
 # A panel this small takes less time than setting up its task, so a task takes so many columns.
 _TINY_ROWS, _TINY_DEPTH, _TINY_PANELS_COLUMNS = 48, 16, 2048
 # The block of a micro-kernel that unpacks b in registers. Its scales stay in L1.
@@ -322,12 +324,12 @@ def _tile(case: Case) -> Method:
             strip = _WIDE_STRIP // width
     elif case.converts_a(instruction):
         # Each row of a is converted once for many panels, and b once for many rows.
-        most_rows = _CONVERTED_ROWS
-        chunk = min(
-            chunk,
-            l2_floats() * 3 // 8 // min(most_rows, max(1, rows)) * instruction.per_dword,
-        )
-        panels = max(strip, _COLUMNS_PER_CONVERSION // width)
+        most_rows, served = _CONVERTED_ROWS, _COLUMNS_PER_CONVERSION
+        block = l2_floats() * 3 // 8
+        if copies and block > most_rows * _SHORTEST_CONVERTED:
+            most_rows, served = block // _SHORTEST_CONVERTED, 2 * served
+        chunk = min(chunk, block // min(most_rows, max(1, rows)) * instruction.per_dword)
+        panels = max(strip, served // width)
     if rows <= _TINY_ROWS and depth <= _TINY_DEPTH * instruction.per_dword:
         panels = strip = _TINY_PANELS_COLUMNS // width
     method = Method(
