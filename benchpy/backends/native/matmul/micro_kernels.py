@@ -243,6 +243,8 @@ def _dotted(case: Case) -> Method | None:
         # Widening a to words takes its zero point out, which a dot product has no other way to do.
         has_zero_point = case.a.zero_point or case.a.dtype != instruction.data_type
         if instruction.products != "BYTE_DOTS" or has_zero_point:
+            is_slower = instruction.products == "BYTE_DOTS" and columns > _MOST_DOTTED_COLUMNS
+            suits &= not (is_slower and rows > _MOST_SWEPT_ROWS)
             instruction = WORDS
         name = instruction.name
         suits &= case.b.dtype == "s8" and case.accepts(name)
@@ -271,7 +273,9 @@ def _swept(case: Case) -> Method | None:
     are_integers = case.instruction.sums_integers
     instruction, name = (WORDS, WORDS.name) if are_integers else (FLOATS, "sweeps")
     has_type = b.dtype == "s8" and case.accepts(name) if are_integers else case.has_plain_floats
-    if not (case.is_row_major and has_type) or columns < _FEWEST_SWEPT_COLUMNS:
+    # The register tile would first have to pack the pairs, so sweeps win sooner.
+    fewest = _FEWEST_SWEPT_COLUMNS // (4 if case.instruction is BF16_PAIRS else 1)
+    if not (case.is_row_major and has_type) or columns < fewest:
         return None
     if case.b_is_cached or are_integers:
         most = _MOST_SWEPT_ROWS_IN_CACHE

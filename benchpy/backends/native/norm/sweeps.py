@@ -21,6 +21,8 @@ _MIN_TASK_FLOATS = 1 << 14
 _LONGEST_PERIOD = 1024
 _PREFETCH_FLOATS = 1024
 _DOUBLE_BYTES = 8
+# Each part of each run of a unit is a task, whose cost a shorter run does not repay.
+_SHORTEST_SHARED_RUN = 512
 # In vectors.
 _SHORT_RUN = 64
 _MAX_TASK_GROUPS = 64
@@ -69,7 +71,8 @@ def fields(
     chunk_rows = 64 if width <= strip else 32 if width <= 4 * strip else 16
     units, unit_floats = groups // unit_groups, max(1, unit_groups * runs * run_length)
     parts = _parts(units, unit_floats, period, context.threads)
-    parts = max(2, ceil_div(parts, unit_groups)) if parts > 1 else 1
+    is_worth_sharing = unit_groups == 1 or run_length >= _SHORTEST_SHARED_RUN
+    parts = max(2, ceil_div(parts, unit_groups)) if parts > 1 and is_worth_sharing else 1
     has_short_runs = parts == 1 and period == kernels.lanes and run_length <= _SHORT_RUN * period
     task_units, ahead = ceil_div(_MIN_TASK_FLOATS, unit_floats), _PREFETCH_FLOATS
     if has_short_runs and runs > 1:
