@@ -101,6 +101,7 @@ SMALL_SIDES = """
     --reset --matmul --dt=f32,bf16,u8:s8:f32 --wtag=ab 4x50000:50000x61 9x70001:70001x46
     --reset --prelu --dir=BWD_DW --sdt=bf16:bf16,bf16:f32 5x2100:5x2100 5x70:5x1
     --reset --resampling --alg=linear --sdt=f16 --ddt=f16 --tag=axb,aBx16b ic83ih6oh3 ic16ih3oh7
+    --dir=FWD_D,BWD_D --tag=abx ic5ih58iw1oh117ow1
     --reset
 """
 TYPED_PATHS = f"""

@@ -21,7 +21,9 @@ from benchpy.numerics.expectation import Tensors
 from benchpy.tensors.dtypes import Array
 
 # Setting up a row of fewer vectors takes longer than shuffling it.
-_SHORT_ROW, _MOST_JOINED_ROWS = 2, 64
+_SHORT_ROW = 2
+# In floats. The tables of such a row stay in L2.
+_LONGEST_JOINED_ROW = 1 << 14
 # For each axis, the number of inputs and of outputs.
 _Sizes = list[tuple[int, int]]
 
@@ -45,7 +47,9 @@ def prepare(problem: Resampling, _: Tensors, context: Context) -> Plan:
     is_narrow = 2 * channels <= kernels.lanes
     is_nearest = problem.alg != "linear"
     has_short_rows = max(axes[2]) * channels < _SHORT_ROW * kernels.lanes
-    if is_narrow and is_nearest and has_short_rows and max(axes[1]) <= _MOST_JOINED_ROWS:
+    # Linear weights of two axes would multiply the number of terms.
+    gains = has_short_rows and (is_nearest or axes[2] == (1, 1))
+    if is_narrow and gains and max(axes[1]) * max(axes[2]) * channels <= _LONGEST_JOINED_ROW:
         axes, terms = _with_rows_joined(axes, terms)
     planes = shape.mb * ceil_div(shape.ic, channels)
     rows = planes * prod(out_size for _, out_size in axes[:2])
