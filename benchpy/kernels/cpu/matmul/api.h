@@ -125,8 +125,8 @@ typedef struct {
 
     PerThread sums; /* [task_rows][column of the task], for an epilogue after several chunks */
     int64_t sums_pitch;
-    int is_flat; /* a task's rows are adjacent there and in dst, and the epilogue takes them as one
-                  */
+    /* A task's rows are adjacent there and in dst, and the epilogue takes them as one. */
+    int is_flat;
     float *partials; /* [depth part][batch][row][column], if there are several */
 } Matmul;
 

@@ -38,10 +38,6 @@ typedef struct {
     double *sums;
 } Group;
 
-INLINE int64_t first_channel(const Bnorm *bnorm, int64_t group) {
-    return (group < bnorm->blocks ? group : group % bnorm->blocks) * bnorm->block;
-}
-
 INLINE int64_t first_statistic(const Bnorm *bnorm, int64_t group) {
     return group / bnorm->blocks * bnorm->channels + first_channel(bnorm, group);
 }

@@ -194,7 +194,7 @@ void sweep_part(const Bnorm *bnorm, Sweep sweep, int64_t group, int64_t part, co
     SweepArgs args = {bnorm, sweep, tables, sums};
     int64_t width = bnorm->width, rows = bnorm->run_length / width;
     int64_t columns =
-        has_slices(bnorm) ? min(width, bnorm->channels - group % bnorm->blocks * width) : width;
+        has_slices(bnorm) ? min(width, bnorm->channels - first_channel(bnorm, group)) : width;
     if (is_summing(sweep))
         memset(sums, 0, 2 * (size_t)bnorm->table_size * sizeof(double));
     /* The parts split the runs, or the rows of each run if there are more rows than runs. */

@@ -14,11 +14,15 @@ typedef enum {
 
 INLINE bool has_slices(const Bnorm *bnorm) { return bnorm->row_step > bnorm->width; }
 
+INLINE int64_t first_channel(const Bnorm *bnorm, int64_t group) {
+    return (group < bnorm->blocks ? group : group % bnorm->blocks) * bnorm->block;
+}
+
 INLINE int64_t group_start(const Bnorm *bnorm, int64_t group) {
     if (!has_slices(bnorm))
         return group * bnorm->group_step;
     return group / bnorm->blocks * bnorm->values_per_channel * bnorm->channels +
-           group % bnorm->blocks * bnorm->group_step;
+           first_channel(bnorm, group);
 }
 
 /* Sweeps one part of one group. The two summing sweeps overwrite `sums`. */

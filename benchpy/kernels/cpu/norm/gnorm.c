@@ -14,8 +14,8 @@ typedef struct {
 } Place;
 
 INLINE Place first_place(const Gnorm *gnorm, const Batch *batch) {
-    return (Place){batch->first / gnorm->sweeps.blocks,
-                   batch->first % gnorm->sweeps.blocks * gnorm->sweeps.block, 0, 0};
+    return (Place){batch->first / gnorm->sweeps.blocks, first_channel(&gnorm->sweeps, batch->first),
+                   0, 0};
 }
 
 /* `count` channels further, which must not go beyond the end of the block. */
@@ -52,17 +52,17 @@ INLINE const double *sums_at(const Batch *batch, Place at, int which) {
 }
 
 /* Sets entries to `factor` times the channels' values, or to `absent` if there are no values. */
-INLINE void set_entries(float *entries, int64_t count, const float *values, Place at, float factor,
-                        float absent) {
+INLINE void set_entries(float *entries, int64_t count, const float *values, int64_t channel,
+                        float factor, float absent) {
     int64_t c = 0;
     for (; c + LANES <= count; c += LANES)
-        store(entries + c, values ? factor * load(values + at.channel + c) : splat(absent));
+        store(entries + c, values ? factor * load(values + channel + c) : splat(absent));
     for (; c < count; c++)
-        entries[c] = values ? factor * values[at.channel + c] : absent;
+        entries[c] = values ? factor * values[channel + c] : absent;
 }
 
 INLINE void fill(float *entries, int64_t count, float value) {
-    set_entries(entries, count, NULL, (Place){0}, 0, value);
+    set_entries(entries, count, NULL, 0, 0, value);
 }
 
 INLINE double total_of(const double *sums, int64_t count) {
@@ -129,8 +129,9 @@ static void set_tables(const Gnorm *gnorm, const Batch *batch) {
         float inverse = inverse_deviation(sweeps, sweeps->variance[statistic]);
         FOR_EACH_RUN(gnorm, at, {
             fill(entry(batch, at, BNORM_MEAN), count, sweeps->mean[statistic]);
-            set_entries(entry(batch, at, BNORM_SCALE), count, sweeps->scale, at, inverse, inverse);
-            set_entries(entry(batch, at, BNORM_SHIFT), count, sweeps->shift, at, 1, 0);
+            set_entries(entry(batch, at, BNORM_SCALE), count, sweeps->scale, at.channel, inverse,
+                        inverse);
+            set_entries(entry(batch, at, BNORM_SHIFT), count, sweeps->shift, at.channel, 1, 0);
         });
     }
     repeat_tables(gnorm, batch, BNORM_MEAN, BNORM_SHIFT);
